@@ -15,7 +15,8 @@ import numpy as np
 import psutil
 
 from pipeline import Detections, Pipeline, Tracker
-from pipeline.analytics.analysis import StreamAnalysis, warm_up
+from pipeline.analytics.analysis import warm_up
+from pipeline.analytics.stream import StreamAnalysis
 from pipeline.pictures import Size
 from pipeline.shape_settings import check_shapes
 from tests import mot

@@ -112,16 +112,19 @@ class Backend(Protocol):
 
 
 class Findings(NamedTuple):
-    ids: NDArray[np.int64]
     events: Sequence[Event]
     counts: Counts | None
     scene: Scene | None
 
 
 class Analysis(Protocol):
-    """Follows the objects of one stream."""
-
-    def step(self, found: Detections, time: float, size: Size, is_drawn: bool) -> Findings: ...
+    def follow(
+        self,
+        frames: Sequence[tuple[str, float, Size, bool]],
+        found: Detections,
+        offsets: NDArray[np.int64],
+    ) -> tuple[NDArray[np.int64], list[Findings]]:
+        """From each frame's stream, time, size and whether it is drawn: ids, and findings."""
 
 
 class Sink(Protocol):

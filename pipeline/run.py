@@ -191,6 +191,7 @@ class Run:
             self.settings,
             producers=producers,
             quota=quota,
+            analysis=self._analyses,
         )
 
     def _stream_for(self, source: AnySource) -> Stream:
@@ -203,7 +204,8 @@ class Run:
         size = min(self._ready.slots, key=lambda other: math.dist(own, other))
         recorder = self.outputs.recorder_for(source, threads)
         stream = Stream(source, size, roster.accounts[name], recorder, roster.max_fps[name])
-        stream.analysis = self._analyses.of(name) if self._analyses else None
+        if self._analyses:
+            self._analyses.of(name)
         self._streams[name] = stream
         return stream
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline import Detections, Tracker
-from pipeline.analytics.analysis import StreamAnalysis
+from pipeline.analytics.stream import StreamAnalysis
 from pipeline.pictures import Size
 from pipeline.shape_settings import check_shapes
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pipeline import Detections, InputError
-from pipeline.analytics.analysis import StreamAnalysis
+from pipeline.analytics.stream import StreamAnalysis
 from pipeline.config import load_settings
 from pipeline.pictures import Size
 from pipeline.settings import check_setting

@@ -110,7 +110,7 @@ def test_its_state_is_bounded(monkeypatch):
     for step in range(3000):
         feed(tracker, box(step % 100 * 500))
     assert len(tracker._tracks) <= 128
-    monkeypatch.setattr(tracker_module, "_MOST_SLOTS", 40)
+    monkeypatch.setattr(tracker_module, "MOST_SLOTS", 40)
     assert sorted(feed(Tracker(), *(box(50 * i) for i in range(50)))) == [-1] * 10 + [*range(1, 41)]
 
 

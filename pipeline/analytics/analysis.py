@@ -2,17 +2,13 @@
 
 import logging
 import threading
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
-import numpy as np
-
-from pipeline.analytics.counter import Counter
-from pipeline.analytics.tracker import Tracker
+from pipeline.analytics.stream import StreamAnalysis, follow
 from pipeline.errors import InputError, nearest
-from pipeline.frames import Detections, Scene
+from pipeline.frames import Detections
 from pipeline.heads import BoxHead
-from pipeline.kernels import counting, motion, tracking
+from pipeline.kernels.assignment import Indices
 from pipeline.models.labels import class_ids
 from pipeline.models.model import Model
 from pipeline.pictures import Size
@@ -23,47 +19,6 @@ from pipeline.shape_settings import ShapeSettings
 log = logging.getLogger(__name__)
 
 _SLOW_S = 2.0
-_BETWEEN_LIVES_S = 60.0  # longer than any track lasts unseen
-
-
-class StreamAnalysis(Tracker):
-    def __init__(
-        self, stream: str, shapes: Mapping[str, ShapeSettings], labels: Sequence[str], conf: float
-    ) -> None:
-        super().__init__(conf=conf)
-        self._counter = Counter(stream, shapes, labels) if shapes else None
-        self._offset = 0.0
-        self._size: Size | None = None
-        self._owners = np.zeros((0, 2))
-        self._trails = np.zeros((0, counting.TRAIL_POINTS, 2))
-
-    def step(self, found: Detections, time: float, size: Size, is_drawn: bool) -> Findings:
-        if self._time is not None and time + self._offset < self._time:
-            # A camera that was removed and added again counts its time from 0.
-            self._offset = self._time - time + _BETWEEN_LIVES_S
-        if self._size and size != self._size:
-            motion.rescale(self._tracks, *np.divide(size, self._size))
-            self._owners[:] = 0
-        self._size = size
-        now, counter = time + self._offset, self._counter
-        ids = self.update(found.xyxy, found.confidence, found.class_id, now)
-        events = counter.step(self._tracks, self._slots, now, size) if counter else ()
-        scene = self._scene(now) if is_drawn else None
-        return Findings(ids, events, counter.counts() if counter else None, scene)
-
-    def summary(self) -> dict[str, Any]:
-        counts = {"counts": self._counter.counts()} if self._counter else {}
-        return {"tracks": int(self._counters[tracking.LAST_ID]), **counts}
-
-    def _scene(self, now: float) -> Scene:
-        if (more := len(self._tracks) - len(self._owners)) > 0:
-            self._owners = np.pad(self._owners, [(0, more), (0, 0)])
-            self._trails = np.pad(self._trails, [(0, more), (0, 0), (0, 0)])
-        velocities, trails = counting.trace(
-            self._tracks, self._slots, now, self._owners, self._trails
-        )
-        outlines = self._counter.outlines if self._counter else {}
-        return Scene(velocities, trails, outlines, self._tracks["id"].copy())
 
 
 class Analyses:
@@ -95,6 +50,12 @@ class Analyses:
             shapes = {n: s for n, s in self._shapes.items() if stream in (s.streams or [stream])}
             self.by_stream[stream] = StreamAnalysis(stream, shapes, self._labels, self._conf)
         return self.by_stream[stream]
+
+    def follow(
+        self, frames: Sequence[tuple[str, float, Size, bool]], found: Detections, offsets: Indices
+    ) -> tuple[Indices, list[Findings]]:
+        moments = [(self.of(name), time, size, is_drawn) for name, time, size, is_drawn in frames]
+        return follow(moments, found, offsets)
 
 
 def warm_up() -> None:

@@ -43,27 +43,20 @@ class Counter:
         self._warned_of: set[str] = set()
         self._standings = np.zeros((0, len(shapes)), counting.STANDING)
 
-    def step(
-        self,
-        tracks: Any,
-        slots: NDArray[np.int64],
-        now: float,
-        size: Size,
-    ) -> list[Event]:
+    def arrays(self, slot_count: int, size: Size) -> tuple[Any, ...]:
+        """What the kernel works on, fitted to the tracker and to the picture."""
         if size != self._size:
             self._fit(size)
-        if (more := len(tracks) - len(self._standings)) > 0:
+        if (more := slot_count - len(self._standings)) > 0:
             fresh = np.zeros((more, len(self._named)), counting.STANDING)
             self._standings = np.concatenate([self._standings, fresh])
-            # A slot's old track may leave, and its new one enter, in one frame.
-            self._events = np.empty((2 * self._standings.size, counting.EVENT_COLUMNS))
-        total = counting.count(tracks, slots, now, *self._geometry, self._standings, self._events)
-        return [self._event(*row) for row in self._events[:total].tolist()] if total else []
+        return self._standings, *self._geometry
 
     def counts(self) -> Counts:
         return {name: dict(totals) for name, totals in self._counts.items()}
 
-    def _event(self, number: float, way: float, track: float, kind: float, dwell: float) -> Event:
+    def event(self, number: float, way: float, track: float, kind: float, dwell: float) -> Event:
+        """Adds one of the kernel's events to the totals."""
         (name, shape), is_in = self._named[int(number)], way == counting.IN
         who = {"track_id": int(track), "class_id": int(kind), "label": self._labels[int(kind)]}
         totals = self._counts[name]
@@ -92,6 +85,6 @@ class Counter:
                 )
         for field, factor in zip("xy", np.divide(size, self._size or size), strict=True):
             self._standings[field] *= factor
-        points = np.concatenate(list(outlines.values()))
+        points = np.concatenate([np.empty((0, 2)), *outlines.values()])
         self._geometry = self._table, points, self._wanted, np.array(size, float)
         self._size, self.outlines = size, outlines

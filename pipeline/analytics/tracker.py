@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from pipeline.errors import InputError
 from pipeline.settings import weak_score
 
-_FIRST_SLOTS, _MOST_SLOTS = 32, 4096
+_FIRST_SLOTS, MOST_SLOTS = 32, 4096
 _GAP_S = 10.0  # ends all tracks, unless steps are that long anyway
 
 
@@ -35,7 +35,6 @@ class Tracker:
         self._scores = float(conf), float(weak_score(conf))
         self._tracks = np.zeros(_FIRST_SLOTS, motion.TRACK)
         self._counters = np.zeros(4, np.int64)
-        self._slots = np.empty(0, np.int64)  # of the last boxes
         self._time: float | None = None
         self._last_step = math.inf
 
@@ -57,18 +56,27 @@ class Tracker:
             raise InputError(
                 f"time goes from {before} to {now}. Use a new Tracker for each stream."
             )
-        tracks, kernels = self._tracks, self._kernels
-        needed = self._counters[kernels.IN_USE] + len(boxes)
-        if len(tracks) < min(needed, _MOST_SLOTS):
-            more = np.zeros(min(2 * needed, _MOST_SLOTS) - len(tracks), tracks.dtype)
-            tracks = self._tracks = np.concatenate([tracks, more])
+        self._make_room(len(boxes))
         ids, slots = np.empty(len(boxes), np.int64), np.empty(len(boxes), np.int64)
-        dt = 0.0 if before is None else now - before
-        step = (now, dt, dt > max(_GAP_S, 3 * self._last_step), *self._scores)
-        if kernels.step(tracks, self._counters, boxes, scores, classes, *step, ids, slots):
+        last_step = self._last_step
+        found, step = (boxes, scores, classes), self._step_to(now)
+        if self._kernels.step(self._tracks, self._counters, *found, *step, ids, slots):
+            self._time, self._last_step = before, last_step
             raise InputError("A box or a score is not finite. Leave such rows out.")
-        self._time, self._slots, self._last_step = now, slots, dt or self._last_step
         return ids
+
+    def _make_room(self, box_count: int) -> None:
+        tracks, needed = self._tracks, self._counters[self._kernels.IN_USE] + box_count
+        if len(tracks) < min(needed, MOST_SLOTS):
+            more = np.zeros(min(2 * needed, MOST_SLOTS) - len(tracks), tracks.dtype)
+            self._tracks = np.concatenate([tracks, more])
+
+    def _step_to(self, now: float) -> tuple[float, float, bool, float, float]:
+        """Moves the clock, and returns what the kernel is told of the step."""
+        dt = 0.0 if self._time is None else now - self._time
+        is_after_a_gap = dt > _GAP_S and dt > 3 * self._last_step
+        self._time, self._last_step = now, dt or self._last_step
+        return now, dt, is_after_a_gap, *self._scores
 
 
 def _checked(

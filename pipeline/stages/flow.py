@@ -7,7 +7,7 @@ from functools import partial
 from pipeline.errors import InputError, RunError
 from pipeline.frames import Batch
 from pipeline.pictures import Size
-from pipeline.protocols import Backend, FrameBuffer, Sink, Slot
+from pipeline.protocols import Analysis, Backend, FrameBuffer, Sink, Slot
 from pipeline.runtime.channel import Channel
 from pipeline.runtime.crew import Crew
 from pipeline.runtime.lanes import LIVE_DEPTH, Lanes
@@ -43,6 +43,7 @@ class Flow:
         *,
         producers: int,
         quota: int,
+        analysis: Analysis | None = None,
     ) -> None:
         self._first_streams = streams
         self._files = [stream for stream in streams if not stream.source.is_live]
@@ -51,6 +52,7 @@ class Flow:
         self.results: Channel[Batch] = Channel(_UNREAD_BATCHES if is_all_files else 1)
         self._backend = backend
         self._sinks = sinks
+        self._analysis = analysis
         self._settings = settings
         self._quota = quota
         self._crew = Crew(backend.activate, self._abort)
@@ -79,7 +81,7 @@ class Flow:
             self._waiting.put(stream)
         self._waiting.close()
         postprocessor = Postprocessor(
-            self._running, self._sinks, self.results, crew, self._settings.conf
+            self._running, self._sinks, self.results, crew, self._settings.conf, self._analysis
         )
         preprocessors = [
             partial(preprocess, lanes, self._slots[size], self._batch_wait_s, self._loaded, crew)

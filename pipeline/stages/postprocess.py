@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.errors import RunError
 from pipeline.frames import Batch, Detections, Frame
-from pipeline.protocols import UNKNOWN_CLASS, Findings, Results, Sink
+from pipeline.protocols import UNKNOWN_CLASS, Analysis, Findings, Results, Sink
 from pipeline.runtime.channel import Channel, Closed
 from pipeline.runtime.crew import Crew
 from pipeline.stages.work import Job, Work, drop, owning, stream_names
@@ -27,6 +28,7 @@ class Postprocessor:
     results: Channel[Batch]
     crew: Crew
     conf: float
+    analysis: Analysis | None
     _warned_of_cap: bool = False
 
     def run(self) -> None:
@@ -36,7 +38,7 @@ class Postprocessor:
                 work.slot.wait()
                 results = work.slot.results()
                 self._check(work.jobs, results)
-                batch = _copy_out(work.jobs, results, self.conf)
+                batch = self._batch(work.jobs, results)
             streams = {job.stream for job in work.jobs}
             for stream in streams:
                 stream.delivering = True
@@ -59,11 +61,29 @@ class Postprocessor:
             name = job.stream.source.name
             raise RunError(f"the model's output for frame {job.index} of {name} {fault}")
         cap = results.rows.shape[1]
+        if self._warned_of_cap or results.counts.max() <= cap:
+            return
         # Weaker boxes are only there for the tracker.
-        cut = results.rows[results.counts > cap, -1:, 4]
-        if not self._warned_of_cap and (cut >= self.conf).any():
+        if (results.rows[results.counts > cap, -1:, 4] >= self.conf).any():
             self._warned_of_cap = True
             log.warning("Only the best %d boxes of a frame are kept. See --max-detections.", cap)
+
+    def _batch(self, jobs: list[Job], results: Results) -> Batch:
+        found, offsets = _copy_out(results)
+        findings: list[Findings] = []
+        if self.analysis:
+            moments = [(j.stream.source.name, j.time, j.size, j.picture is not None) for j in jobs]
+            ids, findings = self.analysis.follow(moments, found, offsets)
+            is_reported = (ids > 0) | (found.confidence >= np.float32(self.conf))
+            found = replace(found, tracker_id=ids)[is_reported]
+            offsets = np.concatenate([[0], is_reported.cumsum()], dtype=np.int64)[offsets]
+        frames = _frames(jobs, found, offsets)
+        for frame, finding in zip(frames, findings, strict=False):
+            frame.events, frame.counts, frame._scene = finding
+        _add_live_news(jobs, frames)
+        if results.fields:
+            frames = [replace(f, **own) for f, own in zip(frames, results.fields, strict=True)]
+        return Batch(frames, found, offsets)
 
     def _deliver(self, jobs: list[Job], batch: Batch) -> None:
         try:
@@ -95,48 +115,36 @@ def _own_copy(frame: Frame, job: Job) -> Frame:
     return copy
 
 
-def _follow(jobs: list[Job], found: Detections, bounds: list[int]) -> list[Findings]:
-    """Frame by frame, so that ids do not depend on how frames were batched."""
-    return [
-        job.stream.analysis.step(found[start:end], job.time, job.size, job.picture is not None)
-        for job, start, end in zip(jobs, bounds, bounds[1:], strict=False)
-        if job.stream.analysis
-    ]
-
-
-def _copy_out(jobs: list[Job], results: Results, conf: float) -> Batch:
-    cap = results.rows.shape[1]
-    counts = np.minimum(results.counts, cap)
-    rows = results.rows[np.arange(cap) < counts[:, None]]
+def _copy_out(results: Results) -> tuple[Detections, NDArray[np.int64]]:
+    """Slices, since NumPy would give up the GIL for a mask over all the empty rows too."""
+    counts = np.minimum(results.counts, results.rows.shape[1])
+    parts = [rows[:count].data for rows, count in zip(results.rows, counts.tolist(), strict=True)]
+    rows = np.frombuffer(b"".join(parts), np.float32).reshape(-1, results.rows.shape[2])
     found = Detections(rows[:, :4].copy(), rows[:, 4].copy(), rows[:, 5].astype(np.int32))
-    offsets = np.concatenate([[0], counts.cumsum()], dtype=np.int64)
-    findings = _follow(jobs, found, offsets.tolist())
-    if findings:
-        ids = np.concatenate([finding.ids for finding in findings])
-        is_reported = (ids > 0) | (found.confidence >= np.float32(conf))
-        found = replace(found, tracker_id=ids)[is_reported]
-        offsets = np.concatenate([[0], is_reported.cumsum()], dtype=np.int64)[offsets]
+    return found, np.concatenate([[0], counts.cumsum()], dtype=np.int64)
+
+
+def _frames(jobs: list[Job], found: Detections, offsets: NDArray[np.int64]) -> list[Frame]:
+    xyxy, scores, classes, ids = found.xyxy, found.confidence, found.class_id, found.tracker_id
     bounds = offsets.tolist()
-    frames = [
+    return [
         Frame(
             job.stream.source.name,
             job.index,
             job.time,
             *job.size,
-            found[start:end],
+            Detections(xyxy[own], scores[own], classes[own], None if ids is None else ids[own]),
             job.file,
             job.render,
         )
-        for job, start, end in zip(jobs, bounds, bounds[1:], strict=False)
+        for job, own in zip(jobs, map(slice, bounds, bounds[1:]), strict=True)
     ]
-    for frame, finding in zip(frames, findings, strict=False):
-        _, frame.events, frame.counts, frame._scene = finding
+
+
+def _add_live_news(jobs: list[Job], frames: list[Frame]) -> None:
     epoch = time.time() - time.monotonic()
     for job, frame in zip(jobs, frames, strict=True):
         if job.is_live:
             frame.utc = datetime.fromtimestamp(epoch + job.since, UTC)
             while job.stream.events and job.stream.events[0][0] <= job.index:
                 frame.events = [*frame.events, job.stream.events.popleft()[1]]
-    if results.fields:
-        frames = [replace(f, **fields) for f, fields in zip(frames, results.fields, strict=True)]
-    return Batch(frames, found, offsets)

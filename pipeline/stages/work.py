@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from pipeline.frames import Event, Frame
 from pipeline.pictures import Bytes, Size
-from pipeline.protocols import Analysis, FrameBuffer, Picture, Recorder, Slot, Source
+from pipeline.protocols import FrameBuffer, Picture, Recorder, Slot, Source
 from pipeline.runtime.channel import Channel, Closed
 from pipeline.runtime.crew import Crew
 from pipeline.runtime.latest import Latest
@@ -25,7 +25,6 @@ class Stream:
     account: Account
     open_recorder: Callable[[], Recorder] | None = None
     max_fps: float | None = None
-    analysis: Analysis | None = None
     to_recorder: Channel[Frame] | None = None
     is_removed: bool = False
     has_ended: threading.Event = field(default_factory=threading.Event)
