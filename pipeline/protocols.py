@@ -88,6 +88,12 @@ class Slot(Protocol):
     def results(self) -> Results:
         """Call after `wait`."""
 
+    def time_device(self) -> None:
+        """From now on, note when the device works on each step."""
+
+    def device_spans(self) -> Sequence[tuple[float, float]]:
+        """Of preprocess, infer and postprocess, by the monotonic clock; empty on a CPU."""
+
     def tensors(self) -> tuple[NDArray[np.float32], dict[str, NDArray[np.float32]]]:
         """Copies of the model's input and outputs, for checks. Call after `wait`."""
 

@@ -10,45 +10,48 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.analytics import analysis
-from pipeline.backends.choose import Ready, load_model, open_backend, warm_up
+from pipeline.backends.choose import Ready, warm_up
 from pipeline.camera_settings import CameraSettings
 from pipeline.errors import InputError
 from pipeline.frames import Frame
 from pipeline.outputs import Outputs
 from pipeline.protocols import Picture, Sink
+from pipeline.resources import Resources
 from pipeline.roster import AnySource, Roster
 from pipeline.runtime.host import core_count
+from pipeline.runtime.meter import Meter
 from pipeline.services import Services
 from pipeline.settings import Settings
 from pipeline.sinks.files import STANDARD_OUTPUT, writing
 from pipeline.sources.camera import USUAL_SHAPE, Camera
+from pipeline.sources.video import VideoFile
 from pipeline.stages.flow import Flow
 from pipeline.stages.work import Stream
 
 log = logging.getLogger(__name__)
 
 REPORT_VERSION = 1
-_MOST_GPU_PRODUCERS = 32  # enough to keep every NVDEC engine of a large card busy
-_PICTURES_IN_A_DECODER = 20
 _REMOVAL_S = 5.0
 
 
 class Run:
     """Making one checks every input and writes nothing. Outputs are touched last in `start`."""
 
-    def __init__(self, settings: Settings, config: str | None) -> None:
+    def __init__(
+        self, settings: Settings, config: str | None, shared: Resources | None = None
+    ) -> None:
         self.settings = settings
         self._services = Services(settings)
         self.roster = roster = Roster(settings)
         inputs = filter(None, [*roster.files, *settings.input_files, config])
         self.outputs = Outputs(settings, list(roster.sources.values()), inputs)
 
-        self.model = load_model(settings)
-        self.model.selection(settings)  # so that a wrong class is known now
+        self._resources, self._owns_resources = shared or Resources(settings), not shared
+        self.model = self._resources.model
         self.outputs.use(self.model)
-        self._analyses = None
+        self.analyses = None
         if settings.is_tracking:
-            self._analyses = analysis.Analyses(settings, self.model, roster.accounts)
+            self.analyses = analysis.Analyses(settings, self.model, roster.accounts)
         for name, fault in (roster.faults | self.outputs.faults).items():
             roster.accounts[name].error(fault)
         self._description: dict[str, Any] = dict.fromkeys(
@@ -68,13 +71,14 @@ class Run:
         files = [self.roster.accounts[source.name].health for source in finite]
         return (len(files) < len(sources) or not sources) and all(f.is_complete for f in files)
 
-    def start(self) -> Flow:
+    def start(self, meter: Meter | None = None) -> Flow:
         sources = self.roster.sources.values()
         shapes = [source.size for source in sources] or [USUAL_SHAPE]
-        ready = open_backend(self.model, self.settings, map(self.model.input_size, shapes))
+        ready = self._resources.ready(map(self.model.input_size, shapes))
         with ExitStack() as cleanup, ExitStack() as undo, self._changing:
-            cleanup.callback(ready.backend.close)
-            if self._analyses:
+            if self._owns_resources:
+                cleanup.callback(self._resources.close)
+            if self.analyses:
                 analysis.warm_up()
             if not sources or any(source.is_live for source in sources):
                 warm_up(ready)
@@ -84,7 +88,7 @@ class Run:
                 cleanup.callback(pipe.close)
             services = self._services.open(cleanup, self, self.outputs.style, self.roster.listeners)
             undo.callback(self.outputs.files.restore)
-            self._flow = self._wire(ready, self.outputs.open(cleanup) + services)
+            self._flow = self._wire(ready, self.outputs.open(cleanup) + services, meter)
             self._started_at = time.monotonic()
             self._flow.start()
             undo.pop_all()
@@ -105,8 +109,8 @@ class Run:
                 for gone in self._streams.keys() - self.roster.sources.keys():
                     del self._streams[gone]
                     self.outputs.forget(gone)
-                    if self._analyses:
-                        self._analyses.by_stream.pop(gone, None)
+                    if self.analyses:
+                        self.analyses.by_stream.pop(gone, None)
 
     def remove_camera(self, name: str) -> None:
         with self._changing:
@@ -138,7 +142,7 @@ class Run:
             source = self.roster.sources.get(name)
             decoder, is_live = (source.decoder, source.is_live) if source else (None, False)
             streams.append(account.summary() | {"decoder": decoder, "live": is_live})
-            if tracked := self._analyses and self._analyses.by_stream.get(name):
+            if tracked := self.analyses and self.analyses.by_stream.get(name):
                 streams[-1] |= tracked.summary()
         now = self._ended_at or time.monotonic()
         seconds = now - (self._started_at or now)
@@ -176,13 +180,20 @@ class Run:
         sizes = ", ".join(map(str, ready.slots))
         log.info("Running with %s on %s, in %s, batch %d, at %s.", *values, sizes)
 
-    def _wire(self, ready: Ready, sinks: list[Sink]) -> Flow:
+    def _wire(self, ready: Ready, sinks: list[Sink], meter: Meter | None) -> Flow:
         sources = list(self.roster.sources.values())
-        producers, quota = self._plan_producers(ready, sources)
+        files = [s for s in sources if not s.is_live and not isinstance(s, Camera)]
+        picture_bytes = [file.first.byte_count for file in files]
+        producers, quota = self._resources.plan_producers(ready, picture_bytes)
+        # Cameras and encoders need the cores more.
+        is_cpu_needed = len(files) < len(sources) or bool(self.settings.output)
+        if files and (decoders := self._resources.decoders(spares_the_cpu=is_cpu_needed)):
+            for file in (file for file in files if isinstance(file, VideoFile)):
+                file.borrow_from(decoders)
         if not producers and not ready.gpu:
             # A CPU gains little from overlap, and each batch that waits adds its whole time.
             ready = ready._replace(slots={size: slots[:1] for size, slots in ready.slots.items()})
-        self._ready, self._file_producers = ready, producers
+        self._ready, self.file_producers = ready, producers
         return Flow(
             [self._stream_for(source) for source in sources],
             ready.backend,
@@ -191,42 +202,31 @@ class Run:
             self.settings,
             producers=producers,
             quota=quota,
-            analysis=self._analyses,
+            analysis=self.analyses,
+            meter=meter,
         )
 
     def _stream_for(self, source: AnySource) -> Stream:
         name, roster = source.name, self.roster
         live = len(roster.live_names()) if source.is_live else 0
-        threads = max(1, core_count() // (self._file_producers + live))
-        source.use(self._ready.gpu, threads)
+        threads = max(1, core_count() // (self.file_producers + live))
+        source.use(None if self.settings.decoder == "cpu" else self._ready.gpu, threads)
         own = self.model.input_size(source.size)
         # A stream that is added late takes the nearest size that there are slots for.
         size = min(self._ready.slots, key=lambda other: math.dist(own, other))
         recorder = self.outputs.recorder_for(source, threads)
         stream = Stream(source, size, roster.accounts[name], recorder, roster.max_fps[name])
-        if self._analyses:
-            self._analyses.of(name)
+        if self.analyses:
+            self.analyses.of(name)
         self._streams[name] = stream
         return stream
-
-    def _plan_producers(self, ready: Ready, sources: list[AnySource]) -> tuple[int, int]:
-        """How many files are read at once, and how many frames each may have in flight."""
-        files = [s for s in sources if not s.is_live and not isinstance(s, Camera)]
-        if not files:
-            return 0, 0
-        with ready.backend.activate():
-            budget = ready.backend.free_bytes() // 2
-        pictures = budget // max(source.first.byte_count for source in files)
-        most = _MOST_GPU_PRODUCERS if ready.gpu else max(4, core_count())
-        producers = max(1, min(len(files), most, pictures // (_PICTURES_IN_A_DECODER + 2)))
-        in_slots = max(sum(slot.capacity for slot in slots) for slots in ready.slots.values())
-        wanted = math.ceil(in_slots / producers) + 2
-        return producers, max(2, min(wanted, pictures // producers - _PICTURES_IN_A_DECODER))
 
     def _join(self) -> None:
         try:
             self._flow.join()
         finally:
+            if self._owns_resources:
+                self._resources.close_decoders()
             self._ended_at = time.monotonic()
 
     def _write_report(self) -> None:

@@ -116,6 +116,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Annotated[str, Meta(pattern=r"^(auto|cpu|cuda(:[0-9]{1,3})?)\Z")],
         _about("Where the model runs.", "auto|cpu|cuda[:N]"),
     ] = "auto"
+    decoder: Annotated[
+        Literal["auto", "nvdec", "cpu"],
+        _about("On a GPU, auto adds idle cores to NVDEC when decoding is the limit."),
+    ] = "auto"
     precision: Annotated[
         Literal["auto", "fp32", "fp16", "int8", "fp8"],
         _about("auto is int8 with a calibration table, else fp16 on a GPU and fp32 on a CPU."),

@@ -71,6 +71,7 @@ class Source:
                     layout=SimpleNamespace(size=SIZE),
                     time=index / 10,
                     file=None,
+                    device_address=None,
                     arrived=time.monotonic() if self.is_live else None,
                     hook=self.rig.hook,
                 )

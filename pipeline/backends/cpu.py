@@ -94,6 +94,12 @@ class CpuSlot:
         ]
         return Results(self._rows[: self._count], np.array(counts, np.int32))
 
+    def time_device(self) -> None:
+        pass
+
+    def device_spans(self) -> Sequence[tuple[float, float]]:
+        return ()
+
     def tensors(self) -> tuple[NDArray[np.float32], graphs.Outputs]:
         return self._input[: self._count].copy(), self._outputs
 

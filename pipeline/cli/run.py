@@ -24,7 +24,7 @@ _OUTPUTS = ("jsonl", "csv", "report", "output", "mqtt", "snapshots", "address_to
     *("every", "max_frames", "duration", "codec", "quality", "preset", "output_size", "font"),
     *("track", "mot", "snapshots"),
     *("realtime", "camera_timeout", "segment", "retention", "serve", "show", "token", "mqtt"),
-    *(*shared.ENGINE, *shared.MODEL, "top_k", "depth_scale"),
+    *(*shared.ENGINE, "decoder", *shared.MODEL, "top_k", "depth_scale"),
 )
 def run(
     sources: Sources = None, *, config: Config = None, verbose: Verbose = False, **flags: Any

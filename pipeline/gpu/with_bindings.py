@@ -67,6 +67,9 @@ class BindingsDriver:
     def wait_for_stream(self, stream: int) -> None:
         check(cu.cuStreamSynchronize(stream))
 
+    def seconds_between(self, earlier: int, later: int) -> float:
+        return float(check(cu.cuEventElapsedTime(earlier, later))) / 1000
+
     def upload(self, address: int, host: NDArray[Any], stream: int) -> None:
         check(cu.cuMemcpyHtoDAsync(address, host.ctypes.data, host.nbytes, stream))
 

@@ -86,6 +86,10 @@ class PyCudaDriver:
     def wait_for_stream(self, stream: int) -> None:
         self._streams[stream].synchronize()
 
+    @_as_run_error()
+    def seconds_between(self, earlier: int, later: int) -> float:
+        return float(self._events[later].time_since(self._events[earlier])) / 1000
+
     def upload(self, address: int, host: NDArray[Any], stream: int) -> None:
         cuda.memcpy_htod_async(address, host, self._streams[stream])
 

@@ -4,6 +4,8 @@ import threading
 from collections import deque
 from typing import Generic, TypeVar
 
+from pipeline.runtime.waits import Waits
+
 T = TypeVar("T")
 
 
@@ -20,13 +22,14 @@ class Channel(Generic[T]):
         self._lock = threading.Lock()
         self._has_item = threading.Condition(self._lock)
         self._has_room = threading.Condition(self._lock)
+        self.waits_to_put, self.waits_to_get = Waits(), Waits()
         self._closed = False
         self._aborted = False
 
     def put(self, item: T) -> None:
         with self._lock:
             while len(self._items) >= self._capacity and not self._closed:
-                self._has_room.wait()
+                self.waits_to_put.wait(self._has_room)
             if self._closed:
                 raise Closed
             self._items.append(item)
@@ -39,7 +42,7 @@ class Channel(Generic[T]):
     def get(self, timeout_s: float | None = None) -> T:
         with self._lock:
             while not self._items and not self._closed:
-                if not self._has_item.wait(timeout_s) and not self._items:
+                if not self.waits_to_get.wait(self._has_item, timeout_s) and not self._items:
                     raise TimeoutError
             if self._aborted or not self._items:
                 raise Closed

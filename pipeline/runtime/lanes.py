@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from pipeline.runtime.channel import Closed
+from pipeline.runtime.waits import Waits
 
 T = TypeVar("T")
 
@@ -31,8 +32,10 @@ class Lanes(Generic[T]):
 
     def __init__(self) -> None:
         self._lanes: OrderedDict[Hashable, deque[T]] = OrderedDict()
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self._live: dict[Hashable, _Pressure] = {}
+        self.waits = Waits()
         self._count = 0
         self._wanted = 1
         self._waiting_since = 0.0
@@ -40,7 +43,7 @@ class Lanes(Generic[T]):
         self._aborted = False
 
     def put(self, stream: Hashable, item: T) -> None:
-        with self._changed:
+        with self._lock:
             if self._closed:
                 raise Closed
             if stream not in self._lanes:
@@ -104,7 +107,11 @@ class Lanes(Generic[T]):
 
     def _wait_for(self, count: int, timeout: float | None) -> None:
         self._wanted = count
-        self._changed.wait_for(lambda: self._count >= count or self._closed, timeout)
+        end = None if timeout is None else time.monotonic() + timeout
+        while self._count < count and not self._closed:
+            left = None if end is None else end - time.monotonic()
+            if (left is not None and left <= 0) or not self.waits.wait(self._changed, left):
+                return
 
     def _take_in_turn(self, limit: int) -> list[T]:
         items: list[T] = []

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Generic, TypeVar
 
 from pipeline.runtime.channel import Closed
+from pipeline.runtime.waits import Waits
 
 T = TypeVar("T")
 
@@ -14,7 +15,10 @@ class Pool(Generic[T]):
         # A stack: the item used last is warm, and those never needed never allocate.
         self._free = list(items)
         self._lent: set[int] = set()
-        self._changed = threading.Condition(threading.Lock())
+        # Entered directly: going through the condition costs more than the rest of a call.
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        self.waits = Waits()
         self._aborted = False
 
     @property
@@ -26,9 +30,9 @@ class Pool(Generic[T]):
         return not self._free
 
     def acquire(self) -> T:
-        with self._changed:
+        with self._lock:
             while not self._free and not self._aborted:
-                self._changed.wait()
+                self.waits.wait(self._changed)
             if self._aborted:
                 raise Closed
             item = self._free.pop()
@@ -36,12 +40,13 @@ class Pool(Generic[T]):
             return item
 
     def release(self, item: T) -> None:
-        with self._changed:
+        with self._lock:
             if id(item) not in self._lent:
                 raise RuntimeError("released twice, or into the wrong pool")
             self._lent.remove(id(item))
             self._free.append(item)
-            self._changed.notify()
+            if self.waits.blocked:
+                self._changed.notify()
 
     def abort(self) -> None:
         """Wake and refuse those who ask. Items can still be released."""

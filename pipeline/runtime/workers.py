@@ -4,15 +4,18 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import Any, TypeVar
 
 from pipeline.runtime.channel import Channel, Closed
+
+T = TypeVar("T")
 
 
 class Workers:
     """Unlike a `ThreadPoolExecutor`, they still work at exit, when an open run is finalised."""
 
     def __init__(self, name: str, count: int, backlog: int) -> None:
-        self._tasks: Channel[tuple[Callable[[], object], Future[None]]] = Channel(backlog)
+        self._tasks: Channel[tuple[Callable[[], object], Future[Any]]] = Channel(backlog)
         self._threads: list[threading.Thread] = []
         # Python 3.12 starts no thread at exit; then the owner does the work itself.
         with suppress(RuntimeError):
@@ -21,8 +24,8 @@ class Workers:
                 thread.start()
                 self._threads.append(thread)
 
-    def submit(self, task: Callable[[], object]) -> Future[None]:
-        done: Future[None] = Future()
+    def submit(self, task: Callable[[], T]) -> Future[T]:
+        done: Future[T] = Future()
         if self._threads:
             self._tasks.put((task, done))
         else:
@@ -41,9 +44,8 @@ class Workers:
                 _run(*self._tasks.get())
 
 
-def _run(task: Callable[[], object], done: Future[None]) -> None:
+def _run(task: Callable[[], T], done: Future[T]) -> None:
     try:
-        task()
-        done.set_result(None)
+        done.set_result(task())
     except BaseException as error:
         done.set_exception(error)

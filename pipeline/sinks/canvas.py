@@ -37,14 +37,25 @@ class Canvas:
         targets = self._planes if layout.size == self._filled_by else self._letterbox(layout.size)
         same_matrix = layout.colour.matrix == self.colour.matrix
         if same_matrix:
-            sources = [plane.view(self._memory) for plane in layout.planes]
+            sources = self._split(layout, targets)
         else:
             sources = list(to_planes(self._memory, layout, layout.size, self.colour))
         for index, (source, target) in enumerate(zip(sources, targets, strict=True)):
-            _fit(source, target)
+            if source is not target:
+                _fit(source, target)
             if same_matrix and layout.colour.full_range:
                 target[:] = cv2.LUT(target, _to_limited_range(is_luma=index == 0))
         return targets
+
+    def _split(self, layout: Layout, targets: list[Bytes]) -> list[Bytes]:
+        """NVDEC interleaves the colour planes, which NumPy is slow to part."""
+        luma, blue, red = layout.planes
+        is_interleaved = blue.x_step == 2 and red == blue._replace(offset=blue.offset + 1)
+        if is_interleaved and blue.y_step > 0 and targets[1].shape == (blue.height, blue.width):
+            pairs = blue._replace(x_step=1, width=2 * blue.width).view(self._memory)
+            cv2.split(pairs.reshape(blue.height, blue.width, 2), targets[1:])
+            return [luma.view(self._memory), *targets[1:]]
+        return [plane.view(self._memory) for plane in layout.planes]
 
     def _letterbox(self, picture: Size) -> list[Bytes]:
         width, height = _even(picture.within(self.size))

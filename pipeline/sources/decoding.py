@@ -14,6 +14,7 @@ from pipeline.sources.carrier import Carrier
 from pipeline.sources.containers import fraction, is_bare
 from pipeline.sources.damage import Damage, PacketAudit
 from pipeline.sources.pacing import Arrivals, Pacer
+from pipeline.sources.pieces import Pieces
 from pipeline.sources.timing import Clock, Stamper
 
 _SOUND_LAG_PACKETS = 120  # of video: how far behind its pictures a file may store their sound
@@ -41,6 +42,7 @@ class Decoding:
         self._audit = PacketAudit(self.damage, stream, self.clock)
         sound = container.streams.audio if on_packets else ()
         self._packets = container.demux(*(() if self._audit.needs_all else (stream, *sound)))
+        self.decoder: av.VideoCodecContext | Pieces = stream.codec_context
         self._avi_start: int | None = None
         self._avi_delay: int | None = None
         self._rate = rate
@@ -48,6 +50,14 @@ class Decoding:
 
     def pace(self, arrivals: Arrivals, stopping: threading.Event) -> None:
         self._pacing = Pacer(self._time_base, self._rate, stopping), arrivals
+
+    def split(self, pieces: Pieces) -> None:
+        self.decoder, self._packets = pieces, pieces.packets(self._packets, self._note_loss)
+
+    def close(self) -> None:
+        with self.container:
+            if isinstance(self.decoder, Pieces):
+                self.decoder.close()
 
     def frames(self) -> Iterator[tuple[av.VideoFrame, float]]:
         """Each with its time."""
@@ -105,9 +115,9 @@ class Decoding:
             if self._stamper:
                 self._stamper.number(packet)
         try:
-            frames = self.stream.codec_context.decode(packet)
+            frames = self.decoder.decode(packet)
         except av.FFmpegError:
-            self.damage.note("{frames} could not be decoded", time=self._now)
+            self._note_loss()
             frames = []
             self._audit.forget_last()
         if packet is not None and self.carrier and not self._stamper:
@@ -121,6 +131,9 @@ class Decoding:
             self.frame_count += 1
             yield frame, time
         self._carry_stamped(at_end=packet is None)
+
+    def _note_loss(self) -> None:
+        self.damage.note("{frames} could not be decoded", time=self._now)
 
     def _carry_stamped(self, *, at_end: bool) -> None:
         if self._stamper and self.carrier:

@@ -25,6 +25,7 @@ CHANNELS = {
     "rgb24": (_Channel(0, 0, 3), _Channel(0, 1, 3), _Channel(0, 2, 3)),
     "bgr24": (_Channel(0, 2, 3), _Channel(0, 1, 3), _Channel(0, 0, 3)),
 }
+PLANES = {name: range(channels[-1].plane + 1) for name, channels in CHANNELS.items()}
 
 # FFmpeg's AVColorSpace and AVColorRange.
 _MATRICES: dict[int, Matrix] = {1: "bt709", 4: "fcc", 5: "bt601", 6: "bt601", 7: "smpte240m"}
@@ -61,14 +62,19 @@ def orientation_of(frame: av.VideoFrame) -> Orientation:
 
 
 def colour_of(frame: av.VideoFrame, pixel_format: str) -> Colour:
+    # Players take an untagged picture as BT.709 if it is HD.
+    is_hd = frame.width >= 1280 or frame.height >= 720
+    return _colour(pixel_format, frame.colorspace, frame.color_range, is_hd)
+
+
+@lru_cache(maxsize=256)
+def _colour(pixel_format: str, colorspace: int, color_range: int, is_hd: bool) -> Colour:
     if pixel_format in ("rgb24", "bgr24"):
         return RGB
     if pixel_format == "gray":
-        return Colour("rgb", full_range=frame.color_range != _LIMITED_RANGE)
-    # Players take an untagged picture as BT.709 if it is HD.
-    is_hd = frame.width >= 1280 or frame.height >= 720
-    matrix = _MATRICES.get(frame.colorspace, "bt709" if is_hd else "bt601")
-    return Colour(matrix, frame.color_range == _FULL_RANGE or pixel_format.startswith("yuvj"))
+        return Colour("rgb", full_range=color_range != _LIMITED_RANGE)
+    matrix = _MATRICES.get(colorspace, "bt709" if is_hd else "bt601")
+    return Colour(matrix, color_range == _FULL_RANGE or pixel_format.startswith("yuvj"))
 
 
 def gamut_of(frame: av.VideoFrame) -> Gamut:

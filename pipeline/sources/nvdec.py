@@ -1,5 +1,7 @@
 """What NVDEC is given, and how it is asked for."""
 
+import ctypes
+import sys
 import threading
 from typing import TYPE_CHECKING
 
@@ -26,6 +28,17 @@ def suits(codec: str, frame: av.VideoFrame) -> bool:
         and frame.width % 2 == frame.height % 2 == 0
         and not (frame.interlaced_frame or is_hdr(frame))  # both are converted on the CPU
     )
+
+
+def engine_count() -> int:
+    """Of the GPU whose context is current. An old driver does not say, and counts as one."""
+    # A CUVIDDECODECAPS: it asks about 8-bit H.264 in 4:2:0, and the answer is in byte 25.
+    caps = (ctypes.c_uint32 * 32)(4, 1, 0)
+    try:
+        library = ctypes.CDLL("nvcuvid.dll" if sys.platform == "win32" else "libnvcuvid.so.1")
+    except OSError:
+        return 1
+    return 1 if library.cuvidGetDecoderCaps(caps) else max(1, bytes(caps)[25])
 
 
 def accelerator(gpu: "Gpu") -> HWAccel:

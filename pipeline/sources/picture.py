@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING
 import av
 import cv2
 import numpy as np
+from av.video.plane import VideoPlane
 
 from pipeline.kernels.preprocess_cpu import to_bgr
 from pipeline.pictures import Bytes
 from pipeline.sources.conversions import scaler_rgb
-from pipeline.sources.layouts import Orientation, colour_of, layout_for
+from pipeline.sources.layouts import PLANES, Orientation, colour_of, layout_for
 
 if TYPE_CHECKING:
     from pipeline.gpu.device import Gpu
@@ -47,7 +48,8 @@ class AvPicture:
         self._orientation = orientation
         on_device = frame.sw_format if gpu else None
         pixel_format = (on_device or frame.format).name
-        self._planes = planes = frame.planes  # they keep the frame alive
+        # Several times quicker than frame.planes.
+        self._planes = planes = [VideoPlane(frame, index) for index in PLANES[pixel_format]]
         self.device_address = address = planes[0].buffer_ptr if on_device else None
         stored, end = [], 0
         for plane in planes:

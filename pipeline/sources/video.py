@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, nullcontext, suppress
+from contextlib import ExitStack, closing, nullcontext, suppress
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -12,16 +12,18 @@ from av.container import InputContainer
 
 from pipeline.errors import SourceError
 from pipeline.packets import Packet
-from pipeline.sources import nvdec
-from pipeline.sources.containers import check_size, fraction, open_video, rate_of
+from pipeline.sources import cuts, nvdec
+from pipeline.sources.containers import check_size, fraction, is_bare, open_video, rate_of
 from pipeline.sources.conversions import Converter
 from pipeline.sources.damage import missing_bytes
+from pipeline.sources.decoders import Decoders
 from pipeline.sources.decoding import Decoding
 from pipeline.sources.deinterlace import Timed, deinterlaced
 from pipeline.sources.layouts import gamut_of, orientation_of
 from pipeline.sources.live_decoding import use_threads
 from pipeline.sources.pacing import Arrivals
 from pipeline.sources.picture import AvPicture
+from pipeline.sources.pieces import Pieces
 from pipeline.sources.pipes import Pipe
 
 if TYPE_CHECKING:
@@ -40,6 +42,7 @@ class VideoFile:
         self.is_live = False
         self._origin = origin
         self._gpu: Gpu | None = None
+        self._decoders: Decoders | None = None
         self._threads = 1
         self._interrupted = threading.Event()
         self._arrivals: Arrivals | None = None
@@ -62,10 +65,18 @@ class VideoFile:
             self.size = self.first.size
             check_size(origin, *self.size)
             self._suits_nvdec = nvdec.suits(stream.codec_context.name, frame)
+            # AVI and bare streams get their times from the order in which one decoder answers.
+            is_timed = not is_bare(container) and container.format.name != "avi"
+            self._can_be_cut = is_timed and stream.codec_context.name in cuts.CODECS
 
     def use(self, gpu: "Gpu | None", threads: int) -> None:
         self._gpu = gpu if self._suits_nvdec else None
         self._threads = min(threads, _MOST_THREADS)
+
+    def borrow_from(self, decoders: Decoders) -> None:
+        """A pipe does not, as reading ahead would delay a live one."""
+        if self._suits_nvdec and self._can_be_cut and not isinstance(self._origin, Pipe):
+            self._decoders = decoders
 
     def pace(self, on_passed_over: Callable[[], None]) -> None:
         """Play it like a camera, from the moment that its decoder is ready."""
@@ -89,10 +100,10 @@ class VideoFile:
         decoding, frames = self._start(on_packets)
         is_file = not isinstance(self._origin, Pipe)
         time = 0.0
-        with decoding.container, closing(Converter(self._threads)) as converter:
+        with closing(decoding), closing(Converter(self._threads)) as converter:
             try:
                 for frame, time in deinterlaced(frames, self._threads):
-                    aspect = self._pixel_aspect(frame, decoding.stream)
+                    aspect = self._pixel_aspect(frame, decoding)
                     if decoding.carrier:
                         decoding.carrier.release(time)
                     shown = converter.readable(frame)
@@ -106,6 +117,7 @@ class VideoFile:
                 decoding.finish_early(time + 0.99 * decoding.clock.period, read_on=is_file)
                 raise
             finally:
+                self._name_decoders(decoding)
                 # Interrupting a pipe cuts it in the middle of a frame.
                 if decoding.damage and (is_file or not self._interrupted.is_set()):
                     count = decoding.frame_count
@@ -115,7 +127,10 @@ class VideoFile:
     def _start(self, on_packets: OnPackets | None) -> tuple[Decoding, Iterator[Timed]]:
         with nvdec.STARTING if self.is_live else nullcontext():
             gpu = None if self._interrupted.is_set() else self._gpu
-            started = self._try_nvdec(gpu, on_packets) if gpu else None
+            if self._decoders and not self.is_live:
+                started = self._try_pieces(self._decoders, on_packets)
+            else:
+                started = self._try_nvdec(gpu, on_packets) if gpu else None
         self.decoder = "nvdec" if started else "cpu"
         if started is None:
             self._gpu = None
@@ -136,8 +151,24 @@ class VideoFile:
             first = next(frames, None)
             if first and first[0].format.name == "cuda":
                 return decoding, chain(iter([first]), frames)
-            decoding.container.close()
+            decoding.close()
         return None
+
+    def _try_pieces(
+        self, decoders: Decoders, on_packets: OnPackets | None
+    ) -> tuple[Decoding, Iterator[Timed]] | None:
+        with ExitStack() as cleanup:
+            decoding = cleanup.enter_context(closing(self._open(None, 1, on_packets)))
+            decoding.split(pieces := Pieces(decoding.stream, decoders, self.first.byte_count))
+            frames = decoding.frames()
+            if (first := next(frames, None)) is None or pieces.is_refused:
+                return None
+            cleanup.pop_all()
+        return decoding, chain(iter([first]), frames)
+
+    def _name_decoders(self, decoding: Decoding) -> None:
+        if isinstance(pieces := decoding.decoder, Pieces) and pieces.used_cpu:
+            self.decoder = "nvdec+cpu" if pieces.used_nvdec else "cpu"
 
     def _open(
         self, accelerator: HWAccel | None, threads: int, on_packets: OnPackets | None
@@ -150,11 +181,11 @@ class VideoFile:
             decoding.pace(self._arrivals, self._interrupted)
         return decoding
 
-    def _pixel_aspect(self, frame: av.VideoFrame, stream: av.VideoStream) -> float:
+    def _pixel_aspect(self, frame: av.VideoFrame, decoding: Decoding) -> float:
         """The container's word holds until the size changes; after that, the codec's."""
         if (frame.width, frame.height) == self._stored_size:
             return self._first_aspect
-        aspect = float(fraction(stream.codec_context.sample_aspect_ratio) or self._first_aspect)
+        aspect = float(fraction(decoding.decoder.sample_aspect_ratio) or self._first_aspect)
         check_size(self._origin, round(frame.width * max(1, aspect)), frame.height)
         return aspect
 

@@ -11,6 +11,7 @@ from pipeline.protocols import Analysis, Backend, FrameBuffer, Sink, Slot
 from pipeline.runtime.channel import Channel
 from pipeline.runtime.crew import Crew
 from pipeline.runtime.lanes import LIVE_DEPTH, Lanes
+from pipeline.runtime.meter import Meter
 from pipeline.runtime.pool import Pool
 from pipeline.settings import Settings
 from pipeline.stages.infer import infer
@@ -44,6 +45,7 @@ class Flow:
         producers: int,
         quota: int,
         analysis: Analysis | None = None,
+        meter: Meter | None = None,
     ) -> None:
         self._first_streams = streams
         self._files = [stream for stream in streams if not stream.source.is_live]
@@ -53,6 +55,7 @@ class Flow:
         self._backend = backend
         self._sinks = sinks
         self._analysis = analysis
+        self._meter = meter or Meter()
         self._settings = settings
         self._quota = quota
         self._crew = Crew(backend.activate, self._abort)
@@ -73,24 +76,33 @@ class Flow:
         self._waits_for_cameras = not streams and settings.max_frames is None
         self._is_time_up = False
         self._recordings: set[Recording] = set()
+        self._waited_for_recorders_s = 0.0
         self._results_ended = False
 
     def start(self) -> None:
-        crew = self._crew
+        crew, meter = self._crew, self._meter
         for stream in self._files:
             self._waiting.put(stream)
         self._waiting.close()
         postprocessor = Postprocessor(
-            self._running, self._sinks, self.results, crew, self._settings.conf, self._analysis
+            self._running,
+            self._sinks,
+            self.results,
+            crew,
+            self._settings.conf,
+            self._analysis,
+            meter,
         )
         preprocessors = [
-            partial(preprocess, lanes, self._slots[size], self._batch_wait_s, self._loaded, crew)
+            partial(
+                preprocess, lanes, self._slots[size], self._batch_wait_s, self._loaded, crew, meter
+            )
             for size, lanes in self._lanes.items()
         ]
         readers = [partial(self._read_files, pool) for pool in self._file_pools]
         try:
             crew.spawn("postprocess", [postprocessor.run], then=self._end_results)
-            inference = partial(infer, self._loaded, self._running, crew)
+            inference = partial(infer, self._loaded, self._running, crew, meter)
             crew.spawn("infer", [inference], then=self._running.close)
             crew.spawn("preprocess", preprocessors, then=self._loaded.close)
             if self._settings.duration:
@@ -161,6 +173,20 @@ class Flow:
         """Buffers and slots that are not in their pools."""
         return sum(p.lent for p in self._pools) + sum(p.lent for p in self._slots.values())
 
+    def blocked_s(self) -> dict[str, float]:
+        """By queue, summed over the threads that wait there."""
+        with self._lock:
+            recording = sum(r.waits_for_room.seconds for r in self._recordings)
+            return {
+                "buffers": sum(pool.waits.seconds for pool in self._pools),
+                "recorder": self._waited_for_recorders_s + recording,
+                "slots": sum(pool.waits.seconds for pool in self._slots.values()),
+                "lanes": sum(lanes.waits.seconds for lanes in self._lanes.values()),
+                "loaded": self._loaded.waits_to_get.seconds,
+                "running": self._running.waits_to_get.seconds,
+                "results": self.results.waits_to_put.seconds,
+            }
+
     def _new_pool(self, quota: int) -> Pool[FrameBuffer]:
         return Pool(self._backend.make_buffer() for _ in range(quota))
 
@@ -194,7 +220,8 @@ class Flow:
     def _produce(self, stream: Stream, pool: Pool[FrameBuffer], backlog: int) -> None:
         recording = self._start_recording(stream, backlog) if stream.open_recorder else None
         lanes, is_stopping = self._lanes[stream.input_size], self._stopping.is_set
-        Producer(stream, lanes, pool, self._settings, self._crew, recording, is_stopping).run()
+        settings, crew = self._settings, self._crew
+        Producer(stream, lanes, pool, settings, crew, recording, is_stopping, self._meter).run()
 
     def _keep_time(self) -> None:
         assert self._settings.duration
@@ -243,7 +270,7 @@ class Flow:
                 recording.frames.close()
 
     def _start_recording(self, stream: Stream, backlog: int) -> Recording:
-        recording = Recording(stream, backlog, hides_objects=bool(self._settings.blur))
+        recording = Recording(stream, backlog, self._meter, hides_objects=bool(self._settings.blur))
         stream.to_recorder = recording.frames
         with self._lock:
             self._recordings.add(recording)
@@ -254,6 +281,7 @@ class Flow:
             stream.to_recorder = None
             with self._lock:
                 self._recordings.discard(recording)
+                self._waited_for_recorders_s += recording.waits_for_room.seconds
 
         self._crew.spawn("recording", [partial(recording.run, self._crew)], then=forget)
         return recording

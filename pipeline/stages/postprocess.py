@@ -16,6 +16,7 @@ from pipeline.frames import Batch, Detections, Frame
 from pipeline.protocols import UNKNOWN_CLASS, Analysis, Findings, Results, Sink
 from pipeline.runtime.channel import Channel, Closed
 from pipeline.runtime.crew import Crew
+from pipeline.runtime.meter import Meter
 from pipeline.stages.work import Job, Work, drop, owning, stream_names
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ class Postprocessor:
     crew: Crew
     conf: float
     analysis: Analysis | None
+    meter: Meter
     _warned_of_cap: bool = False
 
     def run(self) -> None:
@@ -36,9 +38,11 @@ class Postprocessor:
             work = self.running.get()
             with owning(work, "postprocess", self.crew):
                 work.slot.wait()
-                results = work.slot.results()
-                self._check(work.jobs, results)
-                batch = self._batch(work.jobs, results)
+                self.meter.finished(work.slot, len(work.jobs))
+                with self.meter.span("postprocess", len(work.jobs)):
+                    results = work.slot.results()
+                    self._check(work.jobs, results)
+                    batch = self._batch(work.jobs, results)
             streams = {job.stream for job in work.jobs}
             for stream in streams:
                 stream.delivering = True
@@ -87,14 +91,16 @@ class Postprocessor:
 
     def _deliver(self, jobs: list[Job], batch: Batch) -> None:
         try:
-            for sink in self.sinks:
-                sink.write(batch)
+            with self.meter.span("sink", len(jobs)):
+                for sink in self.sinks:
+                    sink.write(batch)
         except BaseException as error:
             self.crew.fail("sink", stream_names(jobs), error)
             drop(jobs, self.crew)
             raise Closed from None
         now = time.monotonic()
-        for job, frame in zip(jobs, batch, strict=True):
+        latencies_s = [now - job.since for job in jobs]
+        for job, frame, latency_s in zip(jobs, batch, latencies_s, strict=True):
             recorder = job.stream.to_recorder
             # A recorder that had no room for this picture may still wait for some later result.
             if recorder and (job.is_recorded or not recorder.count):
@@ -102,7 +108,8 @@ class Postprocessor:
                     recorder.put(_own_copy(frame, job))
             if job.is_previewed and job.picture:
                 job.stream.preview.item = job.picture, _own_copy(frame, job)
-            job.stream.account.deliver(now - job.since)
+            job.stream.account.deliver(latency_s)
+        self.meter.delivered(latencies_s)
 
 
 def _own_copy(frame: Frame, job: Job) -> Frame:

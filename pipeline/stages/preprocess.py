@@ -6,6 +6,7 @@ from pipeline.protocols import Slot
 from pipeline.runtime.channel import Channel
 from pipeline.runtime.crew import Crew
 from pipeline.runtime.lanes import Lanes
+from pipeline.runtime.meter import Meter
 from pipeline.runtime.pool import Pool
 from pipeline.stages.work import Job, Work, owning
 
@@ -16,11 +17,13 @@ def preprocess(
     wait_s: Callable[[], float],
     loaded: Channel[Work],
     crew: Crew,
+    meter: Meter,
 ) -> None:
     while True:
         # The slot comes first: while none is free, frames gather and the batch gets fuller.
         work = Work(slots.acquire(), slots)
         with owning(work, "preprocess", crew):
             work.jobs = lanes.take(work.slot.capacity, wait_s)
-            work.slot.load([job.buffer for job in work.jobs])
+            with meter.span("preprocess", len(work.jobs)):
+                work.slot.load([job.buffer for job in work.jobs])
             loaded.put(work)

@@ -12,6 +12,7 @@ from pipeline.protocols import FrameBuffer, Picture
 from pipeline.runtime.channel import Closed
 from pipeline.runtime.crew import Crew
 from pipeline.runtime.lanes import Lanes
+from pipeline.runtime.meter import Meter
 from pipeline.runtime.pool import Pool
 from pipeline.settings import Settings
 from pipeline.stages.record import Recording
@@ -31,6 +32,7 @@ class Producer:
     crew: Crew
     recording: Recording | None
     is_stopping: Callable[[], bool]
+    meter: Meter
     _next_due: float = -math.inf
 
     def run(self) -> None:
@@ -50,7 +52,8 @@ class Producer:
         account, health = stream.account, stream.account.health
         on_packets = self.recording.add_packets if self.recording else None
         with closing(stream.source.pictures(account.error, on_packets)) as pictures:
-            for picture in islice(pictures, self.settings.max_frames):
+            wanted = islice(pictures, self.settings.max_frames)
+            for picture in self.meter.pictures(stream.source.name, wanted):
                 if self.is_stopping() or stream.is_removed:
                     return
                 if duration is not None and picture.time >= duration:
@@ -93,7 +96,11 @@ class Producer:
             picture if self.recording or is_previewed else None,
         )
         try:
-            job.buffer.fill(picture)
+            if picture.device_address is None:
+                with self.meter.span("upload"):
+                    job.buffer.fill(picture)
+            else:
+                job.buffer.fill(picture)
             self.lanes.put(stream, job)
         except BaseException:
             job.release()

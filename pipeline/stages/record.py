@@ -9,6 +9,7 @@ from pipeline.frames import Detections, Frame
 from pipeline.protocols import Packets, Picture, Recorder
 from pipeline.runtime.channel import Channel, Closed
 from pipeline.runtime.crew import Crew
+from pipeline.runtime.meter import Meter
 from pipeline.stages.work import Stream
 
 _MOST_PACKETS_GATHERED = 256
@@ -28,7 +29,8 @@ class _Item(NamedTuple):
 class Recording:
     """Pictures and packets come straight from the producer, since inference does not see all."""
 
-    def __init__(self, stream: Stream, capacity: int, *, hides_objects: bool) -> None:
+    def __init__(self, stream: Stream, capacity: int, meter: Meter, *, hides_objects: bool) -> None:
+        self._meter = meter
         self._stream = stream
         self._capacity = capacity
         self._hides_objects = hides_objects
@@ -36,6 +38,7 @@ class Recording:
         # Room for a result for every picture that waits, so that a slow encoder holds up
         # only its own producer and never the postprocess stage.
         self.frames: Channel[Frame] = Channel(capacity + 16)
+        self.waits_for_room = self._items.waits_to_put
         self._packets: Packets = []
         self._give_up_at = math.inf
         self._current: Frame | None = None
@@ -93,11 +96,12 @@ class Recording:
             # Opening only now, a file that never gets a result leaves no empty output.
             if frame and recorder is None:
                 recorder = cleanup.enter_context(closing(self._stream.open_recorder()))
-            if recorder and packets:
-                recorder.carry(packets)
-                packets = []
-            if recorder and frame and item.picture:
-                recorder.write(item.picture, frame)
+            with self._meter.span("record", 1 if frame else 0):
+                if recorder and packets:
+                    recorder.carry(packets)
+                    packets = []
+                if recorder and frame and item.picture:
+                    recorder.write(item.picture, frame)
 
     def _result_for(self, item: _Item, picture: Picture) -> Frame | None:
         """Its own, or the last before it if it was skipped or dropped. None leaves it out."""

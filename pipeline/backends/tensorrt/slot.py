@@ -1,6 +1,7 @@
 """One batch on the GPU: its stream, its buffers and its CUDA graphs."""
 
 import math
+import time
 import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -80,6 +81,7 @@ class GpuSlot:
                 for frames in batch_sizes
             ]
         self._current = self._steps[0]
+        self._marks: list[int] = []
 
     def load(self, buffers: Sequence[Any]) -> None:
         self._count = count = len(buffers)
@@ -89,11 +91,16 @@ class GpuSlot:
         # The padding frames must read nothing: their old addresses may have been freed.
         self._table["placement"][count:] = 0
         self._gpu.wait_for_pictures(self._stream)
+        self._mark(0)
         self._current.preprocess()
+        self._mark(1)
 
     def run(self) -> None:
+        self._mark(2)
         self._current.infer()
+        self._mark(3)
         self._current.postprocess()
+        self._mark(4)
 
     def wait(self) -> None:
         self._driver.record(self._finished, self._stream)
@@ -105,6 +112,17 @@ class GpuSlot:
             return Results(returned["rows"], returned["counts"])
         return self.reading.read_tensors(returned, self._table[: self._count])
 
+    def time_device(self) -> None:
+        self._marks = self._marks or [self._driver.create_event() for _ in range(6)]
+        self._mark(-1)
+        self.wait()
+        self._origin_s = time.monotonic()
+
+    def device_spans(self) -> Sequence[tuple[float, float]]:
+        *marks, origin = self._marks
+        a, b, c, d, e = (self._origin_s + self._driver.seconds_between(origin, m) for m in marks)
+        return (a, b), (c, d), (d, e)
+
     def tensors(self) -> tuple[NDArray[np.float32], Outputs]:
         def fetch(array: DeviceArray, shape: tuple[int, ...]) -> NDArray[np.float32]:
             host = np.empty((self._count, *shape), np.float32)
@@ -113,6 +131,10 @@ class GpuSlot:
 
         outputs = {n: fetch(self._outputs[n], shape) for n, shape in self.reading.shapes.items()}
         return fetch(self._input, self._input.view.shape[1:]), outputs
+
+    def _mark(self, index: int) -> None:
+        if self._marks:
+            self._driver.record(self._marks[index], self._stream)
 
     def _plan_boxes(self, decoding: Decoding) -> Callable[[int, Any], None]:
         gpu, (names, rule, cells, wanted) = self._gpu, decoding

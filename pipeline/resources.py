@@ -1,0 +1,75 @@
+"""The model, its backend and the decoders: slow to set up, so several runs may share them."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from pipeline.backends.choose import Ready, load_model, open_backend
+from pipeline.errors import InputError
+from pipeline.pictures import Size
+from pipeline.runtime.host import core_count
+from pipeline.settings import Settings
+from pipeline.sources import nvdec
+from pipeline.sources.decoders import REFERENCE_PICTURES, Decoders
+from pipeline.sources.pieces import READ_AHEAD
+
+_MOST_GPU_PRODUCERS = 32  # enough to keep every NVDEC engine of a large card busy
+_CORES_OF_THE_STAGES = 4
+
+
+class Resources:
+    def __init__(self, settings: Settings) -> None:
+        if settings.decoder == "nvdec" and settings.device == "cpu":
+            raise InputError("NVDEC needs a GPU, and the device is cpu. Leave out --decoder.")
+        self._settings = settings
+        self.model = load_model(settings)
+        self.model.selection(settings)  # so that a wrong class is known now
+        self._ready: Ready | None = None
+        self._decoders: Decoders | None = None
+
+    def ready(self, sizes: Iterable[Size]) -> Ready:
+        """The backend, with slots for these input sizes."""
+        sizes = list(dict.fromkeys(sizes))
+        ready = self._ready = self._ready or open_backend(self.model, self._settings, sizes)
+        with ready.backend.activate():
+            for size in (size for size in sizes if size not in ready.slots):
+                ready.slots[size] = ready.backend.make_slots(size)
+        return ready._replace(slots={size: ready.slots[size] for size in sizes})
+
+    def decoders(self, *, spares_the_cpu: bool) -> Decoders | None:
+        """None where a file is best left to one decoder with FFmpeg's own threads."""
+        assert self._ready
+        gpu, choice = self._ready.gpu, self._settings.decoder
+        if self._decoders is None and gpu and choice != "cpu":
+            idle_cores = max(0, core_count() - _CORES_OF_THE_STAGES)
+            with gpu.activate():
+                self._decoders = Decoders(
+                    nvdec.accelerator(gpu),
+                    nvdec.engine_count(),
+                    0 if spares_the_cpu or choice == "nvdec" else idle_cores,
+                    self._ready.backend.free_bytes() // 4,
+                )
+        return self._decoders
+
+    def plan_producers(self, ready: Ready, picture_bytes: Sequence[int]) -> tuple[int, int]:
+        """How many of these files are read at once, and how many frames each may have in flight."""
+        if not picture_bytes:
+            return 0, 0
+        with ready.backend.activate():
+            pictures = ready.backend.free_bytes() // 2 // max(picture_bytes)
+        in_a_decoder = REFERENCE_PICTURES + (READ_AHEAD if ready.gpu else 0)
+        most = _MOST_GPU_PRODUCERS if ready.gpu else max(4, core_count())
+        producers = max(1, min(len(picture_bytes), most, pictures // (in_a_decoder + 2)))
+        in_slots = max(sum(slot.capacity for slot in slots) for slots in ready.slots.values())
+        # Pictures come from NVDEC in bursts, and a producer should wake once for each.
+        wanted = math.ceil(in_slots / producers) + (READ_AHEAD // 2 if ready.gpu else 2)
+        return producers, max(2, min(wanted, pictures // producers - in_a_decoder))
+
+    def close_decoders(self) -> None:
+        if self._decoders:
+            self._decoders.close()
+
+    def close(self) -> None:
+        self.close_decoders()
+        if self._ready:
+            self._ready.backend.close()
+        self._ready = self._decoders = None

@@ -1,0 +1,42 @@
+"""Where the stages say what they are working on. Unless someone profiles, nobody listens."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Literal
+
+from pipeline.protocols import Picture, Slot
+
+# `upload` copies a picture to where the kernels read it, and `record` draws and encodes it.
+Step = Literal["decode", "upload", "preprocess", "infer", "postprocess", "sink", "record"]
+_NOTHING = nullcontext()
+
+
+class Meter:
+    def __init__(self) -> None:
+        self._range = None
+        if "NVTX_INJECTION64_PATH" in os.environ:  # set by Nsight
+            with suppress(ImportError):
+                import nvtx
+
+                self._range = nvtx.annotate
+
+    def span(self, step: Step, frames: int = 1) -> AbstractContextManager[object]:
+        return self._range(step, domain="pipeline") if self._range else _NOTHING
+
+    def pictures(self, stream: str, pictures: Iterator[Picture]) -> Iterator[Picture]:
+        return self._timed(pictures) if self._range else pictures
+
+    def finished(self, slot: Slot, frames: int) -> None:
+        """The slot's results are in."""
+
+    def delivered(self, latencies_s: Sequence[float]) -> None:
+        """One batch has passed the sinks."""
+
+    def _timed(self, pictures: Iterator[Picture]) -> Iterator[Picture]:
+        while True:
+            with self.span("decode"):
+                picture = next(pictures, None)
+            if picture is None:
+                return
+            yield picture

@@ -1,0 +1,192 @@
+"""The decoders that the files of a run borrow, piece by piece: NVDEC's, and idle cores."""
+
+import math
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NamedTuple
+
+import av
+from av.codec.hwaccel import HWAccel
+
+from pipeline.packets import Packet
+from pipeline.runtime.workers import Workers
+
+REFERENCE_PICTURES = 20  # that a decoder keeps for itself
+_BACKLOG = 256  # chunks; more than the longest piece that is sent whole
+_TO_FILL_AN_ENGINE = 2
+_THREADS_FOR_A_FEW_FILES = 4  # or a piece on the CPU holds up the NVDEC pieces behind it
+# What a container may say, and the stream leave out.
+_SETTINGS = (
+    *("extradata", "width", "height", "reorder_depth"),
+    *("color_range", "colorspace", "color_primaries", "color_trc"),
+)
+
+
+class Signature(NamedTuple):
+    """Streams with the same one can use each other's decoders. NVDEC takes 70 ms to make one."""
+
+    codec: str
+    settings: tuple[Any, ...]
+    picture_bytes: int
+
+    @classmethod
+    def of(cls, codec: av.VideoCodecContext, picture_bytes: int) -> "Signature":
+        return cls(codec.name, tuple(getattr(codec, name) for name in _SETTINGS), picture_bytes)
+
+
+class Decoded(NamedTuple):
+    outcomes: list[list[av.VideoFrame] | av.FFmpegError]  # for each packet
+    last_frames: list[av.VideoFrame]  # that were still inside at the piece's end
+    sample_aspect_ratio: Any
+    has_lost_some: bool = False  # of those last frames
+
+
+class Decoder:
+    """It has a thread of its own. With no `cores`, it is NVDEC's."""
+
+    def __init__(
+        self, signature: Signature, parameters: frozenset[bytes], cores: int, nvdec: HWAccel | None
+    ) -> None:
+        self.signature, self.parameters, self.cores = signature, parameters, cores
+        self.most_held = 0  # FFmpeg keeps the memory of that many pictures for good
+        codec = av.CodecContext.create(signature.codec, "r", None if cores else nvdec)
+        assert isinstance(codec, av.VideoCodecContext)
+        for name, value in zip(_SETTINGS, signature.settings, strict=True):
+            setattr(codec, name, value)
+        codec.thread_count, codec.thread_type = cores or 1, "FRAME"
+        self._codec = codec
+        self._is_skipping = False
+        self._worker = Workers("decode", 1, _BACKLOG)
+
+    def submit(self, packets: Sequence[Packet], *, is_last: bool) -> Future[Decoded]:
+        return self._worker.submit(partial(self._decode, packets, is_last))
+
+    def forget(self) -> None:
+        """Give up the piece that is under way."""
+        self._is_skipping = True
+        self.submit([], is_last=True).result()
+        self._is_skipping = False
+
+    def close(self) -> None:
+        self._is_skipping = True
+        self._worker.close()
+        del self._codec
+
+    def _decode(self, packets: Sequence[Packet], is_last: bool) -> Decoded:
+        codec = self._codec
+        outcomes: list[list[av.VideoFrame] | av.FFmpegError] = []
+        for packet in () if self._is_skipping else packets:
+            try:
+                outcomes.append(codec.decode(packet))
+            except av.FFmpegError as error:
+                outcomes.append(error.with_traceback(None))
+        if not is_last:
+            return Decoded(outcomes, [], codec.sample_aspect_ratio)
+        try:
+            return Decoded(outcomes, codec.decode(None), codec.sample_aspect_ratio)
+        except av.FFmpegError:
+            return Decoded(outcomes, [], codec.sample_aspect_ratio, has_lost_some=True)
+        finally:
+            codec.flush_buffers()
+
+
+class Decoders:
+    """A file always gets one decoder. It gets more while engines, cores and memory are left."""
+
+    def __init__(self, nvdec: HWAccel | None, engines: int, cores: int, byte_count: int) -> None:
+        self.nvdec = nvdec
+        self._filling = _TO_FILL_AN_ENGINE * engines
+        # Some always wait, with their piece done, for the pieces before it.
+        self._most_on_nvdec = self._filling + math.ceil(engines / 2)
+        self._cores = self._free_cores = cores
+        self._free_bytes = byte_count
+        self._on_nvdec = 0
+        self._readers: Counter[Signature] = Counter()
+        self._reader_count = 0
+        self._idle: list[Decoder] = []
+        self._lock = threading.Lock()
+
+    @property
+    def share(self) -> int:
+        """How many pieces one file may have under way."""
+        in_all = self._most_on_nvdec + self._cores // _THREADS_FOR_A_FEW_FILES
+        return max(1, math.ceil(in_all / max(1, self._reader_count)))
+
+    def enter(self, signature: Signature) -> None:
+        with self._lock:
+            self._readers[signature] += 1
+            self._reader_count += 1
+
+    def leave(self, signature: Signature) -> None:
+        with self._lock:
+            self._readers -= Counter([signature])
+            self._reader_count -= 1
+
+    def lend(
+        self, signature: Signature, parameters: frozenset[bytes], *, is_extra: bool, cpu_helps: bool
+    ) -> Decoder | None:
+        """None only for an extra one."""
+        with self._lock:
+            cores = min(self._cores, _THREADS_FOR_A_FEW_FILES if self.share > 1 else 1)
+            has_room = self._free_bytes >= REFERENCE_PICTURES * signature.picture_bytes
+            is_nvdec_busy = self._on_nvdec >= self._filling
+            if not (cpu_helps and is_nvdec_busy and cores <= self._free_cores):
+                cores = 0
+            decoder = self._idle_one(signature, parameters, cores)
+            if cores and not (decoder or has_room):
+                cores, decoder = 0, self._idle_one(signature, parameters, 0)
+            is_enough = not cores and self._on_nvdec >= self._most_on_nvdec
+            if is_extra and (is_enough or not (decoder or has_room)):
+                return None
+            self._free_cores -= cores
+            self._on_nvdec += not cores
+            if decoder:
+                self._idle.remove(decoder)
+                return decoder
+            self._free_bytes -= REFERENCE_PICTURES * signature.picture_bytes
+            unused = [idle for idle in self._idle if idle.signature not in self._readers]
+            outdated = unused[:1] if has_room else unused
+            self._idle = [idle for idle in self._idle if idle not in outdated]
+        for idle in outdated:
+            self._destroy(idle)
+        return Decoder(signature, parameters, cores, self.nvdec)
+
+    def reserve(self, decoder: Decoder, pictures: int, *, is_extra: bool) -> bool:
+        """Whether the decoder may have that many pictures waiting."""
+        if pictures <= decoder.most_held:
+            return True
+        more = (pictures - decoder.most_held) * decoder.signature.picture_bytes
+        with self._lock:
+            if is_extra and more > self._free_bytes:
+                return False
+            self._free_bytes -= more
+        decoder.most_held = pictures
+        return True
+
+    def take_back(self, decoder: Decoder, *, is_reusable: bool) -> None:
+        with self._lock:
+            self._free_cores += decoder.cores
+            self._on_nvdec -= not decoder.cores
+            if is_reusable:
+                self._idle.append(decoder)
+                return
+        self._destroy(decoder)
+
+    def close(self) -> None:
+        while self._idle:
+            self._destroy(self._idle.pop())
+
+    def _idle_one(
+        self, signature: Signature, parameters: frozenset[bytes], cores: int
+    ) -> Decoder | None:
+        wanted = (cores, signature, parameters)
+        return next((d for d in self._idle if (d.cores, d.signature, d.parameters) == wanted), None)
+
+    def _destroy(self, decoder: Decoder) -> None:
+        decoder.close()
+        pictures = REFERENCE_PICTURES + decoder.most_held
+        with self._lock:
+            self._free_bytes += pictures * decoder.signature.picture_bytes

@@ -1,0 +1,235 @@
+"""One file on many decoders. To its reader it is a single decoder that happens to be fast.
+
+Pictures are put back in order here, so that timing, damage, tracking and recording cannot differ
+from a serial run.
+"""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import av
+
+from pipeline.packets import Packet
+from pipeline.sources.cuts import Cuts
+from pipeline.sources.decoders import Decoded, Decoder, Decoders, Signature
+
+_CHUNK = 8  # packets that go to a decoder's thread together
+READ_AHEAD = 3 * _CHUNK
+_SHORTEST_PIECE = 32
+# A piece with no cut within these limits goes on, a stretch at a time, on one NVDEC decoder.
+_LONGEST_STRETCH, _MOST_PACKETS, _MOST_BYTES = 320, 4096, 32 << 20
+_MEMORY_S = 0.2  # of the share of time spent waiting for pictures
+_WAITING_FOR_MORE, _WAITING_FOR_THE_CPU = 0.05, 0.25
+
+
+@dataclass(eq=False)
+class _Piece:
+    parameters: frozenset[bytes]
+    is_whole: bool = False  # its end was found in its first stretch
+    is_reusable: bool = True
+    decoder: Decoder | None = None
+    held: int = 0  # packets that were sent and not yet collected
+
+
+@dataclass
+class _Chunk:
+    piece: _Piece
+    packets: list[Packet] = field(default_factory=list)
+    is_last: bool = False
+
+
+class _Sent(NamedTuple):
+    chunk: _Chunk
+    decoded: Future[Decoded]
+
+
+class Pieces:
+    def __init__(self, stream: av.VideoStream, decoders: Decoders, picture_bytes: int) -> None:
+        codec = stream.codec_context
+        self.sample_aspect_ratio: Any = codec.sample_aspect_ratio
+        self.is_refused = False  # by NVDEC
+        self.used_nvdec = self.used_cpu = False
+        self._index = stream.index
+        self._decoders = decoders
+        self._signature = Signature.of(codec, picture_bytes)
+        self._cuts = Cuts(codec.name, codec.extradata)
+        self._source: Iterator[Packet] | None = None
+        self._fault: av.FFmpegError | None = None
+        self._ahead: deque[Packet] = deque()  # of all tracks
+        self._reading: _Chunk | None = None
+        self._unsent: deque[_Chunk] = deque()
+        self._sent: deque[_Sent] = deque()
+        self._under_way: deque[_Piece] = deque()
+        self._outcomes: deque[list[av.VideoFrame] | av.FFmpegError] = deque()
+        self._late: list[av.VideoFrame] = []
+        self._last_frames: list[av.VideoFrame] = []
+        self._width = 1
+        self._starting: Future[Decoded] | None = None
+        self._waiting, self._collected_at = 1.0, time.monotonic()
+        decoders.enter(self._signature)
+
+    def packets(self, source: Iterator[Packet], on_loss: Callable[[], None]) -> Iterator[Packet]:
+        """The same packets. Pass each that holds video to `decode`, and then None."""
+        self._source, self._on_loss = source, on_loss
+        while self._ahead or self._source:
+            if self._ahead:
+                yield self._ahead.popleft()
+            else:
+                self._read_stretch()
+        if self._fault:
+            raise self._fault
+
+    def decode(self, packet: Packet | None) -> list[av.VideoFrame]:
+        while not self._outcomes and (self._sent or self._unsent or self._source):
+            self._collect()
+        outcome = self._outcomes.popleft() if packet is not None else self._last_frames
+        if not isinstance(outcome, list):
+            raise outcome
+        if self._late:
+            outcome, self._late = self._late + outcome, []
+        return outcome
+
+    def close(self) -> None:
+        for piece in self._under_way:
+            assert piece.decoder
+            piece.decoder.forget()
+            self._decoders.take_back(piece.decoder, is_reusable=piece.is_reusable)
+        for pictures in (self._under_way, self._sent, self._outcomes):
+            pictures.clear()
+        self._starting = None
+        self._decoders.leave(self._signature)
+
+    def _read_stretch(self) -> None:
+        """Up to the next cut, or as far as the limits allow."""
+        assert self._source
+        is_from_its_start = self._reading is None or self._reading.piece.decoder is None
+        count, byte_count = 0, 0
+        for _ in range(_MOST_PACKETS):
+            try:
+                packet = next(self._source, None)
+            except av.FFmpegError as error:
+                packet, self._fault = None, error
+            if packet is None:
+                self._source = None
+                return self._end_piece(is_from_its_start)
+            self._ahead.append(packet)
+            byte_count += packet.size
+            if packet.size and packet.stream_index == self._index:
+                count += 1
+                if self._add(packet, count >= _SHORTEST_PIECE, is_from_its_start):
+                    return None
+            if count == _LONGEST_STRETCH or byte_count > _MOST_BYTES:
+                break
+        if self._reading and self._reading.packets:
+            self._end_chunk()
+        return None
+
+    def _add(self, packet: Packet, may_cut: bool, is_whole: bool) -> bool:
+        """Returns whether it starts a piece that follows another."""
+        before = self._cuts.parameters
+        is_cut = self._cuts.allow(packet) and may_cut
+        if is_cut:
+            self._end_piece(is_whole)
+        if self._reading is None:
+            self._reading = _Chunk(_Piece(self._cuts.parameters))
+        elif self._cuts.parameters is not before:
+            self._reading.piece.is_reusable = False
+            self._end_chunk()  # a chunk has one pixel aspect
+        elif len(self._reading.packets) == _CHUNK:
+            self._end_chunk()
+        self._reading.packets.append(packet)
+        return is_cut
+
+    def _end_chunk(self) -> None:
+        assert self._reading
+        self._unsent.append(self._reading)
+        self._reading = _Chunk(self._reading.piece)
+
+    def _end_piece(self, is_whole: bool) -> None:
+        if self._reading:
+            self._reading.is_last, self._reading.piece.is_whole = True, is_whole
+            self._unsent.append(self._reading)
+        self._reading = None
+
+    def _collect(self) -> None:
+        self._send()
+        if not self._sent:
+            return
+        chunk, decoded = self._sent.popleft()
+        outcomes, last_frames, self.sample_aspect_ratio, has_lost_some = self._wait_for(decoded)
+        if has_lost_some:
+            self._on_loss()
+        piece = chunk.piece
+        assert piece.decoder
+        piece.held -= len(chunk.packets)
+        # As a decoder would, hand out a piece's last pictures with the next packet.
+        self._late += self._last_frames
+        self._last_frames = last_frames
+        self._outcomes += outcomes
+        if frames := next((o for o in (*outcomes, last_frames) if o and isinstance(o, list)), None):
+            self._note_decoder(piece.decoder, frames[0])
+        if chunk.is_last:
+            self._under_way.popleft()
+            self._decoders.take_back(piece.decoder, is_reusable=piece.is_reusable)
+
+    def _wait_for(self, decoded: Future[Decoded]) -> Decoded:
+        asked_at, is_late = time.monotonic(), not decoded.done()
+        result, now = decoded.result(), time.monotonic()
+        elapsed, self._collected_at = max(now - self._collected_at, 1e-9), now
+        weight = 1 - math.exp(-elapsed / _MEMORY_S)
+        self._waiting += weight * ((now - asked_at) / elapsed - self._waiting)
+        # One new decoder at a time, as the driver makes them, and only while pictures are short.
+        if self._starting is None or self._starting.done():
+            self._starting = None
+            is_short = is_late and self._waiting > _WAITING_FOR_MORE
+            if is_short and len(self._under_way) >= self._width:
+                self._width = min(self._width + 1, self._decoders.share)
+        return result
+
+    def _note_decoder(self, decoder: Decoder, frame: av.VideoFrame) -> None:
+        is_on_device = frame.format.name == "cuda"
+        self.used_nvdec |= is_on_device
+        self.used_cpu |= not is_on_device
+        self.is_refused |= bool(self._decoders.nvdec and not decoder.cores and not is_on_device)
+
+    def _send(self) -> None:
+        decoders = self._decoders
+        width = min(self._width, decoders.share)
+        while True:
+            if not self._unsent and self._source:
+                self._read_stretch()
+            if not self._unsent:
+                return
+            chunk = self._unsent[0]
+            piece, count = chunk.piece, len(chunk.packets)
+            if piece.decoder is None and not self._begin(piece, width):
+                return
+            assert piece.decoder
+            is_extra = piece is not self._under_way[0] or piece.held + count > READ_AHEAD
+            # Sending all of a piece costs memory, and is of use only to reach the next.
+            if piece.held + count > READ_AHEAD and not (piece.is_whole and width > 1):
+                return
+            is_new = not piece.decoder.most_held
+            if not decoders.reserve(piece.decoder, piece.held + count, is_extra=is_extra):
+                return
+            piece.held += count
+            decoded = piece.decoder.submit(chunk.packets, is_last=chunk.is_last)
+            self._sent.append(_Sent(self._unsent.popleft(), decoded))
+            self._starting = decoded if is_new else self._starting
+
+    def _begin(self, piece: _Piece, width: int) -> bool:
+        if len(self._under_way) < width:
+            piece.decoder = self._decoders.lend(
+                self._signature,
+                piece.parameters,
+                is_extra=bool(self._under_way),
+                cpu_helps=piece.is_whole and self._waiting > _WAITING_FOR_THE_CPU,
+            )
+        if piece.decoder:
+            self._under_way.append(piece)
+        return piece.decoder is not None
