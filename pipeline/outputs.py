@@ -119,13 +119,13 @@ class Outputs:
 
     def recorder_for(self, source: AnySource, threads: int) -> Callable[[], Recorder] | None:
         openers = [
-            self._annotated_opener(source, threads),
+            self.annotated_opener(source, threads),
             partial(self._open_overlay, source) if source in self._overlays else None,
             self._tracks.recorder_for(source.name, self.style.labels),
         ]
         return partial(Together, list(filter(None, openers))) if any(openers) else None
 
-    def _annotated_opener(self, source: AnySource, threads: int) -> Callable[[], Recorder] | None:
+    def annotated_opener(self, source: AnySource, threads: int) -> Callable[[], Recorder] | None:
         if self._live and source.name in self._live:
             return self._live.recorder_for(source, self.style, threads)
         if images := self._images.get(source):

@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from pipeline.backends.choose import Ready, load_model, open_backend
 from pipeline.errors import InputError
+from pipeline.models.model import Model
 from pipeline.pictures import Size
 from pipeline.runtime.host import core_count
 from pipeline.settings import Settings
@@ -21,10 +23,14 @@ class Resources:
         if settings.decoder == "nvdec" and settings.device == "cpu":
             raise InputError("NVDEC needs a GPU, and the device is cpu. Leave out --decoder.")
         self._settings = settings
-        self.model = load_model(settings)
-        self.model.selection(settings)  # so that a wrong class is known now
         self._ready: Ready | None = None
         self._decoders: Decoders | None = None
+
+    @cached_property
+    def model(self) -> Model:
+        model = load_model(self._settings)
+        model.selection(self._settings)  # so that a wrong class is known now
+        return model
 
     def ready(self, sizes: Iterable[Size]) -> Ready:
         """The backend, with slots for these input sizes."""

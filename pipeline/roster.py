@@ -14,7 +14,7 @@ from pipeline.sources.video import VideoFile
 from pipeline.urls import without_secrets
 
 AnySource = FileSource | Camera
-_MOST_CAMERAS = 1000
+MOST_CAMERAS = 1000
 _MOST_REMOVED = 100  # that stay in the report
 
 
@@ -49,8 +49,8 @@ class Roster:
         if name in self.accounts and self.accounts[name].health.state != "removed":
             raise InputError(f"There is a stream called {name} already. Choose another name.")
         removed = [n for n, a in self.accounts.items() if a.health.state == "removed" and n != name]
-        if sum(source.is_live for source in self.sources.values()) - len(removed) >= _MOST_CAMERAS:
-            raise InputError(f"A run takes {_MOST_CAMERAS:,} cameras at most. Start another.")
+        if sum(source.is_live for source in self.sources.values()) - len(removed) >= MOST_CAMERAS:
+            raise InputError(f"A run takes {MOST_CAMERAS:,} cameras at most. Start another.")
         stream = named(name, camera)
         [source] = [None] if is_camera(camera.url) else open_sources([stream])
         assert not isinstance(source, SourceError)

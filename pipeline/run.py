@@ -7,7 +7,7 @@ import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipeline.analytics import analysis
 from pipeline.backends.choose import Ready, warm_up
@@ -15,7 +15,7 @@ from pipeline.camera_settings import CameraSettings
 from pipeline.errors import InputError
 from pipeline.frames import Frame
 from pipeline.outputs import Outputs
-from pipeline.protocols import Picture, Sink
+from pipeline.protocols import Picture
 from pipeline.resources import Resources
 from pipeline.roster import AnySource, Roster
 from pipeline.runtime.host import core_count
@@ -32,6 +32,13 @@ log = logging.getLogger(__name__)
 
 REPORT_VERSION = 1
 _REMOVAL_S = 5.0
+
+
+class Plan(NamedTuple):
+    ready: Ready
+    streams: list[Stream]  # those that are there from the start
+    producers: int  # for files
+    quota: int
 
 
 class Run:
@@ -59,6 +66,7 @@ class Run:
         )
         self._started_at: float | None = None
         self._ended_at: float | None = None
+        self._plan: Plan | None = None
         self._cleanup = ExitStack()
         self._streams: dict[str, Stream] = {}
         self._changing = threading.RLock()
@@ -71,29 +79,63 @@ class Run:
         files = [self.roster.accounts[source.name].health for source in finite]
         return (len(files) < len(sources) or not sources) and all(f.is_complete for f in files)
 
-    def start(self, meter: Meter | None = None) -> Flow:
-        sources = self.roster.sources.values()
+    def plan(self) -> Plan:
+        """Loads the backend, and decides on decoders and threads. It writes nothing."""
+        if self._plan:
+            return self._plan
+        sources = list(self.roster.sources.values())
         shapes = [source.size for source in sources] or [USUAL_SHAPE]
         ready = self._resources.ready(map(self.model.input_size, shapes))
+        if self.analyses:
+            analysis.warm_up()
+        if not sources or any(source.is_live for source in sources):
+            warm_up(ready)
+        files = [s for s in sources if not s.is_live and not isinstance(s, Camera)]
+        picture_bytes = [file.first.byte_count for file in files]
+        producers, quota = self._resources.plan_producers(ready, picture_bytes)
+        # Cameras and encoders need the cores more.
+        is_cpu_needed = len(files) < len(sources) or bool(self.settings.output)
+        if files and (decoders := self._resources.decoders(spares_the_cpu=is_cpu_needed)):
+            for file in (file for file in files if isinstance(file, VideoFile)):
+                file.borrow_from(decoders)
+        if not producers and not ready.gpu:
+            # A CPU gains little from overlap, and each batch that waits adds its whole time.
+            ready = ready._replace(slots={size: slots[:1] for size, slots in ready.slots.items()})
+        self._plan = Plan(ready, [], producers, quota)
+        self._plan.streams.extend(map(self._stream_for, sources))
+        return self._plan
+
+    def start(self, meter: Meter | None = None) -> Flow:
         with ExitStack() as cleanup, ExitStack() as undo, self._changing:
             if self._owns_resources:
                 cleanup.callback(self._resources.close)
-            if self.analyses:
-                analysis.warm_up()
-            if not sources or any(source.is_live for source in sources):
-                warm_up(ready)
             cleanup.callback(self._streams.clear)  # previews hold pictures of the backend's
-            self._describe(ready)
             for pipe in self.roster.pipes:
                 cleanup.callback(pipe.close)
+            ready, streams, producers, quota = self.plan()
+            self._describe(ready)
             services = self._services.open(cleanup, self, self.outputs.style, self.roster.listeners)
             undo.callback(self.outputs.files.restore)
-            self._flow = self._wire(ready, self.outputs.open(cleanup) + services, meter)
+            self._flow = Flow(
+                streams,
+                ready.backend,
+                ready.slots,
+                self.outputs.open(cleanup) + services,
+                self.settings,
+                producers=producers,
+                quota=quota,
+                analysis=self.analyses,
+                meter=meter,
+            )
             self._started_at = time.monotonic()
             self._flow.start()
             undo.pop_all()
             self._cleanup = cleanup.pop_all()
         return self._flow
+
+    def threads_for(self, source: AnySource) -> int:
+        live = len(self.roster.live_names()) if source.is_live else 0
+        return max(1, core_count() // (self.plan().producers + live))
 
     def add_camera(self, name: str, camera: CameraSettings) -> None:
         with self._changing:
@@ -180,40 +222,13 @@ class Run:
         sizes = ", ".join(map(str, ready.slots))
         log.info("Running with %s on %s, in %s, batch %d, at %s.", *values, sizes)
 
-    def _wire(self, ready: Ready, sinks: list[Sink], meter: Meter | None) -> Flow:
-        sources = list(self.roster.sources.values())
-        files = [s for s in sources if not s.is_live and not isinstance(s, Camera)]
-        picture_bytes = [file.first.byte_count for file in files]
-        producers, quota = self._resources.plan_producers(ready, picture_bytes)
-        # Cameras and encoders need the cores more.
-        is_cpu_needed = len(files) < len(sources) or bool(self.settings.output)
-        if files and (decoders := self._resources.decoders(spares_the_cpu=is_cpu_needed)):
-            for file in (file for file in files if isinstance(file, VideoFile)):
-                file.borrow_from(decoders)
-        if not producers and not ready.gpu:
-            # A CPU gains little from overlap, and each batch that waits adds its whole time.
-            ready = ready._replace(slots={size: slots[:1] for size, slots in ready.slots.items()})
-        self._ready, self.file_producers = ready, producers
-        return Flow(
-            [self._stream_for(source) for source in sources],
-            ready.backend,
-            ready.slots,
-            sinks,
-            self.settings,
-            producers=producers,
-            quota=quota,
-            analysis=self.analyses,
-            meter=meter,
-        )
-
     def _stream_for(self, source: AnySource) -> Stream:
         name, roster = source.name, self.roster
-        live = len(roster.live_names()) if source.is_live else 0
-        threads = max(1, core_count() // (self.file_producers + live))
-        source.use(None if self.settings.decoder == "cpu" else self._ready.gpu, threads)
+        ready, threads = self.plan().ready, self.threads_for(source)
+        source.use(None if self.settings.decoder == "cpu" else ready.gpu, threads)
         own = self.model.input_size(source.size)
         # A stream that is added late takes the nearest size that there are slots for.
-        size = min(self._ready.slots, key=lambda other: math.dist(own, other))
+        size = min(ready.slots, key=lambda other: math.dist(own, other))
         recorder = self.outputs.recorder_for(source, threads)
         stream = Stream(source, size, roster.accounts[name], recorder, roster.max_fps[name])
         if self.analyses:

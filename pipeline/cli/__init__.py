@@ -5,7 +5,7 @@ from typing import Any
 import typer
 from typer.core import TyperGroup
 
-from pipeline.cli import build, calibrate, doctor, evaluate, run, verify
+from pipeline.cli import build, calibrate, doctor, evaluate, profile, run, verify
 from pipeline.urls import without_secrets
 
 
@@ -29,6 +29,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command("run")(run.run)
+app.command("profile")(profile.profile)
 app.command("build")(build.build)
 app.command("calibrate")(calibrate.calibrate)
 app.command("verify")(verify.verify)

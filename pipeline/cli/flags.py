@@ -13,6 +13,7 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 MODEL = ("family", "input_size", "labels")
 ENGINE = ("device", "precision", "calibration", "batch", "min_batch", "opt_batch", "workspace")
+ENCODING = ("codec", "quality", "preset", "output_size")
 SELECTION = ("conf", "iou", "classes", "max_detections")
 
 Sources = Annotated[

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,10 +17,13 @@ EXIT_DAMAGED = 3
 EXIT_INTERRUPTED = 130
 
 
+def harmless(text: str) -> str:
+    """A file's name must not be able to move the cursor or recolour the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in printable(text))
+
+
 def say(text: str, style: str | None = None) -> None:
-    # A file's name must not be able to move the cursor or recolour the terminal.
-    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in printable(text))
-    console.print(text, style=style)
+    console.print(harmless(text), style=style)
 
 
 def show(text: str) -> None:
@@ -35,11 +39,26 @@ class _Handler(logging.Handler):
             say(record.getMessage(), "dim")
 
 
+class _Once(logging.Filter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: deque[str] = deque(maxlen=1000)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if is_new := record.getMessage() not in self._said:
+            self._said.append(record.getMessage())
+        return is_new
+
+
 @contextmanager
-def reporting(verbose: bool, usual_level: int = logging.INFO) -> Iterator[None]:
+def reporting(
+    verbose: bool, usual_level: int = logging.INFO, *, each_once: bool = False
+) -> Iterator[None]:
     """Show the log, and end on an expected error with its message and no traceback."""
     logger, handler = logging.getLogger("pipeline"), _Handler()
     logger.setLevel(logging.DEBUG if verbose else usual_level)
+    if each_once:
+        handler.addFilter(_Once())
     logger.addHandler(handler)
     try:
         yield

@@ -32,6 +32,7 @@ class Gpu:
         device = _find_device(index)
         self.index = index
         self.name: str = check(cu.cuDeviceGetName(256, device)).split(b"\0")[0].decode()
+        self.bus_id: str = check(cu.cuDeviceGetPCIBusId(16, device)).split(b"\0")[0].decode()
         self.total_bytes: int = check(cu.cuDeviceTotalMem(device))
         _, in_use = check(cu.cuDevicePrimaryCtxGetState(device))
         if not in_use:

@@ -33,6 +33,9 @@ class Latencies:
                 return round(1000 * math.exp(bucket * self._GROWTH), 3)
         return None
 
+    def percentiles_ms(self) -> dict[str, float | None]:
+        return {f"p{percent}": self.percentile_ms(percent) for percent in (50, 95, 99)}
+
 
 class Account:
     """A frame is entered when it has been decoded, and then settled exactly once."""
@@ -105,6 +108,6 @@ class Account:
                 "errors": self._errors,
                 "error_messages": list(self._messages),
                 **self.health.summary(),
-                "latency_ms": {f"p{p}": self._latencies.percentile_ms(p) for p in (50, 95, 99)},
+                "latency_ms": self._latencies.percentiles_ms(),
                 "recent_latency_ms": recent and round(1000 * recent, 3),
             }

@@ -40,7 +40,7 @@ class VideoFile:
         self.name = name
         self.decoder: str | None = "cpu"
         self.is_live = False
-        self._origin = origin
+        self.origin = origin
         self._gpu: Gpu | None = None
         self._decoders: Decoders | None = None
         self._threads = 1
@@ -75,7 +75,7 @@ class VideoFile:
 
     def borrow_from(self, decoders: Decoders) -> None:
         """A pipe does not, as reading ahead would delay a live one."""
-        if self._suits_nvdec and self._can_be_cut and not isinstance(self._origin, Pipe):
+        if self._suits_nvdec and self._can_be_cut and not isinstance(self.origin, Pipe):
             self._decoders = decoders
 
     def pace(self, on_passed_over: Callable[[], None]) -> None:
@@ -87,18 +87,18 @@ class VideoFile:
 
     def open_header(self) -> tuple[InputContainer, av.VideoStream]:
         """For an output that copies tracks. Their packets come from `pictures`."""
-        return open_video(self._origin, head_only=True)
+        return open_video(self.origin, head_only=True)
 
     def interrupt(self) -> None:
         self._interrupted.set()
-        if isinstance(self._origin, Pipe):
-            self._origin.interrupt()
+        if isinstance(self.origin, Pipe):
+            self.origin.interrupt()
 
     def pictures(
         self, on_damage: Callable[[str], None], on_packets: OnPackets | None = None
     ) -> Generator[AvPicture]:
         decoding, frames = self._start(on_packets)
-        is_file = not isinstance(self._origin, Pipe)
+        is_file = not isinstance(self.origin, Pipe)
         time = 0.0
         with closing(decoding), closing(Converter(self._threads)) as converter:
             try:
@@ -122,7 +122,7 @@ class VideoFile:
                 if decoding.damage and (is_file or not self._interrupted.is_set()):
                     count = decoding.frame_count
                     read = f"{count:,} frames were read" if count != 1 else "1 frame was read"
-                    on_damage(f"{self._origin} is damaged: {decoding.damage}; {read}.")
+                    on_damage(f"{self.origin} is damaged: {decoding.damage}; {read}.")
 
     def _start(self, on_packets: OnPackets | None) -> tuple[Decoding, Iterator[Timed]]:
         with nvdec.STARTING if self.is_live else nullcontext():
@@ -136,8 +136,8 @@ class VideoFile:
             self._gpu = None
             decoding = self._open(None, self._threads, on_packets)
             started = decoding, decoding.frames()
-        if isinstance(self._origin, Pipe):
-            self._origin.commit()
+        if isinstance(self.origin, Pipe):
+            self.origin.commit()
         return started
 
     def _try_nvdec(
@@ -173,7 +173,7 @@ class VideoFile:
     def _open(
         self, accelerator: HWAccel | None, threads: int, on_packets: OnPackets | None
     ) -> Decoding:
-        container, stream = open_video(self._origin, accelerator)
+        container, stream = open_video(self.origin, accelerator)
         stream.codec_context.thread_count, stream.codec_context.thread_type = threads, "AUTO"
         decoding = Decoding(container, stream, self.rate, on_packets)
         if self._arrivals:
@@ -186,12 +186,12 @@ class VideoFile:
         if (frame.width, frame.height) == self._stored_size:
             return self._first_aspect
         aspect = float(fraction(decoding.decoder.sample_aspect_ratio) or self._first_aspect)
-        check_size(self._origin, round(frame.width * max(1, aspect)), frame.height)
+        check_size(self.origin, round(frame.width * max(1, aspect)), frame.height)
         return aspect
 
     def _note_cut(self, decoding: Decoding) -> None:
         with suppress(OSError):
-            if isinstance(self._origin, str) and (missing := missing_bytes(self._origin)):
+            if isinstance(self.origin, str) and (missing := missing_bytes(self.origin)):
                 end = decoding.clock.time + decoding.clock.period
                 promised = f" of {self._seconds:.1f} s" if self._seconds > end + 0.1 else ""
                 decoding.damage.note(

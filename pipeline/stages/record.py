@@ -67,8 +67,11 @@ class Recording:
 
     def run(self, crew: Crew) -> None:
         try:
-            with ExitStack() as cleanup, suppress(Closed):
-                self._record(cleanup)
+            with ExitStack() as cleanup:
+                with suppress(Closed):
+                    self._record(cleanup)
+                with self._meter.span("record", 0):
+                    cleanup.close()
         except BaseException as error:
             crew.fail("recording", [self._stream.source.name], error)
         finally:
@@ -93,10 +96,10 @@ class Recording:
                 continue
             packets += item.packets
             frame = item.picture and self._result_for(item, item.picture)
-            # Opening only now, a file that never gets a result leaves no empty output.
-            if frame and recorder is None:
-                recorder = cleanup.enter_context(closing(self._stream.open_recorder()))
             with self._meter.span("record", 1 if frame else 0):
+                # Opening only now, a file that never gets a result leaves no empty output.
+                if frame and recorder is None:
+                    recorder = cleanup.enter_context(closing(self._stream.open_recorder()))
                 if recorder and packets:
                     recorder.carry(packets)
                     packets = []

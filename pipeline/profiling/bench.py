@@ -1,0 +1,99 @@
+"""Real runs that share one loaded model, and whose outputs go to a scratch folder."""
+
+import logging
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from pipeline.errors import InputError
+from pipeline.frames import Batch
+from pipeline.resources import Resources
+from pipeline.run import Run
+from pipeline.runtime.channel import Closed
+from pipeline.runtime.meter import Meter
+from pipeline.settings import Settings
+from pipeline.sinks.paths import CONTAINERS, NAME
+from pipeline.sources.pipes import is_pipe
+from pipeline.stages.flow import Flow
+from pipeline.urls import is_url
+
+log = logging.getLogger(__name__)
+
+_TICK_S = 0.1
+_PLACES = {
+    "output": "video/",
+    "overlay": "overlay/",
+    "jsonl": "results.jsonl",
+    "csv": "results.csv",
+    "mot": "mot/",
+    "snapshots": "snapshots",
+}
+
+
+class Bench:
+    def __init__(self, settings: Settings) -> None:
+        if any(is_pipe(source) for source in settings.sources if not is_url(source)):
+            raise InputError("A profile reads its sources several times. Give a file, not a pipe.")
+        if any(getattr(settings, name) for name in _PLACES):
+            log.info("The run's own outputs are written to a scratch folder, and deleted.")
+        self.settings = settings
+        self.resources = Resources(settings)
+
+    def input_files(self) -> list[str]:
+        with self.prepared() as run:
+            return [*run.roster.files, *self.settings.input_files]
+
+    def close(self) -> None:
+        self.resources.close()
+
+    @contextmanager
+    def prepared(self, **changes: Any) -> Iterator[Run]:
+        """A run that has not started."""
+        with tempfile.TemporaryDirectory(prefix="pipeline-profile-") as folder:
+            run = Run(replace(_writing_to(folder, self.settings), **changes), None, self.resources)
+            ready = run.plan().ready
+            with ready.backend.activate():
+                for slots in ready.slots.values():
+                    for slot in slots:
+                        slot.time_device()
+            yield run
+
+    @contextmanager
+    def running(self, meter: Meter, **changes: Any) -> Iterator[tuple[Run, Flow]]:
+        with self.prepared(**changes) as run:
+            flow = run.start(meter)
+            try:
+                yield run, flow
+            finally:
+                flow.stop()
+                flow.results.abort()
+                run.finish(was_stopped=False)
+
+
+def batches_and_ticks(flow: Flow) -> Iterator[Batch | None]:
+    """None whenever no batch has come for a moment. At the end, the outputs are complete."""
+    with suppress(Closed):
+        while True:
+            try:
+                yield flow.results.get(_TICK_S)
+            except TimeoutError:
+                yield None
+    flow.join()
+
+
+def _writing_to(folder: str, settings: Settings) -> Settings:
+    """So that a run's own config can be profiled, and its results stay as they are."""
+    suffix = Path(settings.output or "").suffix.lower()
+    is_video = suffix in CONTAINERS and not is_url(settings.output or "")
+    places = _PLACES | ({"output": f"video/{NAME}{suffix}"} if is_video else {})
+    return replace(
+        settings,
+        **{name: f"{folder}/{place}" for name, place in places.items() if getattr(settings, name)},
+        **dict.fromkeys(("report", "serve", "mqtt", "segment", "retention")),
+        show=False,
+        blur=settings.blur if settings.output else (),
+    )

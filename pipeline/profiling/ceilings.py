@@ -1,0 +1,211 @@
+"""How many frames a second each stage makes when nothing else runs."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from itertools import cycle, islice
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from pipeline.backends.choose import Ready
+from pipeline.errors import SourceError
+from pipeline.frames import Frame
+from pipeline.pictures import Size
+from pipeline.profiling.bench import Bench, batches_and_ticks
+from pipeline.profiling.stills import Still, to_and_fro
+from pipeline.profiling.stopwatch import GPU_STEPS, Stopwatch
+from pipeline.protocols import Backend, Picture, Recorder
+from pipeline.run import Run
+from pipeline.runtime.ledger import Account
+from pipeline.sources.images import Images
+from pipeline.stages.flow import Flow
+from pipeline.stages.work import Stream
+
+_REPLAY_RATE = 30
+_START_UP_SHARE = 0.25
+
+
+def ceilings(
+    bench: Bench, stream: str, stills: Sequence[Still], seconds: float
+) -> dict[str, float]:
+    """In analysed frames. `stills` are pictures of `stream`. Each stage is given `seconds`."""
+    every = bench.settings.every
+    with bench.prepared() as run, ExitStack() as cleanup:
+        plan = run.plan()
+        size = next(own.input_size for own in plan.streams if own.source.name == stream)
+        watch, frames = _replay(run, cleanup, stream, size, stills, seconds)
+        found: dict[str, float] = {s: min(watch.host[s].fps, watch.gpu[s].fps) for s in GPU_STEPS}
+        if plan.ready.gpu:  # where slots overlap
+            found["infer"] = max(found["infer"], engine_fps(plan.ready, size, stills, seconds / 2))
+        if any((run.settings.jsonl, run.settings.csv, run.settings.mot)):
+            found["sink"] = watch.host["sink"].fps
+        if encode := _encode_fps(run, stills, frames, seconds):
+            found["encode"] = encode / every
+    if not any(own.source.is_live for own in plan.streams):
+        found["decode"] = decode_fps(bench, seconds) / every
+    return found
+
+
+def engine_fps(ready: Ready, size: Size, stills: Sequence[Still], seconds: float) -> float:
+    """With full batches. On a GPU, that includes picking the boxes."""
+    slots = ready.slots[size][: None if ready.gpu else 1]
+    with ready.backend.activate():
+        buffers = [ready.backend.make_buffer() for _ in stills[: slots[0].capacity]]
+        for buffer, still in zip(buffers, stills, strict=False):
+            buffer.fill(still)
+        for slot in slots:
+            slot.load(list(islice(cycle(buffers), slot.capacity)))
+            slot.run()
+            slot.wait()
+        frames, start = 0, time.monotonic()
+        while not frames or time.monotonic() - start < seconds:
+            for slot in slots:
+                slot.wait()
+                slot.run()
+                frames += slot.capacity
+        for slot in slots:
+            slot.wait()
+    return frames / (time.monotonic() - start)
+
+
+def decode_fps(bench: Bench, seconds: float) -> float:
+    """With the run's own decoders and threads. Sources that end sooner are read again."""
+    frames, spent_s = 0, 0.0
+    while spent_s < seconds:
+        with bench.prepared() as run:
+            count, elapsed_s = _decode(run, seconds)
+        frames, spent_s = frames + count, spent_s + elapsed_s
+    return frames / spent_s
+
+
+def _decode(run: Run, seconds: float) -> tuple[int, float]:
+    plan, is_over = run.plan(), threading.Event()
+    waiting, counts = deque(plan.streams), [0] * plan.producers
+
+    def read(reader: int) -> None:
+        with plan.ready.backend.activate(), suppress(IndexError):
+            while not is_over.is_set():
+                pictures = waiting.popleft().source.pictures(lambda fault: None, None)
+                with closing(pictures), suppress(SourceError):
+                    for _ in islice(pictures, run.settings.max_frames):
+                        counts[reader] += 1
+                        if is_over.is_set():
+                            break
+
+    with ThreadPoolExecutor(plan.producers) as threads:
+        try:
+            before, start = 0, time.monotonic()
+            readers = [threads.submit(read, reader) for reader in range(plan.producers)]
+            wait(readers, _START_UP_SHARE * seconds)
+            warm = sum(counts), time.monotonic()
+            if wait(readers, seconds).not_done:
+                before, start = warm
+            measured = sum(counts) - before, time.monotonic() - start
+        finally:
+            is_over.set()
+        for reader in readers:
+            reader.result()
+    return measured
+
+
+class _Replay:
+    """A source that costs nothing."""
+
+    decoder: str | None = None
+    is_live = False
+
+    def __init__(self, name: str, stills: Sequence[Still]) -> None:
+        self.name, self._stills = name, stills
+
+    def pictures(self, on_damage: Any, on_packets: Any) -> Generator[Picture]:
+        yield from to_and_fro(self._stills, _REPLAY_RATE)
+
+    def interrupt(self) -> None:
+        pass
+
+    def time_is_up(self) -> None:
+        pass
+
+
+class _PatientBackend:
+    """It waits for full batches, so that a slow copy to the buffers does not thin them out."""
+
+    batch_wait_s = 1.0
+
+    def __init__(self, backend: Backend) -> None:
+        self.activate, self.make_buffer = backend.activate, backend.make_buffer
+
+
+def _replay(
+    run: Run, cleanup: ExitStack, name: str, size: Size, stills: Sequence[Still], seconds: float
+) -> tuple[Stopwatch, list[Frame]]:
+    """Through a single slot, the stages take turns."""
+    ready, watch = run.plan().ready, Stopwatch()
+    slot = ready.slots[size][0]
+    flow = Flow(
+        [Stream(_Replay(name, stills), size, Account(name))],
+        cast(Backend, _PatientBackend(ready.backend)),
+        {size: [slot]},
+        run.outputs.open(cleanup),
+        replace(run.settings, every=1, max_frames=None, duration=None),
+        producers=1,
+        quota=slot.capacity,
+        analysis=run.analyses,
+        meter=watch,
+    )
+    frames: list[Frame] = []
+    flow.start()
+    try:
+        batches = filter(None, batches_and_ticks(flow))
+        frames += next(batches)
+        watch.open_window()
+        end = time.monotonic() + seconds
+        for number, batch in enumerate(batches):
+            frames += batch if len(frames) < 2 * len(stills) else ()
+            watch.collect()
+            if number and time.monotonic() > end:
+                break
+    finally:
+        flow.stop()
+        flow.results.abort()
+        flow.join()
+    watch.collect()
+    return watch, frames
+
+
+def _encode_fps(
+    run: Run, stills: Sequence[Still], frames: list[Frame], seconds: float
+) -> float | None:
+    """Drawing and encoding, with as many encoders side by side as the run has."""
+    plan, sources = run.plan(), list(run.roster.sources.values())
+    videos = [source for source in sources if not isinstance(source, Images)]
+    at_once = videos[: plan.producers + sum(source.is_live for source in videos)]
+    openers = [run.outputs.annotated_opener(s, run.threads_for(s)) for s in at_once]
+    if not (writers := list(filter(None, openers))):
+        return None
+    with ThreadPoolExecutor(len(writers)) as threads:
+        start = time.monotonic()
+        pictures = partial(to_and_fro, stills, _REPLAY_RATE)
+        write = partial(_write_until, start + seconds, pictures, frames)
+        return sum(threads.map(write, writers)) / (time.monotonic() - start)
+
+
+def _write_until(
+    end: float,
+    pictures: Callable[[], Iterator[Still]],
+    frames: list[Frame],
+    open_recorder: Callable[[], Recorder],
+) -> int:
+    count = 0
+    with closing(open_recorder()) as recorder:
+        for picture, frame in zip(pictures(), cycle(frames), strict=False):
+            recorder.write(picture, frame)
+            count += 1
+            if time.monotonic() > end:
+                break
+    return count

@@ -1,0 +1,178 @@
+"""Which stage limits a run, and what follows from the figures."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pipeline.profiling.measure import Measurement
+from pipeline.settings import Settings
+
+Profile = dict[str, Any]  # as --json writes it
+
+NAMES = {
+    "decode": "decoding",
+    "preprocess": "preprocessing",
+    "infer": "the model",
+    "postprocess": "postprocessing",
+    "sink": "writing the results",
+    "encode": "drawing and encoding",
+}
+_NEAR_ITS_CEILING = 0.75
+_BUSY_CORES = 0.85
+
+
+def busy_shares(run: Measurement) -> dict[str, float]:
+    """For each stage, the share of the time in which it was at work and not waiting."""
+    host, gpu = run.watch.host, run.watch.gpu
+    steps: Any = ("preprocess", "infer", "postprocess", "sink")
+    shares = {step: max(host[step].busy_s, gpu[step].busy_s) / run.seconds for step in steps}
+    reading_s = host["decode"].busy_s + host["upload"].busy_s
+    held_up_s = run.blocked_s["buffers"] + run.blocked_s["recorder"]
+    if not run.is_live:  # where waiting for the camera cannot be told from decoding
+        # Readers have nothing to do at all once their files have ended.
+        fed = 1 - run.blocked_s["slots"] / run.seconds / len(run.input_sizes)
+        shares["decode"] = min(reading_s / max(reading_s + held_up_s, 1e-9), fed)
+    if host["record"].frames:
+        shares["encode"] = host["record"].busy_s / (run.seconds * run.readers)
+    return {stage: min(1.0, share) for stage, share in shares.items()}
+
+
+def busiest(run: Measurement) -> str:
+    if run.lost["undecoded"]:
+        return "decode"
+    shares = busy_shares(run)
+    # These two take turns in one thread, so the slower answers for both.
+    together = (run.watch.host["postprocess"].busy_s + run.watch.host["sink"].busy_s) / run.seconds
+    slower = max(("postprocess", "sink"), key=shares.__getitem__)
+    shares[slower] = max(shares[slower], together)
+    return max(shares, key=shares.__getitem__)
+
+
+def bottleneck(stage: str) -> str:
+    return "sink" if stage == "encode" else stage
+
+
+def advice(profile: Profile, stage: str, settings: Settings) -> list[str]:
+    return [*_finding(profile, stage), *_REMEDIES[stage](profile, settings)]
+
+
+def _finding(profile: Profile, stage: str) -> Iterator[str]:
+    stages, fps, load = profile["stages"], profile["fps"], profile["load"]
+    name, busy, ceiling = NAMES[stage], stages[stage]["busy"], stages[stage]["ceiling_fps"]
+    lost = sum(profile["lost"].values())
+    if profile["live"] and not lost:
+        yield (
+            f"The sources set the pace, and no frame was lost. With more of them {name} would be "
+            f"the limit: it is busy {busy:.0%} of the time."
+        )
+        return
+    text = f"The limit is {name}" + (f", busy {busy:.0%} of the time" if busy else "")
+    text += f". Alone it makes {ceiling:,.0f} frames/s." if ceiling else "."
+    others = {
+        s: own["ceiling_fps"] for s, own in stages.items() if s != stage and own["ceiling_fps"]
+    }
+    if others:
+        second = min(others, key=others.__getitem__)
+        text += f" Next comes {NAMES[second]}, at {others[second]:,.0f}."
+    yield text + (f" {lost:,} live frames were lost." if lost else "")
+    if not ceiling or fps >= _NEAR_ITS_CEILING * min(ceiling, *others.values()):
+        return
+    if load["cpu_cores"] >= _BUSY_CORES * load["cores"]:
+        yield (
+            f"The stages share {load['cores']} cores and keep {load['cpu_cores']:.1f} busy, so "
+            "none reaches its ceiling. Work saved in any stage counts, and so do more cores."
+        )
+    else:
+        yield (
+            f"No stage reaches its ceiling, with {load['cpu_cores']:.1f} of {load['cores']} cores "
+            "busy. The time goes to opening short files, to Python's lock or to other programs."
+        )
+
+
+def _for_decoding(profile: Profile, settings: Settings) -> Iterator[str]:
+    load, decoders = profile["load"], profile["decoders"]
+    model = profile["stages"]["infer"]["ceiling_fps"] / profile["fps"]
+    if profile["device"] == "cpu":
+        yield "A GPU with NVDEC, or sources with fewer pixels, would decode faster."
+    elif settings.decoder == "cpu":
+        yield "Leave out --decoder cpu, so that NVDEC is used."
+    elif decoders.get("cpu"):
+        yield (
+            f"NVDEC does not take {decoders['cpu']} of the streams. It takes progressive SDR "
+            "video in 4:2:0, such as H.264 and HEVC, and no images."
+        )
+    elif (percent := load["decoder_percent"]) is not None and percent < 60:
+        yield (
+            f"The card's decoders are only {percent:.0f}% busy. Give more files at once: one is "
+            "spread over all decoders only if it is H.264 or HEVC with closed GOPs."
+        )
+    elif settings.decoder == "nvdec" and (idle := load["cores"] - load["cpu_cores"]) >= 2:
+        yield f"{idle:.0f} cores are idle. Without --decoder nvdec, they decode too."
+    else:
+        yield "The decoders are full. Sources with fewer pixels, or a second GPU, would be faster."
+    if model > 1.5:
+        yield (
+            f"The model could do {model:.1f} times as much, so a lower precision or a smaller "
+            "model gains little. Nor does --every, as all frames are still decoded."
+        )
+
+
+def _for_preprocessing(profile: Profile, settings: Settings) -> Iterator[str]:
+    sizes = " and ".join(profile["input_sizes"])
+    yield f"Its work grows with the model's input, {sizes}. Try a smaller --input-size."
+    yield from _every(profile, settings)
+
+
+def _for_the_model(profile: Profile, settings: Settings) -> Iterator[str]:
+    if profile["device"] == "cpu":
+        if profile["precision"] != "fp32":
+            yield f"A CPU only imitates {profile['precision']}. Use --precision fp32."
+        yield "Use a GPU, a smaller model or, if the model allows, a smaller --input-size."
+    elif profile["precision"] == "fp32":
+        yield "Try --precision fp16. --compare shows the gain, and how well the results agree."
+    elif profile["batch"] < 8 and profile["batch_fill"] > 0.9:
+        yield f"Batches of {profile['batch']} are always full. Raise --batch."
+    else:
+        yield "Use a smaller model or --input-size, or calibrate the model for int8."
+    yield from _every(profile, settings)
+
+
+def _for_postprocessing(profile: Profile, settings: Settings) -> Iterator[str]:
+    tracking = ", and each is tracked" if settings.is_tracking else ""
+    yield (
+        f"A frame has {profile['boxes_per_frame']:.1f} boxes{tracking}. There are fewer with a "
+        f"--conf above {settings.conf}, with --classes or with a lower --max-detections."
+    )
+    yield from _every(profile, settings)
+
+
+def _for_results(profile: Profile, settings: Settings) -> Iterator[str]:
+    yield (
+        f"A frame has {profile['boxes_per_frame']:.1f} boxes to write. Raise --conf, or leave out "
+        "an output: --csv and --mot take longer than --jsonl."
+    )
+
+
+def _for_encoding(profile: Profile, settings: Settings) -> Iterator[str]:
+    if not settings.output:
+        yield "Leave out --overlay or --snapshots where they are not needed."
+        return
+    preset = "" if settings.preset == "ultrafast" else "a --preset faster than {}, or "
+    yield f"Try {preset.format(settings.preset)}a smaller --output-size."
+    if not profile["live"] and not settings.blur:
+        yield "--overlay adds the boxes as subtitles, and encodes nothing."
+
+
+def _every(profile: Profile, settings: Settings) -> Iterator[str]:
+    if (ceiling := profile["stages"]["decode"]["ceiling_fps"]) and ceiling > 1.5 * profile["fps"]:
+        gain = min(2, ceiling / profile["fps"])
+        yield f"--every {2 * settings.every} gets through a video up to {gain:.1f} times as fast."
+
+
+_REMEDIES = {
+    "decode": _for_decoding,
+    "preprocess": _for_preprocessing,
+    "infer": _for_the_model,
+    "postprocess": _for_postprocessing,
+    "sink": _for_results,
+    "encode": _for_encoding,
+}

@@ -1,0 +1,126 @@
+"""The whole pipeline at work: its rate, and where its threads spend their time."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipeline.errors import InputError
+from pipeline.profiling.bench import Bench, batches_and_ticks
+from pipeline.profiling.load import Load, clocks
+from pipeline.profiling.stills import StillTaker
+from pipeline.run import Run
+from pipeline.stages.flow import Flow
+
+_LONGEST_WARM_UP_S = 2.0
+_CAMERA_TRIES = 3
+
+
+@dataclass
+class Measurement:
+    watch: StillTaker = field(default_factory=StillTaker)
+    seconds: float = 0.0
+    cpu_s: float = 0.0
+    frames: int = 0
+    batches: int = 0
+    boxes: int = 0
+    blocked_s: Counter[str] = field(default_factory=Counter)
+    lost: Counter[str] = field(default_factory=Counter)  # of live streams
+    readers: int = 0
+    is_live: bool = False
+    is_damaged: bool = False
+    input_sizes: list[str] = field(default_factory=list)
+    report: dict[str, Any] = field(default_factory=dict)  # of the last pass
+    load: Load = field(init=False)
+
+    @property
+    def fps(self) -> float:
+        return self.frames / self.seconds
+
+
+def measure(bench: Bench, seconds: float, *, whole_passes: bool = False) -> Measurement:
+    """Sources that end sooner are read again. With `whole_passes`, none is cut short."""
+    measurement, warm_up_s = Measurement(), min(_LONGEST_WARM_UP_S, seconds / 4)
+    while measurement.seconds < seconds:
+        with bench.running(measurement.watch) as (run, flow):
+            one = _Pass(measurement, run, flow)
+            if warm_up_s > 0:
+                warm_up_s -= one.warm_up(warm_up_s)
+                if whole_passes or one.has_ended:
+                    continue
+            one.measure(None if whole_passes else seconds)
+        measurement.watch.collect()
+        measurement.report = run.report()
+        measurement.is_damaged = any(a.is_damaged for a in run.roster.accounts.values())
+    measurement.load.note(measurement.seconds, measurement.cpu_s, measurement.frames, is_last=True)
+    return measurement
+
+
+class _Pass:
+    def __init__(self, total: Measurement, run: Run, flow: Flow) -> None:
+        self.has_ended = False
+        self._total, self._run, self._flow = total, run, flow
+        self._batches = batches_and_ticks(flow)
+        self._started_at = self._heard_at = time.monotonic()
+        plan = run.plan()
+        total.is_live = any(stream.source.is_live for stream in plan.streams)
+        total.readers = plan.producers + sum(stream.source.is_live for stream in plan.streams)
+        total.input_sizes = list(map(str, plan.ready.slots))
+        if not hasattr(total, "load"):
+            total.load = Load(plan.ready.gpu)
+
+    def warm_up(self, seconds: float) -> float:
+        """Until a batch has come after that time, or the sources end. Returns how long it took."""
+        has_results = False
+        for batch in self._batches:
+            self._total.watch.collect()
+            self._check_heard(batch is not None)
+            has_results |= batch is not None
+            if batch is not None and time.monotonic() - self._started_at >= seconds:
+                break
+        else:
+            self.has_ended = True
+        if not has_results:
+            raise InputError("The sources gave no frame to analyse. Check them.")
+        return time.monotonic() - self._started_at
+
+    def measure(self, until_s: float | None) -> None:
+        total, flow = self._total, self._flow
+        blocked_s, lost = flow.blocked_s(), lost_frames(self._run)
+        total.watch.open_window()
+        self._clocks = clocks()
+        for batch in self._batches:
+            self._advance()
+            self._check_heard(batch is not None)
+            if batch is not None:
+                total.frames += len(batch)
+                total.batches += 1
+                total.boxes += len(batch.detections)
+                total.load.note(total.seconds, total.cpu_s, total.frames)
+                if until_s is not None and total.seconds >= until_s:
+                    break
+        self._advance()
+        total.watch.close_window()
+        total.blocked_s.update({name: s - blocked_s[name] for name, s in flow.blocked_s().items()})
+        total.lost.update(lost_frames(self._run) - lost)
+
+    def _advance(self) -> None:
+        self._total.watch.collect()
+        before, self._clocks = self._clocks, clocks()
+        self._total.seconds += self._clocks[0] - before[0]
+        self._total.cpu_s += self._clocks[1] - before[1]
+
+    def _check_heard(self, has_batch: bool) -> None:
+        now = time.monotonic()
+        if has_batch or not self._run.is_live:
+            self._heard_at = now
+        elif now - self._heard_at > _CAMERA_TRIES * self._run.settings.camera_timeout:
+            accounts = self._run.roster.accounts.values()
+            if not any(account.health.state == "running" for account in accounts):
+                raise InputError("No camera gives pictures, so there is nothing to measure.")
+
+
+def lost_frames(run: Run) -> Counter[str]:
+    streams = [account.summary() for account in run.roster.accounts.values()]
+    kinds = ("dropped", "undecoded", "unrecorded")
+    return Counter({kind: sum(stream[kind] for stream in streams) for kind in kinds})

@@ -1,0 +1,110 @@
+"""A profile as one HTML page, with no script and nothing to fetch."""
+
+import math
+from collections.abc import Iterator, Sequence
+from html import escape
+from importlib.resources import files
+
+from pipeline.profiling import tables
+from pipeline.profiling.compare import describe
+from pipeline.profiling.diagnosis import Profile, bottleneck
+
+_WIDTH, _LABELS, _VALUES, _ROW = 640, 150, 70, 28
+_PLOT = (48, 10, 300, 120)  # left, top, width and height, within a small chart
+
+
+def page_of(profile: Profile) -> str:
+    style = files(__package__).joinpath("page.css").read_text()
+    advice = "".join(f"<li>{escape(line)}</li>" for line in profile["advice"])
+    cards = [_ceilings(profile), _over_time(profile), *map(_table, tables.sections(profile))]
+    if "comparison" in profile:
+        cards.append(_speed_ups(profile))
+    return (
+        '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        '<link rel="icon" href="data:,">'
+        f"<title>Profile of {escape(profile['model'])}</title><style>{style}</style>\n"
+        f"<header><h1>{escape(tables.headline(profile))}</h1>"
+        f"<p>{escape(tables.setting(profile))}</p><ul>{advice}</ul></header>\n"
+        f"<main>{''.join(cards)}</main></html>\n"
+    )
+
+
+def _card(title: str, body: str, notes: Sequence[str] = (), *, is_wide: bool = False) -> str:
+    text = "".join(f"<p>{escape(note)}</p>" for note in notes)
+    kind = ' class="wide"' if is_wide else ""
+    return f"<section{kind}><h2>{escape(title)}</h2>{body}{text}</section>\n"
+
+
+def _table(section: tables.Section) -> str:
+    def row(cells: list[str], tag: str) -> str:
+        starts = [f"<{tag}>"] * section.text_columns + [f'<{tag} class="number">'] * len(cells)
+        return "".join(f"{s}{escape(cell)}</{tag}>" for s, cell in zip(starts, cells, strict=False))
+
+    rows = [row(section.heads, "th"), *(row(cells, "td") for cells in section.rows)]
+    table = f"<div><table>{''.join(f'<tr>{cells}</tr>' for cells in rows)}</table></div>"
+    return _card(section.title, table, section.notes, is_wide=len(section.heads) > 4)
+
+
+def _ceilings(profile: Profile) -> str:
+    stages = {name: s["ceiling_fps"] for name, s in profile["stages"].items() if s["ceiling_fps"]}
+    limits = [name for name in stages if bottleneck(name) == profile["bottleneck"]]
+    limit = min(limits, key=stages.__getitem__, default=None)
+    bars = [("the whole run", profile["fps"], "achieved")]
+    bars += [(name, fps, "limit" if name == limit else "") for name, fps in stages.items()]
+    note = "Frames/s, on a logarithmic scale. No run can be faster than its slowest stage."
+    return _card("Each stage alone", _bars(bars), [note])
+
+
+def _speed_ups(profile: Profile) -> str:
+    bars = []
+    for row in (row for row in profile["comparison"]["rows"] if "not_run" not in row):
+        bars += [(describe(row), row["engine_fps"], ""), ("", row["fps"], "achieved")]
+    note = "Frames/s, on a logarithmic scale: the engine alone, and under it the whole run."
+    return _card("Promised and reached", _bars(bars, 2 * _LABELS - 80), [note])
+
+
+def _bars(bars: Sequence[tuple[str, float, str]], left: int = _LABELS) -> str:
+    values = [max(value, 1e-3) for _, value, _ in bars]
+    low, high = math.log10(min(values) / 3), math.log10(max(values))
+    parts = []
+    for index, ((label, _, kind), value) in enumerate(zip(bars, values, strict=True)):
+        length = (_WIDTH - left - _VALUES) * (math.log10(value) - low) / (high - low)
+        y = index * _ROW
+        parts.append(
+            f'<text x="{left - 10}" y="{y + 18}" text-anchor="end">{escape(label)}</text>'
+            f'<rect class="{kind}" x="{left}" y="{y + 4}" width="{length:.0f}" height="20" rx="3"/>'
+            f'<text x="{left + length + 8:.0f}" y="{y + 18}">{tables.rate(value)}</text>'
+        )
+    return f'<svg role="img" viewBox="0 0 {_WIDTH} {len(bars) * _ROW}">{"".join(parts)}</svg>'
+
+
+def _over_time(profile: Profile) -> str:
+    return _card("Over time", f'<div class="plots">{"".join(_plots(profile))}</div>')
+
+
+def _plots(profile: Profile) -> Iterator[str]:
+    left, top, width, height = _PLOT
+    for key, title, most in (
+        ("fps", "Frames/s", 0),
+        ("cpu_cores", "Busy cores", profile["load"]["cores"]),
+        ("gpu_percent", "GPU, %", 100),
+        ("decoder_percent", "NVDEC, %", 100),
+    ):
+        if not (series := [(s["time"], s[key]) for s in profile["timeline"] if key in s]):
+            continue
+        end = series[-1][0] or 1
+        most = most or max(value for _, value in series) or 1
+        points = " ".join(
+            f"{left + width * time / end:.1f},{top + height * (1 - min(1, value / most)):.1f}"
+            for time, value in [(0, series[0][1]), *series]
+        )
+        bottom = top + height
+        yield (
+            f'<figure><figcaption>{title}</figcaption><svg role="img" viewBox="0 0 356 152">'
+            f'<path d="M{left} {top}V{bottom}h{width}"/><polyline points="{points}"/>'
+            f'<text x="{left - 6}" y="{top + 5}" text-anchor="end">{most:,.0f}</text>'
+            f'<text x="{left - 6}" y="{bottom + 4}" text-anchor="end">0</text>'
+            f'<text x="{left + width}" y="{bottom + 18}" text-anchor="end">{end:.1f} s</text>'
+            "</svg></figure>"
+        )
