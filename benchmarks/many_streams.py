@@ -1,4 +1,4 @@
-"""Many H.264 files through the whole pipeline, against NVDEC decoding them and nothing else.
+"""Many files through the whole pipeline, against NVDEC decoding them and nothing else.
 
 python -m benchmarks.many_streams CLIP MODEL
 """
@@ -7,50 +7,36 @@ import argparse
 import statistics
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import av
-from av.codec.hwaccel import HWAccel
-
 from benchmarks.clips import as_h264, looped
+from benchmarks.limits import nvdec_alone
 from pipeline import Pipeline
-from pipeline.gpu.device import Gpu
 
 _LINES = {"middle": [[0.5, 0], [0.5, 1]]}
+_WAYS = {
+    "nvdec": {"decoder": "nvdec"},
+    "nvdec+tracking": {"decoder": "nvdec", "lines": _LINES},
+    "auto": {},
+    "auto+tracking": {"lines": _LINES},
+}
 
 
-def decode_only(path: Path, streams: int) -> float:
-    gpu = Gpu(0)
-
-    def decode(_: int) -> int:
-        options = {"primary_ctx": "0", "current_ctx": "1"}
-        nvdec = HWAccel("cuda", allow_software_fallback=False, options=options, is_hw_owned=True)
-        with gpu.activate(), av.open(str(path), hwaccel=nvdec) as container:
-            container.streams.video[0].codec_context.thread_count = 1
-            return sum(1 for _ in container.decode(video=0))
-
-    with ThreadPoolExecutor(streams) as threads:
-        start = time.perf_counter()
-        rate = sum(threads.map(decode, range(streams))) / (time.perf_counter() - start)
-    gpu.close()
-    return rate
-
-
-def whole_pipeline(path: Path, streams: int, model: Path, jsonl: Path, **settings) -> float:
-    """From the start of the decoders to the closed JSON file; loading the engine is left out."""
-    with Pipeline([path] * streams, model, device="cuda", jsonl=jsonl, **settings) as video:
+def whole_pipeline(paths: list[Path], model: Path, jsonl: Path, **settings) -> float:
+    """From the making of the decoders to their end; loading the engine is left out."""
+    with Pipeline(paths, model, jsonl=jsonl, **settings) as video:
         cpu_start = time.process_time()
         boxes = sum(len(batch.detections) for batch in video.batches())
     stats = video.stats()
     frames = jsonl.read_bytes().count(b"\n")
     assert frames == sum(stream["decoded"] for stream in stats["streams"])
-    assert {stream["decoder"] for stream in stats["streams"]} == {"nvdec"}
+    decoders = "/".join(sorted({stream["decoder"] for stream in stats["streams"]}))
     print(
-        f"  {stats['backend']} on {stats['device']}, {stats['precision']}: {frames} frames, "
-        f"{boxes} boxes, {(time.process_time() - cpu_start) / stats['seconds']:.1f} cores"
+        f"  {stats['fps']:,.0f} frames/s by {decoders} on {stats['device']}, {stats['precision']}: "
+        f"{frames:,} frames, {boxes:,} boxes, "
+        f"{(time.process_time() - cpu_start) / stats['seconds']:.1f} cores"
     )
-    return frames / stats["seconds"]
+    return stats["fps"]
 
 
 def main() -> None:
@@ -60,27 +46,25 @@ def main() -> None:
     parser.add_argument("--streams", type=int, default=28)
     parser.add_argument("--loops", type=int, default=3)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--track", action="store_true", help="also with tracking and a line")
+    parser.add_argument("--ways", nargs="+", choices=_WAYS, default=list(_WAYS))
+    parser.add_argument("--as-it-is", action="store_true", help="in the clip's codec, not H.264")
     arguments = parser.parse_args()
+    rates = {way: [] for way in ("decode only", *arguments.ways)}
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        h264 = as_h264(arguments.clip, folder / "h264.mp4")
-        path = looped(h264, arguments.loops, folder / "looped.mp4")
-        ratios, with_tracking = [], []
+        folder, clip = Path(name), arguments.clip
+        clip = clip if arguments.as_it_is else as_h264(clip, folder / "h264.mp4")
+        path = looped(clip, arguments.loops, folder / "looped.mp4")
         for _ in range(arguments.rounds):
-            limit = decode_only(path, arguments.streams)
-            rate = whole_pipeline(path, arguments.streams, arguments.model, folder / "out.jsonl")
-            print(f"  decode only {limit:,.0f} frames/s, pipeline {rate:,.0f}: {rate / limit:.1%}")
-            ratios.append(rate / limit)
-            if arguments.track:
-                tracked = whole_pipeline(
-                    path, arguments.streams, arguments.model, folder / "out.jsonl", lines=_LINES
-                )
-                print(f"  with tracking and a line {tracked:,.0f}")
-                with_tracking.append(tracked / rate)
-    print(f"Median: {statistics.median(ratios):.1%} of the decode-only rate")
-    if arguments.track:
-        print(f"Tracking and a line cost {1 - statistics.median(with_tracking):.1%}")
+            rates["decode only"].append(nvdec_alone(path, arguments.streams))
+            for way in arguments.ways:
+                paths, lines = [path] * arguments.streams, folder / "out.jsonl"
+                rate = whole_pipeline(paths, arguments.model, lines, device="cuda", **_WAYS[way])
+                rates[way].append(rate)
+    medians = {way: statistics.median(values) for way, values in rates.items()}
+    for way, rate in medians.items():
+        plain = medians.get(way.removesuffix("+tracking"))
+        cost = f"; tracking costs {1 - rate / plain:.1%}" if "tracking" in way and plain else ""
+        print(f"{way}: {rate:,.0f} frames/s, {rate / medians['decode only']:.1%}{cost}")
 
 
 if __name__ == "__main__":

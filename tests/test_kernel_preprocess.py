@@ -122,3 +122,14 @@ def test_cuda_agrees_with_the_cpu():
     pictures = [noise(name, size)[1] for name in ("yuv420p", "rgb24") for size in SIZES]
     on_cuda = runner_for("cuda").preprocess(pictures, IMAGENET, TARGET)
     assert_close(on_cuda, OnCpu().preprocess(pictures, IMAGENET, TARGET), IMAGENET)
+
+
+@pytest.mark.parametrize("pixel_format", ["yuv420p", "nv12", "rgb24"])
+def test_every_ratio_that_the_cpu_fetches_in_its_own_way(pixel_format):
+    """From rows shorter than one shuffle to columns too far apart for one, both ways round."""
+    for width, mirror in itertools.product([*range(1, 40), *range(41, 1700, 23)], (False, True)):
+        turn = Orientation(mirror=mirror)
+        channels, picture = noise(pixel_format, Size(width, 4), orientation=turn, padding=0)
+        [found] = OnCpu().preprocess([picture], InputFormat(), TARGET)
+        upright = [channel[:, :: -1 if mirror else 1] for channel in channels]
+        assert_close(found, reference(upright, picture[1].colour, InputFormat()), InputFormat())

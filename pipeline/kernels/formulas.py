@@ -39,13 +39,6 @@ def cubic_tap(position: int, target_count: int, source_count: int, tap: int) -> 
     return min(max(sample, 0), source_count - 1), weight
 
 
-def blend(a: Any, b: Any, c: Any, d: Any, across: Any, down: Any) -> Any:
-    """Bilinear mix of the samples a b above c d."""
-    upper = float32(a) + (float32(b) - float32(a)) * across
-    lower = float32(c) + (float32(d) - float32(c)) * across
-    return upper + (lower - upper) * down
-
-
 def read_candidate(
     boxes: Any, scores: Any, extra: Any, rule: Any, cell: Any, frame: int, index: int
 ) -> tuple[Any, Any, Any, Any, Any, int, bool]:

@@ -8,18 +8,19 @@ from numpy.typing import NDArray
 
 from pipeline.kernels import formulas
 from pipeline.kernels.formulas import WHITE, ZERO
+from pipeline.kernels.shuffle import WINDOW, pick
 from pipeline.kernels.tables import FRAME, frame_record
 from pipeline.pictures import RGB, Bytes, Colour, InputFormat, Layout, Size
 
 _taps = njit(inline="always")(formulas.taps)
 _cubic_tap = njit(inline="always")(formulas.cubic_tap)
-_blend = njit(inline="always")(formulas.blend)
 
 # A negative mean of half a level rounds, where the cast to bytes alone would truncate.
 _AS_BYTES = InputFormat(mean=(-0.5, -0.5, -0.5))
 
 
 _kernel = njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+_inlined = njit(inline="always")
 
 
 @_kernel
@@ -49,10 +50,49 @@ def _plan_columns(frame: Any, skipped: int, width: int) -> tuple[Any, Any, Any]:
 
 
 @_kernel
+def _plan_windows(planes: Any, columns: Any) -> tuple[Any, Any, Any]:
+    """Where neighbouring columns' samples lie close together, one shuffle fetches them all.
+
+    For each plane: how many columns a window serves, or 0; each window's start; its picks.
+    """
+    width = columns.shape[2]
+    groups, starts = np.zeros(3, np.int64), np.empty((3, width), np.uint32)
+    picks = np.zeros((3, 2 * width + WINDOW), np.uint8)
+    for p in range(3):
+        last_start = abs(planes[p, 1]) * (planes[p, 3] - 1) + 1 - WINDOW
+        group = WINDOW // 2
+        while group >= 2 and last_start >= 0 and not groups[p]:
+            groups[p] = group
+            for x in range(width):
+                first = x - x % group
+                last = min(first + group, width) - 1
+                # Columns rise or fall along the row, so the lowest is at one end.
+                start = min(np.int64(min(columns[p, 0, first], columns[p, 1, last])), last_start)
+                starts[p, x // group] = start
+                for tap in range(2):
+                    picks[p, 2 * x + tap] = (columns[p, tap, x] - start) % WINDOW
+                    groups[p] *= columns[p, tap, x] - start < WINDOW
+            group //= 2
+    return groups, starts, picks
+
+
+@_inlined
+def _write_row(frame: Any, line: Any, out: Any, y: int, left: int) -> None:
+    first, second, third = line[0], line[1], line[2]
+    for channel in range(3):
+        m0, m1, m2, m3 = frame["colour"][channel]
+        gain, bias = frame["gain"][channel], frame["bias"][channel]
+        row = out[channel, y, left : left + len(first)]
+        for x in range(len(first)):
+            value = m0 * first[x] + m1 * second[x] + m2 * third[x] + m3
+            row[x] = min(max(value, ZERO), WHITE) * gain + bias
+
+
+@_kernel
 def preprocess(memory: Bytes, table: NDArray[Any], index: int, out: NDArray[Any]) -> None:
     """Resize, convert, pad, normalise and split frame `index` of the table into `out`."""
     frame = table[index]
-    planes, colour = frame["planes"], frame["colour"]
+    planes = frame["planes"]
     picture_left, picture_top, picture_width, picture_height = frame["placement"]
     left, top = max(picture_left, 0), max(picture_top, 0)
     width = min(picture_left + picture_width, out.shape[2]) - left
@@ -66,7 +106,10 @@ def preprocess(memory: Bytes, table: NDArray[Any], index: int, out: NDArray[Any]
         out[channel, top : top + height, :left] = pad
         out[channel, top : top + height, left + width :] = pad
 
-    line = np.empty((3, width), np.float32)
+    line, pairs = np.empty((3, width), np.float32), np.empty(width + WINDOW, np.uint16)
+    groups, starts, picks = _plan_windows(planes, columns)
+    # The last even and the last odd row of each plane, resized across.
+    rows, held = np.empty((3, 2, width), np.float32), np.full((3, 2), -1)
     for y in range(height):
         picture_y = y + top - picture_top
         for p in range(3):
@@ -80,18 +123,28 @@ def preprocess(memory: Bytes, table: NDArray[Any], index: int, out: NDArray[Any]
                             line[p, x] += source[columns[p, tap, x]] * weights[p, tap, x] * down
                 continue
             first, second, down = _taps(picture_y, picture_height, planes[p, 4])
-            upper = memory[origins[p] + first * planes[p, 2] :]
-            lower = memory[origins[p] + second * planes[p, 2] :]
+            # Written out here, as a helper's array arguments are counted for every row.
+            for sample in range(first, second + 1):
+                if held[p, sample & 1] == sample:
+                    continue
+                held[p, sample & 1] = sample
+                origin, group = origins[p] + sample * planes[p, 2], groups[p]
+                if group:
+                    for window in range((width + group - 1) // group):
+                        at = p * picks.shape[1] + 2 * group * window
+                        pick(memory, origin + starts[p, window], picks, at, pairs, group * window)
+                else:
+                    source = memory[origin:]
+                    for x in range(width):
+                        pairs[x] = source[columns[p, 0, x]] | source[columns[p, 1, x]] << 8
+                # Apart from the fetching, so that it runs on whole vectors.
+                for x in range(width):
+                    a, b = np.float32(np.uint8(pairs[x])), np.float32(np.uint8(pairs[x] >> 8))
+                    rows[p, sample & 1, x] = a + (b - a) * weights[p, 0, x]
             for x in range(width):
-                a, b = columns[p, 0, x], columns[p, 1, x]
-                line[p, x] = _blend(upper[a], upper[b], lower[a], lower[b], weights[p, 0, x], down)
-        for channel in range(3):
-            m0, m1, m2, m3 = colour[channel]
-            gain, bias = frame["gain"][channel], frame["bias"][channel]
-            row = out[channel, top + y, left : left + width]
-            for x in range(width):
-                value = m0 * line[0, x] + m1 * line[1, x] + m2 * line[2, x] + m3
-                row[x] = min(max(value, ZERO), WHITE) * gain + bias
+                a, b = rows[p, first & 1, x], rows[p, second & 1, x]
+                line[p, x] = a + (b - a) * down
+        _write_row(frame, line, out, top + y, left)
 
 
 def to_planes(memory: Bytes, layout: Layout, size: Size, colour: Colour = RGB) -> Bytes:

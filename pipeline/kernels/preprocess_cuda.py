@@ -13,7 +13,15 @@ from pipeline.kernels.tables import FRAME
 _device_function = cuda.jit(device=True, inline="always")
 _taps = _device_function(formulas.taps)
 _cubic_tap = _device_function(formulas.cubic_tap)
-_blend = _device_function(formulas.blend)
+
+
+@_device_function
+def _blend(a: Any, b: Any, c: Any, d: Any, across: Any, down: Any) -> Any:
+    """Bilinear mix of the samples a b above c d."""
+    upper = float32(a) + (float32(b) - float32(a)) * across
+    lower = float32(c) + (float32(d) - float32(c)) * across
+    return upper + (lower - upper) * down
+
 
 _BLOCK = (32, 8, 1)
 

@@ -51,7 +51,7 @@ def ceilings(
     return found
 
 
-def engine_fps(ready: Ready, size: Size, stills: Sequence[Still], seconds: float) -> float:
+def engine_fps(ready: Ready, size: Size, stills: Sequence[Picture], seconds: float) -> float:
     """With full batches. On a GPU, that includes picking the boxes."""
     slots = ready.slots[size][: None if ready.gpu else 1]
     with ready.backend.activate():

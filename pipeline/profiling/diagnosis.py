@@ -52,6 +52,11 @@ def bottleneck(stage: str) -> str:
 
 
 def advice(profile: Profile, stage: str, settings: Settings) -> list[str]:
+    if profile["live"] and not any(profile["lost"].values()):
+        return [
+            f"The sources set the pace, and no frame was lost. With more of them {NAMES[stage]} "
+            f"would be the limit: it is busy {profile['stages'][stage]['busy']:.0%} of the time."
+        ]
     return [*_finding(profile, stage), *_REMEDIES[stage](profile, settings)]
 
 
@@ -59,12 +64,6 @@ def _finding(profile: Profile, stage: str) -> Iterator[str]:
     stages, fps, load = profile["stages"], profile["fps"], profile["load"]
     name, busy, ceiling = NAMES[stage], stages[stage]["busy"], stages[stage]["ceiling_fps"]
     lost = sum(profile["lost"].values())
-    if profile["live"] and not lost:
-        yield (
-            f"The sources set the pace, and no frame was lost. With more of them {name} would be "
-            f"the limit: it is busy {busy:.0%} of the time."
-        )
-        return
     text = f"The limit is {name}" + (f", busy {busy:.0%} of the time" if busy else "")
     text += f". Alone it makes {ceiling:,.0f} frames/s." if ceiling else "."
     others = {

@@ -1,0 +1,33 @@
+"""What the decoders make when nothing else is asked of the machine."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import av
+
+from pipeline.sources import nvdec
+
+
+def nvdec_alone(path: Path, streams: int) -> float:
+    """A thread and a decoder for each copy of the file, from the opening of the first."""
+    from pipeline.gpu.device import Gpu
+
+    with closing(Gpu(0)) as gpu, ThreadPoolExecutor(streams) as threads:
+
+        def decode(_: int) -> int:
+            with gpu.activate(), av.open(str(path), hwaccel=nvdec.accelerator(gpu)) as container:
+                container.streams.video[0].codec_context.thread_count = 1
+                return sum(frame.format.name == "cuda" for frame in container.decode(video=0))
+
+        start = time.perf_counter()
+        return sum(threads.map(decode, range(streams))) / (time.perf_counter() - start)
+
+
+def cpu_alone(path: Path) -> float:
+    """With FFmpeg's threads on all cores."""
+    start = time.perf_counter()
+    with av.open(str(path)) as container:
+        container.streams.video[0].codec_context.thread_type = "AUTO"
+        return sum(1 for _ in container.decode(video=0)) / (time.perf_counter() - start)
