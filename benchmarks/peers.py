@@ -38,7 +38,7 @@ def engine_alone(model: Path, device: str) -> float:
     settings = Settings(model=str(model), device=device)
     loaded = load_model(settings)
     size = loaded.input_size(Size(16, 9))
-    ready = open_backend(loaded, settings, [size])
+    ready = open_backend(loaded, settings, [size], side_by_side=True)
     with closing(ready.backend):
         return engine_fps(ready, size, [Photograph(rgb) for rgb in probe_photographs(4)], 3)
 

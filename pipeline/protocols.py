@@ -103,6 +103,7 @@ class Backend(Protocol):
     device: str
     precision: str
     batch_wait_s: float  # how long a frame may wait for its batch to fill
+    infer_threads: int  # how many slots may be inside `run` at once
 
     def activate(self) -> AbstractContextManager[object]:
         """Every thread uses the backend's objects inside this context."""

@@ -24,6 +24,7 @@ class Resources:
             raise InputError("NVDEC needs a GPU, and the device is cpu. Leave out --decoder.")
         self._settings = settings
         self._ready: Ready | None = None
+        self._for_throughput = False
         self._decoders: Decoders | None = None
 
     @cached_property
@@ -32,10 +33,15 @@ class Resources:
         model.selection(self._settings)  # so that a wrong class is known now
         return model
 
-    def ready(self, sizes: Iterable[Size]) -> Ready:
+    def ready(self, sizes: Iterable[Size], *, for_throughput: bool) -> Ready:
         """The backend, with slots for these input sizes."""
         sizes = list(dict.fromkeys(sizes))
-        ready = self._ready = self._ready or open_backend(self.model, self._settings, sizes)
+        if self._ready is None or (not self._ready.gpu and for_throughput != self._for_throughput):
+            self.close()
+            self._ready = open_backend(
+                self.model, self._settings, sizes, side_by_side=for_throughput
+            )
+        ready, self._for_throughput = self._ready, for_throughput
         with ready.backend.activate():
             for size in (size for size in sizes if size not in ready.slots):
                 ready.slots[size] = ready.backend.make_slots(size)

@@ -85,10 +85,12 @@ class Run:
             return self._plan
         sources = list(self.roster.sources.values())
         shapes = [source.size for source in sources] or [USUAL_SHAPE]
-        ready = self._resources.ready(map(self.model.input_size, shapes))
+        is_live = not sources or any(source.is_live for source in sources)
+        is_long = not is_live and (self.expected_frames() or math.inf) >= 2 * core_count()
+        ready = self._resources.ready(map(self.model.input_size, shapes), for_throughput=is_long)
         if self.analyses:
             analysis.warm_up()
-        if not sources or any(source.is_live for source in sources):
+        if is_live:
             warm_up(ready)
         files = [s for s in sources if not s.is_live and not isinstance(s, Camera)]
         picture_bytes = [file.first.byte_count for file in files]

@@ -36,7 +36,9 @@ class Rig:
         for stream in self.streams if record else ():
             stream.open_recorder = lambda name=stream.source.name: Recorder(self, name)
         self.slots = {size: [LateSlot(self, 4) for _ in range(3)] for size in sizes}
-        backend = SimpleNamespace(activate=nullcontext, batch_wait_s=0.001, make_buffer=Buffer)
+        backend = SimpleNamespace(
+            activate=nullcontext, batch_wait_s=0.001, make_buffer=Buffer, infer_threads=2
+        )
         self.flow = Flow(
             self.streams, backend, self.slots, [self], Settings(**settings), producers=3, quota=6
         )

@@ -17,6 +17,7 @@ from pipeline.profiling import capacity, compare
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.page import page_of
 from pipeline.profiling.profile import take_profile
+from pipeline.runtime.host import core_count
 from pipeline.settings import Settings
 from pipeline.sinks.jsonl import JsonLines
 from pipeline.sinks.video import VideoWriter
@@ -69,7 +70,7 @@ def test_a_planted_delay_is_named(device, toy, clip, monkeypatch, stage, method,
     assert profile["bottleneck"] == ("sink" if stage == "encode" else stage)
     ceilings = {name: s["ceiling_fps"] for name, s in profile["stages"].items() if s["ceiling_fps"]}
     assert min(ceilings, key=ceilings.get) == stage
-    assert ceilings[stage] <= 1.5 * copies / DELAY_S
+    assert ceilings[stage] <= 1.5 * max(copies, core_count()) / DELAY_S
 
 
 @pytest.fixture(scope="module")

@@ -48,7 +48,12 @@ def load_model(settings: Settings) -> Model:
 
 
 def open_backend(
-    model: Model, settings: Settings, sizes: Iterable[Size], *, checked: bool = True
+    model: Model,
+    settings: Settings,
+    sizes: Iterable[Size],
+    *,
+    checked: bool = True,
+    side_by_side: bool = False,
 ) -> Ready:
     """`checked=False` skips the short check, for those who make a longer one."""
     sizes = list(dict.fromkeys(sizes))
@@ -64,7 +69,7 @@ def open_backend(
 
     from pipeline.backends.cpu import CpuBackend
 
-    on_cpu = CpuBackend(model, settings, checked=checked)
+    on_cpu = CpuBackend(model, settings, checked=checked, side_by_side=side_by_side)
     return Ready(on_cpu, _make_slots(on_cpu, sizes), None)
 
 

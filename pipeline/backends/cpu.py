@@ -20,12 +20,14 @@ from pipeline.models.prepare import choose_precision, prepare
 from pipeline.models.probe import probe_inputs
 from pipeline.pictures import Layout, Size
 from pipeline.protocols import Picture, Results
-from pipeline.runtime.host import free_host_bytes
+from pipeline.runtime.host import core_count, free_host_bytes
 from pipeline.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_SLOTS = 3  # one for each of preprocess, infer and postprocess
+_OTHER_SLOTS = 2  # for preprocess and postprocess
+_MOST_INFER_THREADS = 16
+_INPUTS_IN_A_RUN = 100  # about how much memory a model takes, in units of its input
 
 
 class HostBuffer:
@@ -109,7 +111,11 @@ class CpuBackend:
     device = "cpu"
     batch_wait_s = 0.02
 
-    def __init__(self, model: Model, settings: Settings, *, checked: bool = True) -> None:
+    def __init__(
+        self, model: Model, settings: Settings, *, checked: bool = True, side_by_side: bool = False
+    ) -> None:
+        """A batch on each core, `side_by_side`, gives more frames a second, and each one later."""
+        self.infer_threads = min(core_count(), _MOST_INFER_THREADS) if side_by_side else 1
         self.precision = choose_precision(settings, "fp32")
         if self.precision != "fp32":
             log.warning("A CPU only imitates %s: fp32 is faster there.", self.precision)
@@ -128,15 +134,18 @@ class CpuBackend:
         fixed = batching.fixed_batch(graph)
         capacity = fixed or self._batch
         batching.announce_fixed_batch(model.name, capacity, self._batch)
-        if _SLOTS * capacity * 12 * size.width * size.height > free_host_bytes():
+        inputs_that_fit = free_host_bytes() // (capacity * 12 * size.width * size.height)
+        if inputs_that_fit <= _OTHER_SLOTS:
             raise InputError(
                 f"Batches of {capacity} at {size} do not fit in memory. Lower --batch."
             )
-        session = graphs.Session(graph)
+        self.infer_threads = max(1, min(self.infer_threads, inputs_that_fit // _INPUTS_IN_A_RUN))
+        session = graphs.Session(graph, self.infer_threads)
         outputs = session.try_out(probe_inputs(fixed or 1, size, model.takes))
         shapes = {name: values.shape[1:] for name, values in outputs.items()}
         reading = Reading(model.takes, size, shapes, model.head(shapes, size), self._selection)
-        slots = [CpuSlot(session, capacity, bool(fixed), reading) for _ in range(_SLOTS)]
+        count = self.infer_threads + _OTHER_SLOTS
+        slots = [CpuSlot(session, capacity, bool(fixed), reading) for _ in range(count)]
         if self._checked and self.precision != "fp32":
             check_slot(self, slots[0], model, reading.head, size)
         return slots

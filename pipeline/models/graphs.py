@@ -86,10 +86,11 @@ def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
 class Session:
     """A graph with one input, on the CPU."""
 
-    def __init__(self, model: onnx.ModelProto) -> None:
+    def __init__(self, model: onnx.ModelProto, callers: int = 1) -> None:
+        """`callers` is how many threads run it at once. They share the other cores."""
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY  # errors arrive as exceptions
-        options.intra_op_num_threads = core_count()
+        options.intra_op_num_threads = max(1, core_count() - callers + 1)
         # Spinning workers would take the cores from the decoders between batches.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         # Round as TensorRT does. The CPU's own INT8 kernels saturate on some processors.

@@ -19,7 +19,7 @@ from pipeline.pictures import Size
 from pipeline.profiling.bench import Bench, batches_and_ticks
 from pipeline.profiling.stills import Still, to_and_fro
 from pipeline.profiling.stopwatch import GPU_STEPS, Stopwatch
-from pipeline.protocols import Backend, Picture, Recorder
+from pipeline.protocols import Backend, Picture, Recorder, Slot
 from pipeline.run import Run
 from pipeline.runtime.ledger import Account
 from pipeline.sources.images import Images
@@ -40,8 +40,8 @@ def ceilings(
         size = next(own.input_size for own in plan.streams if own.source.name == stream)
         watch, frames = _replay(run, cleanup, stream, size, stills, seconds)
         found: dict[str, float] = {s: min(watch.host[s].fps, watch.gpu[s].fps) for s in GPU_STEPS}
-        if plan.ready.gpu:  # where slots overlap
-            found["infer"] = max(found["infer"], engine_fps(plan.ready, size, stills, seconds / 2))
+        # Slots may work side by side.
+        found["infer"] = max(found["infer"], engine_fps(plan.ready, size, stills, seconds))
         if any((run.settings.jsonl, run.settings.csv, run.settings.mot)):
             found["sink"] = watch.host["sink"].fps
         if encode := _encode_fps(run, stills, frames, seconds):
@@ -53,7 +53,7 @@ def ceilings(
 
 def engine_fps(ready: Ready, size: Size, stills: Sequence[Picture], seconds: float) -> float:
     """With full batches. On a GPU, that includes picking the boxes."""
-    slots = ready.slots[size][: None if ready.gpu else 1]
+    slots = ready.slots[size][: None if ready.gpu else ready.backend.infer_threads]
     with ready.backend.activate():
         buffers = [ready.backend.make_buffer() for _ in stills[: slots[0].capacity]]
         for buffer, still in zip(buffers, stills, strict=False):
@@ -62,14 +62,22 @@ def engine_fps(ready: Ready, size: Size, stills: Sequence[Picture], seconds: flo
             slot.load(list(islice(cycle(buffers), slot.capacity)))
             slot.run()
             slot.wait()
-        frames, start = 0, time.monotonic()
-        while not frames or time.monotonic() - start < seconds:
-            for slot in slots:
-                slot.wait()
-                slot.run()
-                frames += slot.capacity
+    if not ready.gpu:
+        with ThreadPoolExecutor(len(slots)) as threads:
+            return sum(threads.map(lambda slot: _keep_running([slot], seconds), slots))
+    with ready.backend.activate():
+        return _keep_running(slots, seconds)
+
+
+def _keep_running(slots: Sequence[Slot], seconds: float) -> float:
+    frames, start = 0, time.monotonic()
+    while not frames or time.monotonic() - start < seconds:
         for slot in slots:
             slot.wait()
+            slot.run()
+            frames += slot.capacity
+    for slot in slots:
+        slot.wait()
     return frames / (time.monotonic() - start)
 
 
@@ -136,6 +144,7 @@ class _PatientBackend:
     """It waits for full batches, so that a slow copy to the buffers does not thin them out."""
 
     batch_wait_s = 1.0
+    infer_threads = 1
 
     def __init__(self, backend: Backend) -> None:
         self.activate, self.make_buffer = backend.activate, backend.make_buffer

@@ -25,6 +25,7 @@ def busy_shares(run: Measurement) -> dict[str, float]:
     host, gpu = run.watch.host, run.watch.gpu
     steps: Any = ("preprocess", "infer", "postprocess", "sink")
     shares = {step: max(host[step].busy_s, gpu[step].busy_s) / run.seconds for step in steps}
+    shares["infer"] /= run.infer_threads
     reading_s = host["decode"].busy_s + host["upload"].busy_s
     held_up_s = run.blocked_s["buffers"] + run.blocked_s["recorder"]
     if not run.is_live:  # where waiting for the camera cannot be told from decoding

@@ -27,6 +27,7 @@ class Measurement:
     blocked_s: Counter[str] = field(default_factory=Counter)
     lost: Counter[str] = field(default_factory=Counter)  # of live streams
     readers: int = 0
+    infer_threads: int = 1
     is_live: bool = False
     is_damaged: bool = False
     input_sizes: list[str] = field(default_factory=list)
@@ -65,6 +66,7 @@ class _Pass:
         plan = run.plan()
         total.is_live = any(stream.source.is_live for stream in plan.streams)
         total.readers = plan.producers + sum(stream.source.is_live for stream in plan.streams)
+        total.infer_threads = plan.ready.backend.infer_threads
         total.input_sizes = list(map(str, plan.ready.slots))
         if not hasattr(total, "load"):
             total.load = Load(plan.ready.gpu)

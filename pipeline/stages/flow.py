@@ -14,7 +14,7 @@ from pipeline.runtime.lanes import LIVE_DEPTH, Lanes
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.pool import Pool
 from pipeline.settings import Settings
-from pipeline.stages.infer import infer
+from pipeline.stages.infer import Inference
 from pipeline.stages.postprocess import Postprocessor
 from pipeline.stages.preprocess import preprocess
 from pipeline.stages.produce import Producer
@@ -102,8 +102,10 @@ class Flow:
         readers = [partial(self._read_files, pool) for pool in self._file_pools]
         try:
             crew.spawn("postprocess", [postprocessor.run], then=self._end_results)
-            inference = partial(infer, self._loaded, self._running, crew, meter)
-            crew.spawn("infer", [inference], then=self._running.close)
+            inference = Inference(self._loaded, self._running, crew, meter)
+            crew.spawn(
+                "infer", [inference.run] * self._backend.infer_threads, then=self._running.close
+            )
             crew.spawn("preprocess", preprocessors, then=self._loaded.close)
             if self._settings.duration:
                 crew.spawn("timer", [self._keep_time])

@@ -29,6 +29,7 @@ _LARGE_CARD_BYTES = 15 << 30
 
 class TensorRtBackend:
     batch_wait_s = 0.01
+    infer_threads = 1
 
     def __init__(self, model: Model, settings: Settings, *, checked: bool = True) -> None:
         self._library = load_library()
