@@ -38,7 +38,7 @@ def engine_alone(model: Path, device: str) -> float:
     settings = Settings(model=str(model), device=device)
     loaded = load_model(settings)
     size = loaded.input_size(Size(16, 9))
-    ready = open_backend(loaded, settings, [size], side_by_side=True)
+    ready = open_backend(loaded, settings, [size], for_throughput=True)
     with closing(ready.backend):
         return engine_fps(ready, size, [Photograph(rgb) for rgb in probe_photographs(4)], 3)
 
@@ -63,7 +63,7 @@ def ultralytics(path: Path, device: str, seconds: float) -> float:
     return rate
 
 
-def side_by_side(clip: Path, path: Path, arguments: argparse.Namespace) -> dict[str, float]:
+def for_throughput(clip: Path, path: Path, arguments: argparse.Namespace) -> dict[str, float]:
     model, device, lines = arguments.model, arguments.device, path.with_suffix(".jsonl")
     rates = {_OURS: whole_pipeline([path], model, lines, device=device)}
     if device == "cuda":
@@ -95,7 +95,7 @@ def main() -> None:
             loops = math.ceil(60 * arguments.minutes * av.time_base / container.duration)
         path = looped(clip, loops, folder / "long.mp4")
         for _ in range(arguments.rounds):
-            for what, rate in side_by_side(clip, path, arguments).items():
+            for what, rate in for_throughput(clip, path, arguments).items():
                 rounds[what].append(rate)
         for what, rates in rounds.items():
             ratio = statistics.median(a / b for a, b in zip(rounds[_OURS], rates, strict=True))

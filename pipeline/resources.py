@@ -1,6 +1,5 @@
 """The model, its backend and the decoders: slow to set up, so several runs may share them."""
 
-import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -13,9 +12,11 @@ from pipeline.settings import Settings
 from pipeline.sources import nvdec
 from pipeline.sources.decoders import REFERENCE_PICTURES, Decoders
 from pipeline.sources.pieces import READ_AHEAD
+from pipeline.stages.flow import share_of_slots
 
 _MOST_GPU_PRODUCERS = 32  # enough to keep every NVDEC engine of a large card busy
 _CORES_OF_THE_STAGES = 4
+_BURST = 12  # pictures that a producer has room for beyond its share of the slots
 
 
 class Resources:
@@ -36,10 +37,10 @@ class Resources:
     def ready(self, sizes: Iterable[Size], *, for_throughput: bool) -> Ready:
         """The backend, with slots for these input sizes."""
         sizes = list(dict.fromkeys(sizes))
-        if self._ready is None or (not self._ready.gpu and for_throughput != self._for_throughput):
+        if self._ready is None or for_throughput != self._for_throughput:
             self.close()
             self._ready = open_backend(
-                self.model, self._settings, sizes, side_by_side=for_throughput
+                self.model, self._settings, sizes, for_throughput=for_throughput
             )
         ready, self._for_throughput = self._ready, for_throughput
         with ready.backend.activate():
@@ -71,9 +72,7 @@ class Resources:
         in_a_decoder = REFERENCE_PICTURES + (READ_AHEAD if ready.gpu else 0)
         most = _MOST_GPU_PRODUCERS if ready.gpu else max(4, core_count())
         producers = max(1, min(len(picture_bytes), most, pictures // (in_a_decoder + 2)))
-        in_slots = max(sum(slot.capacity for slot in slots) for slots in ready.slots.values())
-        # Pictures come from NVDEC in bursts, and a producer should wake once for each.
-        wanted = math.ceil(in_slots / producers) + (READ_AHEAD // 2 if ready.gpu else 2)
+        wanted = share_of_slots(ready.slots, producers) + (_BURST if ready.gpu else 1)
         return producers, max(2, min(wanted, pictures // producers - in_a_decoder))
 
     def close_decoders(self) -> None:

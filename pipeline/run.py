@@ -86,8 +86,9 @@ class Run:
         sources = list(self.roster.sources.values())
         shapes = [source.size for source in sources] or [USUAL_SHAPE]
         is_live = not sources or any(source.is_live for source in sources)
-        is_long = not is_live and (self.expected_frames() or math.inf) >= 2 * core_count()
-        ready = self._resources.ready(map(self.model.input_size, shapes), for_throughput=is_long)
+        is_brief = (self.expected_frames() or math.inf) < 2 * core_count()
+        in_bulk = not (is_live or is_brief or self.roster.pipes)  # a pipe may be live
+        ready = self._resources.ready(map(self.model.input_size, shapes), for_throughput=in_bulk)
         if self.analyses:
             analysis.warm_up()
         if is_live:

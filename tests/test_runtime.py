@@ -1,7 +1,7 @@
 import logging
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -64,7 +64,32 @@ def test_a_batch_goes_as_soon_as_it_is_full():
     lanes = Lanes()
     lanes.put("a", 1)
     threading.Timer(0.05, lanes.put, ["b", 2]).start()
-    assert lanes.take(2, lambda: 3600) == [1, 2]
+    with lanes.feeding():
+        assert lanes.take(2, lambda: 3600) == [1, 2]
+
+
+def test_a_batch_does_not_wait_for_producers_that_wait_for_it():
+    lanes = Lanes()
+    lanes.put("a", 1)
+    with ThreadPoolExecutor() as threads, lanes.feeding(), lanes.feeding(), lanes.stalled():
+        batch = threads.submit(lanes.take, 2, lambda: 3600)
+        assert wait([batch], 0.05).not_done
+        with lanes.stalled():
+            assert batch.result() == [1]
+
+
+def test_an_empty_pool_wakes_its_user_for_a_whole_burst():
+    pool = Pool([[], [], []], burst=2)
+    items = [pool.acquire() for _ in range(3)]
+    with ThreadPoolExecutor() as threads:
+        asking = threads.submit(pool.acquire)
+        while not pool.waits.blocked:
+            time.sleep(0.001)
+        pool.release(items[0])
+        assert wait([asking], 0.05).not_done
+        pool.release(items[1])
+        assert asking.result() is items[1]
+    assert pool.waits.seconds >= 0.05
 
 
 def test_percentiles_agree_with_numpy():

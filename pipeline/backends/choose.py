@@ -53,13 +53,13 @@ def open_backend(
     sizes: Iterable[Size],
     *,
     checked: bool = True,
-    side_by_side: bool = False,
+    for_throughput: bool = False,
 ) -> Ready:
     """`checked=False` skips the short check, for those who make a longer one."""
     sizes = list(dict.fromkeys(sizes))
     if settings.device != "cpu":
         try:
-            on_gpu = gpu_backend(model, settings, checked=checked)
+            on_gpu = gpu_backend(model, settings, checked=checked, for_throughput=for_throughput)
             return Ready(on_gpu, _make_slots(on_gpu, sizes), on_gpu.gpu)
         except GpuUnavailableError as error:
             if settings.device != "auto" or model.file.is_plan:
@@ -69,7 +69,7 @@ def open_backend(
 
     from pipeline.backends.cpu import CpuBackend
 
-    on_cpu = CpuBackend(model, settings, checked=checked, side_by_side=side_by_side)
+    on_cpu = CpuBackend(model, settings, checked=checked, for_throughput=for_throughput)
     return Ready(on_cpu, _make_slots(on_cpu, sizes), None)
 
 
@@ -82,10 +82,12 @@ def warm_up(ready: Ready) -> None:
     gc.collect()
 
 
-def gpu_backend(model: Model, settings: Settings, *, checked: bool = True) -> "TensorRtBackend":
+def gpu_backend(
+    model: Model, settings: Settings, *, checked: bool = True, for_throughput: bool = False
+) -> "TensorRtBackend":
     with importing_gpu_libraries():
         from pipeline.backends.tensorrt.backend import TensorRtBackend
-    return TensorRtBackend(model, settings, checked=checked)
+    return TensorRtBackend(model, settings, checked=checked, for_throughput=for_throughput)
 
 
 @contextmanager

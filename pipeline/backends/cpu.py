@@ -112,10 +112,15 @@ class CpuBackend:
     batch_wait_s = 0.02
 
     def __init__(
-        self, model: Model, settings: Settings, *, checked: bool = True, side_by_side: bool = False
+        self,
+        model: Model,
+        settings: Settings,
+        *,
+        checked: bool = True,
+        for_throughput: bool = False,
     ) -> None:
-        """A batch on each core, `side_by_side`, gives more frames a second, and each one later."""
-        self.infer_threads = min(core_count(), _MOST_INFER_THREADS) if side_by_side else 1
+        """`for_throughput` runs a batch on each core: more frames a second, and each one later."""
+        self.infer_threads = min(core_count(), _MOST_INFER_THREADS) if for_throughput else 1
         self.precision = choose_precision(settings, "fp32")
         if self.precision != "fp32":
             log.warning("A CPU only imitates %s: fp32 is faster there.", self.precision)

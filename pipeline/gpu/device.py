@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from numba import cuda
 from numpy.typing import DTypeLike, NDArray
 
 from pipeline.errors import GpuUnavailableError, InputError, RunError, nearest, reason
+from pipeline.gpu import queueing
 from pipeline.gpu.driver import DEFAULT_STREAM, Driver, check
 from pipeline.gpu.with_bindings import BindingsDriver
 
@@ -117,11 +119,7 @@ class Gpu:
         executable = check(cu.cuGraphInstantiate(graph, 0))
         check(cu.cuGraphDestroy(graph))
         self._graphs.append(executable)
-
-        def launch() -> None:
-            check(cu.cuGraphLaunch(executable, stream))
-
-        return launch
+        return partial(queueing.call, "cuGraphLaunch", int(executable), stream)
 
     def describe(self) -> str:
         version = check(cu.cuDriverGetVersion())

@@ -7,6 +7,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
+from pipeline.gpu import queueing
 from pipeline.gpu.driver import check
 from pipeline.pictures import Bytes
 
@@ -56,10 +57,10 @@ class BindingsDriver:
         return event
 
     def record(self, event: int, stream: int) -> None:
-        check(cu.cuEventRecord(event, stream))
+        queueing.call("cuEventRecord", event, stream)
 
     def make_stream_wait(self, stream: int, event: int) -> None:
-        check(cu.cuStreamWaitEvent(stream, event, 0))
+        queueing.call("cuStreamWaitEvent", stream, event, 0)
 
     def wait_for_event(self, event: int) -> None:
         check(cu.cuEventSynchronize(event))
@@ -68,10 +69,12 @@ class BindingsDriver:
         check(cu.cuStreamSynchronize(stream))
 
     def seconds_between(self, earlier: int, later: int) -> float:
-        return float(check(cu.cuEventElapsedTime(earlier, later))) / 1000
+        milliseconds = ctypes.c_float()
+        queueing.call("cuEventElapsedTime", milliseconds, earlier, later)
+        return milliseconds.value / 1000
 
     def upload(self, address: int, host: NDArray[Any], stream: int) -> None:
-        check(cu.cuMemcpyHtoDAsync(address, host.ctypes.data, host.nbytes, stream))
+        queueing.call("cuMemcpyHtoDAsync_v2", address, host.ctypes.data, host.nbytes, stream)
 
     def download(self, host: NDArray[Any], address: int, stream: int) -> None:
         check(cu.cuMemcpyDtoHAsync(host.ctypes.data, address, host.nbytes, stream))

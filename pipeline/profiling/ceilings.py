@@ -62,6 +62,8 @@ def engine_fps(ready: Ready, size: Size, stills: Sequence[Picture], seconds: flo
             slot.load(list(islice(cycle(buffers), slot.capacity)))
             slot.run()
             slot.wait()
+        for buffer in buffers:
+            buffer.clear()
     if not ready.gpu:
         with ThreadPoolExecutor(len(slots)) as threads:
             return sum(threads.map(lambda slot: _keep_running([slot], seconds), slots))

@@ -41,6 +41,9 @@ def busiest(run: Measurement) -> str:
     if run.lost["undecoded"]:
         return "decode"
     shares = busy_shares(run)
+    if run.watch.gpu["infer"].calls and not run.is_live:
+        # A GPU takes as long for a batch that is half empty, and would fill it if it were behind.
+        shares["infer"] *= run.frames / run.batches / run.report["batch"]
     # These two take turns in one thread, so the slower answers for both.
     together = (run.watch.host["postprocess"].busy_s + run.watch.host["sink"].busy_s) / run.seconds
     slower = max(("postprocess", "sink"), key=shares.__getitem__)

@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -38,6 +39,7 @@ class Lanes(Generic[T]):
         self.waits = Waits()
         self._count = 0
         self._wanted = 1
+        self._feeders = 0
         self._waiting_since = 0.0
         self._closed = False
         self._aborted = False
@@ -55,6 +57,19 @@ class Lanes(Generic[T]):
             # Waking the consumer for every frame would cost a thread switch each.
             if self._count == self._wanted:
                 self._changed.notify()
+
+    @contextmanager
+    def feeding(self, change: int = 1) -> Iterator[None]:
+        """While a producer may add items. No batch waits to fill when none may."""
+        self._count_feeders(change)
+        try:
+            yield
+        finally:
+            self._count_feeders(-change)
+
+    def stalled(self) -> AbstractContextManager[None]:
+        """While a feeding producer waits for its own items to be dealt with."""
+        return self.feeding(-1)
 
     def make_room(self, stream: Hashable, *, needs_a_buffer: bool) -> list[T]:
         """Before a live stream's `put`: takes out the items that the new one makes stale."""
@@ -105,10 +120,16 @@ class Lanes(Generic[T]):
         with self._changed:
             return self._take_in_turn(self._count)
 
+    def _count_feeders(self, change: int) -> None:
+        with self._lock:
+            self._feeders += change
+            if not self._feeders and self._count:
+                self._changed.notify()
+
     def _wait_for(self, count: int, timeout: float | None) -> None:
         self._wanted = count
         end = None if timeout is None else time.monotonic() + timeout
-        while self._count < count and not self._closed:
+        while self._count < count and not self._closed and (self._feeders or not self._count):
             left = None if end is None else end - time.monotonic()
             if (left is not None and left <= 0) or not self.waits.wait(self._changed, left):
                 return

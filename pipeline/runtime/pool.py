@@ -11,7 +11,13 @@ T = TypeVar("T")
 
 
 class Pool(Generic[T]):
-    def __init__(self, items: Iterable[T]) -> None:
+    def __init__(self, items: Iterable[T], burst: int = 1) -> None:
+        """Whoever finds it empty sleeps until `burst` items are back.
+
+        Dozens of producers that wake for every frame crowd the GIL, which slows the stages that
+        they are waiting for, and so keeps them waiting.
+        """
+        self._burst = burst
         # A stack: the item used last is warm, and those never needed never allocate.
         self._free = list(items)
         self._lent: set[int] = set()
@@ -45,7 +51,7 @@ class Pool(Generic[T]):
                 raise RuntimeError("released twice, or into the wrong pool")
             self._lent.remove(id(item))
             self._free.append(item)
-            if self.waits.blocked:
+            if self.waits.blocked and len(self._free) >= self._burst:
                 self._changed.notify()
 
     def abort(self) -> None:

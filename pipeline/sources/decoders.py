@@ -57,7 +57,7 @@ class Decoder:
         for name, value in zip(_SETTINGS, signature.settings, strict=True):
             setattr(codec, name, value)
         codec.thread_count, codec.thread_type = cores or 1, "FRAME"
-        self._codec = codec
+        self._codec: av.VideoCodecContext | None = codec
         self._is_skipping = False
         self._worker = Workers("decode", 1, _BACKLOG)
 
@@ -70,13 +70,20 @@ class Decoder:
         self.submit([], is_last=True).result()
         self._is_skipping = False
 
+    def begin_closing(self) -> None:
+        """In its own thread, so that many close side by side."""
+        self._worker.submit(self._free)
+
     def close(self) -> None:
-        self._is_skipping = True
         self._worker.close()
-        del self._codec
+        self._free()
+
+    def _free(self) -> None:
+        self._codec = None
 
     def _decode(self, packets: Sequence[Packet], is_last: bool) -> Decoded:
         codec = self._codec
+        assert codec
         outcomes: list[list[av.VideoFrame] | av.FFmpegError] = []
         for packet in () if self._is_skipping else packets:
             try:
@@ -176,8 +183,11 @@ class Decoders:
         self._destroy(decoder)
 
     def close(self) -> None:
-        while self._idle:
-            self._destroy(self._idle.pop())
+        idle, self._idle = self._idle, []
+        for decoder in idle:
+            decoder.begin_closing()
+        for decoder in idle:
+            self._destroy(decoder)
 
     def _idle_one(
         self, signature: Signature, parameters: frozenset[bytes], cores: int

@@ -63,10 +63,9 @@ class AvPicture:
         if self._gpu and self.device_address is not None:
             self._gpu.fetch(memory[: self.layout.byte_count], self.device_address)
             return
-        start = 0
-        for plane in self._planes:
-            memory[start : start + plane.buffer_size] = np.frombuffer(plane, np.uint8)
-            start += plane.buffer_size
+        # One call, so that the GIL is given up once.
+        rows = [np.frombuffer(plane, np.uint8)[None] for plane in self._planes]
+        cv2.hconcat(rows, memory[None, : self.layout.byte_count])
 
     def snapshot(self) -> Callable[[], Bytes]:
         memory = np.empty(self.layout.byte_count, np.uint8)

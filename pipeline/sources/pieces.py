@@ -19,7 +19,7 @@ from pipeline.sources.cuts import Cuts
 from pipeline.sources.decoders import Decoded, Decoder, Decoders, Signature
 
 _CHUNK = 8  # packets that go to a decoder's thread together
-READ_AHEAD = 3 * _CHUNK
+READ_AHEAD = 2 * _CHUNK
 _SHORTEST_PIECE = 32
 # A piece with no cut within these limits goes on, a stretch at a time, on one NVDEC decoder.
 _LONGEST_STRETCH, _MOST_PACKETS, _MOST_BYTES = 320, 4096, 32 << 20

@@ -1,5 +1,6 @@
 """Links the stages with queues, and starts and stops them."""
 
+import math
 import threading
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -26,6 +27,12 @@ _LIVE_QUOTA = LIVE_DEPTH + 4
 # A lone camera's frame goes at once. With more, a short wait for company saves many batches.
 _WAIT_FOR_EACH_CAMERA_S = 40e-6
 _POLL_S = 0.005
+
+
+def share_of_slots(slots: Mapping[Size, Sequence[Slot]], producers: int) -> int:
+    """The frames that each producer must have under way to fill the slots, and one batch more."""
+    frames = max((len(group) + 1) * group[0].capacity for group in slots.values())
+    return math.ceil(frames / max(1, producers))
 
 
 class Flow:
@@ -60,7 +67,8 @@ class Flow:
         self._quota = quota
         self._crew = Crew(backend.activate, self._abort)
         self._waiting: Channel[Stream] = Channel(len(self._files))
-        self._file_pools = [self._new_pool(quota) for _ in range(producers)]
+        burst = max(1, quota - share_of_slots(slots, producers))
+        self._file_pools = [self._new_pool(quota, burst) for _ in range(producers)]
         self._pools = list(self._file_pools)
         self._spare_pools: list[Pool[FrameBuffer]] = []
         self._lanes = {size: Lanes[Job]() for size in slots}
@@ -189,8 +197,8 @@ class Flow:
                 "results": self.results.waits_to_put.seconds,
             }
 
-    def _new_pool(self, quota: int) -> Pool[FrameBuffer]:
-        return Pool(self._backend.make_buffer() for _ in range(quota))
+    def _new_pool(self, quota: int, burst: int = 1) -> Pool[FrameBuffer]:
+        return Pool((self._backend.make_buffer() for _ in range(quota)), burst)
 
     def _batch_wait_s(self) -> float:
         usual, others = self._backend.batch_wait_s, len(self._live) - 1

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -37,7 +37,7 @@ class Producer:
 
     def run(self) -> None:
         try:
-            with suppress(Closed):
+            with suppress(Closed), self.lanes.feeding():
                 self._read()
         except SourceError as error:
             self.stream.account.error(str(error))
@@ -71,7 +71,7 @@ class Producer:
         stream, now, is_live = self.stream, time.monotonic(), picture.arrived is not None
         analysed = index % self.settings.every == 0 and self._is_due(picture.time)
         # The recorder first, so that it has the picture for every result that is delivered.
-        is_recorded = bool(self.recording and self.recording.add(picture, index, analysed))
+        is_recorded = self._record(index, picture, analysed)
         if not analysed:
             stream.account.skip()
             return
@@ -88,7 +88,7 @@ class Producer:
             picture.file,
             render,
             picture.arrived or now,
-            self.pool.acquire(),
+            self._free_buffer(),
             self.pool,
             is_live,
             is_recorded,
@@ -105,6 +105,18 @@ class Producer:
         except BaseException:
             job.release()
             raise
+
+    def _record(self, index: int, picture: Picture, analysed: bool) -> bool:
+        if self.recording is None:
+            return False
+        with self.lanes.stalled() if self.recording.is_short_of_results else nullcontext():
+            return self.recording.add(picture, index, analysed)
+
+    def _free_buffer(self) -> FrameBuffer:
+        if not self.pool.is_empty:
+            return self.pool.acquire()
+        with self.lanes.stalled():
+            return self.pool.acquire()
 
     def _is_due(self, time: float) -> bool:
         if self.stream.max_fps is None:

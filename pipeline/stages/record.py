@@ -44,6 +44,11 @@ class Recording:
         self._current: Frame | None = None
         self._ahead: Frame | None = None
 
+    @property
+    def is_short_of_results(self) -> bool:
+        """Whether it is full, and not because its encoder is behind."""
+        return self._items.count > self._capacity and not self.frames.count
+
     def add_packets(self, packets: Packets) -> None:
         """They ride with the next picture, so that they take no room from the pictures."""
         self._packets += packets

@@ -1,10 +1,11 @@
 """TensorRT and the CUDA kernels."""
 
 import logging
+from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 
 from pipeline.backends.reading import Reading
-from pipeline.backends.tensorrt.buffers import DeviceBuffer
+from pipeline.backends.tensorrt.buffers import DeviceBuffer, Staging
 from pipeline.backends.tensorrt.build import BUILD_VERSION, Recipe, build_plan
 from pipeline.backends.tensorrt.engine import Engine
 from pipeline.backends.tensorrt.library import load_library
@@ -22,21 +23,30 @@ from pipeline.settings import Settings
 
 log = logging.getLogger(__name__)
 
-_MOST_SLOTS = 3
 _SMALL_BATCHES = (1, 8)
 _LARGE_CARD_BYTES = 15 << 30
 
 
 class TensorRtBackend:
-    batch_wait_s = 0.01
     infer_threads = 1
 
-    def __init__(self, model: Model, settings: Settings, *, checked: bool = True) -> None:
+    def __init__(
+        self,
+        model: Model,
+        settings: Settings,
+        *,
+        checked: bool = True,
+        for_throughput: bool = False,
+    ) -> None:
+        """`for_throughput` waits for full batches, which spares the contexts for small ones."""
+        self.batch_wait_s = 0.05 if for_throughput else 0.01
+        self._for_throughput = for_throughput
         self._library = load_library()
         self._model = model
         self._selection = model.selection(settings)
         self._checked = checked
         self._engines: list[Engine] = []
+        self._spare_stagings: deque[Staging] = deque()
         self.gpu = Gpu(settings.gpu_index)
         # From the card's size and not from what is free now, so that the cached engine fits.
         usual_batch = 32 if self.gpu.total_bytes > _LARGE_CARD_BYTES else 8
@@ -75,7 +85,7 @@ class TensorRtBackend:
         return Entry("engine", self._model.file.digest, size, self._recipe, scales, platform)
 
     def make_buffer(self) -> DeviceBuffer:
-        return DeviceBuffer(self.gpu)
+        return DeviceBuffer(self.gpu, self._spare_stagings)
 
     def free_bytes(self) -> int:
         return min(self.gpu.free_bytes(), free_host_bytes())
@@ -90,7 +100,8 @@ class TensorRtBackend:
         capacity = max(engine.min_batch, min(engine.max_batch, self._batch))
         if not model.file.is_plan:
             announce_fixed_batch(model.name, capacity, self._batch)
-        smaller = (engine.min_batch, *_SMALL_BATCHES, self._recipe.opt_batch)
+        smaller = [engine.min_batch, *_SMALL_BATCHES, self._recipe.opt_batch]
+        smaller = [] if self._for_throughput else smaller
         batch_sizes = sorted({capacity, *(n for n in smaller if engine.min_batch <= n < capacity)})
         shapes = engine.output_shapes
         reading = Reading(model.takes, size, shapes, model.head(shapes, size), self._selection)
@@ -115,4 +126,4 @@ class TensorRtBackend:
                 f"{free >> 20} MiB is free. Lower --batch and --opt-batch."
             )
         # Half is left for decoders and pictures.
-        return max(1, min(_MOST_SLOTS, free // 2 // bytes_each))
+        return max(1, min(4 if self._for_throughput else 3, free // 2 // bytes_each))

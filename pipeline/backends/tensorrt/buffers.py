@@ -1,34 +1,24 @@
 """Frame buffers in GPU memory."""
 
+from collections import deque
+
 from pipeline.gpu.device import Gpu
 from pipeline.pictures import Bytes, Layout
 from pipeline.protocols import Picture
 
 
-class DeviceBuffer:
-    layout: Layout
-    address: int
+class Staging:
+    """Pinned memory and its twin on the GPU, for a picture that was decoded on the host."""
 
     def __init__(self, gpu: Gpu) -> None:
+        self.address = 0
         self._gpu = gpu
-        self._held: Picture | None = None
         self._pinned: Bytes | None = None
-        self._own_address = 0
 
-    def fill(self, picture: Picture) -> None:
-        self.layout = picture.layout
-        if picture.device_address is not None:
-            # FFmpeg has already copied NVDEC's surface into a pool of its own. Holding the
-            # picture keeps that memory from reuse, and spares a second copy.
-            self._held, self.address = picture, picture.device_address
-            return
-        pinned = self._reserve(self.layout.byte_count)
+    def upload(self, picture: Picture) -> None:
+        pinned = self._reserve(picture.layout.byte_count)
         picture.copy_to(pinned)
-        self.address = self._own_address
         self._gpu.driver.upload(self.address, pinned, self._gpu.upload_stream)
-
-    def clear(self) -> None:
-        self._held = None
 
     def _reserve(self, byte_count: int) -> Bytes:
         driver = self._gpu.driver
@@ -39,8 +29,39 @@ class DeviceBuffer:
                 room = max(byte_count, len(self._pinned) * 3 // 2)
                 driver.wait_for_stream(self._gpu.upload_stream)
                 driver.free_pinned(self._pinned)
-                driver.free(self._own_address)
+                driver.free(self.address)
                 self._pinned = None
-            self._own_address = driver.allocate(room)
+            self.address = driver.allocate(room)
             self._pinned = driver.allocate_pinned(room)
         return self._pinned[:byte_count]
+
+
+class DeviceBuffer:
+    """Pinning memory is slow, so all buffers share the `spare` stagings."""
+
+    layout: Layout
+    address: int
+
+    def __init__(self, gpu: Gpu, spare: deque[Staging]) -> None:
+        self._gpu, self._spare = gpu, spare
+        self._held: Picture | None = None
+        self._staging: Staging | None = None
+
+    def fill(self, picture: Picture) -> None:
+        self.layout = picture.layout
+        if picture.device_address is not None:
+            # FFmpeg has already copied NVDEC's surface into a pool of its own. Holding the
+            # picture keeps that memory from reuse, and spares a second copy.
+            self._held, self.address = picture, picture.device_address
+            return
+        try:
+            self._staging = self._staging or self._spare.pop()
+        except IndexError:
+            self._staging = Staging(self._gpu)
+        self._staging.upload(picture)
+        self.address = self._staging.address
+
+    def clear(self) -> None:
+        if self._staging:
+            self._spare.append(self._staging)
+        self._held = self._staging = None

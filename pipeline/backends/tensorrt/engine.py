@@ -22,7 +22,7 @@ class Engine:
         self._contexts: list[Any] = []
         self._context_options = library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
         self._kernels: Any = None
-        self._stored_kernel_bytes = 0
+        self._has_stored_kernels = False
 
     def load(self, plan: bytes, size: Size | None) -> None:
         """`size` is for a plan with a free height and width; by default its optimum."""
@@ -50,13 +50,12 @@ class Engine:
     @property
     def compiles_kernels(self) -> bool:
         """Whether making the first context will be slow."""
-        return self._library.is_rtx and not self._stored_kernel_bytes
+        return self._library.is_rtx and not self._has_stored_kernels
 
     def save_kernels(self) -> None:
-        if self._kernels is not None:
-            compiled = bytes(self._kernels.serialize())
-            if len(compiled) != self._stored_kernel_bytes:
-                self._kernels_entry.write(compiled)
+        """They serve every batch size, so what was stored is complete."""
+        if self.compiles_kernels:
+            self._kernels_entry.write(bytes(self._kernels.serialize()))
 
     def bind(
         self, batch: int, addresses: dict[str, int], scratch: int, stream: int
@@ -140,8 +139,7 @@ class Engine:
         self._kernels_entry = Entry("kernels", *key)
         self._kernels = config.create_runtime_cache()
         stored = self._kernels_entry.read()
-        if stored is not None and self._kernels.deserialize(stored):
-            self._stored_kernel_bytes = len(stored)
+        self._has_stored_kernels = stored is not None and self._kernels.deserialize(stored)
         if not config.set_runtime_cache(self._kernels):
             raise self._refusal("cache the kernels of")
 

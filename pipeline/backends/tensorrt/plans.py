@@ -1,5 +1,7 @@
 """Engine files that were made elsewhere."""
 
+from collections import deque
+
 from pipeline.backends.reading import Reading
 from pipeline.backends.tensorrt.buffers import DeviceBuffer
 from pipeline.backends.tensorrt.engine import Engine, EngineRefusedError
@@ -32,7 +34,7 @@ def from_plan(file: ModelFile, settings: Settings) -> Model:
         slot = GpuSlot(gpu, engine, [engine.min_batch], reading)
         engine.save_kernels()
         picture = Photograph(probe_photographs(1)[0])
-        return try_slot(slot, lambda: DeviceBuffer(gpu), [picture], 1).outputs[0]
+        return try_slot(slot, lambda: DeviceBuffer(gpu, deque()), [picture], 1).outputs[0]
 
     try:
         with gpu.activate():

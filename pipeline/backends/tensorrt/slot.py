@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from pipeline.backends.reading import Reading
 from pipeline.backends.tensorrt.engine import Engine
+from pipeline.gpu import queueing
 from pipeline.gpu.device import DeviceArray, Gpu
 from pipeline.kernels.boxes_cuda import find_boxes
 from pipeline.kernels.preprocess_cuda import preprocess
@@ -103,8 +104,9 @@ class GpuSlot:
         self._mark(4)
 
     def wait(self) -> None:
-        self._driver.record(self._finished, self._stream)
-        self._driver.wait_for_event(self._finished)
+        if not queueing.is_idle(self._stream):
+            self._driver.record(self._finished, self._stream)
+            self._driver.wait_for_event(self._finished)
 
     def results(self) -> Results:
         returned = {name: host[: self._count] for name, (host, _) in self._returned.items()}

@@ -1,0 +1,42 @@
+"""Driver calls that only queue work or ask about it. They are made with the GIL held.
+
+cuda-bindings gives the GIL up for every call. Beside dozens of decoder threads, getting it back
+takes up to a millisecond, and a batch makes ten such calls of a few microseconds each.
+"""
+
+import ctypes
+import sys
+from functools import cache
+from typing import Any
+
+from cuda.bindings import driver as cu
+
+from pipeline.gpu.driver import check
+
+_HANDLE, _ADDRESS = ctypes.c_void_p, ctypes.c_uint64
+_ARGUMENTS = {
+    "cuEventRecord": (_HANDLE, _HANDLE),
+    "cuEventElapsedTime": (ctypes.POINTER(ctypes.c_float), _HANDLE, _HANDLE),
+    "cuStreamWaitEvent": (_HANDLE, _HANDLE, ctypes.c_uint),
+    "cuStreamQuery": (_HANDLE,),
+    "cuGraphLaunch": (_HANDLE, _HANDLE),
+    "cuMemcpyHtoDAsync_v2": (_ADDRESS, _HANDLE, ctypes.c_size_t, _HANDLE),
+}
+
+
+@cache
+def _function(name: str) -> Any:
+    library = ctypes.PyDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    function = library[name]
+    function.argtypes = _ARGUMENTS[name]
+    return function
+
+
+def call(name: str, *arguments: Any) -> None:
+    if status := _function(name)(*arguments):
+        check((cu.CUresult(status),))
+
+
+def is_idle(stream: int) -> bool:
+    """False also after an error, which waiting for the stream then raises."""
+    return not _function("cuStreamQuery")(stream)
