@@ -11,18 +11,24 @@ from pipeline.sources import nvdec
 
 
 def nvdec_alone(path: Path, streams: int) -> float:
-    """A thread and a decoder for each copy of the file, from the opening of the first."""
+    """A thread and a decoder for each copy of the file, up to the last frame of all."""
     from pipeline.gpu.device import Gpu
 
+    containers = []
     with closing(Gpu(0)) as gpu, ThreadPoolExecutor(streams) as threads:
 
         def decode(_: int) -> int:
-            with gpu.activate(), av.open(str(path), hwaccel=nvdec.accelerator(gpu)) as container:
+            with gpu.activate():
+                container = av.open(str(path), hwaccel=nvdec.accelerator(gpu))
+                containers.append(container)  # freed later, as the pipeline's decoders are
                 container.streams.video[0].codec_context.thread_count = 1
                 return sum(frame.format.name == "cuda" for frame in container.decode(video=0))
 
         start = time.perf_counter()
-        return sum(threads.map(decode, range(streams))) / (time.perf_counter() - start)
+        rate = sum(threads.map(decode, range(streams))) / (time.perf_counter() - start)
+        while containers:
+            containers.pop().close()
+        return rate
 
 
 def cpu_alone(path: Path) -> float:

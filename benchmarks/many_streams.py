@@ -23,7 +23,7 @@ _WAYS = {
 
 
 def whole_pipeline(paths: list[Path], model: Path, jsonl: Path, **settings) -> float:
-    """From the making of the decoders to their end; loading the engine is left out."""
+    """From the making of the decoders to the last JSON line. Loading the engine is left out."""
     with Pipeline(paths, model, jsonl=jsonl, **settings) as video:
         cpu_start = time.process_time()
         boxes = sum(len(batch.detections) for batch in video.batches())

@@ -75,12 +75,9 @@ class Resources:
         wanted = share_of_slots(ready.slots, producers) + (_BURST if ready.gpu else 1)
         return producers, max(2, min(wanted, pictures // producers - in_a_decoder))
 
-    def close_decoders(self) -> None:
+    def close(self) -> None:
         if self._decoders:
             self._decoders.close()
-
-    def close(self) -> None:
-        self.close_decoders()
         if self._ready:
             self._ready.backend.close()
         self._ready = self._decoders = None

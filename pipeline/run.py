@@ -243,8 +243,6 @@ class Run:
         try:
             self._flow.join()
         finally:
-            if self._owns_resources:
-                self._resources.close_decoders()
             self._ended_at = time.monotonic()
 
     def _write_report(self) -> None:

@@ -3,7 +3,9 @@
 import os
 import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from itertools import islice
 
 import av
 import numpy as np
@@ -11,6 +13,7 @@ import pytest
 
 from pipeline import Pipeline
 from pipeline.resources import Resources
+from pipeline.sources import chunks
 from pipeline.sources import decoders as decoders_module
 from pipeline.sources import pieces as pieces_module
 from pipeline.sources.cuts import Cuts
@@ -75,16 +78,18 @@ def stand_ins(byte_count=1 << 30, cores=4):
     return Decoders(None, engines=1, cores=cores, byte_count=byte_count)
 
 
+def described(picture):
+    memory = np.empty(picture.layout.byte_count, np.uint8)
+    picture.copy_to(memory)
+    sums = [zlib.crc32(plane.view(memory).tobytes()) for plane in picture.layout.planes]
+    return picture.time, picture.layout.size, picture.layout.colour, sums
+
+
 def read(path, decoders=None):
-    source, seen, faults = VideoFile(str(path), "a"), [], []
+    source, faults = VideoFile(str(path), "a"), []
     if decoders:
         source.borrow_from(decoders)
-    for picture in source.pictures(faults.append):
-        memory = np.empty(picture.layout.byte_count, np.uint8)
-        picture.copy_to(memory)
-        sums = [zlib.crc32(plane.view(memory).tobytes()) for plane in picture.layout.planes]
-        seen.append((picture.time, picture.layout.size, picture.layout.colour, sums))
-    return seen, faults
+    return list(map(described, source.pictures(faults.append))), faults
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -94,6 +99,31 @@ def test_pictures_and_times_are_those_of_one_decoder(videos, name, made):
     assert (len(pictures), faults) == (FRAMES, [])
     assert pictures == read(videos[name])[0]
     assert (len(made) > 1) == name.startswith(("closed", "intra"))
+
+
+def test_ffmpeg_is_called_directly_and_a_wrong_pointer_is_only_slower(videos, monkeypatch, made):
+    assert chunks.can_call_directly()
+    monkeypatch.setattr(chunks, "can_call_directly", chunks.can_call_directly.__wrapped__)
+    monkeypatch.setattr(chunks, "_POINTER_AT", 0)
+    assert not chunks.can_call_directly()
+    with closing(stand_ins()) as decoders:
+        assert read(videos["closed.mp4"], decoders) == read(videos["closed.mp4"])
+
+
+def test_a_picture_that_is_kept_never_changes(videos, made):
+    source = VideoFile(str(videos["closed.mp4"]), "a")
+    with closing(stand_ins()) as decoders:
+        source.borrow_from(decoders)
+        kept = list(islice(source.pictures(pytest.fail), 0, None, 7))
+    assert list(map(described, kept)) == read(videos["closed.mp4"])[0][::7]
+
+
+def test_more_files_than_decoders_take_turns(videos, made):
+    paths = [videos[name] for name in ("closed.mp4", "one-keyframe.mp4")] * 4
+    with closing(stand_ins(cores=1)) as decoders, ThreadPoolExecutor(len(paths)) as threads:
+        found = list(threads.map(lambda path: read(path, decoders), paths))
+    assert found == [read(path) for path in paths[:2]] * 4
+    assert len(made) <= 2 * (3 + 1)
 
 
 @pytest.mark.parametrize("name", ["open.mp4", "open-hevc.mp4"])
@@ -169,7 +199,7 @@ def test_memory_bounds_the_pictures_that_wait(videos, made):
 
 
 def test_files_that_are_alike_share_decoders_even_after_an_early_end(videos, made):
-    with closing(Decoders(None, engines=0, cores=0, byte_count=1 << 30)) as decoders:
+    with closing(stand_ins(byte_count=0, cores=0)) as decoders:
         source = VideoFile(str(videos["closed.mp4"]), "a")
         source.borrow_from(decoders)
         with closing(source.pictures(pytest.fail)) as pictures:

@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 import av
 from av.codec.hwaccel import HWAccel
 
+from pipeline.errors import SourceError, reason
 from pipeline.packets import Packet
 from pipeline.runtime.workers import Workers
+from pipeline.sources import chunks
 
 REFERENCE_PICTURES = 20  # that a decoder keeps for itself
 _BACKLOG = 256  # chunks; more than the longest piece that is sent whole
 _TO_FILL_AN_ENGINE = 2
 _THREADS_FOR_A_FEW_FILES = 4  # or a piece on the CPU holds up the NVDEC pieces behind it
+_WIDEST_WITH_THE_CPU = 8  # pieces: a file's reader that takes more has no time to upload
 # What a container may say, and the stream leave out.
 _SETTINGS = (
     *("extradata", "width", "height", "reorder_depth"),
@@ -38,10 +41,9 @@ class Signature(NamedTuple):
 
 
 class Decoded(NamedTuple):
-    outcomes: list[list[av.VideoFrame] | av.FFmpegError]  # for each packet
-    last_frames: list[av.VideoFrame]  # that were still inside at the piece's end
+    outcomes: list[chunks.Outcome]
+    last_frames: chunks.Outcome  # that were still inside at the piece's end
     sample_aspect_ratio: Any
-    has_lost_some: bool = False  # of those last frames
 
 
 class Decoder:
@@ -57,7 +59,9 @@ class Decoder:
         for name, value in zip(_SETTINGS, signature.settings, strict=True):
             setattr(codec, name, value)
         codec.thread_count, codec.thread_type = cores or 1, "FRAME"
-        self._codec: av.VideoCodecContext | None = codec
+        self._codec = codec
+        is_direct = chunks.can_call_directly()
+        self._run = chunks.Direct(codec).decode if is_direct else partial(chunks.with_pyav, codec)
         self._is_skipping = False
         self._worker = Workers("decode", 1, _BACKLOG)
 
@@ -67,41 +71,25 @@ class Decoder:
     def forget(self) -> None:
         """Give up the piece that is under way."""
         self._is_skipping = True
-        self.submit([], is_last=True).result()
+        self._worker.submit(self._codec.flush_buffers).result()
         self._is_skipping = False
-
-    def begin_closing(self) -> None:
-        """In its own thread, so that many close side by side."""
-        self._worker.submit(self._free)
 
     def close(self) -> None:
         self._worker.close()
-        self._free()
-
-    def _free(self) -> None:
-        self._codec = None
+        del self._run, self._codec
 
     def _decode(self, packets: Sequence[Packet], is_last: bool) -> Decoded:
-        codec = self._codec
-        assert codec
-        outcomes: list[list[av.VideoFrame] | av.FFmpegError] = []
-        for packet in () if self._is_skipping else packets:
-            try:
-                outcomes.append(codec.decode(packet))
-            except av.FFmpegError as error:
-                outcomes.append(error.with_traceback(None))
-        if not is_last:
-            return Decoded(outcomes, [], codec.sample_aspect_ratio)
-        try:
-            return Decoded(outcomes, codec.decode(None), codec.sample_aspect_ratio)
-        except av.FFmpegError:
-            return Decoded(outcomes, [], codec.sample_aspect_ratio, has_lost_some=True)
-        finally:
-            codec.flush_buffers()
+        if self._is_skipping:
+            return Decoded([], [], None)
+        outcomes = self._run([*packets, *[None] * is_last])
+        last_frames, aspect = outcomes.pop() if is_last else [], self._codec.sample_aspect_ratio
+        if is_last:
+            self._codec.flush_buffers()
+        return Decoded(outcomes, last_frames, aspect)
 
 
 class Decoders:
-    """A file always gets one decoder. It gets more while engines, cores and memory are left."""
+    """A file waits its turn for one decoder, and gets more while engines and memory are left."""
 
     def __init__(self, nvdec: HWAccel | None, engines: int, cores: int, byte_count: int) -> None:
         self.nvdec = nvdec
@@ -114,13 +102,14 @@ class Decoders:
         self._readers: Counter[Signature] = Counter()
         self._reader_count = 0
         self._idle: list[Decoder] = []
-        self._lock = threading.Lock()
+        self._lock = threading.Condition(threading.Lock())
+        chunks.can_call_directly()  # now, while no decoder waits for it
 
     @property
     def share(self) -> int:
         """How many pieces one file may have under way."""
         in_all = self._most_on_nvdec + self._cores // _THREADS_FOR_A_FEW_FILES
-        return max(1, math.ceil(in_all / max(1, self._reader_count)))
+        return math.ceil(in_all / max(1, self._reader_count))
 
     def enter(self, signature: Signature) -> None:
         with self._lock:
@@ -137,16 +126,18 @@ class Decoders:
     ) -> Decoder | None:
         """None only for an extra one."""
         with self._lock:
-            cores = min(self._cores, _THREADS_FOR_A_FEW_FILES if self.share > 1 else 1)
-            has_room = self._free_bytes >= REFERENCE_PICTURES * signature.picture_bytes
-            is_nvdec_busy = self._on_nvdec >= self._filling
-            if not (cpu_helps and is_nvdec_busy and cores <= self._free_cores):
-                cores = 0
+            while True:
+                has_room = self._free_bytes >= REFERENCE_PICTURES * signature.picture_bytes
+                cores = self._cores_to_lend() if cpu_helps else 0
+                if not (has_room or self._idle_one(signature, parameters, cores)):
+                    cores = 0
+                if cores or self._on_nvdec < self._most_on_nvdec:
+                    break
+                if is_extra:
+                    return None
+                self._lock.wait()
             decoder = self._idle_one(signature, parameters, cores)
-            if cores and not (decoder or has_room):
-                cores, decoder = 0, self._idle_one(signature, parameters, 0)
-            is_enough = not cores and self._on_nvdec >= self._most_on_nvdec
-            if is_extra and (is_enough or not (decoder or has_room)):
+            if is_extra and not (decoder or has_room):
                 return None
             self._free_cores -= cores
             self._on_nvdec += not cores
@@ -159,7 +150,13 @@ class Decoders:
             self._idle = [idle for idle in self._idle if idle not in outdated]
         for idle in outdated:
             self._destroy(idle)
-        return Decoder(signature, parameters, cores, self.nvdec)
+        try:
+            return Decoder(signature, parameters, cores, self.nvdec)
+        except BaseException as error:
+            self._release(cores)
+            if isinstance(error, av.FFmpegError):
+                raise SourceError(f"No decoder could be made: {reason(error)}.") from None
+            raise
 
     def reserve(self, decoder: Decoder, pictures: int, *, is_extra: bool) -> bool:
         """Whether the decoder may have that many pictures waiting."""
@@ -174,20 +171,28 @@ class Decoders:
         return True
 
     def take_back(self, decoder: Decoder, *, is_reusable: bool) -> None:
-        with self._lock:
-            self._free_cores += decoder.cores
-            self._on_nvdec -= not decoder.cores
-            if is_reusable:
+        if is_reusable:
+            with self._lock:
                 self._idle.append(decoder)
-                return
-        self._destroy(decoder)
+        else:
+            self._destroy(decoder)
+        self._release(decoder.cores)
 
     def close(self) -> None:
-        idle, self._idle = self._idle, []
-        for decoder in idle:
-            decoder.begin_closing()
-        for decoder in idle:
-            self._destroy(decoder)
+        while self._idle:
+            self._destroy(self._idle.pop())
+
+    def _release(self, cores: int) -> None:
+        with self._lock:
+            self._free_cores += cores
+            self._on_nvdec -= not cores
+            # Any waiter can use NVDEC, but not every one the CPU.
+            self._lock.notify_all() if cores else self._lock.notify()
+
+    def _cores_to_lend(self) -> int:
+        cores = min(self._cores, _THREADS_FOR_A_FEW_FILES if self.share > 1 else 1)
+        is_useful = self._on_nvdec >= self._filling and self.share <= _WIDEST_WITH_THE_CPU
+        return cores if is_useful and cores <= self._free_cores else 0
 
     def _idle_one(
         self, signature: Signature, parameters: frozenset[bytes], cores: int

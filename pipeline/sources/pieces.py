@@ -4,6 +4,7 @@ Pictures are put back in order here, so that timing, damage, tracking and record
 from a serial run.
 """
 
+import errno
 import math
 import time
 from collections import deque
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 import av
 
 from pipeline.packets import Packet
+from pipeline.sources.chunks import Outcome
 from pipeline.sources.cuts import Cuts
 from pipeline.sources.decoders import Decoded, Decoder, Decoders, Signature
 
@@ -65,7 +67,7 @@ class Pieces:
         self._unsent: deque[_Chunk] = deque()
         self._sent: deque[_Sent] = deque()
         self._under_way: deque[_Piece] = deque()
-        self._outcomes: deque[list[av.VideoFrame] | av.FFmpegError] = deque()
+        self._outcomes: deque[Outcome] = deque()
         self._late: list[av.VideoFrame] = []
         self._last_frames: list[av.VideoFrame] = []
         self._width = 1
@@ -88,8 +90,8 @@ class Pieces:
         while not self._outcomes and (self._sent or self._unsent or self._source):
             self._collect()
         outcome = self._outcomes.popleft() if packet is not None else self._last_frames
-        if not isinstance(outcome, list):
-            raise outcome
+        if outcome is None:
+            raise av.InvalidDataError(errno.EINVAL, "the packet cannot be decoded")
         if self._late:
             outcome, self._late = self._late + outcome, []
         return outcome
@@ -157,28 +159,29 @@ class Pieces:
         self._reading = None
 
     def _collect(self) -> None:
+        asked_at = time.monotonic()
         self._send()
         if not self._sent:
             return
         chunk, decoded = self._sent.popleft()
-        outcomes, last_frames, self.sample_aspect_ratio, has_lost_some = self._wait_for(decoded)
-        if has_lost_some:
+        outcomes, last_frames, self.sample_aspect_ratio = self._wait_for(decoded, asked_at)
+        if last_frames is None:
             self._on_loss()
         piece = chunk.piece
         assert piece.decoder
         piece.held -= len(chunk.packets)
         # As a decoder would, hand out a piece's last pictures with the next packet.
         self._late += self._last_frames
-        self._last_frames = last_frames
+        self._last_frames = last_frames or []
         self._outcomes += outcomes
-        if frames := next((o for o in (*outcomes, last_frames) if o and isinstance(o, list)), None):
+        if frames := next(filter(None, (*outcomes, last_frames)), None):
             self._note_decoder(piece.decoder, frames[0])
         if chunk.is_last:
             self._under_way.popleft()
             self._decoders.take_back(piece.decoder, is_reusable=piece.is_reusable)
 
-    def _wait_for(self, decoded: Future[Decoded]) -> Decoded:
-        asked_at, is_late = time.monotonic(), not decoded.done()
+    def _wait_for(self, decoded: Future[Decoded], asked_at: float) -> Decoded:
+        is_late = not decoded.done()
         result, now = decoded.result(), time.monotonic()
         elapsed, self._collected_at = max(now - self._collected_at, 1e-9), now
         weight = 1 - math.exp(-elapsed / _MEMORY_S)

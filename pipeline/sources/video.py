@@ -157,14 +157,15 @@ class VideoFile:
     def _try_pieces(
         self, decoders: Decoders, on_packets: OnPackets | None
     ) -> tuple[Decoding, Iterator[Timed]] | None:
-        with ExitStack() as cleanup:
+        with suppress(SourceError), ExitStack() as cleanup:
             decoding = cleanup.enter_context(closing(self._open(None, 1, on_packets)))
             decoding.split(pieces := Pieces(decoding.stream, decoders, self.first.byte_count))
             frames = decoding.frames()
             if (first := next(frames, None)) is None or pieces.is_refused:
                 return None
             cleanup.pop_all()
-        return decoding, chain(iter([first]), frames)
+            return decoding, chain(iter([first]), frames)
+        return None
 
     def _name_decoders(self, decoding: Decoding) -> None:
         if isinstance(pieces := decoding.decoder, Pieces) and pieces.used_cpu:
