@@ -5,6 +5,7 @@ from pipeline.api import Pipeline
 from pipeline.errors import InputError, PipelineError, RunError
 from pipeline.frames import Batch, Classes, Detections, Frame
 
+__version__ = "0.1.0"
 __all__ = [
     "Batch",
     "Classes",

@@ -1,7 +1,8 @@
 """The errors that users are expected to meet. Each message names a cause and a remedy."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class PipelineError(Exception):
@@ -26,6 +27,22 @@ class GpuUnavailableError(InputError):
 
 class SourceError(PipelineError):
     """A fault that concerns one stream alone."""
+
+
+def install_command(extra: str) -> str:
+    """It names the installed distribution, so it works wherever that came from."""
+    return f"pip install 'trt-video-pipeline[{extra}]'"
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Around the imports of an extra, whose flag has the same name."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f"--{extra} needs {error.name}, which is not installed: {install_command(extra)}"
+        ) from None
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -39,6 +39,10 @@ class LiveVideos:
         return name in self._stems
 
     @property
+    def encoding_in_use(self) -> Encoding | None:
+        return self.encoding if self._stems.by_stream else None
+
+    @property
     def folders_to_try(self) -> list[str]:
         """A path in each folder that segments will go to."""
         stems = () if self.is_published else self._stems.by_stream.values()

@@ -40,8 +40,14 @@ class Outputs:
     """Making one, and `use`, check everything and touch no file."""
 
     def __init__(
-        self, settings: Settings, sources: Sequence[AnySource], inputs: Iterable[str]
+        self,
+        settings: Settings,
+        sources: Sequence[AnySource],
+        inputs: Iterable[str],
+        *,
+        is_lenient: bool = False,
     ) -> None:
+        """With `is_lenient`, it is no error if no stream can have an overlay."""
         self.faults: dict[str, str] = {}  # by stream: why it gets no output, while others do
         self._settings = settings
         self._videos: dict[AnySource, str] = {}
@@ -53,6 +59,9 @@ class Outputs:
             self._plan_annotated(settings.output, self._plan_live(settings.output, sources))
         if settings.overlay:
             self._plan_overlays(settings.overlay, sources)
+            if not (self._overlays or is_lenient):
+                only_images = "An overlay is for video, and the sources are images. Use -o."
+                raise InputError(next(iter(self.faults.values()), only_images))
         self._tracks = TrackOutputs(settings, [source.name for source in sources])
         texts = (settings.jsonl, settings.csv, settings.report, *self._tracks.mot_paths.values())
         self._texts = [path for path in texts if path and path != STANDARD_OUTPUT]
@@ -76,10 +85,10 @@ class Outputs:
         if self._live:
             self._live.forget(name)
 
-    def use(self, model: Model) -> None:
+    def use(self, model: Model, *, is_written: bool = False) -> None:
         settings, head = self._settings, model.head()
         is_drawn = settings.output or settings.address_to_serve
-        is_written = settings.overlay or settings.jsonl or settings.csv or settings.mqtt
+        is_written |= any((settings.overlay, settings.jsonl, settings.csv, settings.mqtt))
         if isinstance(head, RawHead) and (is_drawn or is_written):
             raise InputError(
                 "Raw tensors cannot be drawn or written. Read frame.tensors in Python."
@@ -104,7 +113,7 @@ class Outputs:
         segments = self._live.folders_to_try if self._live else []
         folders = segments + self._tracks.folders_to_try
         self.files.prepare(self._media + self._texts + folders, claim=self._texts)
-        if encoding := self._encoding or (self._live and self._live.encoding):
+        if encoding := self._encoding or (self._live and self._live.encoding_in_use):
             log.info("Encoding with %s.", encoding.encoders[0])
         if self._settings.output or self._settings.address_to_serve:
             drawing.warm_up()
@@ -116,6 +125,11 @@ class Outputs:
         if self._settings.mot:
             sinks.append(cleanup.enter_context(closing(MotFiles(self._tracks.mot_paths.get))))
         return sinks
+
+    def media_of(self, stream: str) -> list[str | None]:
+        """The paths of its annotated video and of its overlay."""
+        kinds = (self._videos, self._overlays)
+        return [next((p for s, p in kind.items() if s.name == stream), None) for kind in kinds]
 
     def recorder_for(self, source: AnySource, threads: int) -> Callable[[], Recorder] | None:
         openers = [
@@ -192,7 +206,7 @@ class Outputs:
             raise InputError("An overlay is for files, not for live streams. Use -o.")
         videos = [source for source in sources if source.open_header]
         if not videos:
-            raise InputError("An overlay is for video, and the sources are images. Use -o.")
+            return
         if len(videos) < len(sources):
             log.warning("Images get no overlay. Use -o for them.")
         wanted = [(paths.stream_stem(video.name), ".mkv") for video in videos]
@@ -204,8 +218,6 @@ class Outputs:
             if fault := why_not_copyable(video):
                 self.faults[video.name] = fault
                 del self._overlays[video]
-        if not self._overlays:
-            raise InputError(self.faults[videos[0].name])
 
 
 def _check_combination(settings: Settings) -> None:

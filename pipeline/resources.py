@@ -16,6 +16,7 @@ from pipeline.stages.flow import share_of_slots
 
 _MOST_GPU_PRODUCERS = 32  # enough to keep every NVDEC engine of a large card busy
 _CORES_OF_THE_STAGES = 4
+_MOST_UNUSED_SIZES = 4
 _BURST = 12  # pictures that a producer has room for beyond its share of the slots
 
 
@@ -37,7 +38,8 @@ class Resources:
     def ready(self, sizes: Iterable[Size], *, for_throughput: bool) -> Ready:
         """The backend, with slots for these input sizes."""
         sizes = list(dict.fromkeys(sizes))
-        if self._ready is None or for_throughput != self._for_throughput:
+        is_crowded = self._ready and len(self._ready.slots.keys() - sizes) > _MOST_UNUSED_SIZES
+        if self._ready is None or is_crowded or for_throughput != self._for_throughput:
             self.close()
             self._ready = open_backend(
                 self.model, self._settings, sizes, for_throughput=for_throughput

@@ -1,6 +1,6 @@
 """The streams of a run by name: their sources and their accounts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from pipeline.camera_settings import CameraSettings
 from pipeline.errors import InputError, SourceError, nearest
@@ -21,20 +21,22 @@ _MOST_REMOVED = 100  # that stay in the report
 class Roster:
     """Making one opens every file, and connects to no camera."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, archived: Sequence[Found] | None = None) -> None:
+        """`archived` files stand in for the settings' sources, and may all be unreadable."""
         self.accounts: dict[str, Account] = {}
         self.sources: dict[str, AnySource] = {}
         self.max_fps: dict[str, float | None] = {}
         self.listeners: list[Callable[[Event], None]] = []
         self._settings = settings
         starts_empty = settings.cameras is not None or settings.address_to_serve
-        found = []
-        if settings.sources or settings.cameras or not starts_empty:
+        found = list(archived or ())
+        if archived is None and (settings.sources or settings.cameras or not starts_empty):
             found = find_streams(settings.sources, settings.cameras)
         self.pipes = [stream.pipe for stream in found if stream.pipe]
         self.files = [path for stream in found for path in stream.paths]
         files = [stream for stream in found if stream.paths]
-        opened = iter(open_sources(files, may_all_fail=len(files) < len(found)) if files else ())
+        may_all_fail = archived is not None or len(files) < len(found)
+        opened = iter(open_sources(files, may_all_fail=may_all_fail) if files else ())
         self.faults: dict[str, str] = {}  # by stream: why it cannot be read
         for stream in found:
             source = next(opened) if stream.paths else None

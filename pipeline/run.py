@@ -5,6 +5,7 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ from pipeline.camera_settings import CameraSettings
 from pipeline.errors import InputError
 from pipeline.frames import Frame
 from pipeline.outputs import Outputs
-from pipeline.protocols import Picture
+from pipeline.protocols import Picture, Sink
 from pipeline.resources import Resources
 from pipeline.roster import AnySource, Roster
 from pipeline.runtime.host import core_count
@@ -24,6 +25,7 @@ from pipeline.services import Services
 from pipeline.settings import Settings
 from pipeline.sinks.files import STANDARD_OUTPUT, writing
 from pipeline.sources.camera import USUAL_SHAPE, Camera
+from pipeline.sources.discover import Found
 from pipeline.sources.video import VideoFile
 from pipeline.stages.flow import Flow
 from pipeline.stages.work import Stream
@@ -45,17 +47,24 @@ class Run:
     """Making one checks every input and writes nothing. Outputs are touched last in `start`."""
 
     def __init__(
-        self, settings: Settings, config: str | None, shared: Resources | None = None
+        self,
+        settings: Settings,
+        config: str | None,
+        shared: Resources | None = None,
+        archived: Sequence[Found] | None = None,
     ) -> None:
         self.settings = settings
+        self._is_archive = archived is not None
         self._services = Services(settings)
-        self.roster = roster = Roster(settings)
+        self.roster = roster = Roster(settings, archived)
         inputs = filter(None, [*roster.files, *settings.input_files, config])
-        self.outputs = Outputs(settings, list(roster.sources.values()), inputs)
+        self.outputs = Outputs(
+            settings, list(roster.sources.values()), inputs, is_lenient=self._is_archive
+        )
 
         self._resources, self._owns_resources = shared or Resources(settings), not shared
         self.model = self._resources.model
-        self.outputs.use(self.model)
+        self.outputs.use(self.model, is_written=self._is_archive)
         self.analyses = None
         if settings.is_tracking:
             self.analyses = analysis.Analyses(settings, self.model, roster.accounts)
@@ -87,7 +96,8 @@ class Run:
         shapes = [source.size for source in sources] or [USUAL_SHAPE]
         is_live = not sources or any(source.is_live for source in sources)
         is_brief = (self.expected_frames() or math.inf) < 2 * core_count()
-        in_bulk = not (is_live or is_brief or self.roster.pipes)  # a pipe may be live
+        # A pipe may be live.
+        in_bulk = self._is_archive or not (is_live or is_brief or self.roster.pipes)
         ready = self._resources.ready(map(self.model.input_size, shapes), for_throughput=in_bulk)
         if self.analyses:
             analysis.warm_up()
@@ -108,7 +118,7 @@ class Run:
         self._plan.streams.extend(map(self._stream_for, sources))
         return self._plan
 
-    def start(self, meter: Meter | None = None) -> Flow:
+    def start(self, meter: Meter | None = None, sinks: Sequence[Sink] = ()) -> Flow:
         with ExitStack() as cleanup, ExitStack() as undo, self._changing:
             if self._owns_resources:
                 cleanup.callback(self._resources.close)
@@ -123,7 +133,7 @@ class Run:
                 streams,
                 ready.backend,
                 ready.slots,
-                self.outputs.open(cleanup) + services,
+                [*self.outputs.open(cleanup), *services, *sinks],
                 self.settings,
                 producers=producers,
                 quota=quota,

@@ -1,11 +1,11 @@
 """The outputs that talk over the network: the live page and MQTT. Each comes with an extra."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
-from pipeline.errors import InputError
+from pipeline.errors import needing
 from pipeline.frames import Event
 from pipeline.protocols import Control, Sink
 from pipeline.settings import Settings
@@ -23,12 +23,12 @@ class Services:
         self._server: Server | None = None
         self._mqtt: Mqtt | None = None
         if address := settings.address_to_serve:
-            with _needing("serve"):
+            with needing("serve"):
                 from pipeline.web import server
             token = settings.token or os.environ.get("PIPELINE_TOKEN") or None
             self._server = server.Server(address, token, opens_browser=settings.show)
         if settings.mqtt:
-            with _needing("mqtt"):
+            with needing("mqtt"):
                 from pipeline.sinks import mqtt
             self._mqtt = mqtt.Mqtt(settings.mqtt)
 
@@ -53,13 +53,3 @@ class Services:
         """Their entries in the report."""
         server = {"serving": self._server.url} if self._server else {}
         return server | ({"mqtt": self._mqtt.summary()} if self._mqtt else {})
-
-
-@contextmanager
-def _needing(extra: str) -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise InputError(
-            f"--{extra} needs {error.name}, which is not installed: pip install '.[{extra}]'"
-        ) from None

@@ -24,6 +24,18 @@ Preset = Literal[
 PRESETS: tuple[str, ...] = get_args(Preset)
 _SIZES = ("input_size", "output_size")
 _CLASS_LISTS = ("classes", "blur")
+LIVE = (
+    "cameras",
+    "realtime",
+    "camera_timeout",
+    "segment",
+    "retention",
+    "serve",
+    "show",
+    "token",
+    "mqtt",
+)
+OUTPUTS = ("output", "overlay", "blur", "jsonl", "csv", "report", "mot", "snapshots")
 MAY_HOLD_SECRETS = ("sources", "cameras", "model", "output", "mqtt", "token")
 _MAY_BE_URLS = ("sources", "model", "output", "mqtt", "token")
 
@@ -298,6 +310,11 @@ def _option(field: msgspec.structs.FieldInfo) -> Option:
 
 
 OPTIONS = {field.name: _option(field) for field in msgspec.structs.fields(Settings)}
+
+
+def without(settings: Settings, *names: str) -> Settings:
+    """With these at their defaults, for a command that takes a run's config but not them."""
+    return msgspec.structs.replace(settings, **{name: OPTIONS[name].default for name in names})
 
 
 def check_setting(name: str, value: Any, place: str) -> Any:

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
-from pipeline.backends.tensorrt.library import INSTALL_ADVICE
+from pipeline.backends.tensorrt.library import INSTALL_ADVICE, load_library
 from pipeline.checks.trial import Photograph, try_slot
 from pipeline.errors import GpuUnavailableError, InputError, reason
-from pipeline.models.files import read_model
+from pipeline.models.files import ModelFile, read_model
 from pipeline.models.model import Model, from_onnx
 from pipeline.models.probe import probe_photographs
 from pipeline.pictures import Size
@@ -30,8 +30,19 @@ class Ready(NamedTuple):
     gpu: "Gpu | None"
 
 
-def load_model(settings: Settings) -> Model:
-    file = read_model(settings.model)
+def gpu_count() -> int:
+    """How many GPUs could run an engine. None is opened."""
+    try:
+        with importing_gpu_libraries():
+            from pipeline.gpu.device import device_count
+        load_library()
+        return device_count()
+    except GpuUnavailableError:
+        return 0
+
+
+def load_model(settings: Settings, file: ModelFile | None = None) -> Model:
+    file = file or read_model(settings.model)
     if not file.is_plan:
         return from_onnx(file, settings)
     try:

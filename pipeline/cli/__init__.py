@@ -1,11 +1,12 @@
 """The `pipeline` command. Each subcommand has a file that only parses and prints."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from pipeline.cli import build, calibrate, doctor, evaluate, profile, run, verify
+import pipeline
+from pipeline.cli import batch, build, calibrate, doctor, evaluate, profile, run, verify
 from pipeline.urls import without_secrets
 
 
@@ -30,6 +31,7 @@ app = typer.Typer(
 )
 app.command("run")(run.run)
 app.command("profile")(profile.profile)
+app.command("batch")(batch.batch)
 app.command("build")(build.build)
 app.command("calibrate")(calibrate.calibrate)
 app.command("verify")(verify.verify)
@@ -37,8 +39,19 @@ app.command("eval")(evaluate.evaluate)
 app.command("doctor")(doctor.doctor)
 
 
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        typer.echo(f"trt-video-pipeline {pipeline.__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def _about() -> None:
+def _about(
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
     """Video inference with TensorRT on a GPU, or ONNX Runtime on a CPU."""
 
 

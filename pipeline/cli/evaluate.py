@@ -4,7 +4,6 @@ import json
 from typing import Annotated, Any
 
 import typer
-from msgspec.structs import replace
 
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Sources, Verbose, settings_from, with_flags
@@ -12,15 +11,10 @@ from pipeline.cli.messages import EXIT_DAMAGED, reporting, show
 from pipeline.cli.progress import Followed
 from pipeline.errors import InputError
 from pipeline.heads import BoxHead
-from pipeline.settings import OPTIONS
+from pipeline.settings import LIVE, OUTPUTS, without
 
 _CONF, _IOU = "0.01", "0.65"
-# So that a run's own config can be given.
-_IGNORED = (
-    *("every", "max_frames", "duration", "cameras", "realtime", "serve", "show", "mqtt"),
-    *("output", "overlay", "blur", "segment", "retention", "jsonl", "csv", "report"),
-    *("track", "zones", "lines", "mot", "snapshots"),
-)
+_IGNORED = (*LIVE, *OUTPUTS, "every", "max_frames", "duration", "track", "zones", "lines")
 
 
 @with_flags("model", *shared.ENGINE, *shared.MODEL, *shared.SELECTION)
@@ -44,7 +38,7 @@ def evaluate(
             settings_from(config, flags, sources=sources),
             Evaluation(annotations),
         )
-        video = Followed(replace(settings, **{name: OPTIONS[name].default for name in _IGNORED}))
+        video = Followed(without(settings, *_IGNORED))
         if not isinstance(video.plan.model.head(), BoxHead):
             raise InputError(f"{video.plan.model.name} finds no boxes. Give a detector.")
         evaluation.prepare(video.plan.roster.files, video.labels)

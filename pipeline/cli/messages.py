@@ -22,6 +22,10 @@ def harmless(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in printable(text))
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def say(text: str, style: str | None = None) -> None:
     console.print(harmless(text), style=style)
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,7 +19,8 @@ from pipeline.cli.flags import Config, Sources, Verbose, settings_from, with_fla
 from pipeline.cli.messages import EXIT_DAMAGED, harmless, reporting, say, show
 from pipeline.errors import InputError
 from pipeline.settings import check_setting
-from pipeline.sinks.files import STANDARD_OUTPUT, OutputFiles, check_outputs, write_whole
+from pipeline.sinks.files import STANDARD_OUTPUT, check_writable, write_whole
+from pipeline.sinks.paths import numbered
 
 _USUAL_LATENCY = "100ms"
 
@@ -84,7 +84,7 @@ def profile(
 
         with closing(Bench(settings)) as bench:
             paths = [p for p in (json_file, html, trace, save) if p and p != STANDARD_OUTPUT]
-            _check_paths(paths, [*bench.input_files(), *filter(None, [config])])
+            check_writable(paths, [*bench.input_files(), *filter(None, [config])])
             files = [path for path, _ in capacity.recordings(bench)] if cameras else []
             found, run = take_profile(bench, seconds)
             if cameras:
@@ -116,16 +116,8 @@ def _milliseconds(text: str) -> float:
 
 
 def _free_name() -> str:
-    names = (f"profiled{f'-{number}' * (number > 1)}.yaml" for number in count(1))
+    names = (f"{stem}.yaml" for stem in numbered("profiled"))
     return next(name for name in names if not Path(name).exists())
-
-
-def _check_paths(paths: list[str], inputs: list[str]) -> None:
-    """Now, and not after minutes of measuring."""
-    check_outputs(paths, inputs)
-    files = OutputFiles()
-    files.prepare(paths, claim=())
-    files.restore()
 
 
 def _write(path: str | None, content: Callable[[], str]) -> None:

@@ -11,7 +11,7 @@ import typer
 
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Sources, Verbose, settings_from, with_flags
-from pipeline.cli.messages import EXIT_DAMAGED, EXIT_INTERRUPTED, reporting, say
+from pipeline.cli.messages import EXIT_DAMAGED, EXIT_INTERRUPTED, counted, reporting, say
 from pipeline.cli.progress import Followed
 from pipeline.heads import BoxHead
 
@@ -65,7 +65,7 @@ def _stopping_on_signals(video: Followed) -> Iterator[threading.Event]:
 
 def _summarise(video: Followed, stats: dict[str, Any], objects: Counter[int]) -> None:
     streams, settings = stats["streams"], video.plan.settings
-    frames = _count(sum(stream["delivered"] for stream in streams), "frame")
+    frames = counted(sum(stream["delivered"] for stream in streams), "frame")
     say(f"Analysed {frames} in {stats['seconds']:.1f} s ({stats['fps']:,.1f} frames/s).", "bold")
     if len(streams) <= _MOST_STREAMS_LISTED:
         for stream in streams:
@@ -74,11 +74,11 @@ def _summarise(video: Followed, stats: dict[str, Any], objects: Counter[int]) ->
                 say(f"    {name}: {_describe_totals(totals)}")
     else:
         for decoder, count in Counter(stream["decoder"] for stream in streams).items():
-            say(f"  {_count(count, 'stream')} {_decoded_by(decoder)}")
+            say(f"  {counted(count, 'stream')} {_decoded_by(decoder)}")
     common = ", ".join(f"{video.labels[i]} {count:,}" for i, count in objects.most_common(5))
     more = ", ..." if len(objects) > 5 else ""
     if isinstance(video.plan.model.head(), BoxHead):
-        say(_count(objects.total(), "detection") + (f": {common}{more}" if common else "."))
+        say(counted(objects.total(), "detection") + (f": {common}{more}" if common else "."))
     if outputs := list(video.plan.outputs.files.claimed):
         more = f" and {len(outputs) - 4:,} more" if outputs[4:] else ""
         say(f"Wrote {', '.join(outputs[:4])}{more}")
@@ -91,15 +91,15 @@ def _describe(stream: dict[str, Any]) -> str:
         return (
             f"no picture ({stream['fault'] or 'no answer yet'})" if stream["live"] else "unreadable"
         )
-    parts = [f"{_count(stream['decoded'], 'frame')} {_decoded_by(stream['decoder'])}"]
+    parts = [f"{counted(stream['decoded'], 'frame')} {_decoded_by(stream['decoder'])}"]
     parts += [
         f"{stream[key]:,} {key}"
         for key in ("skipped", "dropped", "undecoded", "unrecorded")
         if stream[key]
     ]
-    parts += [_count(stream[f"{n}s"], n) for n in ("error", "reconnect") if stream[f"{n}s"]]
+    parts += [counted(stream[f"{n}s"], n) for n in ("error", "reconnect") if stream[f"{n}s"]]
     if "tracks" in stream:
-        parts.append(_count(stream["tracks"], "track"))
+        parts.append(counted(stream["tracks"], "track"))
     if stream["live"] and stream["delivered"]:
         parts.append(f"p95 delay {stream['latency_ms']['p95']:,.0f} ms")
     return ", ".join(parts)
@@ -113,7 +113,3 @@ def _describe_totals(totals: dict[str, float]) -> str:
 
 def _decoded_by(decoder: str | None) -> str:
     return f"decoded by {decoder.upper()}" if decoder else "without a picture"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -139,14 +139,17 @@ class Gpu:
                 self.driver.close()
 
 
-def _find_device(index: int) -> Any:
+def device_count() -> int:
     try:
         check(cu.cuInit(0))
-        count = check(cu.cuDeviceGetCount())
+        return int(check(cu.cuDeviceGetCount()))
     except (RunError, RuntimeError, OSError) as error:
         cause = reason(error) if isinstance(error, RunError) else "the driver is not installed."
         raise GpuUnavailableError(f"no NVIDIA GPU was found: {cause} Check nvidia-smi.") from None
-    if index >= count:
+
+
+def _find_device(index: int) -> Any:
+    if index >= (count := device_count()):
         raise GpuUnavailableError(f"there is no GPU {index}; this machine has 0 to {count - 1}.")
     return check(cu.cuDeviceGet(index))
 

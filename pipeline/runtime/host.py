@@ -7,9 +7,20 @@ from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
 _ASSUMED_FREE_BYTES = 2 << 30
+_sharers = 1
+
+
+def share_cores(processes: int) -> None:
+    """This process is one of so many workers on its machine."""
+    global _sharers
+    _sharers = processes
 
 
 def core_count() -> int:
+    return max(1, _machine_cores() // _sharers)
+
+
+def _machine_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     with suppress(OSError, ValueError):
         quota, period = (_CGROUP / "cpu.max").read_text().split()

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -125,6 +125,14 @@ class OutputFiles:
             (path, aside), *others = self._earlier.items()
             more = f", and likewise {len(others):,} more" if others else ""
             log.warning("The earlier %s is kept as %s%s.", path.name, aside, more)
+
+
+def check_writable(outputs: Sequence[str], inputs: Iterable[str]) -> None:
+    """For files that are written at the end of long work. Leaves everything as it was."""
+    check_outputs(outputs, inputs)
+    files = OutputFiles()
+    files.prepare(outputs, claim=())
+    files.restore()
 
 
 def write_whole(path: str, content: bytes) -> None:

@@ -1,7 +1,7 @@
 """A path of its own for each stream's or image's output."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from pipeline.errors import InputError
 CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
 IMAGE_FORMATS = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 NAME = "{name}"
+_LONGEST_STEM_BYTES = 230
 
 
 def is_folder(output: str) -> bool:
@@ -18,7 +19,9 @@ def is_folder(output: str) -> bool:
 
 
 def stream_stem(name: str) -> str:
-    return re.sub(r"[/\\:]+", "_", re.sub(r"\.\w+(?=(#\d+)?$)", "", name)).strip("._")
+    """A file's own name, as far as it can be kept."""
+    stem = re.sub(r"[/\\:]+", "_", re.sub(r"\.\w+(?=(#\d+)?$)", "", name)).strip("._")
+    return stem.encode()[-_LONGEST_STEM_BYTES:].decode(errors="ignore")
 
 
 def file_stem(name: str, most_bytes: int = 160) -> str:
@@ -26,6 +29,11 @@ def file_stem(name: str, most_bytes: int = 160) -> str:
     name = re.sub(r"\.(?=\w*[a-zA-Z])\w{2,4}(?=(#\d+)?$)", "", name)
     short = re.sub(r"[^\w-]+", "_", name).encode()[:most_bytes].decode(errors="ignore")
     return short.strip("_") or "unnamed"
+
+
+def numbered(stem: str) -> Iterator[str]:
+    """The names to try, until one is free."""
+    return (stem + f"-{number}" * (number > 1) for number in count(1))
 
 
 def pattern_of(output: str, suffix: str) -> str:
@@ -45,7 +53,7 @@ class Stems:
 
     def of(self, stream: str) -> str:
         if stream not in self.by_stream:
-            stems = (file_stem(stream) + f"-{number}" * (number > 1) for number in count(1))
+            stems = numbered(file_stem(stream))
             self.by_stream[stream] = next(s for s in stems if s.casefold() not in self._taken)
             self._taken.add(self.by_stream[stream].casefold())
         return self.by_stream[stream]
@@ -68,7 +76,7 @@ def paths_for(flag: str, output: str, wanted: Sequence[tuple[str, str]]) -> list
     taken: set[str] = set()
     paths = []
     for stem, suffix in wanted:
-        names = (f"{stem}-{number}" if number > 1 else stem for number in range(1, len(taken) + 3))
+        names = numbered(stem)
         candidates = (pattern.replace(NAME, n) + ("" if own_suffix else suffix) for n in names if n)
         # Many file systems take a.mp4 and A.mp4 for one file.
         paths.append(next(path for path in candidates if path.casefold() not in taken))

@@ -151,9 +151,9 @@ def _expand(argument: str) -> list[Found]:
             what = "No file matches" if set("*?") & set(argument) else "There is no file or folder"
             raise InputError(f"{what} {without_secrets(argument)}. Check the path.")
         name, advice = "images", " Check the pattern."
-    paths = sorted((path for path in paths if Path(path).is_file()), key=_name_order)
+    paths = sorted((path for path in paths if Path(path).is_file()), key=name_order)
     images = [path for path in paths if _is_image(path)]
-    videos = [path for path in paths if Path(path).suffix.lower() in _VIDEO_SUFFIXES]
+    videos = [path for path in paths if is_video(path)]
     if not images and not videos:
         raise InputError(f"{argument} holds no videos or images.{advice}")
     if others := [Path(path).name for path in sorted(set(paths) - {*images, *videos})]:
@@ -162,11 +162,15 @@ def _expand(argument: str) -> list[Found]:
     return [Found(name, images)] * bool(images) + [Found(path, [path]) for path in videos]
 
 
+def is_video(path: str) -> bool:
+    return Path(path).suffix.lower() in _VIDEO_SUFFIXES
+
+
 def _is_image(path: str) -> bool:
     return Path(path).suffix.lower() in IMAGE_SUFFIXES
 
 
-def _name_order(path: str) -> tuple[list[str | int], str]:
+def name_order(path: str) -> tuple[list[str | int], str]:
     """As file managers sort: frame2 before frame10."""
     parts = re.split(r"([0-9]+)", path)
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], path

@@ -183,6 +183,12 @@ class Flow:
         """Buffers and slots that are not in their pools."""
         return sum(p.lent for p in self._pools) + sum(p.lent for p in self._slots.values())
 
+    def has_completed(self, stream: Stream) -> bool:
+        """Whether a file was read to its end, and sinks and recorders have had all of it."""
+        account = stream.account
+        is_through = account.health.is_complete and not account.in_flight and not stream.to_recorder
+        return is_through and not self._crew.error
+
     def blocked_s(self) -> dict[str, float]:
         """By queue, summed over the threads that wait there."""
         with self._lock:

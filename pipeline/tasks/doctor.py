@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pipeline.errors import GpuUnavailableError, reason
+from pipeline.errors import GpuUnavailableError, install_command, reason
 from pipeline.runtime.cache import cache_folder
 from pipeline.runtime.host import core_count, free_host_bytes
 
@@ -45,12 +45,12 @@ def examine() -> Iterator[Finding]:
     yield from (gpu, tensorrt)
     if gpu.state == "ok" and not _version("pycuda"):
         yield Finding(
-            "PyCUDA", "missing", "cuda-bindings stands in. Optional: pip install '.[pycuda]'"
+            "PyCUDA", "missing", f"cuda-bindings stands in. Optional: {install_command('pycuda')}"
         )
     yield _attempt("Decoders", _decoders)
     yield _attempt("Encoders", _encoders)
     if not _version("faster-coco-eval"):
-        yield Finding("Evaluation", "missing", "For pipeline eval: pip install '.[eval]'")
+        yield Finding("Evaluation", "missing", f"For pipeline eval: {install_command('eval')}")
     yield _attempt("CPU self-test", lambda: _self_test("cpu"))
     if gpu.state == tensorrt.state == "ok":
         yield _attempt("GPU self-test", lambda: _self_test("cuda"), optional=False)

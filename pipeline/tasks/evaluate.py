@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from pipeline.errors import InputError, reason
+from pipeline.errors import InputError, install_command, reason
 from pipeline.frames import Frame
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class _Annotations(msgspec.Struct):
 class Evaluation:
     def __init__(self, path: str) -> None:
         if find_spec("faster_coco_eval") is None:
-            raise InputError("pipeline eval needs the extra: pip install '.[eval]'")
+            raise InputError(f"pipeline eval needs an extra: {install_command('eval')}")
         try:
             self._truth = msgspec.convert(json.loads(Path(path).read_bytes()), _Annotations)
         except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:

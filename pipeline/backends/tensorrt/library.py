@@ -6,11 +6,11 @@ from collections import deque
 from functools import cache
 from typing import Any
 
-from pipeline.errors import GpuUnavailableError, reason
+from pipeline.errors import GpuUnavailableError, install_command, reason
 
 log = logging.getLogger(__name__)
 
-INSTALL_ADVICE = "Install the extra: pip install '.[gpu]', or '.[gpu-rtx]' for TensorRT for RTX."
+INSTALL_ADVICE = f"Run {install_command('gpu')}, or with [gpu-rtx] for TensorRT for RTX."
 
 
 class Library:

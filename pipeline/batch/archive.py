@@ -1,0 +1,135 @@
+"""One batch: what is left to do, who does it, and what became of every video."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, Protocol
+
+from pipeline.analytics.analysis import Analyses
+from pipeline.backends.choose import load_model
+from pipeline.batch.inputs import Video, find_videos
+from pipeline.batch.local import Group, LocalWorkers
+from pipeline.batch.recipe import digest_of
+from pipeline.batch.state import OutputFolder, Record
+from pipeline.batch.worker import Outcome
+from pipeline.errors import RunError, needing
+from pipeline.models.files import read_model
+from pipeline.outputs import Outputs
+from pipeline.settings import Settings
+from pipeline.text import printable
+
+log = logging.getLogger(__name__)
+
+REPORT_VERSION = 1
+# The most videos in a group, for each try. Smaller groups find the one that crashes its worker.
+_GROUPS = (128, 8, 1, 1)
+_MOST_CRASHES = 24  # before the first file is finished
+
+
+class Workers(Protocol):
+    count: int
+
+    def process(self, groups: Sequence[Group]) -> Iterator[tuple[Group, Outcome | None]]: ...
+
+    def close(self) -> None: ...
+
+
+class Archive:
+    """Making one checks the inputs, the model and the settings, and writes nothing."""
+
+    def __init__(self, inputs: Sequence[str], out: str, settings: Settings) -> None:
+        self.videos, self._failures = find_videos(inputs, Path(out))
+        self._settings = settings
+        self._folder = OutputFolder(Path(out).absolute(), digest_of(settings, self._check_model()))
+        self._damage: dict[str, str] = {}
+        self._left = {video.name for video in self.videos}
+        self._done = self._skipped = self._frames = self._crashes = 0
+        self._started_at = time.monotonic()
+
+    @property
+    def settled(self) -> int:
+        return len(self.videos) - len(self._left)
+
+    def run(self, count: int | None, ray: str | None, on_progress: Callable[[], None]) -> None:
+        if ray:
+            with needing("ray"):
+                from pipeline.batch.cluster import RayWorkers
+        with self._folder.locked():
+            for video in self.videos:
+                if record := self._folder.finished(video):
+                    self._settle(video, record)
+                    self._skipped += 1
+                    on_progress()
+            if not self._left:
+                return
+            arguments = (self._settings, self._folder, count)
+            workers: Workers = RayWorkers(*arguments, ray) if ray else LocalWorkers(*arguments)
+            with closing(workers):
+                for attempt, most in enumerate(_GROUPS, 1):
+                    for group, outcome in workers.process(self._groups(most, workers.count)):
+                        self._look_at(group, outcome, is_last_try=attempt == len(_GROUPS))
+                        on_progress()
+
+    def report(self) -> dict[str, Any]:
+        def listed(causes: dict[str, str]) -> list[dict[str, str]]:
+            return [
+                {"name": printable(n), "cause": printable(c)} for n, c in sorted(causes.items())
+            ]
+
+        seconds = time.monotonic() - self._started_at
+        return {
+            "version": REPORT_VERSION,
+            "files": len(self.videos),
+            "done": self._done,
+            "skipped": self._skipped,
+            "frames": self._frames,
+            "seconds": round(seconds, 3),
+            "fps": round(self._frames / seconds, 2),
+            "damaged": listed(self._damage),
+            "failed": listed(self._failures),
+        }
+
+    def _check_model(self) -> str:
+        """Returns its digest. An engine file can be checked only where there is a GPU."""
+        settings, file = self._settings, read_model(self._settings.model)
+        outputs = Outputs(settings, [], [], is_lenient=True)
+        if not file.is_plan:
+            model = load_model(settings, file)
+            model.selection(settings)
+            outputs.use(model, is_written=True)
+            if settings.is_tracking:
+                Analyses(settings, model, [printable(video.name) for video in self.videos])
+        return file.digest
+
+    def _groups(self, most: int, workers: int) -> list[Group]:
+        """Of even sizes. Several workers get a few each, so that they end together."""
+        videos = [video for video in self.videos if video.name in self._left]
+        count = min(len(videos), max(math.ceil(len(videos) / most), 3 * workers * (workers > 1)))
+        bounds = [len(videos) * number // max(1, count) for number in range(count + 1)]
+        return [videos[start:end] for start, end in pairwise(bounds)]
+
+    def _look_at(self, group: Group, outcome: Outcome | None, *, is_last_try: bool) -> None:
+        for video in (video for video in group if video.name in self._left):
+            if record := self._folder.finished(video):
+                self._settle(video, record)
+                self._done, self._frames = self._done + 1, self._frames + record.frames
+            elif outcome and (video.name in outcome.failures or is_last_try):
+                self._left.remove(video.name)
+                cause = outcome.failures.get(video.name, outcome.crash)
+                self._failures[video.name] = cause or "It keeps changing while it is read."
+        if outcome and outcome.fatal:
+            raise outcome.fatal
+        if outcome and outcome.crash:
+            self._crashes += 1
+            log.warning("%s", outcome.crash)
+            if self._crashes > _MOST_CRASHES and not self._done + self._skipped:
+                raise RunError(f"No file gets through. The last one failed thus: {outcome.crash}")
+
+    def _settle(self, video: Video, record: Record) -> None:
+        self._left.remove(video.name)
+        if record.errors:
+            self._damage[video.name] = " ".join(record.errors)

@@ -1,0 +1,84 @@
+"""The videos of an archive, each with its place below the output folder."""
+
+import glob
+import logging
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.errors import InputError, reason
+from pipeline.sources.addresses import is_camera
+from pipeline.sources.discover import is_video, name_order
+from pipeline.sources.pipes import is_pipe
+from pipeline.urls import without_secrets
+
+log = logging.getLogger(__name__)
+
+
+class Video(NamedTuple):
+    name: str  # relative to its input folder, with forward slashes
+    path: str  # absolute, for workers elsewhere
+
+
+def find_videos(inputs: Sequence[str], out: Path) -> tuple[list[Video], dict[str, str]]:
+    """Also returns the folders that could not be read, each with the reason."""
+    if not inputs:
+        raise InputError("There is nothing to read. Give a folder, a video or a glob.")
+    videos: dict[str, Video] = {}
+    unreadable: dict[str, str] = {}
+    others = 0
+    for given in inputs:
+        for path, root, is_named in _files(given, out, unreadable):
+            if not (is_named or is_video(path.name)):
+                others += 1
+                continue
+            video = Video(path.relative_to(root).as_posix(), str(path))
+            if videos.setdefault(video.name, video).path != video.path:
+                raise InputError(
+                    f"{videos[video.name].path} and {path} would both be written as {video.name}. "
+                    "Give the folder that holds both."
+                )
+    if not videos:
+        raise InputError(next(iter(unreadable.values()), f"{inputs[0]} holds no videos. Check it."))
+    if others:
+        log.info("Left out, as they are not named like videos: %s files.", f"{others:,}")
+    return sorted(videos.values(), key=lambda video: name_order(video.name)), unreadable
+
+
+def _files(given: str, out: Path, unreadable: dict[str, str]) -> Iterator[tuple[Path, Path, bool]]:
+    """Each with the folder that its name counts from, and whether it was asked for by name."""
+    if is_camera(given) or is_pipe(given):
+        raise InputError(f"{without_secrets(given)} is no file. Use pipeline run for it.")
+    path = Path(os.path.abspath(given))  # noqa: PTH100  (Path's would keep "..")
+    if path.is_file():
+        yield path, path.parent, True
+    elif path.is_dir():
+        if path.resolve() == out.resolve():
+            raise InputError("--out is the input folder itself. Give another, or one inside it.")
+        yield from ((file, path, False) for file in _below(path, out, unreadable))
+    elif matches := glob.glob(given, recursive=True):  # noqa: PTH207  (it may be absolute)
+        fixed = re.split(r"[*?[]", given)[0]
+        root = Path(os.path.abspath(os.path.dirname(fixed)))  # noqa: PTH100, PTH120
+        for match in (Path(os.path.abspath(match)) for match in matches):  # noqa: PTH100
+            if match.is_file() and not match.resolve().is_relative_to(out.resolve()):
+                yield match, root, False
+    else:
+        raise InputError(f"There is no file or folder {without_secrets(given)}. Check the path.")
+
+
+def _below(root: Path, out: Path, unreadable: dict[str, str]) -> Iterator[Path]:
+    def note(error: OSError) -> None:
+        unreadable[error.filename] = f"Cannot read {error.filename}: {reason(error)}."
+
+    seen = {out.resolve()}  # links may lead in a circle
+    for folder, folders, files in os.walk(root, onerror=note, followlinks=True):
+        if (real := Path(folder).resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        paths = (Path(folder, name) for name in files if not name.startswith("."))
+        # A broken link is kept, so that it is reported.
+        yield from (path for path in paths if path.is_file() or not path.exists())

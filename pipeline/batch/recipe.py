@@ -1,0 +1,41 @@
+"""The settings of a batch: those that it uses, and a digest of those that shape its results."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from pipeline.models.fetch import is_remote
+from pipeline.settings import LIVE, OPTIONS, OUTPUTS, Settings, without
+
+_FILES = ("labels", "calibration", "font")
+# So that an archive can be finished on other hardware.
+_NEUTRAL = ("device", "decoder", "batch", "min_batch", "opt_batch", "workspace")
+
+
+def for_batch(settings: Settings, *, video: bool, overlay: bool) -> Settings:
+    """A run's own config may be given: its output or overlay then counts as the switch."""
+    paths = {name: getattr(settings, name) for name in ("model", *_FILES)}
+    local = {name: p for name, p in paths.items() if p and p != "default" and not is_remote(p)}
+    return replace(
+        without(settings, *LIVE, *OUTPUTS, "sources", "keep_frames"),
+        **{name: str(Path(path).absolute()) for name, path in local.items()},
+        output="video" if video or settings.output else None,
+        overlay="overlay" if overlay or settings.overlay else None,
+        blur=settings.blur,
+    )
+
+
+def digest_of(settings: Settings, model_digest: str) -> str:
+    """Settings at their defaults are left out, so that a new one outdates nothing."""
+    values = {
+        name: value
+        for name, value in msgspec.to_builtins(settings).items()
+        if name not in _NEUTRAL and getattr(settings, name) != OPTIONS[name].default
+    }
+    for name in values.keys() & _FILES:
+        values[name] = hashlib.sha256(Path(values[name]).read_bytes()).hexdigest()
+    text = json.dumps(values | {"model": model_digest}, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:32]

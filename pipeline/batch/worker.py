@@ -1,0 +1,175 @@
+"""What a worker does, wherever it runs: groups of videos through one loaded model."""
+
+import errno
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from pipeline.batch.inputs import Video
+from pipeline.batch.state import OutputFolder, fingerprint
+from pipeline.errors import InputError, PipelineError, RunError, reason
+from pipeline.frames import Batch
+from pipeline.resources import Resources
+from pipeline.run import Run
+from pipeline.runtime.channel import Closed
+from pipeline.settings import Settings
+from pipeline.sinks.files import writing
+from pipeline.sinks.paths import NAME
+from pipeline.sinks.records import Records
+from pipeline.sources.discover import Found
+from pipeline.stages.flow import Flow
+from pipeline.stages.work import Stream
+from pipeline.text import printable
+
+_ENDS = (".annotated.mp4", ".overlay.mkv")
+_GATHERED_BYTES = 1 << 18
+_TICK_S = 0.1
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+
+
+class Outcome(NamedTuple):
+    """Of a group. Its finished videos are known by their records."""
+
+    failures: dict[str, str]  # by video: why it cannot be done
+    crash: str | None = None  # the rest may be tried again, by a fresh worker
+    fatal: PipelineError | None = None  # no worker can go on
+
+
+class Worker:
+    def __init__(self, settings: Settings, folder: OutputFolder) -> None:
+        self._settings, self._folder = settings, folder
+        self._resources = Resources(settings)
+
+    def process(self, videos: Sequence[Video]) -> Outcome:
+        failures: dict[str, str] = {}
+        try:
+            with writing(str(self._folder.path)), self._folder.scratch() as scratch:
+                _Group(self._folder, scratch, failures).run(self._settings, self._resources, videos)
+        except _RunFailed as failure:
+            if _is_out_of_space(failure.error):
+                return Outcome(failures, fatal=RunError(str(failure.error)))
+            return Outcome(failures, crash=str(failure.error))
+        except PipelineError as error:
+            kind = InputError if isinstance(error, InputError) else RunError
+            return Outcome(failures, fatal=kind(str(error)))
+        return Outcome(failures)
+
+    def close(self) -> None:
+        self._resources.close()
+
+
+class _RunFailed(Exception):
+    def __init__(self, error: RunError) -> None:
+        self.error = error
+
+
+def _is_out_of_space(error: BaseException | None) -> bool:
+    while error and getattr(error, "errno", None) not in _NO_SPACE:
+        error = error.__cause__
+    return error is not None
+
+
+class _Lines:
+    """JSON lines, a file for each stream. They are gathered, and no file stays open."""
+
+    def __init__(self, scratch: Path, labels: Sequence[str], streams: Sequence[str]) -> None:
+        self._paths = {stream: scratch / f"{number}.lines" for number, stream in enumerate(streams)}
+        self._records, self._encoder = Records(labels), msgspec.json.Encoder()
+        self._gathered: defaultdict[str, bytearray] = defaultdict(bytearray)
+
+    def write(self, batch: Batch) -> None:
+        for record in self._records.of(batch):
+            lines = self._gathered[record.stream]
+            self._encoder.encode_into(record, lines, -1)
+            lines.append(ord("\n"))
+            if len(lines) > _GATHERED_BYTES:
+                self.flush(record.stream)
+
+    def flush(self, stream: str) -> Path:
+        path = self._paths[stream]
+        with writing(str(path)), path.open("ab") as file:
+            file.write(self._gathered.pop(stream, b""))
+        return path
+
+
+class _Group:
+    """One run. Each video is published as soon as it is complete."""
+
+    def __init__(self, folder: OutputFolder, scratch: Path, failures: dict[str, str]) -> None:
+        self._folder, self._scratch, self._failures = folder, scratch, failures
+        self._videos: dict[str, tuple[Video, str]] = {}  # by stream, with their fingerprints
+
+    def run(self, settings: Settings, resources: Resources, videos: Sequence[Video]) -> None:
+        for video in videos:
+            try:  # before it is read, so that a change meanwhile is noticed next time
+                self._videos[printable(video.name)] = video, fingerprint(video.path)
+            except OSError as error:
+                self._failures[video.name] = f"Cannot read {video.path}: {reason(error)}."
+        found = [Found(stream, [video.path]) for stream, (video, _) in self._videos.items()]
+        self._run = run = Run(self._own(settings), None, resources, found)
+        for name, fault in (run.roster.faults | run.outputs.faults).items():
+            self._failures[self._videos.pop(name)[0].name] = fault
+        if not self._videos:
+            return
+        waiting = [s for s in run.plan().streams if s.source.name in self._videos]
+        self._lines = _Lines(self._scratch, run.model.labels, list(run.roster.sources))
+        flow = run.start(sinks=[self._lines])
+        try:
+            try:
+                self._follow(flow, waiting)
+            finally:
+                flow.stop()
+                flow.results.abort()
+                run.finish(was_stopped=False)
+            for stream in waiting:
+                self._publish(stream)
+        except RunError as error:
+            raise _RunFailed(error) from None
+
+    def _own(self, settings: Settings) -> Settings:
+        """Its outputs go to the scratch folder, and its shapes are those of its own streams."""
+        shapes = {
+            kind: {
+                name: replace(shape, streams=own)
+                for name, shape in getattr(settings, kind).items()
+                if (own := tuple(s for s in shape.streams if s in self._videos))
+                or not shape.streams
+            }
+            for kind in ("zones", "lines")
+        }
+        return replace(
+            settings,
+            **shapes,
+            track=settings.is_tracking,
+            output=settings.output and f"{self._scratch}/{NAME}.mp4",
+            overlay=settings.overlay and f"{self._scratch}/{NAME}.mkv",
+        )
+
+    def _follow(self, flow: Flow, waiting: list[Stream]) -> None:
+        with suppress(Closed):
+            while True:
+                with suppress(TimeoutError):
+                    flow.results.get(_TICK_S)
+                for stream in [stream for stream in waiting if flow.has_completed(stream)]:
+                    self._publish(stream)
+                    waiting.remove(stream)
+
+    def _publish(self, stream: Stream) -> None:
+        name, ledger = stream.source.name, stream.account.summary()
+        (video, source), errors = self._videos[name], ledger["error_messages"]
+        if not ledger["delivered"]:
+            self._failures[video.name] = next(iter(errors), f"{video.path} gave no frame.")
+            return
+        media = zip(_ENDS, self._run.outputs.media_of(name), strict=True)
+        outputs = {".jsonl": self._lines.flush(name), **{e: Path(p) for e, p in media if p}}
+        try:
+            self._folder.publish(video, source, outputs, ledger["delivered"], errors)
+        except OSError as error:
+            if error.errno in _NO_SPACE:
+                raise
+            self._failures[video.name] = f"Cannot write its results: {reason(error)}."

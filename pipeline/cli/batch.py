@@ -1,0 +1,94 @@
+"""`pipeline batch`."""
+
+import json
+import signal
+from typing import Annotated, Any
+
+import typer
+from rich import progress
+
+from pipeline.cli import flags as shared
+from pipeline.cli.flags import Config, Verbose, settings_from, with_flags
+from pipeline.cli.messages import EXIT_DAMAGED, EXIT_INTERRUPTED, counted, reporting, say, show
+from pipeline.runtime.terminal import console
+from pipeline.sinks.files import STANDARD_OUTPUT, check_writable, write_whole
+
+
+@with_flags(
+    *("model", *shared.SELECTION, "track", "every", "max_frames", "duration"),
+    *("blur", *shared.ENCODING, "font", *shared.ENGINE, "decoder", *shared.MODEL),
+    *("top_k", "depth_scale"),
+)
+def batch(
+    inputs: Annotated[
+        list[str] | None, typer.Argument(help="Folders, videos or globs.", metavar="INPUT")
+    ] = None,
+    *,
+    out: Annotated[str, typer.Option(help="a/b.mp4 gives DIR/a/b.mp4.jsonl.", metavar="DIR")],
+    video: Annotated[bool, typer.Option("--video", help="Also b.mp4.annotated.mp4.")] = False,
+    overlay: Annotated[bool, typer.Option("--overlay", help="Also b.mp4.overlay.mkv.")] = False,
+    report: Annotated[
+        str | None, typer.Option(help="The summary, as JSON.", metavar="FILE")
+    ] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, max=1024, help="Default: one for each GPU or machine.", metavar="N"),
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(help="Run on this Ray cluster, or on auto.", metavar="ADDRESS")
+    ] = None,
+    config: Config = None,
+    verbose: Verbose = False,
+    **flags: Any,
+) -> None:
+    """Work through an archive of videos. A second run does only what is left or has changed."""
+    with reporting(verbose, each_once=True):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        given = settings_from(config, flags, sources=inputs)
+
+        from pipeline.batch.archive import Archive
+        from pipeline.batch.recipe import for_batch
+
+        archive = Archive(given.sources, out, for_batch(given, video=video, overlay=overlay))
+        if report and report != STANDARD_OUTPUT:
+            read = [video.path for video in archive.videos] + given.input_files
+            check_writable([report], [*read, *filter(None, [config])])
+        bar = progress.Progress(
+            *(progress.BarColumn(), progress.MofNCompleteColumn(), "files"),
+            *(progress.TimeRemainingColumn(), "left"),
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+        )
+        task, status = bar.add_task("", total=len(archive.videos)), 0
+        try:
+            with bar:
+                archive.run(workers, ray, lambda: bar.update(task, completed=archive.settled))
+        except KeyboardInterrupt:
+            say("Interrupted. The same command goes on from here.")
+            status = EXIT_INTERRUPTED
+        summary = archive.report()
+        _summarise(summary, out)
+        if report == STANDARD_OUTPUT:
+            show(json.dumps(summary, indent=2))
+        elif report:
+            write_whole(report, json.dumps(summary, indent=2).encode() + b"\n")
+        raise typer.Exit(status or EXIT_DAMAGED * bool(summary["failed"] or summary["damaged"]))
+
+
+def _summarise(summary: dict[str, Any], out: str) -> None:
+    say(
+        f"Analysed {summary['done']:,} of {counted(summary['files'], 'file')} in "
+        f"{summary['seconds']:,.1f} s ({summary['fps']:,.1f} frames/s), into {out}.",
+        "bold",
+    )
+    if summary["skipped"]:
+        say(f"Skipped, as finished before: {counted(summary['skipped'], 'file')}.")
+    for kind, heading in (
+        ("damaged", "Damaged, and read as far as possible"),
+        ("failed", "Failed"),
+    ):
+        if summary[kind]:
+            say(f"{heading}: {counted(len(summary[kind]), 'file')}.", "yellow")
+        for file in summary[kind]:
+            say(f"  {file['name']}: {file['cause']}")
