@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.frames import Batch, Classes, Counts, Detections, Event
+from pipeline.kernels.rounding import rounded
 from pipeline.text import printable
 
 
@@ -44,6 +45,7 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
 class Records:
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels = np.array(labels, object)
+        rounded(np.zeros(1, np.float32), 0)  # loads the kernel before a frame waits for it
 
     def of(self, batch: Batch) -> list[Record]:
         found = batch.detections
@@ -51,8 +53,8 @@ class Records:
         detections = list(
             map(
                 _Detection,
-                found.xyxy.astype(float).round(2).tolist(),
-                found.confidence.astype(float).round(4).tolist(),
+                rounded(found.xyxy, 2).tolist(),
+                rounded(found.confidence, 4).tolist(),
                 found.class_id.tolist(),
                 self._labels[found.class_id].tolist(),
                 track_ids(found),
@@ -78,7 +80,7 @@ class Records:
         ]
 
     def _classes(self, best: Classes) -> list[_Class]:
-        scores = best.confidence.astype(float).round(4).tolist()
+        scores = rounded(best.confidence, 4).tolist()
         return list(map(_Class, best.class_id.tolist(), self._labels[best.class_id], scores))
 
 

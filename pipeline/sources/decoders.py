@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from pipeline.errors import SourceError, reason
 from pipeline.packets import Packet
 from pipeline.runtime.workers import Workers
 from pipeline.sources import chunks
+from pipeline.sources.nvdec import STARTING
 
 REFERENCE_PICTURES = 20  # that a decoder keeps for itself
 _BACKLOG = 256  # chunks; more than the longest piece that is sent whole
@@ -62,6 +64,7 @@ class Decoder:
         self._codec = codec
         is_direct = chunks.can_call_directly()
         self._run = chunks.Direct(codec).decode if is_direct else partial(chunks.with_pyav, codec)
+        self._starting: AbstractContextManager[object] = nullcontext() if cores else STARTING
         self._is_skipping = False
         self._worker = Workers("decode", 1, _BACKLOG)
 
@@ -79,9 +82,11 @@ class Decoder:
         del self._run, self._codec
 
     def _decode(self, packets: Sequence[Packet], is_last: bool) -> Decoded:
-        if self._is_skipping:
-            return Decoded([], [], None)
-        outcomes = self._run([*packets, *[None] * is_last])
+        with self._starting:
+            if self._is_skipping:
+                return Decoded([], [], None)
+            outcomes = self._run([*packets, *[None] * is_last])
+        self._starting = nullcontext()
         last_frames, aspect = outcomes.pop() if is_last else [], self._codec.sample_aspect_ratio
         if is_last:
             self._codec.flush_buffers()

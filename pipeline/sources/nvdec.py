@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 _CODECS = {"h264", "hevc", "vp8", "vp9", "av1", "mpeg2video", "vc1"}
 _FORMATS = {"yuv420p", "yuvj420p", "yuv420p10le", "nv12", "p010le"}
 
-# The driver makes one decoder at a time, in about 70 ms. A hundred live streams wait here and not
-# in the driver, where a stop could not reach them.
+# The driver makes one decoder at a time, in about 70 ms. Streams wait here and not in the driver,
+# where they would hold up all its other calls, and a stop could not reach them.
 STARTING = threading.Semaphore(2)
 
 

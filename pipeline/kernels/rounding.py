@@ -1,0 +1,21 @@
+"""Rounding that keeps the GIL.
+
+NumPy gives it up four times for one `round`. Beside many decoders, each can cost a millisecond.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+
+@njit(cache=True)
+def _round(values: NDArray[np.float32], scale: float, rounded: NDArray[np.float64]) -> None:
+    for index in range(len(values)):
+        rounded[index] = np.rint(values[index] * scale) / scale
+
+
+def rounded(values: NDArray[np.float32], digits: int) -> NDArray[np.float64]:
+    """In double precision, where such a number prints with no more digits than that."""
+    result = np.empty(values.shape)
+    _round(values.ravel(), 10.0**digits, result.ravel())
+    return result
