@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/pipeline run -c configs/demo.yaml
 
 test: .venv/installed-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 lint: .venv/installed-lint
 	$(BIN)/ruff check .

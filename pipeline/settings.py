@@ -317,6 +317,14 @@ def without(settings: Settings, *names: str) -> Settings:
     return msgspec.structs.replace(settings, **{name: OPTIONS[name].default for name in names})
 
 
+def stated(settings: Settings) -> dict[str, Any]:
+    """Those that are not at their defaults, as plain values."""
+    values = msgspec.to_builtins(settings)
+    return {
+        name: values[name] for name in OPTIONS if getattr(settings, name) != OPTIONS[name].default
+    }
+
+
 def check_setting(name: str, value: Any, place: str) -> Any:
     """The checked value of one setting. `place` says where the user wrote it."""
     if name not in OPTIONS:

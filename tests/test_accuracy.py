@@ -48,7 +48,7 @@ def test_yolox_ap(device, data, yolox, tmp_path):
 
 
 def test_eval_gives_the_same_ap(data, yolox, tmp_path):
-    flags = ["-a", data / "coco/instances.json", "--device", "cpu", "--json"]
+    flags = ["-a", data / "coco/instances.json", "--device", "cpu", "--json", "-"]
     run = pipeline("eval", data / "coco/images", "-m", yolox, *flags)
     assert run.returncode == 0, run.stderr
     assert json.loads(run.stdout)["AP"] == pytest.approx(

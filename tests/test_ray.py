@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import subprocess
 import sys
 
@@ -23,17 +24,18 @@ def test_a_node_that_dies_halfway_changes_no_result(toy, tmp_path):
     arguments = ["batch", tmp_path / "in", "-m", toy, "--track", "--device", "cpu"]
     assert pipeline(*arguments, "--out", tmp_path / "local").returncode == 0
     quick = {"RAY_health_check_period_ms": "500", "RAY_health_check_initial_delay_ms": "1000"}
+    login = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
     run = subprocess.run(
         [*unshare, sys.executable, "-m", "tests.ray_story", tmp_path / "ray", *arguments],
         cwd=ROOT,
-        env=os.environ | quick | {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONUNBUFFERED": "1"},
+        env=os.environ | quick | login | {"RAY_USAGE_STATS_ENABLED": "0", "PYTHONUNBUFFERED": "1"},
         capture_output=True,
         text=True,
         timeout=400,
     )
     assert run.returncode == 0, run.stderr
     story = json.loads(run.stdout)
-    assert story["status"] == 0 and story["finished_at_the_kill"] < 24, story
+    assert story["status"] == 0 and story["finished_at_the_kill"] < 24, story["messages"]
     assert "Workers on Ray: 2" in story["messages"] and "crashed" in story["messages"]
     assert json.loads(story["report"])["done"] == 24
     assert results_in(tmp_path / "ray") == results_in(tmp_path / "local")

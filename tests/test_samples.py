@@ -3,6 +3,7 @@ import sys
 
 import cv2
 
+from tests import media
 from tests.needs import ROOT
 
 
@@ -20,3 +21,10 @@ def test_save_crops(toy, clip, tmp_path):
     [path] = run_sample("save_crops.py", clip, toy, folder=tmp_path)
     blue, green, red = cv2.imread(str(tmp_path / path)).mean((0, 1))
     assert red > 230 and max(blue, green) < 25
+
+
+def test_make_clip_makes_the_sample_clip(tmp_path):
+    run_sample("make_clip.py", "clip.mp4", folder=tmp_path)
+    made, kept = (media.read_video(folder / "clip.mp4") for folder in (tmp_path, ROOT / "samples"))
+    assert len(made) == len(kept)
+    assert all(cv2.PSNR(a, b) > 35 for (_, a), (_, b) in zip(made[::20], kept[::20], strict=True))

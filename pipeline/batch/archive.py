@@ -2,9 +2,10 @@
 
 import logging
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, redirect_stdout
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Protocol
@@ -58,7 +59,8 @@ class Archive:
         if ray:
             with needing("ray"):
                 from pipeline.batch.cluster import RayWorkers
-        with self._folder.locked():
+        # Ray prints its news on standard output, which is for results.
+        with self._folder.locked(), redirect_stdout(sys.stderr):
             for video in self.videos:
                 if record := self._folder.finished(video):
                     self._settle(video, record)

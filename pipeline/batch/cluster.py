@@ -91,7 +91,8 @@ class RayWorkers:
                     ray.kill(actor, no_restart=False)
                     calls[_ready(actor)] = actor, ()
                 elif waiting:
-                    calls[actor.process.remote(waiting[0])] = actor, waiting.popleft()
+                    following = waiting.popleft()
+                    calls[actor.process.remote(following)] = actor, following
             if group:
                 yield group, outcome
 

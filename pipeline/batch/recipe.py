@@ -4,11 +4,10 @@ import hashlib
 import json
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from pipeline.models.fetch import is_remote
-from pipeline.settings import LIVE, OPTIONS, OUTPUTS, Settings, without
+from pipeline.settings import LIVE, OUTPUTS, Settings, stated, without
 
 _FILES = ("labels", "calibration", "font")
 # So that an archive can be finished on other hardware.
@@ -30,11 +29,7 @@ def for_batch(settings: Settings, *, video: bool, overlay: bool) -> Settings:
 
 def digest_of(settings: Settings, model_digest: str) -> str:
     """Settings at their defaults are left out, so that a new one outdates nothing."""
-    values = {
-        name: value
-        for name, value in msgspec.to_builtins(settings).items()
-        if name not in _NEUTRAL and getattr(settings, name) != OPTIONS[name].default
-    }
+    values = stated(without(settings, *_NEUTRAL))
     for name in values.keys() & _FILES:
         values[name] = hashlib.sha256(Path(values[name]).read_bytes()).hexdigest()
     text = json.dumps(values | {"model": model_digest}, sort_keys=True)

@@ -1,6 +1,5 @@
 """`pipeline batch`."""
 
-import json
 import signal
 from typing import Annotated, Any
 
@@ -9,9 +8,16 @@ from rich import progress
 
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Verbose, settings_from, with_flags
-from pipeline.cli.messages import EXIT_DAMAGED, EXIT_INTERRUPTED, counted, reporting, say, show
+from pipeline.cli.messages import (
+    EXIT_DAMAGED,
+    EXIT_INTERRUPTED,
+    counted,
+    reporting,
+    say,
+    write_json,
+)
 from pipeline.runtime.terminal import console
-from pipeline.sinks.files import STANDARD_OUTPUT, check_writable, write_whole
+from pipeline.sinks.files import check_writable
 
 
 @with_flags(
@@ -50,9 +56,7 @@ def batch(
         from pipeline.batch.recipe import for_batch
 
         archive = Archive(given.sources, out, for_batch(given, video=video, overlay=overlay))
-        if report and report != STANDARD_OUTPUT:
-            read = [video.path for video in archive.videos] + given.input_files
-            check_writable([report], [*read, *filter(None, [config])])
+        check_writable([report], [*(v.path for v in archive.videos), *given.input_files, config])
         bar = progress.Progress(
             *(progress.BarColumn(), progress.MofNCompleteColumn(), "files"),
             *(progress.TimeRemainingColumn(), "left"),
@@ -69,10 +73,7 @@ def batch(
             status = EXIT_INTERRUPTED
         summary = archive.report()
         _summarise(summary, out)
-        if report == STANDARD_OUTPUT:
-            show(json.dumps(summary, indent=2))
-        elif report:
-            write_whole(report, json.dumps(summary, indent=2).encode() + b"\n")
+        write_json(report, summary)
         raise typer.Exit(status or EXIT_DAMAGED * bool(summary["failed"] or summary["damaged"]))
 
 

@@ -1,17 +1,17 @@
 """`pipeline eval`."""
 
-import json
 from typing import Annotated, Any
 
 import typer
 
 from pipeline.cli import flags as shared
-from pipeline.cli.flags import Config, Sources, Verbose, settings_from, with_flags
-from pipeline.cli.messages import EXIT_DAMAGED, reporting, show
+from pipeline.cli.flags import Config, JsonFile, Sources, Verbose, settings_from, with_flags
+from pipeline.cli.messages import EXIT_DAMAGED, reporting, show, write_json
 from pipeline.cli.progress import Followed
 from pipeline.errors import InputError
 from pipeline.heads import BoxHead
 from pipeline.settings import LIVE, OUTPUTS, without
+from pipeline.sinks.files import STANDARD_OUTPUT, check_writable
 
 _CONF, _IOU = "0.01", "0.65"
 _IGNORED = (*LIVE, *OUTPUTS, "every", "max_frames", "duration", "track", "zones", "lines")
@@ -24,7 +24,7 @@ def evaluate(
     annotations: Annotated[
         str, typer.Option("--annotations", "-a", help="Boxes in COCO's JSON.", metavar="FILE")
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print the figures as JSON.")] = False,
+    json_file: JsonFile = None,
     config: Config = None,
     verbose: Verbose = False,
     **flags: Any,
@@ -41,10 +41,15 @@ def evaluate(
         video = Followed(without(settings, *_IGNORED))
         if not isinstance(video.plan.model.head(), BoxHead):
             raise InputError(f"{video.plan.model.name} finds no boxes. Give a detector.")
+        check_writable(
+            [json_file], [*video.plan.roster.files, annotations, config, *settings.input_files]
+        )
         evaluation.prepare(video.plan.roster.files, video.labels)
         with video:
             figures = evaluation.score(frame for batch in video.follow() for frame in batch)
         lines = [f"{name:10}{'-' if v is None else f'{v:.3f}'}" for name, v in figures.items()]
-        show(json.dumps(figures) if as_json else "\n".join(lines))
+        if json_file != STANDARD_OUTPUT:
+            show("\n".join(lines))
+        write_json(json_file, figures)
         if video.has_errors():
             raise typer.Exit(EXIT_DAMAGED)

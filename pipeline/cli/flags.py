@@ -28,6 +28,9 @@ Config = Annotated[
     str | None,
     typer.Option("--config", "-c", help="A YAML file; flags override it.", metavar="FILE"),
 ]
+JsonFile = Annotated[
+    str | None, typer.Option("--json", help="The figures; - is standard output.", metavar="FILE")
+]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show debug logs and tracebacks.")]
 
 

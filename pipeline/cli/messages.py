@@ -1,5 +1,6 @@
 """Logs and errors on standard error, and the exit status that goes with them."""
 
+import json
 import logging
 import os
 import sys
@@ -11,6 +12,7 @@ import typer
 
 from pipeline.errors import PipelineError
 from pipeline.runtime.terminal import console
+from pipeline.sinks.files import STANDARD_OUTPUT, write_whole
 from pipeline.text import printable
 
 EXIT_DAMAGED = 3
@@ -33,6 +35,18 @@ def say(text: str, style: str | None = None) -> None:
 def show(text: str) -> None:
     """A command's result, on standard output."""
     typer.echo(printable(text))
+
+
+def write_result(path: str | None, content: str) -> None:
+    if path == STANDARD_OUTPUT:
+        show(content)
+    elif path:
+        write_whole(path, printable(content).encode() + b"\n")
+        say(f"Wrote {path}")
+
+
+def write_json(path: str | None, figures: object) -> None:
+    write_result(path, json.dumps(figures, indent=2))
 
 
 class _Handler(logging.Handler):

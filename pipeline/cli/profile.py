@@ -2,9 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,11 +13,11 @@ from rich.table import Table
 from rich.text import Text
 
 from pipeline.cli import flags as shared
-from pipeline.cli.flags import Config, Sources, Verbose, settings_from, with_flags
-from pipeline.cli.messages import EXIT_DAMAGED, harmless, reporting, say, show
+from pipeline.cli.flags import Config, JsonFile, Sources, Verbose, settings_from, with_flags
+from pipeline.cli.messages import EXIT_DAMAGED, harmless, reporting, write_json, write_result
 from pipeline.errors import InputError
 from pipeline.settings import check_setting
-from pipeline.sinks.files import STANDARD_OUTPUT, check_writable, write_whole
+from pipeline.sinks.files import STANDARD_OUTPUT, check_writable
 from pipeline.sinks.paths import numbered
 
 _USUAL_LATENCY = "100ms"
@@ -44,7 +42,7 @@ def profile(
     seconds: Annotated[
         float, typer.Option(min=0.1, max=3600, help="How long to measure.", metavar="S")
     ] = 10,
-    json_file: Annotated[str | None, _file("--json", "The figures; - is standard output.")] = None,
+    json_file: JsonFile = None,
     html: Annotated[str | None, _file("--html", "A page with charts.")] = None,
     trace: Annotated[str | None, _file("--trace", "Every step, for Perfetto.")] = None,
     compare: Annotated[
@@ -83,8 +81,7 @@ def profile(
         from pipeline.profiling.trace import trace_of
 
         with closing(Bench(settings)) as bench:
-            paths = [p for p in (json_file, html, trace, save) if p and p != STANDARD_OUTPUT]
-            check_writable(paths, [*bench.input_files(), *filter(None, [config])])
+            check_writable([json_file, html, trace, save], [*bench.input_files(), config])
             files = [path for path, _ in capacity.recordings(bench)] if cameras else []
             found, run = take_profile(bench, seconds)
             if cameras:
@@ -94,11 +91,12 @@ def profile(
             stills = run.watch.stills
             found["comparison"] = comparing.compare(found, settings, chosen, stills, seconds)
         _print(found, Console(stderr=json_file == STANDARD_OUTPUT, highlight=False))
-        _write(json_file, partial(json.dumps, found, indent=2))
-        _write(html, partial(page.page_of, found))
-        _write(trace, lambda: json.dumps(trace_of(run.watch.trace)))
+        write_json(json_file, found)
+        write_result(html, page.page_of(found))
+        if trace:
+            write_result(trace, json.dumps(trace_of(run.watch.trace)))
         if cameras and found["cameras"]["count"]:
-            _write(save, partial(capacity.as_config, found, settings, files))
+            write_result(save, capacity.as_config(found, settings, files))
         if run.is_damaged:
             raise typer.Exit(EXIT_DAMAGED)
 
@@ -118,14 +116,6 @@ def _milliseconds(text: str) -> float:
 def _free_name() -> str:
     names = (f"{stem}.yaml" for stem in numbered("profiled"))
     return next(name for name in names if not Path(name).exists())
-
-
-def _write(path: str | None, content: Callable[[], str]) -> None:
-    if path == STANDARD_OUTPUT:
-        show(content())
-    elif path:
-        write_whole(path, content().encode(errors="replace") + b"\n")
-        say(f"Wrote {path}")
 
 
 def _print(found: dict[str, Any], console: Console) -> None:

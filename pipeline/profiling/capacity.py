@@ -20,7 +20,7 @@ from pipeline.profiling.measure import lost_frames
 from pipeline.profiling.stopwatch import Stopwatch
 from pipeline.roster import MOST_CAMERAS
 from pipeline.runtime.terminal import activity
-from pipeline.settings import OPTIONS, Settings
+from pipeline.settings import Settings, stated, without
 from pipeline.sinks.paths import NAME, is_folder
 from pipeline.sources.containers import fraction, open_video, rate_of
 from pipeline.sources.video import VideoFile
@@ -139,11 +139,8 @@ def repeated(path: str, seconds: float, target: str) -> str:
 def as_config(profile: Profile, settings: Settings, files: list[str]) -> str:
     """One that `pipeline run` takes as it is, with the files standing in for cameras."""
     found = profile["cameras"]
-    values = {
-        name: without_secrets(value) if isinstance(value, str) else value
-        for name, value in msgspec.to_builtins(settings).items()
-        if name not in _NOT_SAVED and getattr(settings, name) != OPTIONS[name].default
-    }
+    given = stated(without(settings, *_NOT_SAVED))
+    values = {name: without_secrets(v) if isinstance(v, str) else v for name, v in given.items()}
     values |= {"device": profile["device"].split()[0], "batch": profile["batch"]}
     if profile["precision"] != "as built":
         values["precision"] = profile["precision"]

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -127,11 +127,12 @@ class OutputFiles:
             log.warning("The earlier %s is kept as %s%s.", path.name, aside, more)
 
 
-def check_writable(outputs: Sequence[str], inputs: Iterable[str]) -> None:
+def check_writable(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
     """For files that are written at the end of long work. Leaves everything as it was."""
-    check_outputs(outputs, inputs)
+    paths = [path for path in outputs if path and path != STANDARD_OUTPUT]
+    check_outputs(paths, filter(None, inputs) if paths else ())
     files = OutputFiles()
-    files.prepare(outputs, claim=())
+    files.prepare(paths, claim=())
     files.restore()
 
 
