@@ -86,6 +86,7 @@ def main() -> None:
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seconds", type=float, default=20, help="after which a peer is stopped")
+    parser.add_argument("--yolo11n", type=Path, help="an earlier export, whose engine is cached")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -105,8 +106,8 @@ def main() -> None:
             return
         with ProcessPoolExecutor(1, get_context("spawn")) as other:
             theirs = other.submit(ultralytics, path, arguments.device, arguments.seconds).result()
-        lines = folder / "out.jsonl"
-        ours = whole_pipeline([path], folder / "yolo11n.onnx", lines, device=arguments.device)
+        export, lines = arguments.yolo11n or folder / "yolo11n.onnx", folder / "out.jsonl"
+        ours = whole_pipeline([path], export, lines, device=arguments.device)
         print(
             f"YOLO11n with random weights: Ultralytics {theirs:,.1f} frames/s, ours {ours:,.1f}, "
             f"which is {ours / theirs:.2f} × that"

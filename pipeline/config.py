@@ -1,13 +1,14 @@
 """Settings from a YAML file and from arguments, with errors that point at the line."""
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import yaml
 
 from pipeline.errors import InputError
-from pipeline.settings import MAY_HOLD_SECRETS, Settings, check_setting
+from pipeline.settings import MAY_HOLD_SECRETS, PATHS, Settings, check_setting
 from pipeline.text import Placed, read_text
 from pipeline.urls import is_url, with_variables, without_secrets
 
@@ -32,12 +33,20 @@ def _read_config(path: str) -> dict[str, Any]:
         raise InputError(f"The config {path} holds no settings. Fill it in or leave it out.")
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{_place(path, root)}: expected lines like 'conf: 0.5'.")
-    return {
-        key.value: check_setting(
-            key.value, _value(path, value, key.value in MAY_HOLD_SECRETS), _place(path, key)
-        )
-        for key, value in _pairs(path, root)
-    }
+    values = {}
+    for key, node in _pairs(path, root):
+        name, place = key.value, _place(path, key)
+        values[name] = check_setting(name, _value(path, node, name in MAY_HOLD_SECRETS), place)
+        if name in PATHS and values[name]:
+            _check_separators(values[name] if name == "sources" else [values[name]], place)
+    return values
+
+
+def _check_separators(paths: Iterable[str], place: str) -> None:
+    """Double quotes make escapes of backslashes, and only Windows takes them for separators."""
+    odd = r"[\x00-\x1f]" if os.sep == "\\" else r"[\x00-\x1f\\]"
+    if any(re.search(odd, p) and not (is_url(p) or os.path.lexists(p)) for p in paths):
+        raise InputError(f"{place}: this path has a backslash. Put / between its folders.")
 
 
 def _parse(path: str) -> yaml.Node | None:
@@ -46,6 +55,8 @@ def _parse(path: str) -> yaml.Node | None:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         advice = "Indent with spaces, and put paths and special characters in 'single quotes'."
+        if "'\\t'" in (error.problem or ""):
+            advice = "Replace each tab with spaces, also at the end of the line."
         problem = re.sub(r"( alias| handle) '.*", r"\1", error.problem or "")
         fault = f"{path}:{line}: not valid YAML: {problem}. {advice}"
     except (yaml.YAMLError, RecursionError):

@@ -17,7 +17,7 @@ from pipeline.stages.flow import share_of_slots
 _MOST_GPU_PRODUCERS = 32  # enough to keep every NVDEC engine of a large card busy
 _CORES_OF_THE_STAGES = 4
 _MOST_UNUSED_SIZES = 4
-_BURST = 12  # pictures that a producer has room for beyond its share of the slots
+_BURST = 20  # pictures that a producer has room for beyond its share of the slots
 
 
 class Resources:

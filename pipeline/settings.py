@@ -36,6 +36,7 @@ LIVE = (
     "mqtt",
 )
 OUTPUTS = ("output", "overlay", "blur", "jsonl", "csv", "report", "mot", "snapshots")
+PATHS = ("sources", "model", "labels", "calibration", "font", *(o for o in OUTPUTS if o != "blur"))
 MAY_HOLD_SECRETS = ("sources", "cameras", "model", "output", "mqtt", "token")
 _MAY_BE_URLS = ("sources", "model", "output", "mqtt", "token")
 

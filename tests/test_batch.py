@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 
+import av
 import psutil
 import pytest
 
@@ -17,6 +18,7 @@ from pipeline.batch.recipe import for_batch
 from pipeline.batch.worker import Outcome, Worker
 from pipeline.config import load_settings
 from pipeline.sinks.video import VideoWriter
+from pipeline.sources.damage import PacketAudit
 from tests import media, toy_model
 from tests.archives import finished_count, make_archive, results_in
 from tests.command import command_line, pipeline
@@ -30,7 +32,7 @@ class InThisProcess:
 
     def __init__(self, settings, folder, count):
         self.worker = Worker(settings, folder)
-        self.close = self.worker.close
+        self.close = self.worker._resources.close
 
     def process(self, groups):
         return ((group, self.worker.process(group)) for group in groups)
@@ -93,6 +95,8 @@ def test_what_has_changed_is_done_again_and_nothing_else(batch, toy, clip, tmp_p
     os.truncate(tmp_path / "out/0/0.mp4.jsonl", 10)
     (tmp_path / "out/1/1.mp4.jsonl").unlink()
     assert batch()["done"] == 2
+    assert batch(video=True)["done"] == 3 and len(results_in(tmp_path / "out")) == 6
+    assert batch(conf=0.4)["done"] == len(results_in(tmp_path / "out")) == 3
     assert batch(conf=0.5)["done"] == batch(labels=labels)["done"] == 3
     labels.write_text("x\ny\nw\n")
     assert batch(labels=labels)["done"] == batch()["done"] == 3
@@ -119,6 +123,21 @@ def test_a_file_that_fails_its_worker_is_tried_four_times_and_costs_no_other(
     [failed] = report["failed"]
     assert (report["done"], failed["name"], len(tries)) == (11, "2/5.mp4", 4)
     assert "planted" in failed["cause"] and len(results_in(tmp_path / "out")) == 22
+
+
+def test_a_disk_that_fails_for_a_moment_finishes_nothing(batch, clip, tmp_path, monkeypatch):
+    make_archive(tmp_path / "in", clip, 1)
+    see = PacketAudit.see
+
+    def fail_halfway(self, packet):
+        if self._count == 10:
+            raise av.error.OSError(5, "Input/output error")
+        see(self, packet)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(PacketAudit, "see", fail_halfway)
+        assert "Input/output error" in batch()["failed"][0]["cause"]
+    assert not results_in(tmp_path / "out") and batch()["frames"] == 20
 
 
 def test_workers_that_never_work_end_the_run(batch, clip, tmp_path, monkeypatch):
@@ -191,13 +210,14 @@ def test_two_runs_cannot_share_a_folder(batch, clip, tmp_path):
 def test_names_count_from_the_folder_or_the_fixed_part_of_a_glob(clip, tmp_path):
     make_archive(tmp_path / "in", clip, 2)
     (tmp_path / "in/0/circle").symlink_to(tmp_path / "in")
+    (tmp_path / "in/-latest").symlink_to(tmp_path / "in/1")
     shutil.copy(clip, tmp_path / "in/1/0.mp4")
 
     def names(*inputs):
         videos, _ = find_videos([f"{tmp_path}/{given}" for given in inputs], tmp_path / "out")
         return [video.name for video in videos]
 
-    assert names("in", "in/../in") == names("in/*/*.mp4") == ["0/0.mp4", "1/0.mp4", "1/1.mp4"]
+    assert names("in", "in/../in") == names("in/[01]/*.mp4") == ["0/0.mp4", "1/0.mp4", "1/1.mp4"]
     assert names("in/0/0.mp4", "in/1/1.mp4") == ["0.mp4", "1.mp4"]
     with pytest.raises(InputError, match="would both be written as 0"):
         names("in/0/0.mp4", "in/1")

@@ -80,3 +80,18 @@ def test_the_examples_load(path, monkeypatch):
     monkeypatch.setenv("CAMERA_PASSWORD", "secret")
     settings = load_settings(str(path), {})
     assert settings.sources or settings.cameras
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (r'jsonl: "out\results.jsonl"', "Put / between"),
+        (r"output: C:\out\a.mp4", "Put / between"),
+        (r"sources: [a.mp4, videos\new.mp4]", "Put / between"),
+        ("conf: 0.5\t", "Replace each tab"),
+    ],
+)
+def test_what_is_typed_on_windows_gets_its_own_advice(tmp_path, line, message):
+    (tmp_path / "a.yaml").write_text(line)
+    with pytest.raises(InputError, match=f"a.yaml:1: .*{message}"):
+        load_settings(str(tmp_path / "a.yaml"), {})

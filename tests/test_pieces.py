@@ -136,6 +136,13 @@ def test_an_open_gop_has_keyframes_but_no_cuts(videos, name):
     assert [index for index, (_, is_cut) in enumerate(marks) if is_cut] == [0]
 
 
+def test_a_broken_keyframe_is_no_cut(videos):
+    with av.open(str(videos["closed.mp4"])) as container:
+        codec, packet = container.streams.video[0].codec_context, list(container.demux())[20]
+        assert Cuts("h264", codec.extradata).allow(packet)
+        assert not Cuts("h264", codec.extradata).allow(av.Packet(bytes(packet)[:-9]))
+
+
 @pytest.mark.parametrize("longest", [7, 16, 40])
 def test_a_long_piece_is_read_a_stretch_at_a_time(videos, monkeypatch, longest):
     monkeypatch.setattr(pieces_module, "_LONGEST_STRETCH", longest)
@@ -153,6 +160,18 @@ def test_recordings_that_were_joined_keep_their_sizes_and_times(videos, tmp_path
         assert read(joined, decoders) == read(joined)
         # The decoder that met other parameters must not serve the next file.
         assert read(videos["closed.ts"], decoders) == read(videos["closed.ts"])
+
+
+def test_a_pixel_aspect_that_returns_applies_from_its_own_frame(tmp_path, made):
+    parts = [media.write_video(tmp_path / "a.ts", drifting(5))]
+    for aspect in (2, 3, 2):
+        small, options = [p[:96, :128] for p in drifting(7)], {"x264-params": f"sar={aspect}/1"}
+        parts.append(media.write_video(tmp_path / f"{aspect}.ts", small, options=options))
+    joined = tmp_path / "joined.ts"
+    joined.write_bytes(b"".join(part.read_bytes() for part in parts))
+    with closing(stand_ins()) as decoders:
+        pictures, _ = read(joined, decoders)
+    assert pictures == read(joined)[0] and {p[1].width for p in pictures} == {256, 384}
 
 
 def test_colour_that_only_the_container_states_is_kept(videos, tmp_path, made):
@@ -190,7 +209,7 @@ def test_damage_is_reported_alike(tmp_path, made, fault):
 
 
 def test_memory_bounds_the_pictures_that_wait(videos, made):
-    budget = 2 * REFERENCE_PICTURES + 40
+    budget = 2 * REFERENCE_PICTURES + 70
     picture_bytes = VideoFile(str(videos["closed.mp4"]), "a").first.byte_count
     with closing(stand_ins(budget * picture_bytes)) as decoders:
         assert read(videos["closed.mp4"], decoders) == read(videos["closed.mp4"])
@@ -240,12 +259,9 @@ def test_results_ids_and_sound_are_those_of_a_serial_run(
     assert in_pieces == outputs(path, toy, tmp_path, device=device, **settings)[1]
 
 
-def test_nvdec_and_the_cpu_together_find_what_each_finds_alone(yolox, data, tmp_path):
+def test_nvdec_and_the_cpu_together_find_what_each_finds_alone(yolox, data):
     need_gpu()
-    from benchmarks.clips import as_h264
-
-    path = data / "clips/car-detection.mp4"
-    paths, found = [as_h264(path, tmp_path / "a.mp4", like_a_camera=False)] * 24, {}
+    paths, found = [data / "clips/car-detection.mp4"] * 24, {}
     for decoder in ("auto", "nvdec", "cpu"):
         with Pipeline(paths, yolox, device="cuda", decoder=decoder, track=True) as video:
             found[decoder] = {

@@ -220,6 +220,7 @@ def test_under_nsight_every_step_is_a_range(toy, clip, monkeypatch):
         (["--batches", "1,0"], "not a valid batch"),
         (["--html", "CLIP"], "is also the input"),
         (["--cameras", "--realtime"], "leave out --realtime"),
+        (["--save", "CLIP"], "was not saved by a profile"),
         (["-"], "not a pipe"),
     ],
 )

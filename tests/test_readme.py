@@ -55,7 +55,7 @@ def test_the_other_commands_name_what_exists():
         "optional-dependencies"
     ]
     assert {command[0] for command in COMMANDS} == {"pipeline", "make", "pip", "."}
-    assert set(re.findall(r"'\.\[(.*?)\]'", README)) <= set(extras)
+    assert {"serve"} < set(re.findall(r"pipeline\[(.*?)\]", README)) <= set(extras)
     for command in (command for command in COMMANDS if command[0] == "make"):
         subprocess.run([*command, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
 

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from pipeline.analytics.analysis import Analyses
 from pipeline.backends.choose import load_model
-from pipeline.batch.inputs import Video, find_videos
+from pipeline.batch.inputs import LINES_END, MEDIA_ENDS, Video, find_videos
 from pipeline.batch.local import Group, LocalWorkers
 from pipeline.batch.recipe import digest_of
 from pipeline.batch.state import OutputFolder, Record
@@ -54,6 +54,12 @@ class Archive:
     @property
     def settled(self) -> int:
         return len(self.videos) - len(self._left)
+
+    def files(self) -> Iterator[str]:
+        """All that it may read or write."""
+        for video in self.videos:
+            yield video.path
+            yield from (f"{self._folder.path / video.name}{e}" for e in (LINES_END, *MEDIA_ENDS))
 
     def run(self, count: int | None, ray: str | None, on_progress: Callable[[], None]) -> None:
         if ray:

@@ -9,12 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.errors import InputError, reason
+from pipeline.sinks.paths import NAME
 from pipeline.sources.addresses import is_camera
 from pipeline.sources.discover import is_video, name_order
 from pipeline.sources.pipes import is_pipe
 from pipeline.urls import without_secrets
 
 log = logging.getLogger(__name__)
+
+# What is added to a video's name for each of its outputs.
+LINES_END, MEDIA_ENDS = ".jsonl", (".annotated.mp4", ".overlay.mkv")
 
 
 class Video(NamedTuple):
@@ -26,13 +30,18 @@ def find_videos(inputs: Sequence[str], out: Path) -> tuple[list[Video], dict[str
     """Also returns the folders that could not be read, each with the reason."""
     if not inputs:
         raise InputError("There is nothing to read. Give a folder, a video or a glob.")
+    if NAME in str(out.absolute()):
+        raise InputError(f"--out is a folder, and takes no {NAME}. Rename it.")
     videos: dict[str, Video] = {}
     unreadable: dict[str, str] = {}
     others = 0
     for given in inputs:
-        for path, root, is_named in _files(given, out, unreadable):
+        for path, root, is_named in _files(given, unreadable):
+            is_ours = not is_named or path.resolve().is_relative_to(out.resolve())
+            if is_ours and path.name.endswith(MEDIA_ENDS):
+                continue
             if not (is_named or is_video(path.name)):
-                others += 1
+                others += not path.name.endswith(LINES_END)
                 continue
             video = Video(path.relative_to(root).as_posix(), str(path))
             if videos.setdefault(video.name, video).path != video.path:
@@ -43,11 +52,11 @@ def find_videos(inputs: Sequence[str], out: Path) -> tuple[list[Video], dict[str
     if not videos:
         raise InputError(next(iter(unreadable.values()), f"{inputs[0]} holds no videos. Check it."))
     if others:
-        log.info("Left out, as they are not named like videos: %s files.", f"{others:,}")
+        log.info("Files left out, as they are not named like videos: %s.", f"{others:,}")
     return sorted(videos.values(), key=lambda video: name_order(video.name)), unreadable
 
 
-def _files(given: str, out: Path, unreadable: dict[str, str]) -> Iterator[tuple[Path, Path, bool]]:
+def _files(given: str, unreadable: dict[str, str]) -> Iterator[tuple[Path, Path, bool]]:
     """Each with the folder that its name counts from, and whether it was asked for by name."""
     if is_camera(given) or is_pipe(given):
         raise InputError(f"{without_secrets(given)} is no file. Use pipeline run for it.")
@@ -55,30 +64,31 @@ def _files(given: str, out: Path, unreadable: dict[str, str]) -> Iterator[tuple[
     if path.is_file():
         yield path, path.parent, True
     elif path.is_dir():
-        if path.resolve() == out.resolve():
-            raise InputError("--out is the input folder itself. Give another, or one inside it.")
-        yield from ((file, path, False) for file in _below(path, out, unreadable))
+        yield from ((file, path, False) for file in _below(path, unreadable))
     elif matches := glob.glob(given, recursive=True):  # noqa: PTH207  (it may be absolute)
         fixed = re.split(r"[*?[]", given)[0]
         root = Path(os.path.abspath(os.path.dirname(fixed)))  # noqa: PTH100, PTH120
         for match in (Path(os.path.abspath(match)) for match in matches):  # noqa: PTH100
-            if match.is_file() and not match.resolve().is_relative_to(out.resolve()):
+            if match.is_file():
                 yield match, root, False
     else:
         raise InputError(f"There is no file or folder {without_secrets(given)}. Check the path.")
 
 
-def _below(root: Path, out: Path, unreadable: dict[str, str]) -> Iterator[Path]:
+def _below(root: Path, unreadable: dict[str, str]) -> Iterator[Path]:
     def note(error: OSError) -> None:
         unreadable[error.filename] = f"Cannot read {error.filename}: {reason(error)}."
 
-    seen = {out.resolve()}  # links may lead in a circle
-    for folder, folders, files in os.walk(root, onerror=note, followlinks=True):
-        if (real := Path(folder).resolve()) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        paths = (Path(folder, name) for name in files if not name.startswith("."))
-        # A broken link is kept, so that it is reported.
-        yield from (path for path in paths if path.is_file() or not path.exists())
+    # Links come last, so that a folder goes by its own name. They may lead in a circle.
+    tops, seen = [root], set()
+    for top in tops:
+        for folder, folders, files in os.walk(top, onerror=note):
+            if (real := Path(folder).resolve()) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            tops += [Path(folder, name) for name in folders if Path(folder, name).is_symlink()]
+            paths = (Path(folder, name) for name in files if not name.startswith("."))
+            # A broken link is kept, so that it is reported.
+            yield from (path for path in paths if path.is_file() or not path.exists())

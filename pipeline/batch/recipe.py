@@ -16,8 +16,9 @@ _NEUTRAL = ("device", "decoder", "batch", "min_batch", "opt_batch", "workspace")
 
 def for_batch(settings: Settings, *, video: bool, overlay: bool) -> Settings:
     """A run's own config may be given: its output or overlay then counts as the switch."""
-    paths = {name: getattr(settings, name) for name in ("model", *_FILES)}
-    local = {name: p for name, p in paths.items() if p and p != "default" and not is_remote(p)}
+    local = {name: path for name in _FILES if (path := getattr(settings, name))}
+    if settings.model and settings.model != "default" and not is_remote(settings.model):
+        local["model"] = settings.model
     return replace(
         without(settings, *LIVE, *OUTPUTS, "sources", "keep_frames"),
         **{name: str(Path(path).absolute()) for name, path in local.items()},

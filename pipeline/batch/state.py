@@ -78,7 +78,7 @@ class OutputFolder:
 
     def finished(self, video: Video) -> Record | None:
         with suppress(OSError, msgspec.DecodeError):
-            record = msgspec.json.decode(self._record_of(video).read_bytes(), type=Record)
+            record = self._read(video)
             is_current = (
                 (record.version, record.recipe) == (VERSION, self.recipe)
                 and all(self._size(video, end) == size for end, size in record.outputs.items())
@@ -96,11 +96,17 @@ class OutputFolder:
         )
         note = next(iter(outputs.values())).with_name("record")
         note.write_bytes(msgspec.json.encode(record) + b"\n")
+        with suppress(OSError, msgspec.DecodeError):  # they would pass for results of this run
+            for end in self._read(video).outputs.keys() - outputs.keys():
+                (self.path / (video.name + end)).unlink(missing_ok=True)
         self._record_of(video).unlink(missing_ok=True)
         (self.path / video.name).parent.mkdir(parents=True, exist_ok=True)
         for end, path in outputs.items():
             path.replace(self.path / (video.name + end))
         note.replace(self._record_of(video))
+
+    def _read(self, video: Video) -> Record:
+        return msgspec.json.decode(self._record_of(video).read_bytes(), type=Record)
 
     def _size(self, video: Video, end: str) -> int:
         return (self.path / (video.name + end)).stat().st_size

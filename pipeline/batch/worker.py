@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from pipeline.batch.inputs import Video
+from pipeline.batch.inputs import LINES_END, MEDIA_ENDS, Video
 from pipeline.batch.state import OutputFolder, fingerprint
 from pipeline.errors import InputError, PipelineError, RunError, reason
 from pipeline.frames import Batch
@@ -26,7 +26,6 @@ from pipeline.stages.flow import Flow
 from pipeline.stages.work import Stream
 from pipeline.text import printable
 
-_ENDS = (".annotated.mp4", ".overlay.mkv")
 _GATHERED_BYTES = 1 << 18
 _TICK_S = 0.1
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
@@ -58,9 +57,6 @@ class Worker:
             kind = InputError if isinstance(error, InputError) else RunError
             return Outcome(failures, fatal=kind(str(error)))
         return Outcome(failures)
-
-    def close(self) -> None:
-        self._resources.close()
 
 
 class _RunFailed(Exception):
@@ -162,11 +158,11 @@ class _Group:
     def _publish(self, stream: Stream) -> None:
         name, ledger = stream.source.name, stream.account.summary()
         (video, source), errors = self._videos[name], ledger["error_messages"]
-        if not ledger["delivered"]:
-            self._failures[video.name] = next(iter(errors), f"{video.path} gave no frame.")
+        if stream.fault or not ledger["delivered"]:  # a fault may pass, unlike damage
+            self._failures[video.name] = stream.fault or f"{video.path} gave no frame."
             return
-        media = zip(_ENDS, self._run.outputs.media_of(name), strict=True)
-        outputs = {".jsonl": self._lines.flush(name), **{e: Path(p) for e, p in media if p}}
+        media = zip(MEDIA_ENDS, self._run.outputs.media_of(name), strict=True)
+        outputs = {LINES_END: self._lines.flush(name), **{e: Path(p) for e, p in media if p}}
         try:
             self._folder.publish(video, source, outputs, ledger["delivered"], errors)
         except OSError as error:

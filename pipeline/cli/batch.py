@@ -1,6 +1,7 @@
 """`pipeline batch`."""
 
 import signal
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
@@ -16,6 +17,7 @@ from pipeline.cli.messages import (
     say,
     write_json,
 )
+from pipeline.errors import RunError
 from pipeline.runtime.terminal import console
 from pipeline.sinks.files import check_writable
 
@@ -30,7 +32,9 @@ def batch(
         list[str] | None, typer.Argument(help="Folders, videos or globs.", metavar="INPUT")
     ] = None,
     *,
-    out: Annotated[str, typer.Option(help="a/b.mp4 gives DIR/a/b.mp4.jsonl.", metavar="DIR")],
+    out: Annotated[
+        str, typer.Option("--out", "-o", help="a/b.mp4 gives DIR/a/b.mp4.jsonl.", metavar="DIR")
+    ],
     video: Annotated[bool, typer.Option("--video", help="Also b.mp4.annotated.mp4.")] = False,
     overlay: Annotated[bool, typer.Option("--overlay", help="Also b.mp4.overlay.mkv.")] = False,
     report: Annotated[
@@ -56,7 +60,7 @@ def batch(
         from pipeline.batch.recipe import for_batch
 
         archive = Archive(given.sources, out, for_batch(given, video=video, overlay=overlay))
-        check_writable([report], [*(v.path for v in archive.videos), *given.input_files, config])
+        check_writable([report], chain(archive.files(), given.input_files, [config]))
         bar = progress.Progress(
             *(progress.BarColumn(), progress.MofNCompleteColumn(), "files"),
             *(progress.TimeRemainingColumn(), "left"),
@@ -71,13 +75,14 @@ def batch(
         except KeyboardInterrupt:
             say("Interrupted. The same command goes on from here.")
             status = EXIT_INTERRUPTED
-        summary = archive.report()
-        _summarise(summary, out)
-        write_json(report, summary)
+        except RunError:
+            _summarise(archive.report(), out, report)
+            raise
+        _summarise(summary := archive.report(), out, report)
         raise typer.Exit(status or EXIT_DAMAGED * bool(summary["failed"] or summary["damaged"]))
 
 
-def _summarise(summary: dict[str, Any], out: str) -> None:
+def _summarise(summary: dict[str, Any], out: str, report: str | None) -> None:
     say(
         f"Analysed {summary['done']:,} of {counted(summary['files'], 'file')} in "
         f"{summary['seconds']:,.1f} s ({summary['fps']:,.1f} frames/s), into {out}.",
@@ -93,3 +98,4 @@ def _summarise(summary: dict[str, Any], out: str) -> None:
             say(f"{heading}: {counted(len(summary[kind]), 'file')}.", "yellow")
         for file in summary[kind]:
             say(f"  {file['name']}: {file['cause']}")
+    write_json(report, summary)

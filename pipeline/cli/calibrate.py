@@ -5,14 +5,22 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import replace
 
-from pipeline.cli.flags import Config, ModelArgument, Sources, Verbose, settings_from, with_flags
+from pipeline.cli.flags import (
+    Config,
+    Files,
+    ModelArgument,
+    Verbose,
+    model_and_sources,
+    settings_from,
+    with_flags,
+)
 from pipeline.cli.messages import reporting, say
 
 
-@with_flags("family", "input_size")
+@with_flags("model", "family", "input_size")
 def calibrate(
-    model: ModelArgument = None,
-    sources: Sources = None,
+    name: ModelArgument = None,
+    sources: Files = None,
     *,
     output: Annotated[
         str, typer.Option("--output", "-o", help="The table to write.", metavar="FILE")
@@ -26,7 +34,7 @@ def calibrate(
     with reporting(verbose):
         from pipeline.tasks.calibrate import calibrate
 
-        settings = settings_from(config, flags, model=model, sources=sources)
+        settings = settings_from(config, flags, **model_and_sources(name, sources, flags))
         table = calibrate(replace(settings, calibration=None), output, frames)
         say(f"Wrote {output}: {len(table.scales)} scales from {table.frames} frames.", "bold")
         say(f"Use it with --calibration {output}, and check it with pipeline verify.")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from pipeline.cli import flags as shared
-from pipeline.cli.flags import Config, JsonFile, Sources, Verbose, settings_from, with_flags
+from pipeline.cli.flags import Config, Files, JsonFile, Verbose, settings_from, with_flags
 from pipeline.cli.messages import EXIT_DAMAGED, reporting, show, write_json
 from pipeline.cli.progress import Followed
 from pipeline.errors import InputError
@@ -19,7 +19,7 @@ _IGNORED = (*LIVE, *OUTPUTS, "every", "max_frames", "duration", "track", "zones"
 
 @with_flags("model", *shared.ENGINE, *shared.MODEL, *shared.SELECTION)
 def evaluate(
-    sources: Sources = None,
+    sources: Files = None,
     *,
     annotations: Annotated[
         str, typer.Option("--annotations", "-a", help="Boxes in COCO's JSON.", metavar="FILE")

@@ -20,6 +20,10 @@ Sources = Annotated[
     list[str] | None,
     typer.Argument(help=OPTIONS["sources"].description, metavar="SOURCE", show_default=False),
 ]
+Files = Annotated[
+    list[str] | None,
+    typer.Argument(help="Videos, images, folders or globs.", metavar="SOURCE", show_default=False),
+]
 ModelArgument = Annotated[
     str | None,
     typer.Argument(help="As for -m of run, or 'default'.", metavar="MODEL", show_default=False),
@@ -56,6 +60,13 @@ def settings_from(config: str | None, flags: dict[str, Any], **arguments: Any) -
         if value is not None
     }
     return load_settings(config, {name: value or None for name, value in arguments.items()} | given)
+
+
+def model_and_sources(first: str | None, rest: list[str] | None, flags: dict[str, Any]) -> Any:
+    """For commands whose first argument is the model, unless -m names it."""
+    if flags["model"] is None:
+        return {"model": first, "sources": rest}
+    return {"sources": [*filter(None, [first]), *(rest or ())]}
 
 
 def _flag(name: str) -> str:

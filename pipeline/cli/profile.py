@@ -80,6 +80,8 @@ def profile(
         from pipeline.profiling.profile import take_profile
         from pipeline.profiling.trace import trace_of
 
+        if save:
+            capacity.check_replaceable(save)
         with closing(Bench(settings)) as bench:
             check_writable([json_file, html, trace, save], [*bench.input_files(), config])
             files = [path for path, _ in capacity.recordings(bench)] if cameras else []
@@ -132,5 +134,5 @@ def _print(found: dict[str, Any], console: Console) -> None:
         for note in section.notes:
             console.print(Text(harmless(note)))
     console.print("", Text(tables.headline(found), "bold"), sep="\n")
-    for line in found["advice"]:
+    for line in tables.conclusions(found):
         console.print(Text(f"- {line}"))

@@ -5,15 +5,23 @@ from typing import Annotated, Any
 import typer
 
 from pipeline.cli import flags as shared
-from pipeline.cli.flags import Config, ModelArgument, Sources, Verbose, settings_from, with_flags
+from pipeline.cli.flags import (
+    Config,
+    Files,
+    ModelArgument,
+    Verbose,
+    model_and_sources,
+    settings_from,
+    with_flags,
+)
 from pipeline.cli.messages import reporting, show
 from pipeline.errors import RunError
 
 
-@with_flags(*shared.ENGINE, *shared.MODEL, *shared.SELECTION)
+@with_flags("model", *shared.ENGINE, *shared.MODEL, *shared.SELECTION)
 def verify(
-    model: ModelArgument = None,
-    sources: Sources = None,
+    name: ModelArgument = None,
+    sources: Files = None,
     *,
     frames: Annotated[
         int, typer.Option(min=1, max=256, help="Frames to sample.", metavar="N")
@@ -30,7 +38,9 @@ def verify(
         from pipeline.tasks.verify import verify
 
         verdict = verify(
-            settings_from(config, flags, model=model, sources=sources), frames, reference
+            settings_from(config, flags, **model_and_sources(name, sources, flags)),
+            frames,
+            reference,
         )
         for step in verdict.steps:
             show(f"{'ok' if step.passed else 'FAILED':7}{step.name:19}{step.finding}")

@@ -4,6 +4,7 @@ import math
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from fractions import Fraction
 from itertools import cycle, islice
 from pathlib import Path
@@ -29,6 +30,7 @@ from pipeline.urls import is_url, without_secrets
 _SETTLING_S = 1.0
 _STARTING_S, _STARTING_EACH_S = 10.0, 0.15
 _PRECISION = 0.05
+_HEADING = "# As many cameras"
 _NOT_SAVED = ("sources", "cameras", "realtime", "max_frames", "duration", "mqtt", "token")
 
 Trial = dict[str, Any]
@@ -39,11 +41,12 @@ def recordings(bench: Bench) -> list[tuple[str, Fraction]]:
     with bench.prepared() as run:
         sources = list(run.roster.sources.values())
     videos = [source for source in sources if isinstance(source, VideoFile)]
-    if len(videos) < len(sources) or bench.settings.overlay or bench.settings.realtime:
+    if len(videos) < len(sources):
         raise InputError(
-            "--cameras plays video files like cameras. Give recordings of yours, and leave out "
-            "--realtime and --overlay."
+            "--cameras plays video files like cameras. Give recordings of yours, and no camera."
         )
+    if bench.settings.overlay or bench.settings.realtime:
+        raise InputError("With --cameras, leave out --realtime and --overlay.")
     return [(str(video.origin), video.rate) for video in videos]
 
 
@@ -136,6 +139,12 @@ def repeated(path: str, seconds: float, target: str) -> str:
         raise InputError(f"{path} cannot be played in a loop: {reason(error)}.") from None
 
 
+def check_replaceable(path: str) -> None:
+    with suppress(OSError):
+        if Path(path).is_file() and not Path(path).read_bytes().startswith(_HEADING.encode()):
+            raise InputError(f"{path} exists, and was not saved by a profile. Choose another name.")
+
+
 def as_config(profile: Profile, settings: Settings, files: list[str]) -> str:
     """One that `pipeline run` takes as it is, with the files standing in for cameras."""
     found = profile["cameras"]
@@ -153,7 +162,7 @@ def as_config(profile: Profile, settings: Settings, files: list[str]) -> str:
     values["realtime"] = True
     plain = msgspec.json.decode(msgspec.json.encode(values))
     return (
-        f"# As many cameras of {found['rate']:g} frames/s as {profile['device']} held, with no "
+        f"{_HEADING} of {found['rate']:g} frames/s as {profile['device']} held, with no "
         f"loss and a p95 delay within {found['latency_ms']:g} ms.\n"
-        "# Put each camera's address in place of its file.\n"
+        "# That leaves no margin. Put each camera's address in place of its file.\n"
     ) + yaml.safe_dump(plain, sort_keys=False, allow_unicode=True)

@@ -26,12 +26,12 @@ def busy_shares(run: Measurement) -> dict[str, float]:
     steps: Any = ("preprocess", "infer", "postprocess", "sink")
     shares = {step: max(host[step].busy_s, gpu[step].busy_s) / run.seconds for step in steps}
     shares["infer"] /= run.infer_threads
-    reading_s = host["decode"].busy_s + host["upload"].busy_s
+    decoding_s = host["decode"].busy_s + host["upload"].busy_s
     held_up_s = run.blocked_s["buffers"] + run.blocked_s["recorder"]
     if not run.is_live:  # where waiting for the camera cannot be told from decoding
-        # Readers have nothing to do at all once their files have ended.
-        fed = 1 - run.blocked_s["slots"] / run.seconds / len(run.input_sizes)
-        shares["decode"] = min(reading_s / max(reading_s + held_up_s, 1e-9), fed)
+        shares["decode"] = (
+            decoding_s / max(decoding_s + held_up_s, 1e-9) * run.reading_s / run.seconds
+        )
     if host["record"].frames:
         shares["encode"] = host["record"].busy_s / (run.seconds * run.readers)
     return {stage: min(1.0, share) for stage, share in shares.items()}
@@ -55,13 +55,23 @@ def bottleneck(stage: str) -> str:
     return "sink" if stage == "encode" else stage
 
 
-def advice(profile: Profile, stage: str, settings: Settings) -> list[str]:
+def advice(profile: Profile, stage: str, settings: Settings, *, is_size_free: bool) -> list[str]:
     if profile["live"] and not any(profile["lost"].values()):
         return [
             f"The sources set the pace, and no frame was lost. With more of them {NAMES[stage]} "
             f"would be the limit: it is busy {profile['stages'][stage]['busy']:.0%} of the time."
         ]
-    return [*_finding(profile, stage), *_REMEDIES[stage](profile, settings)]
+    ceilings = {s: own["ceiling_fps"] for s, own in profile["stages"].items() if own["ceiling_fps"]}
+    slowest = min(ceilings, key=ceilings.__getitem__)
+    if ceilings[slowest] < _NEAR_ITS_CEILING * ceilings.get(stage, 0):
+        return [
+            f"The figures disagree: {NAMES[stage]} was the busiest, but {NAMES[slowest]} is slower "
+            "alone. Use longer sources, more --seconds, or a machine with nothing else to do."
+        ]
+    lines = [*_finding(profile, stage), *_REMEDIES[stage](profile, settings)]
+    if is_size_free and stage in ("preprocess", "infer"):
+        lines.append(f"Try an --input-size below {' and '.join(profile['input_sizes'])}.")
+    return lines
 
 
 def _finding(profile: Profile, stage: str) -> Iterator[str]:
@@ -120,8 +130,7 @@ def _for_decoding(profile: Profile, settings: Settings) -> Iterator[str]:
 
 
 def _for_preprocessing(profile: Profile, settings: Settings) -> Iterator[str]:
-    sizes = " and ".join(profile["input_sizes"])
-    yield f"Its work grows with the model's input, {sizes}. Try a smaller --input-size."
+    yield "Its work grows with the size of the model's input."
     yield from _every(profile, settings)
 
 
@@ -129,13 +138,13 @@ def _for_the_model(profile: Profile, settings: Settings) -> Iterator[str]:
     if profile["device"] == "cpu":
         if profile["precision"] != "fp32":
             yield f"A CPU only imitates {profile['precision']}. Use --precision fp32."
-        yield "Use a GPU, a smaller model or, if the model allows, a smaller --input-size."
+        yield "Use a GPU or a smaller model."
     elif profile["precision"] == "fp32":
         yield "Try --precision fp16. --compare shows the gain, and how well the results agree."
     elif profile["batch"] < 8 and profile["batch_fill"] > 0.9:
         yield f"Batches of {profile['batch']} are always full. Raise --batch."
     else:
-        yield "Use a smaller model or --input-size, or calibrate the model for int8."
+        yield "Use a smaller model, or calibrate this one for int8."
     yield from _every(profile, settings)
 
 
@@ -168,7 +177,7 @@ def _for_encoding(profile: Profile, settings: Settings) -> Iterator[str]:
 def _every(profile: Profile, settings: Settings) -> Iterator[str]:
     if (ceiling := profile["stages"]["decode"]["ceiling_fps"]) and ceiling > 1.5 * profile["fps"]:
         gain = min(2, ceiling / profile["fps"])
-        yield f"--every {2 * settings.every} gets through a video up to {gain:.1f} times as fast."
+        yield f"--every {2 * settings.every} would read the sources up to {gain:.1f} times as fast."
 
 
 _REMEDIES = {

@@ -20,6 +20,7 @@ _CAMERA_TRIES = 3
 class Measurement:
     watch: StillTaker = field(default_factory=StillTaker)
     seconds: float = 0.0
+    reading_s: float = 0.0  # until the last file had been read
     cpu_s: float = 0.0
     frames: int = 0
     batches: int = 0
@@ -110,6 +111,7 @@ class _Pass:
         self._total.watch.collect()
         before, self._clocks = self._clocks, clocks()
         self._total.seconds += self._clocks[0] - before[0]
+        self._total.reading_s += max(0, min(self._clocks[0], self._flow.files_read_at) - before[0])
         self._total.cpu_s += self._clocks[1] - before[1]
 
     def _check_heard(self, has_batch: bool) -> None:

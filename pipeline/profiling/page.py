@@ -15,7 +15,7 @@ _PLOT = (48, 10, 300, 120)  # left, top, width and height, within a small chart
 
 def page_of(profile: Profile) -> str:
     style = files(__package__).joinpath("page.css").read_text()
-    advice = "".join(f"<li>{escape(line)}</li>" for line in profile["advice"])
+    advice = "".join(f"<li>{escape(line)}</li>" for line in tables.conclusions(profile))
     cards = [_ceilings(profile), _over_time(profile), *map(_table, tables.sections(profile))]
     if "comparison" in profile:
         cards.append(_speed_ups(profile))
@@ -52,7 +52,7 @@ def _ceilings(profile: Profile) -> str:
     limit = min(limits, key=stages.__getitem__, default=None)
     bars = [("the whole run", profile["fps"], "achieved")]
     bars += [(name, fps, "limit" if name == limit else "") for name, fps in stages.items()]
-    note = "Frames/s, on a logarithmic scale. No run can be faster than its slowest stage."
+    note = "Frames/s, on a logarithmic scale."
     return _card("Each stage alone", _bars(bars), [note])
 
 

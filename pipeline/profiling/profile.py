@@ -63,7 +63,8 @@ def take_profile(bench: Bench, seconds: float) -> tuple[Profile, Measurement]:
         },
         "timeline": run.load.samples,
     }
-    profile["advice"] = diagnosis.advice(profile, stage, bench.settings)
+    is_size_free = bool(bench.settings.input_size) or None in bench.resources.model.sides
+    profile["advice"] = diagnosis.advice(profile, stage, bench.settings, is_size_free=is_size_free)
     return profile, run
 
 

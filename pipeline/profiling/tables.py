@@ -30,6 +30,12 @@ def headline(profile: Profile) -> str:
     return f"{rate(profile['fps'])} frames/s. Bottleneck: {profile['bottleneck']}."
 
 
+def conclusions(profile: Profile) -> list[str]:
+    """What was asked for comes first."""
+    cameras = [_capacity(profile["cameras"])] if "cameras" in profile else []
+    return [*cameras, *profile.get("comparison", {}).get("advice", ()), *profile["advice"]]
+
+
 def setting(profile: Profile) -> str:
     decoders = ", ".join(
         f"{count} by {name.upper()}" for name, count in profile["decoders"].items()
@@ -107,7 +113,6 @@ def _comparison(comparison: dict[str, Any]) -> Section:
             for r in comparison["rows"]
             if "not_run" in r
         ),
-        *comparison["advice"],
     ]
     heads = ["Backend", "In", "Limit", "Batch", "Engine", "Gain", "Whole", "Gain", "Agrees"]
     return Section("Comparison", heads, rows, notes, 3)
@@ -123,10 +128,15 @@ def _cameras(found: dict[str, Any]) -> Section:
         ]
         for trial in sorted(found["trials"], key=lambda trial: trial["cameras"])
     ]
+    return Section("Cameras", ["Trial", "Cameras", "p95 ms", "Lost"], rows, [])
+
+
+def _capacity(found: dict[str, Any]) -> str:
     count = found["count"]
     verdict = (
         f"This machine holds {count or 'no'} camera{'s' * (count > 1)} of {found['rate']:g} "
         f"frames/s with no loss and a p95 delay within {found['latency_ms']:g} ms."
     )
-    remedy = [] if count else ["Try --every, a smaller model or a longer --latency."]
-    return Section("Cameras", ["Trial", "Cameras", "p95 ms", "Lost"], rows, [verdict, *remedy])
+    if count:
+        return f"{verdict} Leave a margin for the network and for other programs."
+    return f"{verdict} So no config is saved. Try --every, a smaller model or a longer --latency."

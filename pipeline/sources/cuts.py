@@ -29,8 +29,10 @@ class Cuts:
     """A keyframe alone is not enough: in an open GOP, later pictures refer to earlier ones."""
 
     def __init__(self, codec: str, header: bytes | None) -> None:
-        # All that came inside the stream. The value is replaced whenever there is a new one.
-        self.parameters: frozenset[bytes] = frozenset()
+        # Each of these two is replaced when it changes, and never changed in place.
+        self.parameters: frozenset[bytes] = frozenset()  # all that came inside the stream
+        self.latest: set[bytes] = set()  # of the last packet that had any
+        self._is_broken = False
         self._syntax, self._is_hevc = CODECS[codec], codec == "hevc"
         header, at = header or b"", self._syntax.length_size_at
         has_lengths = len(header) > at and not header.startswith((b"\0\0\1", b"\0\0\0\1"))
@@ -39,7 +41,7 @@ class Cuts:
     def allow(self, packet: Packet) -> bool:
         """Whether a piece may start with this packet. Call it for each, in order."""
         syntax, own, is_refresh = self._syntax, set(), None
-        data = memoryview(packet)
+        data, self._is_broken = memoryview(packet), packet.is_corrupt
         for unit in self._with_lengths(data) if self._length_size else self._with_codes(data):
             kind = unit[0] >> syntax.shift & syntax.mask
             if kind in syntax.parameters:
@@ -50,16 +52,18 @@ class Cuts:
         news = own
         if packet.has_sidedata("new_extradata"):
             news = own | {bytes(packet.get_sidedata("new_extradata"))}
+        self.latest = news if news and news != self.latest else self.latest
         if not news <= self.parameters:
             is_full = len(self.parameters) >= _MOST_PARAMETERS
             self.parameters = frozenset([b"", *news] if is_full else self.parameters | news)
         # A new decoder knows only the header and this packet.
-        return bool(is_refresh) and own == self.parameters and not packet.is_corrupt
+        return bool(is_refresh) and own == self.parameters and not self._is_broken
 
     def _with_lengths(self, data: memoryview) -> Iterator[memoryview]:
         end = 0
         while (start := end + self._length_size) < len(data):
             end = start + int.from_bytes(data[end:start])
+            self._is_broken |= end > len(data)
             if len(unit := data[start:end]) > 2:
                 yield unit
 

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import weakref
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -19,7 +20,7 @@ from pipeline.sources import chunks
 from pipeline.sources.nvdec import STARTING
 
 REFERENCE_PICTURES = 20  # that a decoder keeps for itself
-_BACKLOG = 256  # chunks; more than the longest piece that is sent whole
+_BACKLOG = 512  # chunks; more than the longest piece that is sent whole
 _TO_FILL_AN_ENGINE = 2
 _THREADS_FOR_A_FEW_FILES = 4  # or a piece on the CPU holds up the NVDEC pieces behind it
 _WIDEST_WITH_THE_CPU = 8  # pieces: a file's reader that takes more has no time to upload
@@ -66,10 +67,19 @@ class Decoder:
         self._run = chunks.Direct(codec).decode if is_direct else partial(chunks.with_pyav, codec)
         self._starting: AbstractContextManager[object] = nullcontext() if cores else STARTING
         self._is_skipping = False
+        self._latest: weakref.ref[Future[Decoded]] | None = None
         self._worker = Workers("decode", 1, _BACKLOG)
 
     def submit(self, packets: Sequence[Packet], *, is_last: bool) -> Future[Decoded]:
-        return self._worker.submit(partial(self._decode, packets, is_last))
+        decoded = self._worker.submit(partial(self._decode, packets, is_last))
+        self._latest = weakref.ref(decoded)  # or it would keep its pictures
+        return decoded
+
+    @property
+    def is_at_work(self) -> bool:
+        if self._latest is None:
+            return True  # it is about to start
+        return (decoded := self._latest()) is not None and not decoded.done()
 
     def forget(self) -> None:
         """Give up the piece that is under way."""
@@ -100,10 +110,11 @@ class Decoders:
         self.nvdec = nvdec
         self._filling = _TO_FILL_AN_ENGINE * engines
         # Some always wait, with their piece done, for the pieces before it.
-        self._most_on_nvdec = self._filling + math.ceil(engines / 2)
+        self._most_on_nvdec = self._filling + engines
         self._cores = self._free_cores = cores
         self._free_bytes = byte_count
         self._on_nvdec = 0
+        self._lent: set[Decoder] = set()
         self._readers: Counter[Signature] = Counter()
         self._reader_count = 0
         self._idle: list[Decoder] = []
@@ -127,13 +138,18 @@ class Decoders:
             self._reader_count -= 1
 
     def lend(
-        self, signature: Signature, parameters: frozenset[bytes], *, is_extra: bool, cpu_helps: bool
+        self,
+        signature: Signature,
+        parameters: frozenset[bytes],
+        *,
+        is_extra: bool,
+        may_use_cpu: bool,
     ) -> Decoder | None:
         """None only for an extra one."""
         with self._lock:
             while True:
                 has_room = self._free_bytes >= REFERENCE_PICTURES * signature.picture_bytes
-                cores = self._cores_to_lend() if cpu_helps else 0
+                cores = self._cores_to_lend() if may_use_cpu else 0
                 if not (has_room or self._idle_one(signature, parameters, cores)):
                     cores = 0
                 if cores or self._on_nvdec < self._most_on_nvdec:
@@ -148,6 +164,7 @@ class Decoders:
             self._on_nvdec += not cores
             if decoder:
                 self._idle.remove(decoder)
+                self._lent.add(decoder)
                 return decoder
             self._free_bytes -= REFERENCE_PICTURES * signature.picture_bytes
             unused = [idle for idle in self._idle if idle.signature not in self._readers]
@@ -156,12 +173,17 @@ class Decoders:
         for idle in outdated:
             self._destroy(idle)
         try:
-            return Decoder(signature, parameters, cores, self.nvdec)
+            decoder = Decoder(signature, parameters, cores, self.nvdec)
         except BaseException as error:
-            self._release(cores)
-            if isinstance(error, av.FFmpegError):
-                raise SourceError(f"No decoder could be made: {reason(error)}.") from None
-            raise
+            self._release(cores, REFERENCE_PICTURES * signature.picture_bytes)
+            if not isinstance(error, av.FFmpegError):
+                raise
+            if is_extra:
+                return None
+            raise SourceError(f"No decoder could be made: {reason(error)}.") from None
+        with self._lock:
+            self._lent.add(decoder)
+        return decoder
 
     def reserve(self, decoder: Decoder, pictures: int, *, is_extra: bool) -> bool:
         """Whether the decoder may have that many pictures waiting."""
@@ -176,10 +198,10 @@ class Decoders:
         return True
 
     def take_back(self, decoder: Decoder, *, is_reusable: bool) -> None:
-        if is_reusable:
-            with self._lock:
-                self._idle.append(decoder)
-        else:
+        with self._lock:
+            self._lent.remove(decoder)
+            self._idle += [decoder] * is_reusable
+        if not is_reusable:
             self._destroy(decoder)
         self._release(decoder.cores)
 
@@ -187,8 +209,9 @@ class Decoders:
         while self._idle:
             self._destroy(self._idle.pop())
 
-    def _release(self, cores: int) -> None:
+    def _release(self, cores: int, byte_count: int = 0) -> None:
         with self._lock:
+            self._free_bytes += byte_count
             self._free_cores += cores
             self._on_nvdec -= not cores
             # Any waiter can use NVDEC, but not every one the CPU.
@@ -196,7 +219,9 @@ class Decoders:
 
     def _cores_to_lend(self) -> int:
         cores = min(self._cores, _THREADS_FOR_A_FEW_FILES if self.share > 1 else 1)
-        is_useful = self._on_nvdec >= self._filling and self.share <= _WIDEST_WITH_THE_CPU
+        # If NVDEC's decoders wait for their readers, the CPU would only add to what holds those up.
+        at_work = sum(decoder.is_at_work for decoder in self._lent if not decoder.cores)
+        is_useful = at_work >= self._filling and self.share <= _WIDEST_WITH_THE_CPU
         return cores if is_useful and cores <= self._free_cores else 0
 
     def _idle_one(

@@ -32,6 +32,7 @@ class Decoding:
         self.stream = stream
         self.damage = Damage()
         self.frame_count = 0
+        self.is_cut_off = False  # by the system, and not by what the file holds
         self._time_base = fraction(stream.time_base) or 1 / rate
         self.clock = Clock(self._time_base, rate)
         self.carrier = Carrier(self.clock, on_packets) if on_packets else None
@@ -72,6 +73,7 @@ class Decoding:
                 elif self._await(packet):
                     yield from self._decode(packet)
         except av.FFmpegError as error:
+            self.is_cut_off = isinstance(error, OSError)
             self.damage.note(f"reading ended early: {reason(error)}", time=self._now)
         yield from self._decode(None)
         self._audit.close(self.frame_count)

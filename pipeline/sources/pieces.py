@@ -20,13 +20,13 @@ from pipeline.sources.chunks import Outcome
 from pipeline.sources.cuts import Cuts
 from pipeline.sources.decoders import Decoded, Decoder, Decoders, Signature
 
-_CHUNK = 8  # packets that go to a decoder's thread together
+_CHUNK = 20  # packets that go to a decoder's thread together
 READ_AHEAD = 2 * _CHUNK
 _SHORTEST_PIECE = 32
 # A piece with no cut within these limits goes on, a stretch at a time, on one NVDEC decoder.
 _LONGEST_STRETCH, _MOST_PACKETS, _MOST_BYTES = 320, 4096, 32 << 20
 _MEMORY_S = 0.2  # of the share of time spent waiting for pictures
-_WAITING_FOR_MORE, _WAITING_FOR_THE_CPU = 0.05, 0.25
+_WAITING_FOR_MORE = 0.05
 
 
 @dataclass(eq=False)
@@ -133,13 +133,13 @@ class Pieces:
 
     def _add(self, packet: Packet, may_cut: bool, is_whole: bool) -> bool:
         """Returns whether it starts a piece that follows another."""
-        before = self._cuts.parameters
+        before = self._cuts.latest
         is_cut = self._cuts.allow(packet) and may_cut
         if is_cut:
             self._end_piece(is_whole)
         if self._reading is None:
             self._reading = _Chunk(_Piece(self._cuts.parameters))
-        elif self._cuts.parameters is not before:
+        elif self._cuts.latest is not before:
             self._reading.piece.is_reusable = False
             self._end_chunk()  # a chunk has one pixel aspect
         elif len(self._reading.packets) == _CHUNK:
@@ -231,7 +231,7 @@ class Pieces:
                 self._signature,
                 piece.parameters,
                 is_extra=bool(self._under_way),
-                cpu_helps=piece.is_whole and self._waiting > _WAITING_FOR_THE_CPU,
+                may_use_cpu=piece.is_whole,
             )
         if piece.decoder:
             self._under_way.append(piece)

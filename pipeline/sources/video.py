@@ -99,7 +99,7 @@ class VideoFile:
     ) -> Generator[AvPicture]:
         decoding, frames = self._start(on_packets)
         is_file = not isinstance(self.origin, Pipe)
-        time = 0.0
+        time, is_cut_off = 0.0, False
         with closing(decoding), closing(Converter(self._threads)) as converter:
             try:
                 for frame, time in deinterlaced(frames, self._threads):
@@ -113,6 +113,7 @@ class VideoFile:
                 self._note_cut(decoding)
                 if decoding.carrier:
                     decoding.carrier.release_all()
+                is_cut_off = is_file and decoding.is_cut_off
             except (GeneratorExit, SourceError):
                 decoding.finish_early(time + 0.99 * decoding.clock.period, read_on=is_file)
                 raise
@@ -120,17 +121,21 @@ class VideoFile:
                 self._name_decoders(decoding)
                 # Interrupting a pipe cuts it in the middle of a frame.
                 if decoding.damage and (is_file or not self._interrupted.is_set()):
-                    count = decoding.frame_count
-                    read = f"{count:,} frames were read" if count != 1 else "1 frame was read"
-                    on_damage(f"{self.origin} is damaged: {decoding.damage}; {read}.")
+                    self._report_damage(decoding, on_damage, is_cut_off)
+
+    def _report_damage(
+        self, decoding: Decoding, on_damage: Callable[[str], None], is_cut_off: bool
+    ) -> None:
+        count = decoding.frame_count
+        read = f"{count:,} frames were read" if count != 1 else "1 frame was read"
+        if is_cut_off:
+            raise SourceError(f"Cannot read all of {self.origin}: {decoding.damage}; {read}.")
+        on_damage(f"{self.origin} is damaged: {decoding.damage}; {read}.")
 
     def _start(self, on_packets: OnPackets | None) -> tuple[Decoding, Iterator[Timed]]:
         with nvdec.STARTING if self.is_live else nullcontext():
-            gpu = None if self._interrupted.is_set() else self._gpu
-            if self._decoders and not self.is_live:
-                started = self._try_pieces(self._decoders, on_packets)
-            else:
-                started = self._try_nvdec(gpu, on_packets) if gpu else None
+            is_wanted = (self._gpu or self._decoders) and not self._interrupted.is_set()
+            started = self._try_nvdec(on_packets) if is_wanted else None
         self.decoder = "nvdec" if started else "cpu"
         if started is None:
             self._gpu = None
@@ -140,31 +145,22 @@ class VideoFile:
             self.origin.commit()
         return started
 
-    def _try_nvdec(
-        self, gpu: "Gpu", on_packets: OnPackets | None
-    ) -> tuple[Decoding, Iterator[Timed]] | None:
+    def _try_nvdec(self, on_packets: OnPackets | None) -> tuple[Decoding, Iterator[Timed]] | None:
         """Only the first picture shows whether this card takes the stream."""
-        with suppress(SourceError):
+        with suppress(SourceError), ExitStack() as cleanup:
+            own = nvdec.accelerator(self._gpu) if self._gpu and not self._decoders else None
             # NVDEC works in parallel by itself; threads would only hold more surfaces.
-            decoding = self._open(nvdec.accelerator(gpu), 1, on_packets)
+            decoding = cleanup.enter_context(closing(self._open(own, 1, on_packets)))
+            pieces = self._decoders and Pieces(
+                decoding.stream, self._decoders, self.first.byte_count
+            )
+            if pieces:
+                decoding.split(pieces)
             frames = decoding.frames()
             first = next(frames, None)
-            if first and first[0].format.name == "cuda":
+            if first and (not pieces.is_refused if pieces else first[0].format.name == "cuda"):
+                cleanup.pop_all()
                 return decoding, chain(iter([first]), frames)
-            decoding.close()
-        return None
-
-    def _try_pieces(
-        self, decoders: Decoders, on_packets: OnPackets | None
-    ) -> tuple[Decoding, Iterator[Timed]] | None:
-        with suppress(SourceError), ExitStack() as cleanup:
-            decoding = cleanup.enter_context(closing(self._open(None, 1, on_packets)))
-            decoding.split(pieces := Pieces(decoding.stream, decoders, self.first.byte_count))
-            frames = decoding.frames()
-            if (first := next(frames, None)) is None or pieces.is_refused:
-                return None
-            cleanup.pop_all()
-            return decoding, chain(iter([first]), frames)
         return None
 
     def _name_decoders(self, decoding: Decoding) -> None:

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -81,6 +82,7 @@ class Flow:
         self._lock = threading.RLock()
         self._live: set[Stream] = set()
         self._reads_files = bool(self._files)
+        self.files_read_at = math.inf
         self._waits_for_cameras = not streams and settings.max_frames is None
         self._is_time_up = False
         self._recordings: set[Recording] = set()
@@ -251,7 +253,7 @@ class Flow:
 
     def _end_files(self) -> None:
         with self._lock:
-            self._reads_files = False
+            self._reads_files, self.files_read_at = False, time.monotonic()
             self._end_input_if_done()
 
     def _end_live(self, stream: Stream) -> None:

@@ -40,6 +40,7 @@ class Producer:
             with suppress(Closed), self.lanes.feeding():
                 self._read()
         except SourceError as error:
+            self.stream.fault = str(error)
             self.stream.account.error(str(error))
         except BaseException as error:
             self.crew.fail("producer", [self.stream.source.name], error)

@@ -27,6 +27,7 @@ class Stream:
     max_fps: float | None = None
     to_recorder: Channel[Frame] | None = None
     is_removed: bool = False
+    fault: str | None = None  # why it could not be read to its end
     has_ended: threading.Event = field(default_factory=threading.Event)
     delivering: bool = False  # results have left their slot, and not yet reached the recorder
     preview: Latest[tuple[Picture, Frame]] = field(default_factory=Latest)
