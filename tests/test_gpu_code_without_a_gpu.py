@@ -1,11 +1,13 @@
 """As much of the GPU path as runs anywhere: the CUDA compiler, the simulator and the builder."""
 
+import gc
 import os
 import signal
 import subprocess
 import sys
 from contextlib import contextmanager
 from importlib.util import find_spec
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -52,6 +54,24 @@ def test_the_kernels_compile(numba_cuda):
         assert ".entry" in ptx
         # Consumer cards are up to 64 times slower at double precision.
         assert not any(f"{op}.f64" in ptx for op in ("mul", "add", "fma.rn", "div.rn"))
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_capture_collects_no_garbage_and_may_fail(numba_cuda, monkeypatch, fails):
+    from pipeline.gpu import device
+
+    driver, collecting = MagicMock(), []
+    driver.cuStreamEndCapture.return_value = driver.CUresult.CUDA_SUCCESS, None
+    monkeypatch.setattr(device, "cu", driver)
+    monkeypatch.setattr(device, "check", lambda _: 1)
+
+    def enqueue():
+        collecting.append(gc.isenabled())
+        if fails and len(collecting) == 2:
+            raise ValueError("the capture is void")
+
+    assert (device.Gpu.capture(MagicMock(), 0, enqueue) is enqueue) == fails
+    assert (*collecting, gc.isenabled()) == (True, False, True)
 
 
 def test_the_kernels_pass_their_tests_in_the_simulator(numba_cuda):

@@ -1,5 +1,6 @@
 """A file that is decoded in pieces gives what one decoder gives."""
 
+import gc
 import os
 import threading
 import zlib
@@ -116,6 +117,27 @@ def test_a_picture_that_is_kept_never_changes(videos, made):
         source.borrow_from(decoders)
         kept = list(islice(source.pictures(pytest.fail), 0, None, 7))
     assert list(map(described, kept)) == read(videos["closed.mp4"])[0][::7]
+
+
+def test_no_picture_is_left_for_the_garbage_collector(videos):
+    """On a GPU it would free the picture's memory at any moment, in any thread."""
+
+    def pictures():
+        return sum(isinstance(item, av.VideoFrame) for item in gc.get_objects())
+
+    source = VideoFile(str(videos["closed.mp4"]), "a")
+    gc.collect()
+    gc.disable()
+    try:
+        before = pictures()
+        with closing(stand_ins()) as decoders:
+            source.borrow_from(decoders)
+            for count in (5, 50, None):
+                with closing(source.pictures(pytest.fail)) as some:
+                    assert sum(1 for _ in islice(some, count))
+        assert pictures() == before
+    finally:
+        gc.enable()
 
 
 def test_more_files_than_decoders_take_turns(videos, made):

@@ -17,6 +17,7 @@ from pipeline.profiling import capacity, compare
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.page import page_of
 from pipeline.profiling.profile import take_profile
+from pipeline.resources import Resources
 from pipeline.runtime.host import core_count
 from pipeline.settings import Settings
 from pipeline.sinks.jsonl import JsonLines
@@ -229,3 +230,12 @@ def test_wrong_calls_are_refused_before_measuring(toy, clip, tmp_path, arguments
     run = pipeline("profile", clip, "-m", toy, "--device", "cpu", *arguments, cwd=tmp_path)
     assert run.returncode == 2 and message in run.stderr and "Measuring" not in run.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_clip_that_is_read_whole_during_the_warm_up(toy, clip, monkeypatch):
+    """As on a GPU, where a short clip fits into the queues."""
+    monkeypatch.setattr(Resources, "plan_producers", lambda *_: (1, 100))
+    slow_down(monkeypatch, Postprocessor, "_batch")
+    profile, *_ = profile_of(clip, toy, 0.3, device="cpu")
+    assert (profile["bottleneck"], profile["stages"]["decode"]["host_ms"]) == ("postprocess", None)
+    assert "postprocess" in page_of(profile)

@@ -1,5 +1,6 @@
 """One GPU, for the length of a run."""
 
+import gc
 import logging
 import math
 import os
@@ -105,14 +106,19 @@ class Gpu:
         self.driver.wait_for_stream(stream)
         mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         check(cu.cuStreamBeginCapture(stream, mode))
+        # Garbage that frees GPU memory in this thread would void the capture.
+        was_collecting = gc.isenabled()
+        gc.disable()
         try:
             enqueue()
             captured = True
-        except RunError as error:
+        except Exception as error:  # Numba has errors of its own
             log.debug("While capturing: %s", error)
             captured = False
         finally:
             status, graph = cu.cuStreamEndCapture(stream)
+            if was_collecting:
+                gc.enable()
         if not captured or status != cu.CUresult.CUDA_SUCCESS:
             log.info("The engine cannot be a CUDA graph, and is launched layer by layer.")
             return enqueue

@@ -27,7 +27,6 @@ from pipeline.stages.flow import Flow
 from pipeline.stages.work import Stream
 
 _REPLAY_RATE = 30
-_START_UP_SHARE = 0.25
 
 
 def ceilings(
@@ -111,7 +110,7 @@ def _decode(run: Run, seconds: float) -> tuple[int, float]:
         try:
             before, start = 0, time.monotonic()
             readers = [threads.submit(read, reader) for reader in range(plan.producers)]
-            wait(readers, _START_UP_SHARE * seconds)
+            wait(readers, seconds)  # a file takes a moment to spread over the decoders
             warm = sum(counts), time.monotonic()
             if wait(readers, seconds).not_done:
                 before, start = warm

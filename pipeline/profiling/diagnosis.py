@@ -17,6 +17,7 @@ NAMES = {
     "encode": "drawing and encoding",
 }
 _NEAR_ITS_CEILING = 0.75
+_SATURATED = 0.9
 _BUSY_CORES = 0.85
 
 
@@ -48,6 +49,8 @@ def busiest(run: Measurement) -> str:
     together = (run.watch.host["postprocess"].busy_s + run.watch.host["sink"].busy_s) / run.seconds
     slower = max(("postprocess", "sink"), key=shares.__getitem__)
     shares[slower] = max(shares[slower], together)
+    if any(share > _SATURATED for stage, share in shares.items() if stage != "decode"):
+        shares.pop("decode", None)  # it delivers all that is taken
     return max(shares, key=shares.__getitem__)
 
 

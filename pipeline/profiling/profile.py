@@ -31,6 +31,8 @@ def take_profile(bench: Bench, seconds: float) -> tuple[Profile, Measurement]:
         run = measure(bench, seconds)
     with activity("Timing each stage alone."):
         alone = ceilings(bench, run.watch.stream, run.watch.stills, min(2.0, seconds / 5))
+    # A stage has shown that it can make the run's rate, however its brief time alone went.
+    alone = {stage: max(fps, run.fps) for stage, fps in alone.items()}
     report, stage = run.report, diagnosis.busiest(run)
     # Producers wait on these two side by side.
     threads = dict.fromkeys(("buffers", "recorder"), run.readers)
@@ -83,5 +85,5 @@ def _stages(run: Measurement, alone: dict[str, float]) -> dict[str, Any]:
             else None,
         }
         for stage, step in _STEPS.items()
-        if run.watch.host[step].calls
+        if run.watch.host[step].calls or stage not in ("upload", "encode")
     }

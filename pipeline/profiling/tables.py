@@ -62,7 +62,9 @@ def rate(fps: float | None) -> str:
     return "" if fps is None else f"{fps:,.0f}" if fps >= 100 else f"{fps:.1f}"
 
 
-def _ms(times: dict[str, float]) -> list[str]:
+def _ms(times: dict[str, float] | None) -> list[str]:
+    if times is None:
+        return [""] * 3
     return [f"{ms:,.0f}" if ms >= 100 else f"{ms:.2f}" for ms in times.values()]
 
 

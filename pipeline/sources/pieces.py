@@ -92,8 +92,7 @@ class Pieces:
         outcome = self._outcomes.popleft() if packet is not None else self._last_frames
         if outcome is None:
             raise av.InvalidDataError(errno.EINVAL, "the packet cannot be decoded")
-        if self._late:
-            outcome, self._late = self._late + outcome, []
+        outcome, self._late = self._late + outcome, []
         return outcome
 
     def close(self) -> None:
@@ -101,7 +100,13 @@ class Pieces:
             assert piece.decoder
             piece.decoder.forget()
             self._decoders.take_back(piece.decoder, is_reusable=piece.is_reusable)
-        for pictures in (self._under_way, self._sent, self._outcomes):
+        for pictures in (
+            self._under_way,
+            self._sent,
+            self._outcomes,
+            self._late,
+            self._last_frames,
+        ):
             pictures.clear()
         self._starting = None
         self._decoders.leave(self._signature)
