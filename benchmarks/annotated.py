@@ -16,18 +16,23 @@ import numpy as np
 
 from benchmarks.clips import as_h264, looped
 from pipeline import Frame, Pipeline
+from pipeline.models.labels import COCO
 from pipeline.pictures import Size
 from pipeline.runtime.host import core_count
 from pipeline.settings import Settings
+from pipeline.sinks.canvas import Canvas
+from pipeline.sinks.drawing import Painter
 from pipeline.sinks.encoders import Encoding, thread_count
-from pipeline.sinks.style import text_height
+from pipeline.sinks.style import Style, text_height
+from pipeline.sources.layouts import Orientation
+from pipeline.sources.picture import AvPicture
 
 _LONGEST_LABEL = 12  # in text heights
 _COMPARED_EVERY = 10
 
 
 def encoder_alone(frames: list[av.VideoFrame], count: int, rate: Fraction) -> float:
-    """The default settings on frames that are decoded already and have no boxes."""
+    """The default settings on frames that are ready."""
     encoding = Encoding.of(Settings(), "out.mp4")
     name, start = encoding.encoders[0], time.perf_counter()
     codec = av.CodecContext.create(name, "w")
@@ -39,6 +44,16 @@ def encoder_alone(frames: list[av.VideoFrame], count: int, rate: Fraction) -> fl
         codec.encode(frame)
     codec.encode(None)
     return count / (time.perf_counter() - start)
+
+
+def with_boxes(source: list[av.VideoFrame], results: list[Frame]) -> list[av.VideoFrame]:
+    """Boxes that waver from frame to frame are extra work for an encoder."""
+    pictures = [AvPicture(frame, 0, Orientation(), 1) for frame in source]
+    canvases = [Canvas(picture.layout) for picture in pictures]
+    painter = Painter(canvases[0].colour, Style(COCO, (), None))
+    for canvas, picture, result in zip(canvases, pictures, results, strict=False):
+        painter.paint(canvas.show(picture), result)
+    return [canvas.frame for canvas in canvases]
 
 
 def run(path: Path, model: Path, **outputs: Path) -> tuple[float, list[Frame]]:
@@ -81,21 +96,25 @@ def main() -> None:
         with av.open(str(h264)) as container:
             container.streams.video[0].codec_context.thread_type = "AUTO"
             rate, source = container.streams.video[0].guessed_rate, list(container.decode(video=0))
-        burning, overlaying = [], []
+        burning, like_for_like, overlaying = [], [], []
         for _ in range(arguments.rounds):
             alone = encoder_alone(source, len(source) * arguments.loops, rate)
             burnt, results = run(path, model, output=video)
+            drawn = encoder_alone(with_boxes(source, results), len(results), rate)
             plain, _ = run(path, model, jsonl=folder / "out.jsonl")
             overlaid, _ = run(path, model, overlay=folder / "out.mkv")
             print(
-                f"  encoder alone {alone:,.0f} frames/s, burnt in {burnt:,.0f}; "
+                f"  encoder alone {alone:,.0f} frames/s, and {drawn:,.0f} on pictures with boxes; "
+                f"burnt in {burnt:,.0f}; "
                 f"JSON only {plain:,.0f}, overlay {overlaid:,.0f}"
             )
             burning.append(burnt / alone)
+            like_for_like.append(burnt / drawn)
             overlaying.append(overlaid / plain)
         boxes = statistics.mean(len(frame.detections) for frame in results)
         print(
-            f"Burnt in: {statistics.median(burning):.1%} of the encoder alone, "
+            f"Burnt in: {statistics.median(burning):.1%} of the encoder alone "
+            f"({statistics.median(like_for_like):.1%} with boxes), "
             f"{psnr_outside_drawings(source, results, video):.1f} dB, "
             f"{video.stat().st_size / path.stat().st_size:.2f} × the source's size, "
             f"{boxes:.1f} boxes a frame"

@@ -66,7 +66,7 @@ class Script:
                 for row, s in enumerate(best, 1)
             ]
         scale = np.divide(self._size, (frame.width, frame.height))
-        boxes = (figures.boxes_at(frame, time) * np.tile(scale, 2)).round().astype(int).tolist()
+        boxes = (figures.boxes_at(frame, time) * (*scale, *scale)).round().astype(int).tolist()
         colours = map(_colour, frame.detections.class_id.tolist())
         objects = list(zip(boxes, colours, figures.captions(frame, self._style), strict=True))
         paths: defaultdict[str, str] = defaultdict(str)

@@ -1,11 +1,20 @@
 """The infer stage."""
 
 import threading
+from collections import deque
+from contextlib import suppress
+from dataclasses import dataclass
 
-from pipeline.runtime.channel import Channel
+from pipeline.runtime.channel import Channel, Closed
 from pipeline.runtime.crew import Crew
 from pipeline.runtime.meter import Meter
 from pipeline.stages.work import Work, owning
+
+
+@dataclass(slots=True)
+class _Turn:
+    is_over: bool = False
+    work: Work | None = None  # unless it failed
 
 
 class Inference:
@@ -15,20 +24,26 @@ class Inference:
         self, loaded: Channel[Work], running: Channel[Work], crew: Crew, meter: Meter
     ) -> None:
         self._loaded, self._running, self._crew, self._meter = loaded, running, crew, meter
-        self._taking = threading.Lock()
-        self._latest = threading.Lock()  # held until the batch that was taken last has left
+        self._taking, self._handing_on = threading.Lock(), threading.Lock()
+        self._turns: deque[_Turn] = deque()
 
     def run(self) -> None:
         while True:
             with self._taking:
-                work, own = self._loaded.get(), threading.Lock()
-                own.acquire()
-                before, self._latest = self._latest, own
+                work, turn = self._loaded.get(), _Turn()
+                self._turns.append(turn)
             try:
-                with owning(work, "infer", self._crew):
-                    with self._meter.span("infer", len(work.jobs)):
-                        work.slot.run()
-                    with before:
-                        self._running.put(work)
+                with owning(work, "infer", self._crew), self._meter.span("infer", len(work.jobs)):
+                    work.slot.run()
+                turn.work = work
             finally:
-                own.release()
+                self._end(turn)
+
+    def _end(self, turn: _Turn) -> None:
+        """A thread that is early does not wait: the one before it hands on both batches."""
+        with self._handing_on:
+            turn.is_over = True
+            while self._turns and self._turns[0].is_over:
+                if work := self._turns.popleft().work:
+                    with suppress(Closed), owning(work, "infer", self._crew):
+                        self._running.put(work)
