@@ -8,7 +8,8 @@ from typing import Any
 import yaml
 
 from pipeline.errors import InputError
-from pipeline.settings import MAY_HOLD_SECRETS, PATHS, Settings, check_setting
+from pipeline.options import check_setting
+from pipeline.settings import MAY_HOLD_SECRETS, PATHS, Settings
 from pipeline.text import Placed, read_text
 from pipeline.urls import is_url, with_variables, without_secrets
 

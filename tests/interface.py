@@ -13,7 +13,7 @@ import typer
 import pipeline
 from pipeline.camera_settings import CameraSettings
 from pipeline.cli import app
-from pipeline.settings import OPTIONS
+from pipeline.options import OPTIONS
 from pipeline.shape_settings import ShapeSettings
 from tests.needs import ROOT
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from pipeline import InputError
 from pipeline.config import load_settings
-from pipeline.settings import OPTIONS, Settings
+from pipeline.options import OPTIONS
+from pipeline.settings import Settings
 from tests.needs import ROOT
 
 

@@ -8,8 +8,8 @@ import pytest
 from pipeline import Detections, InputError
 from pipeline.analytics.stream import StreamAnalysis
 from pipeline.config import load_settings
+from pipeline.options import check_setting
 from pipeline.pictures import Size
-from pipeline.settings import check_setting
 from tests import mot
 
 DOOR = {"lines": {"door": [[300, 400], [300, 100]]}}  # in is to the right

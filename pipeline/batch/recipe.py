@@ -7,7 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from pipeline.models.fetch import is_remote
-from pipeline.settings import LIVE, OUTPUTS, Settings, stated, without
+from pipeline.options import stated, without
+from pipeline.settings import LIVE, OUTPUTS, Settings
 
 _FILES = ("labels", "calibration", "font")
 # So that an archive can be finished on other hardware.

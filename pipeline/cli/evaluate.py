@@ -10,7 +10,8 @@ from pipeline.cli.messages import EXIT_DAMAGED, reporting, show, write_json
 from pipeline.cli.progress import Followed
 from pipeline.errors import InputError
 from pipeline.heads import BoxHead
-from pipeline.settings import LIVE, OUTPUTS, without
+from pipeline.options import without
+from pipeline.settings import LIVE, OUTPUTS
 from pipeline.sinks.files import STANDARD_OUTPUT, check_writable
 
 _CONF, _IOU = "0.01", "0.65"

@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 from pipeline.config import load_settings
-from pipeline.settings import OPTIONS, Option, Settings
+from pipeline.options import OPTIONS, Option
+from pipeline.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

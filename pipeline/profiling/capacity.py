@@ -15,13 +15,14 @@ import msgspec
 import yaml
 
 from pipeline.errors import InputError, reason
+from pipeline.options import stated, without
 from pipeline.profiling.bench import Bench, batches_and_ticks
 from pipeline.profiling.diagnosis import Profile
 from pipeline.profiling.measure import lost_frames
 from pipeline.profiling.stopwatch import Stopwatch
 from pipeline.roster import MOST_CAMERAS
 from pipeline.runtime.terminal import activity
-from pipeline.settings import Settings, stated, without
+from pipeline.settings import Settings
 from pipeline.sinks.paths import NAME, is_folder
 from pipeline.sources.containers import fraction, open_video, rate_of
 from pipeline.sources.video import VideoFile

@@ -3,7 +3,7 @@
 import logging
 import math
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 from pipeline.runtime.health import Health
@@ -20,17 +20,17 @@ class Latencies:
     _GROWTH = math.log(1.02)
 
     def __init__(self) -> None:
-        self._buckets: Counter[int] = Counter()
+        self._buckets: defaultdict[int, int] = defaultdict(int)
 
     def add(self, seconds: float) -> None:
-        self._buckets[round(math.log(max(seconds, 1e-6)) / self._GROWTH)] += 1
+        self._buckets[math.floor(math.log(seconds if seconds > 1e-6 else 1e-6) / self._GROWTH)] += 1
 
     def percentile_ms(self, percent: float) -> float | None:
-        rank = self._buckets.total() * percent / 100
+        rank = sum(self._buckets.values()) * percent / 100
         for bucket, count in sorted(self._buckets.items()):
             rank -= count
             if rank <= 0:
-                return round(1000 * math.exp(bucket * self._GROWTH), 3)
+                return round(1000 * math.exp((bucket + 0.5) * self._GROWTH), 3)
         return None
 
     def percentiles_ms(self) -> dict[str, float | None]:
@@ -59,10 +59,9 @@ class Account:
         return self._entered - self._delivered - self._skipped - self._dropped.total()
 
     def enter(self) -> int:
-        """Returns the frame's number."""
-        with self._lock:
-            self._entered += 1
-            return self._entered - 1
+        """Returns the frame's number. Only the stream's producer calls it."""
+        self._entered += 1
+        return self._entered - 1
 
     def skip(self) -> None:
         with self._lock:
@@ -100,7 +99,7 @@ class Account:
             recent = self._recent_latency_s
             return {
                 "name": self.name,
-                "decoded": self._entered - self.in_flight,
+                "decoded": self._delivered + self._skipped + self._dropped.total(),
                 "delivered": self._delivered,
                 "skipped": self._skipped,
                 "dropped": self._dropped.total(),
