@@ -110,7 +110,7 @@ class Pipeline:
         """Stop, finalise the outputs and free everything. Raises an error not yet raised."""
         self.stop()
         if self._flow:
-            self._flow.results.abort()
+            self._flow.leave()
         self._finish()
 
     def stats(self) -> dict[str, Any]:

@@ -37,8 +37,8 @@ def find_videos(inputs: Sequence[str], out: Path) -> tuple[list[Video], dict[str
     others = 0
     for given in inputs:
         for path, root, is_named in _files(given, unreadable):
-            is_ours = not is_named or path.resolve().is_relative_to(out.resolve())
-            if is_ours and path.name.endswith(MEDIA_ENDS):
+            is_like_ours = path.name.endswith(MEDIA_ENDS)
+            if is_like_ours and (not is_named or path.resolve().is_relative_to(out.resolve())):
                 continue
             if not (is_named or is_video(path.name)):
                 others += not path.name.endswith(LINES_END)

@@ -3,7 +3,6 @@
 import errno
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +15,6 @@ from pipeline.errors import InputError, PipelineError, RunError, reason
 from pipeline.frames import Batch
 from pipeline.resources import Resources
 from pipeline.run import Run
-from pipeline.runtime.channel import Closed
 from pipeline.settings import Settings
 from pipeline.sinks.files import writing
 from pipeline.sinks.paths import NAME
@@ -27,7 +25,6 @@ from pipeline.stages.work import Stream
 from pipeline.text import printable
 
 _GATHERED_BYTES = 1 << 18
-_TICK_S = 0.1
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 
@@ -119,8 +116,7 @@ class _Group:
             try:
                 self._follow(flow, waiting)
             finally:
-                flow.stop()
-                flow.results.abort()
+                flow.leave()
                 run.finish(was_stopped=False)
             for stream in waiting:
                 self._publish(stream)
@@ -147,13 +143,10 @@ class _Group:
         )
 
     def _follow(self, flow: Flow, waiting: list[Stream]) -> None:
-        with suppress(Closed):
-            while True:
-                with suppress(TimeoutError):
-                    flow.results.get(_TICK_S)
-                for stream in [stream for stream in waiting if flow.has_completed(stream)]:
-                    self._publish(stream)
-                    waiting.remove(stream)
+        for _ in flow.batches_and_ticks():
+            for stream in [stream for stream in waiting if flow.has_completed(stream)]:
+                self._publish(stream)
+                waiting.remove(stream)
 
     def _publish(self, stream: Stream) -> None:
         name, ledger = stream.source.name, stream.account.summary()

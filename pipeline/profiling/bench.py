@@ -3,17 +3,15 @@
 import logging
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from pipeline.errors import InputError
-from pipeline.frames import Batch
 from pipeline.resources import Resources
 from pipeline.run import Run
-from pipeline.runtime.channel import Closed
 from pipeline.runtime.meter import Meter
 from pipeline.settings import Settings
 from pipeline.sinks.paths import CONTAINERS, NAME
@@ -23,7 +21,6 @@ from pipeline.urls import is_url
 
 log = logging.getLogger(__name__)
 
-_TICK_S = 0.1
 _PLACES = {
     "output": "video/",
     "overlay": "overlay/",
@@ -69,20 +66,8 @@ class Bench:
             try:
                 yield run, flow
             finally:
-                flow.stop()
-                flow.results.abort()
+                flow.leave()
                 run.finish(was_stopped=False)
-
-
-def batches_and_ticks(flow: Flow) -> Iterator[Batch | None]:
-    """None whenever no batch has come for a moment. At the end, the outputs are complete."""
-    with suppress(Closed):
-        while True:
-            try:
-                yield flow.results.get(_TICK_S)
-            except TimeoutError:
-                yield None
-    flow.join()
 
 
 def _writing_to(folder: str, settings: Settings) -> Settings:

@@ -16,7 +16,7 @@ import yaml
 
 from pipeline.errors import InputError, reason
 from pipeline.options import stated, without
-from pipeline.profiling.bench import Bench, batches_and_ticks
+from pipeline.profiling.bench import Bench
 from pipeline.profiling.diagnosis import Profile
 from pipeline.profiling.measure import lost_frames
 from pipeline.profiling.stopwatch import Stopwatch
@@ -88,7 +88,7 @@ def _try(bench: Bench, paths: list[str], count: int, seconds: float) -> Trial:
         with bench.running(watch, **live, cameras=None, max_frames=None, duration=None) as pair:
             run, flow = pair
             healths = [account.health for account in run.roster.accounts.values()]
-            ticks = batches_and_ticks(flow)
+            ticks = flow.batches_and_ticks()
 
             def wait(seconds: float, until: Callable[[], bool] = lambda: False) -> bool:
                 end = time.monotonic() + seconds

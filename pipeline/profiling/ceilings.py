@@ -16,7 +16,7 @@ from pipeline.backends.choose import Ready
 from pipeline.errors import SourceError
 from pipeline.frames import Frame
 from pipeline.pictures import Size
-from pipeline.profiling.bench import Bench, batches_and_ticks
+from pipeline.profiling.bench import Bench
 from pipeline.profiling.stills import Still, to_and_fro
 from pipeline.profiling.stopwatch import GPU_STEPS, Stopwatch
 from pipeline.protocols import Backend, Picture, Recorder, Slot
@@ -171,7 +171,7 @@ def _replay(
     frames: list[Frame] = []
     flow.start()
     try:
-        batches = filter(None, batches_and_ticks(flow))
+        batches = filter(None, flow.batches_and_ticks())
         frames += next(batches)
         watch.open_window()
         end = time.monotonic() + seconds
@@ -181,8 +181,7 @@ def _replay(
             if number and time.monotonic() > end:
                 break
     finally:
-        flow.stop()
-        flow.results.abort()
+        flow.leave()
         flow.join()
     watch.collect()
     return watch, frames

@@ -58,13 +58,17 @@ def bottleneck(stage: str) -> str:
     return "sink" if stage == "encode" else stage
 
 
+def known_ceilings(profile: Profile) -> dict[str, float]:
+    return {name: s["ceiling_fps"] for name, s in profile["stages"].items() if s["ceiling_fps"]}
+
+
 def advice(profile: Profile, stage: str, settings: Settings, *, is_size_free: bool) -> list[str]:
     if profile["live"] and not any(profile["lost"].values()):
         return [
             f"The sources set the pace, and no frame was lost. With more of them {NAMES[stage]} "
             f"would be the limit: it is busy {profile['stages'][stage]['busy']:.0%} of the time."
         ]
-    ceilings = {s: own["ceiling_fps"] for s, own in profile["stages"].items() if own["ceiling_fps"]}
+    ceilings = known_ceilings(profile)
     slowest = min(ceilings, key=ceilings.__getitem__)
     if ceilings[slowest] < _NEAR_ITS_CEILING * ceilings.get(stage, 0):
         return [
@@ -83,9 +87,7 @@ def _finding(profile: Profile, stage: str) -> Iterator[str]:
     lost = sum(profile["lost"].values())
     text = f"The limit is {name}" + (f", busy {busy:.0%} of the time" if busy else "")
     text += f". Alone it makes {ceiling:,.0f} frames/s." if ceiling else "."
-    others = {
-        s: own["ceiling_fps"] for s, own in stages.items() if s != stage and own["ceiling_fps"]
-    }
+    others = {other: rate for other, rate in known_ceilings(profile).items() if other != stage}
     if others:
         second = min(others, key=others.__getitem__)
         text += f" Next comes {NAMES[second]}, at {others[second]:,.0f}."

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pipeline.errors import InputError
-from pipeline.profiling.bench import Bench, batches_and_ticks
+from pipeline.profiling.bench import Bench
 from pipeline.profiling.load import Load, clocks
 from pipeline.profiling.stills import StillTaker
 from pipeline.run import Run
@@ -62,7 +62,7 @@ class _Pass:
     def __init__(self, total: Measurement, run: Run, flow: Flow) -> None:
         self.has_ended = False
         self._total, self._run, self._flow = total, run, flow
-        self._batches = batches_and_ticks(flow)
+        self._batches = flow.batches_and_ticks()
         self._started_at = self._heard_at = time.monotonic()
         plan = run.plan()
         total.is_live = any(stream.source.is_live for stream in plan.streams)

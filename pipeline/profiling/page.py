@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from pipeline.profiling import tables
 from pipeline.profiling.compare import describe
-from pipeline.profiling.diagnosis import Profile, bottleneck
+from pipeline.profiling.diagnosis import Profile, bottleneck, known_ceilings
 
 _WIDTH, _LABELS, _VALUES, _ROW = 640, 150, 70, 28
 _PLOT = (48, 10, 300, 120)  # left, top, width and height, within a small chart
@@ -47,7 +47,7 @@ def _table(section: tables.Section) -> str:
 
 
 def _ceilings(profile: Profile) -> str:
-    stages = {name: s["ceiling_fps"] for name, s in profile["stages"].items() if s["ceiling_fps"]}
+    stages = known_ceilings(profile)
     limits = [name for name in stages if bottleneck(name) == profile["bottleneck"]]
     limit = min(limits, key=stages.__getitem__, default=None)
     bars = [("the whole run", profile["fps"], "achieved")]

@@ -116,7 +116,6 @@ class Decoders:
         self._on_nvdec = 0
         self._lent: set[Decoder] = set()
         self._readers: Counter[Signature] = Counter()
-        self._reader_count = 0
         self._idle: list[Decoder] = []
         self._lock = threading.Condition(threading.Lock())
         chunks.can_call_directly()  # now, while no decoder waits for it
@@ -125,17 +124,15 @@ class Decoders:
     def share(self) -> int:
         """How many pieces one file may have under way."""
         in_all = self._most_on_nvdec + self._cores // _THREADS_FOR_A_FEW_FILES
-        return math.ceil(in_all / max(1, self._reader_count))
+        return math.ceil(in_all / max(1, self._readers.total()))
 
     def enter(self, signature: Signature) -> None:
         with self._lock:
             self._readers[signature] += 1
-            self._reader_count += 1
 
     def leave(self, signature: Signature) -> None:
         with self._lock:
             self._readers -= Counter([signature])
-            self._reader_count -= 1
 
     def lend(
         self,

@@ -3,14 +3,15 @@
 import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 from pipeline.errors import InputError, RunError
 from pipeline.frames import Batch
 from pipeline.pictures import Size
 from pipeline.protocols import Analysis, Backend, FrameBuffer, Sink, Slot
-from pipeline.runtime.channel import Channel
+from pipeline.runtime.channel import Channel, Closed
 from pipeline.runtime.crew import Crew
 from pipeline.runtime.lanes import LIVE_DEPTH, Lanes
 from pipeline.runtime.meter import Meter
@@ -28,6 +29,7 @@ _LIVE_QUOTA = LIVE_DEPTH + 4
 # A lone camera's frame goes at once. With more, a short wait for company saves many batches.
 _WAIT_FOR_EACH_CAMERA_S = 40e-6
 _POLL_S = 0.005
+_TICK_S = 0.1
 
 
 def share_of_slots(slots: Mapping[Size, Sequence[Slot]], producers: int) -> int:
@@ -81,8 +83,7 @@ class Flow:
         self._input_ended = threading.Event()
         self._lock = threading.RLock()
         self._live: set[Stream] = set()
-        self._reads_files = bool(self._files)
-        self.files_read_at = math.inf
+        self.files_read_at = math.inf if self._files else 0.0
         self._waits_for_cameras = not streams and settings.max_frames is None
         self._is_time_up = False
         self._recordings: set[Recording] = set()
@@ -163,6 +164,21 @@ class Flow:
             pool.abort()
         for lanes in self._lanes.values():
             lanes.abort()
+
+    def leave(self) -> None:
+        """Stop, for a caller who takes no more results."""
+        self.stop()
+        self.results.abort()
+
+    def batches_and_ticks(self) -> Iterator[Batch | None]:
+        """None whenever no batch has come for a moment. At the end, the outputs are complete."""
+        with suppress(Closed):
+            while True:
+                try:
+                    yield self.results.get(_TICK_S)
+                except TimeoutError:
+                    yield None
+        self.join()
 
     def join(self) -> None:
         """Wait for every thread, take back what was left in the queues, and raise any error."""
@@ -253,7 +269,7 @@ class Flow:
 
     def _end_files(self) -> None:
         with self._lock:
-            self._reads_files, self.files_read_at = False, time.monotonic()
+            self.files_read_at = time.monotonic()
             self._end_input_if_done()
 
     def _end_live(self, stream: Stream) -> None:
@@ -266,7 +282,7 @@ class Flow:
 
     def _end_input_if_done(self) -> None:
         is_waiting = self._waits_for_cameras and not self._is_time_up
-        if not (self._reads_files or self._live or is_waiting):
+        if not (math.isinf(self.files_read_at) or self._live or is_waiting):
             self._input_ended.set()
             for lanes in self._lanes.values():
                 lanes.close()
