@@ -5,6 +5,7 @@ from functools import cached_property
 
 from pipeline.backends.choose import Ready, load_model, open_backend
 from pipeline.errors import InputError
+from pipeline.gpu.uploads import Uploads
 from pipeline.models.model import Model
 from pipeline.pictures import Size
 from pipeline.runtime.host import core_count
@@ -17,6 +18,7 @@ from pipeline.stages.flow import share_of_slots
 _MOST_GPU_PRODUCERS = 32  # enough to keep every NVDEC engine of a large card busy
 _CORES_OF_THE_STAGES = 4
 _MOST_UNUSED_SIZES = 4
+_USUAL_UPLOAD = 26  # pictures: a chunk, and those still inside at the end of a piece
 _BURST = 20  # pictures that a producer has room for beyond its share of the slots
 
 
@@ -56,12 +58,14 @@ class Resources:
         gpu, choice = self._ready.gpu, self._settings.decoder
         if self._decoders is None and gpu and choice != "cpu":
             idle_cores = max(0, core_count() - _CORES_OF_THE_STAGES)
+            cores = 0 if spares_the_cpu or choice == "nvdec" else idle_cores
             with gpu.activate():
                 self._decoders = Decoders(
                     nvdec.accelerator(gpu),
                     nvdec.engine_count(),
-                    0 if spares_the_cpu or choice == "nvdec" else idle_cores,
+                    cores,
                     self._ready.backend.free_bytes() // 4,
+                    Uploads(gpu, _USUAL_UPLOAD) if cores else None,
                 )
         return self._decoders
 

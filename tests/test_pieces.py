@@ -14,7 +14,7 @@ import pytest
 
 from pipeline import Pipeline
 from pipeline.resources import Resources
-from pipeline.sources import chunks
+from pipeline.sources import pointers
 from pipeline.sources import decoders as decoders_module
 from pipeline.sources import pieces as pieces_module
 from pipeline.sources.cuts import Cuts
@@ -103,10 +103,10 @@ def test_pictures_and_times_are_those_of_one_decoder(videos, name, made):
 
 
 def test_ffmpeg_is_called_directly_and_a_wrong_pointer_is_only_slower(videos, monkeypatch, made):
-    assert chunks.can_call_directly()
-    monkeypatch.setattr(chunks, "can_call_directly", chunks.can_call_directly.__wrapped__)
-    monkeypatch.setattr(chunks, "_POINTER_AT", 0)
-    assert not chunks.can_call_directly()
+    assert pointers.can_call_directly()
+    monkeypatch.setattr(pointers, "can_call_directly", pointers.can_call_directly.__wrapped__)
+    monkeypatch.setattr(pointers, "_POINTER_AT", 0)
+    assert not pointers.can_call_directly()
     with closing(stand_ins()) as decoders:
         assert read(videos["closed.mp4"], decoders) == read(videos["closed.mp4"])
 

@@ -25,9 +25,13 @@ _ARGUMENTS = {
 
 
 @cache
+def library() -> Any:
+    return ctypes.PyDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+@cache
 def _function(name: str) -> Any:
-    library = ctypes.PyDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    function = library[name]
+    function = library()[name]
     function.argtypes = _ARGUMENTS[name]
     return function
 

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 
 import av
 from av.codec.hwaccel import HWAccel
+from av.video.plane import VideoPlane
 
 from pipeline.errors import SourceError, reason
+from pipeline.gpu.uploads import Uploaded, Uploads
 from pipeline.packets import Packet
 from pipeline.runtime.workers import Workers
-from pipeline.sources import chunks
+from pipeline.sources import chunks, pointers
 from pipeline.sources.nvdec import STARTING
 
 REFERENCE_PICTURES = 20  # that a decoder keeps for itself
@@ -24,6 +26,7 @@ _BACKLOG = 512  # chunks; more than the longest piece that is sent whole
 _TO_FILL_AN_ENGINE = 2
 _THREADS_FOR_A_FEW_FILES = 4  # or a piece on the CPU holds up the NVDEC pieces behind it
 _WIDEST_WITH_THE_CPU = 8  # pieces: a file's reader that takes more has no time to upload
+_READ_IN_PLACE = {"yuv420p", "yuvj420p"}
 # What a container may say, and the stream leave out.
 _SETTINGS = (
     *("extradata", "width", "height", "reorder_depth"),
@@ -47,13 +50,19 @@ class Decoded(NamedTuple):
     outcomes: list[chunks.Outcome]
     last_frames: chunks.Outcome  # that were still inside at the piece's end
     sample_aspect_ratio: Any
+    uploaded: dict[av.VideoFrame, Uploaded]
 
 
 class Decoder:
     """It has a thread of its own. With no `cores`, it is NVDEC's."""
 
     def __init__(
-        self, signature: Signature, parameters: frozenset[bytes], cores: int, nvdec: HWAccel | None
+        self,
+        signature: Signature,
+        parameters: frozenset[bytes],
+        cores: int,
+        nvdec: HWAccel | None,
+        uploads: Uploads | None,
     ) -> None:
         self.signature, self.parameters, self.cores = signature, parameters, cores
         self.most_held = 0  # FFmpeg keeps the memory of that many pictures for good
@@ -62,8 +71,8 @@ class Decoder:
         for name, value in zip(_SETTINGS, signature.settings, strict=True):
             setattr(codec, name, value)
         codec.thread_count, codec.thread_type = cores or 1, "FRAME"
-        self._codec = codec
-        is_direct = chunks.can_call_directly()
+        self._codec, self._uploads = codec, uploads if cores else None
+        is_direct = pointers.can_call_directly()
         self._run = chunks.Direct(codec).decode if is_direct else partial(chunks.with_pyav, codec)
         self._starting: AbstractContextManager[object] = nullcontext() if cores else STARTING
         self._is_skipping = False
@@ -100,14 +109,30 @@ class Decoder:
         last_frames, aspect = outcomes.pop() if is_last else [], self._codec.sample_aspect_ratio
         if is_last:
             self._codec.flush_buffers()
-        return Decoded(outcomes, last_frames, aspect)
+        return Decoded(outcomes, last_frames, aspect, self._upload([*outcomes, last_frames]))
+
+    def _upload(self, outcomes: list[chunks.Outcome]) -> dict[av.VideoFrame, Uploaded]:
+        """Here, as one reader has no time to copy what several decoders give it."""
+        if self._uploads is None:
+            return {}
+        frames = [f for some in outcomes for f in some or () if f.format.name in _READ_IN_PLACE]
+        planes = [[VideoPlane(frame, index) for index in range(3)] for frame in frames]
+        spans = [[(plane.buffer_ptr, plane.buffer_size) for plane in own] for own in planes]
+        return dict(zip(frames, self._uploads.upload(spans), strict=True)) if frames else {}
 
 
 class Decoders:
     """A file waits its turn for one decoder, and gets more while engines and memory are left."""
 
-    def __init__(self, nvdec: HWAccel | None, engines: int, cores: int, byte_count: int) -> None:
-        self.nvdec = nvdec
+    def __init__(
+        self,
+        nvdec: HWAccel | None,
+        engines: int,
+        cores: int,
+        byte_count: int,
+        uploads: Uploads | None = None,
+    ) -> None:
+        self.nvdec, self._uploads = nvdec, uploads
         self._filling = _TO_FILL_AN_ENGINE * engines
         # Some always wait, with their piece done, for the pieces before it.
         self._most_on_nvdec = self._filling + engines
@@ -118,7 +143,7 @@ class Decoders:
         self._readers: Counter[Signature] = Counter()
         self._idle: list[Decoder] = []
         self._lock = threading.Condition(threading.Lock())
-        chunks.can_call_directly()  # now, while no decoder waits for it
+        pointers.can_call_directly()  # now, while no decoder waits for it
 
     @property
     def share(self) -> int:
@@ -170,7 +195,7 @@ class Decoders:
         for idle in outdated:
             self._destroy(idle)
         try:
-            decoder = Decoder(signature, parameters, cores, self.nvdec)
+            decoder = Decoder(signature, parameters, cores, self.nvdec, self._uploads)
         except BaseException as error:
             self._release(cores, REFERENCE_PICTURES * signature.picture_bytes)
             if not isinstance(error, av.FFmpegError):

@@ -9,7 +9,9 @@ import av
 from av.container import InputContainer
 
 from pipeline.errors import reason
+from pipeline.gpu.uploads import Uploaded
 from pipeline.packets import Packet
+from pipeline.sources import demux
 from pipeline.sources.carrier import Carrier
 from pipeline.sources.containers import fraction, is_bare
 from pipeline.sources.damage import Damage, PacketAudit
@@ -42,7 +44,8 @@ class Decoding:
         self._stamper = Stamper() if on_packets and (self._is_bare or self._is_avi) else None
         self._audit = PacketAudit(self.damage, stream, self.clock)
         sound = container.streams.audio if on_packets else ()
-        self._packets = container.demux(*(() if self._audit.needs_all else (stream, *sound)))
+        self._tracks = list(container.streams) if self._audit.needs_all else [stream, *sound]
+        self._packets = container.demux(*self._tracks)
         self.decoder: av.VideoCodecContext | Pieces = stream.codec_context
         self._avi_start: int | None = None
         self._avi_delay: int | None = None
@@ -53,7 +56,12 @@ class Decoding:
         self._pacing = Pacer(self._time_base, self._rate, stopping), arrivals
 
     def split(self, pieces: Pieces) -> None:
-        self.decoder, self._packets = pieces, pieces.packets(self._packets, self._note_loss)
+        packets = demux.in_bulk(self.container, self._tracks)
+        self.decoder, self._packets = pieces, pieces.packets(packets, self._note_loss)
+
+    def uploaded(self, frame: av.VideoFrame) -> Uploaded | None:
+        """The copy on the GPU, if the CPU's decoder has made one."""
+        return self.decoder.uploaded.pop(frame, None) if isinstance(self.decoder, Pieces) else None
 
     def close(self) -> None:
         with self.container:

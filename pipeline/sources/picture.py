@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from av.video.plane import VideoPlane
 
+from pipeline.gpu.uploads import Uploaded
 from pipeline.kernels.preprocess_cpu import to_bgr
 from pipeline.pictures import Bytes
 from pipeline.sources.conversions import scaler_rgb
@@ -24,6 +25,7 @@ class AvPicture:
         "_gpu",
         "_orientation",
         "_planes",
+        "_uploaded",
         "arrived",
         "device_address",
         "file",
@@ -58,6 +60,10 @@ class AvPicture:
             end += plane.buffer_size
         colour = colour_of(frame, pixel_format)
         self.layout = layout_for(pixel_format, tuple(stored), colour, orientation, pixel_aspect)
+
+    def use_copy(self, uploaded: Uploaded) -> None:
+        """Of a picture on the host. The kernels read that copy, and all else the original."""
+        self._gpu, self._uploaded, self.device_address = None, uploaded, uploaded.address
 
     def copy_to(self, memory: Bytes) -> None:
         if self._gpu and self.device_address is not None:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import av
 
+from pipeline.gpu.uploads import Uploaded
 from pipeline.packets import Packet
 from pipeline.sources.chunks import Outcome
 from pipeline.sources.cuts import Cuts
@@ -56,6 +57,7 @@ class Pieces:
         self.sample_aspect_ratio: Any = codec.sample_aspect_ratio
         self.is_refused = False  # by NVDEC
         self.used_nvdec = self.used_cpu = False
+        self.uploaded: dict[av.VideoFrame, Uploaded] = {}  # for the reader to take
         self._index = stream.index
         self._decoders = decoders
         self._signature = Signature.of(codec, picture_bytes)
@@ -106,6 +108,7 @@ class Pieces:
             self._outcomes,
             self._late,
             self._last_frames,
+            self.uploaded,
         ):
             pictures.clear()
         self._starting = None
@@ -169,7 +172,7 @@ class Pieces:
         if not self._sent:
             return
         chunk, decoded = self._sent.popleft()
-        outcomes, last_frames, self.sample_aspect_ratio = self._wait_for(decoded, asked_at)
+        outcomes, last_frames, self.sample_aspect_ratio, copies = self._wait_for(decoded, asked_at)
         if last_frames is None:
             self._on_loss()
         piece = chunk.piece
@@ -179,6 +182,7 @@ class Pieces:
         self._late += self._last_frames
         self._last_frames = last_frames or []
         self._outcomes += outcomes
+        self.uploaded = {f: self.uploaded[f] for f in self._late if f in self.uploaded} | copies
         if frames := next(filter(None, (*outcomes, last_frames)), None):
             self._note_decoder(piece.decoder, frames[0])
         if chunk.is_last:

@@ -108,6 +108,8 @@ class VideoFile:
                         decoding.carrier.release(time)
                     shown = converter.readable(frame)
                     picture = AvPicture(shown, time, self._orientation, aspect, self._gpu)
+                    if (uploaded := decoding.uploaded(frame)) and shown is frame:
+                        picture.use_copy(uploaded)
                     picture.arrived = self._arrivals.of(frame) if self._arrivals else None
                     yield picture
                 self._note_cut(decoding)

@@ -1,0 +1,81 @@
+"""Loops over FFmpeg's and the driver's C functions, each in one call that holds no GIL."""
+
+import errno
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+_WANTS_MORE, ENDED = -errno.EAGAIN, -0x20464F45  # FFmpeg's two codes that are no errors
+_NO_ROOM = -errno.ENOMEM
+
+Addresses = NDArray[np.int64]
+
+
+@intrinsic
+def _call(_: Any, function: Any, values: Any) -> Any:
+    """A C function of pointers and sizes that returns an int or nothing, by its address."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        pointer = context.get_value_type(types.voidptr)
+        kind = ir.FunctionType(ir.IntType(32), [pointer] * len(values))
+        words = [builder.extract_value(arguments[1], index) for index in range(len(values))]
+        pointers = [builder.inttoptr(word, pointer) for word in words]
+        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), pointers)
+
+    return types.int32(types.int64, types.UniTuple(types.int64, len(values))), emit
+
+
+@njit(nogil=True, cache=True)
+def read(functions: Addresses, container: int, packets: Addresses, count: int) -> tuple[int, int]:
+    """Empties `packets` and fills the first `count`. Returns how many it did, and any error."""
+    read_one, empty = functions
+    for packet in packets:
+        _call(empty, (packet,))
+    for index in range(count):
+        status = _call(read_one, (container, packets[index]))
+        if status < 0:
+            return index, status
+    return count, 0
+
+
+@njit(nogil=True, cache=True)
+def decode(functions: Addresses, codec: int, packets: Addresses, frames: Addresses) -> Addresses:
+    """Fills `frames` in order. Returns for each packet how many it gave, or a negative error."""
+    send, receive, empty = functions
+    for frame in frames:
+        _call(empty, (frame,))  # so that FFmpeg has their memory back before it needs more
+    outcomes, filled = np.empty(len(packets), np.int64), 0
+    for index in range(len(packets)):
+        status, count = _call(send, (codec, packets[index])), 0
+        while status >= 0:
+            is_full = filled + count == len(frames)
+            status = _NO_ROOM if is_full else _call(receive, (codec, frames[filled + count]))
+            count += status >= 0
+        is_fine = status in (_WANTS_MORE, ENDED) or (count > 0 and status != _NO_ROOM)
+        outcomes[index] = count if is_fine else status
+        filled += count if is_fine else 0
+    return outcomes
+
+
+@njit(nogil=True, cache=True)
+def upload(
+    functions: Addresses, stream: int, pinned: tuple[int, int], pictures: Addresses, to: Addresses
+) -> int:
+    """`pictures` gives each plane's address and size. Returns CUDA's status once all is there.
+
+    One picture is gathered in pinned memory while the one before leaves from the other half.
+    """
+    copy, send, wait = functions
+    for index in range(len(pictures)):
+        gathered, size = pinned[index % 2], 0
+        for plane in pictures[index]:
+            _call(copy, (gathered + size, plane[0], plane[1]))
+            size += plane[1]
+        status = _call(wait, (stream,)) or _call(send, (to[index], gathered, size, stream))
+        if status:
+            return int(status)
+    return int(_call(wait, (stream,)))
