@@ -24,8 +24,8 @@ from pipeline.sources.nvdec import STARTING
 REFERENCE_PICTURES = 20  # that a decoder keeps for itself
 _BACKLOG = 512  # chunks; more than the longest piece that is sent whole
 _TO_FILL_AN_ENGINE = 2
-_THREADS_FOR_A_FEW_FILES = 4  # or a piece on the CPU holds up the NVDEC pieces behind it
-_WIDEST_WITH_THE_CPU = 8  # pieces: a file's reader that takes more has no time to upload
+_THREADS_FOR_A_FEW_FILES = 2  # or a piece on the CPU holds up the NVDEC pieces behind it
+_MOST_STARTING = 2
 _READ_IN_PLACE = {"yuv420p", "yuvj420p"}
 # What a container may say, and the stream leave out.
 _SETTINGS = (
@@ -89,6 +89,10 @@ class Decoder:
         if self._latest is None:
             return True  # it is about to start
         return (decoded := self._latest()) is not None and not decoded.done()
+
+    @property
+    def is_starting(self) -> bool:
+        return self._starting is STARTING
 
     def forget(self) -> None:
         """Give up the piece that is under way."""
@@ -171,7 +175,7 @@ class Decoders:
         with self._lock:
             while True:
                 has_room = self._free_bytes >= REFERENCE_PICTURES * signature.picture_bytes
-                cores = self._cores_to_lend() if may_use_cpu else 0
+                cores = self._cores_to_lend(signature, parameters) if may_use_cpu else 0
                 if not (has_room or self._idle_one(signature, parameters, cores)):
                     cores = 0
                 if cores or self._on_nvdec < self._most_on_nvdec:
@@ -180,7 +184,7 @@ class Decoders:
                     return None
                 self._lock.wait()
             decoder = self._idle_one(signature, parameters, cores)
-            if is_extra and not (decoder or has_room):
+            if is_extra and not (decoder or (has_room and (cores or not self._is_driver_busy))):
                 return None
             self._free_cores -= cores
             self._on_nvdec += not cores
@@ -239,11 +243,17 @@ class Decoders:
             # Any waiter can use NVDEC, but not every one the CPU.
             self._lock.notify_all() if cores else self._lock.notify()
 
-    def _cores_to_lend(self) -> int:
+    @property
+    def _is_driver_busy(self) -> bool:
+        return sum(decoder.is_starting for decoder in self._lent) >= _MOST_STARTING
+
+    def _cores_to_lend(self, signature: Signature, parameters: frozenset[bytes]) -> int:
         cores = min(self._cores, _THREADS_FOR_A_FEW_FILES if self.share > 1 else 1)
         # If NVDEC's decoders wait for their readers, the CPU would only add to what holds those up.
         at_work = sum(decoder.is_at_work for decoder in self._lent if not decoder.cores)
-        is_useful = at_work >= self._filling and self.share <= _WIDEST_WITH_THE_CPU
+        is_useful = at_work >= self._filling or (
+            self._is_driver_busy and not self._idle_one(signature, parameters, 0)
+        )
         return cores if is_useful and cores <= self._free_cores else 0
 
     def _idle_one(

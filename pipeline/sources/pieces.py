@@ -28,6 +28,7 @@ _SHORTEST_PIECE = 32
 _LONGEST_STRETCH, _MOST_PACKETS, _MOST_BYTES = 320, 4096, 32 << 20
 _MEMORY_S = 0.2  # of the share of time spent waiting for pictures
 _WAITING_FOR_MORE = 0.05
+_GROWTH = 4
 
 
 @dataclass(eq=False)
@@ -73,7 +74,6 @@ class Pieces:
         self._late: list[av.VideoFrame] = []
         self._last_frames: list[av.VideoFrame] = []
         self._width = 1
-        self._starting: Future[Decoded] | None = None
         self._waiting, self._collected_at = 1.0, time.monotonic()
         decoders.enter(self._signature)
 
@@ -111,7 +111,6 @@ class Pieces:
             self.uploaded,
         ):
             pictures.clear()
-        self._starting = None
         self._decoders.leave(self._signature)
 
     def _read_stretch(self) -> None:
@@ -195,12 +194,9 @@ class Pieces:
         elapsed, self._collected_at = max(now - self._collected_at, 1e-9), now
         weight = 1 - math.exp(-elapsed / _MEMORY_S)
         self._waiting += weight * ((now - asked_at) / elapsed - self._waiting)
-        # One new decoder at a time, as the driver makes them, and only while pictures are short.
-        if self._starting is None or self._starting.done():
-            self._starting = None
-            is_short = is_late and self._waiting > _WAITING_FOR_MORE
-            if is_short and len(self._under_way) >= self._width:
-                self._width = min(self._width + 1, self._decoders.share)
+        is_short = is_late and self._waiting > _WAITING_FOR_MORE
+        if is_short and len(self._under_way) >= self._width:
+            self._width = min(self._width + min(self._width, _GROWTH), self._decoders.share)
         return result
 
     def _note_decoder(self, decoder: Decoder, frame: av.VideoFrame) -> None:
@@ -226,13 +222,11 @@ class Pieces:
             # Sending all of a piece costs memory, and is of use only to reach the next.
             if piece.held + count > READ_AHEAD and not (piece.is_whole and width > 1):
                 return
-            is_new = not piece.decoder.most_held
             if not decoders.reserve(piece.decoder, piece.held + count, is_extra=is_extra):
                 return
             piece.held += count
             decoded = piece.decoder.submit(chunk.packets, is_last=chunk.is_last)
             self._sent.append(_Sent(self._unsent.popleft(), decoded))
-            self._starting = decoded if is_new else self._starting
 
     def _begin(self, piece: _Piece, width: int) -> bool:
         if len(self._under_way) < width:
