@@ -8,7 +8,7 @@ from pipeline.errors import InputError
 from pipeline.gpu.uploads import Uploads
 from pipeline.models.model import Model
 from pipeline.pictures import Size
-from pipeline.runtime.host import core_count
+from pipeline.runtime.host import core_count, free_host_bytes
 from pipeline.settings import Settings
 from pipeline.sources import nvdec
 from pipeline.sources.decoders import REFERENCE_PICTURES, Decoders
@@ -60,11 +60,12 @@ class Resources:
             idle_cores = max(0, core_count() - _CORES_OF_THE_STAGES)
             cores = 0 if spares_the_cpu or choice == "nvdec" else idle_cores
             with gpu.activate():
+                room = self._ready.backend.free_bytes() // 4
                 self._decoders = Decoders(
                     nvdec.accelerator(gpu),
                     nvdec.engine_count(),
                     cores,
-                    self._ready.backend.free_bytes() // 4,
+                    min(room, free_host_bytes() // 2) if cores else room,  # their pictures take both
                     Uploads(gpu, _USUAL_UPLOAD) if cores else None,
                 )
         return self._decoders

@@ -198,6 +198,7 @@ def test_verify_blames_an_overflow(device, clip, tmp_path):
 
 
 def test_verify_blames_a_broken_batch_rewrite(device, clip, tmp_path, monkeypatch):
+    monkeypatch.setenv("PIPELINE_CACHE", str(tmp_path))  # other tests build this model rightly
     monkeypatch.setattr(batching, "_fault", lambda *_: None)
     model = save(toy_model.mixing_frames(), tmp_path / "m.onnx")
     assert cause(settings_for(model, clip, device=device, batch=4)) == "batching"

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 import weakref
 from collections import Counter
 from collections.abc import Sequence
@@ -24,8 +25,10 @@ from pipeline.sources.nvdec import STARTING
 REFERENCE_PICTURES = 20  # that a decoder keeps for itself
 _BACKLOG = 512  # chunks; more than the longest piece that is sent whole
 _TO_FILL_AN_ENGINE = 2
-_THREADS_FOR_A_FEW_FILES = 2  # or a piece on the CPU holds up the NVDEC pieces behind it
-_MOST_STARTING = 2
+_THREADS_FOR_A_FEW_FILES = 3  # or a piece on the CPU holds up the NVDEC pieces behind it
+# While the driver makes a decoder, all others slow down. So a file takes those that add little
+# only slowly, and a short one never.
+_SOON_FOR_AN_ENGINE, _THEN_ONE_IN_S = 1.5, 1.0
 _READ_IN_PLACE = {"yuv420p", "yuvj420p"}
 # What a container may say, and the stream leave out.
 _SETTINGS = (
@@ -65,6 +68,7 @@ class Decoder:
         uploads: Uploads | None,
     ) -> None:
         self.signature, self.parameters, self.cores = signature, parameters, cores
+        self.held = 0  # pictures that are asked for and not yet collected
         self.most_held = 0  # FFmpeg keeps the memory of that many pictures for good
         codec = av.CodecContext.create(signature.codec, "r", None if cores else nvdec)
         assert isinstance(codec, av.VideoCodecContext)
@@ -143,6 +147,7 @@ class Decoders:
         self._cores = self._free_cores = cores
         self._free_bytes = byte_count
         self._on_nvdec = 0
+        self._made_soon, self._made_at = _SOON_FOR_AN_ENGINE * engines, 0.0
         self._lent: set[Decoder] = set()
         self._readers: Counter[Signature] = Counter()
         self._idle: list[Decoder] = []
@@ -175,16 +180,17 @@ class Decoders:
         with self._lock:
             while True:
                 has_room = self._free_bytes >= REFERENCE_PICTURES * signature.picture_bytes
-                cores = self._cores_to_lend(signature, parameters) if may_use_cpu else 0
+                is_denied = is_extra and not self._has_more_on_nvdec(signature, parameters)
+                cores = self._cores_to_lend(is_denied) if may_use_cpu else 0
                 if not (has_room or self._idle_one(signature, parameters, cores)):
                     cores = 0
-                if cores or self._on_nvdec < self._most_on_nvdec:
+                if cores or (self._on_nvdec < self._most_on_nvdec and not is_denied):
                     break
                 if is_extra:
                     return None
                 self._lock.wait()
             decoder = self._idle_one(signature, parameters, cores)
-            if is_extra and not (decoder or (has_room and (cores or not self._is_driver_busy))):
+            if is_extra and not (decoder or has_room):
                 return None
             self._free_cores -= cores
             self._on_nvdec += not cores
@@ -193,6 +199,7 @@ class Decoders:
                 self._lent.add(decoder)
                 return decoder
             self._free_bytes -= REFERENCE_PICTURES * signature.picture_bytes
+            self._made_at = self._made_at if cores else time.monotonic()
             unused = [idle for idle in self._idle if idle.signature not in self._readers]
             outdated = unused[:1] if has_room else unused
             self._idle = [idle for idle in self._idle if idle not in outdated]
@@ -212,16 +219,20 @@ class Decoders:
         return decoder
 
     def reserve(self, decoder: Decoder, pictures: int, *, is_extra: bool) -> bool:
-        """Whether the decoder may have that many pictures waiting."""
-        if pictures <= decoder.most_held:
-            return True
-        more = (pictures - decoder.most_held) * decoder.signature.picture_bytes
+        """Whether that many more may wait. A file's next few always may, on its producer's share."""
         with self._lock:
-            if is_extra and more > self._free_bytes:
+            more = max(0, decoder.held + pictures - decoder.most_held)
+            if not more or more * decoder.signature.picture_bytes <= self._free_bytes:
+                self._free_bytes -= more * decoder.signature.picture_bytes
+                decoder.most_held += more
+            elif is_extra:
                 return False
-            self._free_bytes -= more
-        decoder.most_held = pictures
-        return True
+            decoder.held += pictures
+            return True
+
+    def collected(self, decoder: Decoder, pictures: int) -> None:
+        with self._lock:
+            decoder.held -= pictures
 
     def take_back(self, decoder: Decoder, *, is_reusable: bool) -> None:
         with self._lock:
@@ -243,24 +254,26 @@ class Decoders:
             # Any waiter can use NVDEC, but not every one the CPU.
             self._lock.notify_all() if cores else self._lock.notify()
 
-    @property
-    def _is_driver_busy(self) -> bool:
-        return sum(decoder.is_starting for decoder in self._lent) >= _MOST_STARTING
+    def _has_more_on_nvdec(self, signature: Signature, parameters: frozenset[bytes]) -> bool:
+        if self._idle_one(signature, parameters, 0):
+            return True
+        is_due = time.monotonic() > self._made_at + _THEN_ONE_IN_S
+        is_driver_busy = any(decoder.is_starting for decoder in self._lent)
+        return (is_due or self._on_nvdec < self._made_soon) and not is_driver_busy
 
-    def _cores_to_lend(self, signature: Signature, parameters: frozenset[bytes]) -> int:
+    def _cores_to_lend(self, is_denied_nvdec: bool) -> int:
         cores = min(self._cores, _THREADS_FOR_A_FEW_FILES if self.share > 1 else 1)
         # If NVDEC's decoders wait for their readers, the CPU would only add to what holds those up.
         at_work = sum(decoder.is_at_work for decoder in self._lent if not decoder.cores)
-        is_useful = at_work >= self._filling or (
-            self._is_driver_busy and not self._idle_one(signature, parameters, 0)
-        )
+        is_useful = at_work >= self._filling or is_denied_nvdec
         return cores if is_useful and cores <= self._free_cores else 0
 
     def _idle_one(
         self, signature: Signature, parameters: frozenset[bytes], cores: int
     ) -> Decoder | None:
         wanted = (cores, signature, parameters)
-        return next((d for d in self._idle if (d.cores, d.signature, d.parameters) == wanted), None)
+        fitting = (d for d in self._idle if (d.cores, d.signature, d.parameters) == wanted)
+        return min(fitting, key=lambda decoder: decoder.held - decoder.most_held, default=None)
 
     def _destroy(self, decoder: Decoder) -> None:
         decoder.close()

@@ -9,7 +9,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,7 +28,8 @@ _SHORTEST_PIECE = 32
 _LONGEST_STRETCH, _MOST_PACKETS, _MOST_BYTES = 320, 4096, 32 << 20
 _MEMORY_S = 0.2  # of the share of time spent waiting for pictures
 _WAITING_FOR_MORE = 0.05
-_GROWTH = 4
+_GROWTH = 4  # decoders, each time that the reader is short of pictures
+_AHEAD_OF_THE_CPU = 2  # pieces for each decoder, so that NVDEC need not wait for a slower core
 
 
 @dataclass(eq=False)
@@ -69,7 +70,9 @@ class Pieces:
         self._reading: _Chunk | None = None
         self._unsent: deque[_Chunk] = deque()
         self._sent: deque[_Sent] = deque()
-        self._under_way: deque[_Piece] = deque()
+        self._under_way: deque[_Piece] = deque()  # begun, and not yet collected to their end
+        # Those that still have their decoder, each with its last chunk once that is sent.
+        self._borrowers: dict[_Piece, Future[Decoded] | None] = {}
         self._outcomes: deque[Outcome] = deque()
         self._late: list[av.VideoFrame] = []
         self._last_frames: list[av.VideoFrame] = []
@@ -100,8 +103,10 @@ class Pieces:
     def close(self) -> None:
         for piece in self._under_way:
             assert piece.decoder
-            piece.decoder.forget()
-            self._decoders.take_back(piece.decoder, is_reusable=piece.is_reusable)
+            self._decoders.collected(piece.decoder, piece.held)
+            if piece in self._borrowers:
+                piece.decoder.forget()
+                self._give_back(piece)
         for pictures in (
             self._under_way,
             self._sent,
@@ -177,6 +182,7 @@ class Pieces:
         piece = chunk.piece
         assert piece.decoder
         piece.held -= len(chunk.packets)
+        self._decoders.collected(piece.decoder, len(chunk.packets))
         # As a decoder would, hand out a piece's last pictures with the next packet.
         self._late += self._last_frames
         self._last_frames = last_frames or []
@@ -186,16 +192,20 @@ class Pieces:
             self._note_decoder(piece.decoder, frames[0])
         if chunk.is_last:
             self._under_way.popleft()
-            self._decoders.take_back(piece.decoder, is_reusable=piece.is_reusable)
+            if piece in self._borrowers:
+                self._give_back(piece)
 
     def _wait_for(self, decoded: Future[Decoded], asked_at: float) -> Decoded:
         is_late = not decoded.done()
+        while not decoded.done() and (ends := set(filter(None, self._borrowers.values()))):
+            wait({decoded, *ends}, return_when=FIRST_COMPLETED)
+            self._send()
         result, now = decoded.result(), time.monotonic()
         elapsed, self._collected_at = max(now - self._collected_at, 1e-9), now
         weight = 1 - math.exp(-elapsed / _MEMORY_S)
         self._waiting += weight * ((now - asked_at) / elapsed - self._waiting)
         is_short = is_late and self._waiting > _WAITING_FOR_MORE
-        if is_short and len(self._under_way) >= self._width:
+        if is_short and len(self._borrowers) >= self._width:
             self._width = min(self._width + min(self._width, _GROWTH), self._decoders.share)
         return result
 
@@ -207,6 +217,8 @@ class Pieces:
 
     def _send(self) -> None:
         decoders = self._decoders
+        for piece in [piece for piece, end in self._borrowers.items() if end and end.done()]:
+            self._give_back(piece)
         width = min(self._width, decoders.share)
         while True:
             if not self._unsent and self._source:
@@ -222,14 +234,17 @@ class Pieces:
             # Sending all of a piece costs memory, and is of use only to reach the next.
             if piece.held + count > READ_AHEAD and not (piece.is_whole and width > 1):
                 return
-            if not decoders.reserve(piece.decoder, piece.held + count, is_extra=is_extra):
+            if not decoders.reserve(piece.decoder, count, is_extra=is_extra):
                 return
             piece.held += count
             decoded = piece.decoder.submit(chunk.packets, is_last=chunk.is_last)
             self._sent.append(_Sent(self._unsent.popleft(), decoded))
+            self._borrowers[piece] = decoded if chunk.is_last else None
 
     def _begin(self, piece: _Piece, width: int) -> bool:
-        if len(self._under_way) < width:
+        has_slow_one = any(other.decoder and other.decoder.cores for other in self._under_way)
+        most = _AHEAD_OF_THE_CPU * width if has_slow_one and width > 1 else width
+        if len(self._borrowers) < width and len(self._under_way) < most:
             piece.decoder = self._decoders.lend(
                 self._signature,
                 piece.parameters,
@@ -238,4 +253,10 @@ class Pieces:
             )
         if piece.decoder:
             self._under_way.append(piece)
+            self._borrowers[piece] = None
         return piece.decoder is not None
+
+    def _give_back(self, piece: _Piece) -> None:
+        assert piece.decoder
+        del self._borrowers[piece]
+        self._decoders.take_back(piece.decoder, is_reusable=piece.is_reusable)
