@@ -4,6 +4,7 @@ python -m benchmarks.start_up CLIP MODEL
 """
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from multiprocessing import get_context
 
 from benchmarks import preprocess
 from pipeline.backends.choose import load_model, open_backend
+from pipeline.protocols import FrameBuffer, Slot
 from pipeline.settings import Settings
 from pipeline.sources.video import VideoFile
 
@@ -29,12 +31,24 @@ def first_result_s(clip: str, model: str) -> float:
     return seconds
 
 
-def preprocessing(clip: str, model: str) -> dict[str, tuple[float, float]]:
+def device_ms(slot: Slot, buffers: list[FrameBuffer]) -> float:
+    """Without the time that the waiting thread takes to wake."""
+    slot.time_device()
+    spans = []
+    for _ in range(300):
+        slot.load(buffers)
+        slot.run()
+        slot.wait()
+        spans.append(slot.device_spans()[0])
+    return 1000 * statistics.median(end - start for start, end in spans)
+
+
+def preprocessing(clip: str, model: str) -> dict[str, tuple[float, float | None]]:
     """In a process that has just built or loaded the engine."""
     settings, source = Settings(model=model), VideoFile(clip, "clip")
     loaded = load_model(settings)
     size = loaded.input_size(source.size)
-    backend, slots, _ = open_backend(loaded, settings, [size])
+    backend, slots, gpu = open_backend(loaded, settings, [size])
     slot = slots[size][0]
     with closing(backend), backend.activate():
         buffers = [backend.make_buffer() for _ in range(slot.capacity)]
@@ -45,7 +59,10 @@ def preprocessing(clip: str, model: str) -> dict[str, tuple[float, float]]:
             slot.load(buffers)
             slot.wait()
 
-        return preprocess.timed({f"a batch on {backend.device}": batch, **preprocess.ways(clip)})
+        times = preprocess.timed({f"a batch on {backend.device}": batch, **preprocess.ways(clip)})
+        if gpu:
+            times["that batch by CUDA events"] = device_ms(slot, buffers), None
+        return times
 
 
 def main(clip: str, model: str, cache: str | None = None) -> None:
@@ -57,9 +74,10 @@ def main(clip: str, model: str, cache: str | None = None) -> None:
                 both.append(other.submit(preprocessing, clip, model).result())
         for name, (built_ms, built_faults) in both[0].items():
             ms, faults = both[1][name]
+            paging = "" if faults is None else f"; {built_faults:.0f} and {faults:.0f} page faults"
             print(
                 f"{name}: {built_ms:.3f} ms after a build and {ms:.3f} after a load "
-                f"({ms / built_ms - 1:+.1%}); {built_faults:.0f} and {faults:.0f} page faults"
+                f"({ms / built_ms - 1:+.1%}){paging}"
             )
         starts = ", ".join(f"{first_result_s(clip, model):.1f}" for _ in range(2))
         print(f"With the engine cached, the first result came after {starts} s.")

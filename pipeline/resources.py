@@ -65,7 +65,9 @@ class Resources:
                     nvdec.accelerator(gpu),
                     nvdec.engine_count(),
                     cores,
-                    min(room, free_host_bytes() // 2) if cores else room,  # their pictures take both
+                    min(room, free_host_bytes() // 2)
+                    if cores
+                    else room,  # their pictures take both
                     Uploads(gpu, _USUAL_UPLOAD) if cores else None,
                 )
         return self._decoders

@@ -1,5 +1,6 @@
 """A file that is decoded in pieces gives what one decoder gives."""
 
+import ctypes
 import gc
 import os
 import threading
@@ -13,14 +14,16 @@ import numpy as np
 import pytest
 
 from pipeline import Pipeline
+from pipeline.gpu.uploads import Uploads
 from pipeline.resources import Resources
-from pipeline.sources import pointers
-from pipeline.sources import decoders as decoders_module
 from pipeline.sources import pieces as pieces_module
+from pipeline.sources import pointers
 from pipeline.sources.cuts import Cuts
+from pipeline.sources.decoder import Decoder
 from pipeline.sources.decoders import REFERENCE_PICTURES, Decoders
 from pipeline.sources.video import VideoFile
 from tests import media
+from tests.host_gpu import HostGpu
 from tests.needs import need_gpu
 
 FRAMES = 200
@@ -57,20 +60,20 @@ def videos(tmp_path_factory):
 @pytest.fixture
 def made(monkeypatch):
     """Every decoder that is made. Each is late, so that files ask for as many as they may."""
-    decoders, make = [], decoders_module.Decoder.__init__
+    decoders, make = [], Decoder.__init__
 
     def make_and_note(self, *arguments):
         make(self, *arguments)
         decoders.append(self)
 
-    decode = decoders_module.Decoder._decode
+    decode = Decoder._decode
 
     def late(self, *arguments):
-        threading.Event().wait(0.005)
+        threading.Event().wait(0.07 if self.is_starting else 0.005)
         return decode(self, *arguments)
 
-    monkeypatch.setattr(decoders_module.Decoder, "__init__", make_and_note)
-    monkeypatch.setattr(decoders_module.Decoder, "_decode", late)
+    monkeypatch.setattr(Decoder, "__init__", make_and_note)
+    monkeypatch.setattr(Decoder, "_decode", late)
     return decoders
 
 
@@ -259,6 +262,50 @@ def test_a_slow_reader_gets_no_more_decoders(videos, made):
     assert len(made) <= 2
 
 
+def test_other_decoders_go_on_past_a_piece_that_is_slow_on_the_cpu(tmp_path, made, monkeypatch):
+    path = media.write_video(tmp_path / "a.mp4", drifting(800), options={"g": "1"})
+    decode, stuck, passed, has_passed = Decoder._decode, [], [], threading.Event()
+
+    def stick_once(self, packets, is_last):
+        if self.cores and not stuck and packets[0].pts > 0 and len(made) > 2:
+            stuck.append(packets[0].pts)
+            assert has_passed.wait(20)
+        elif stuck and is_last and packets[0].pts > stuck[0]:
+            passed.append(self)
+            if passed.count(self) == 2:
+                has_passed.set()
+        return decode(self, packets, is_last)
+
+    monkeypatch.setattr(Decoder, "_decode", stick_once)
+    monkeypatch.setattr(pieces_module, "_WAITING_FOR_MORE", -1)
+    with closing(stand_ins()) as decoders:
+        assert read(path, decoders) == read(path)
+    assert has_passed.is_set() and not any(decoder.held for decoder in made)
+
+
+@pytest.fixture
+def cores_first(monkeypatch):
+    monkeypatch.setattr(Decoders, "_cores_to_lend", lambda self, _: min(1, self._free_cores))
+
+
+def test_the_cpu_s_pictures_come_with_their_copies_on_the_gpu(videos, monkeypatch, cores_first):
+    source = VideoFile(str(videos["closed.mp4"]), "a")
+    with closing(Decoders(None, 1, 8, 1 << 30, Uploads(HostGpu(monkeypatch), 4))) as decoders:
+        source.borrow_from(decoders)
+        kept = list(islice(source.pictures(pytest.fail), 0, None, 3))
+    assert list(map(described, kept)) == read(videos["closed.mp4"])[0][::3]
+    for picture in kept:
+        picture.copy_to(memory := np.empty(picture.layout.byte_count, np.uint8))
+        assert ctypes.string_at(picture.device_address, len(memory)) == memory.tobytes()
+
+
+def test_ten_bits_are_left_to_nvdec(tmp_path, made, cores_first):
+    path = media.write_video(tmp_path / "a.mp4", drifting(40), pix_fmt="yuv420p10le")
+    with closing(stand_ins()) as decoders:
+        assert read(path, decoders) == read(path)
+    assert {decoder.cores for decoder in made} == {0}
+
+
 def outputs(path, model, folder, **settings):
     lines, overlay = folder / "out.jsonl", folder / "out.mkv"
     stats = Pipeline(path, model, jsonl=lines, overlay=overlay, track=True, **settings).run()
@@ -281,9 +328,10 @@ def test_results_ids_and_sound_are_those_of_a_serial_run(
     assert in_pieces == outputs(path, toy, tmp_path, device=device, **settings)[1]
 
 
-def test_nvdec_and_the_cpu_together_find_what_each_finds_alone(yolox, data):
+@pytest.mark.parametrize("copies", [1, 24])
+def test_nvdec_and_the_cpu_together_find_what_each_finds_alone(yolox, data, made, copies):
     need_gpu()
-    paths, found = [data / "clips/car-detection.mp4"] * 24, {}
+    paths, found = [data / "clips/car-detection.mp4"] * copies, {}
     for decoder in ("auto", "nvdec", "cpu"):
         with Pipeline(paths, yolox, device="cuda", decoder=decoder, track=True) as video:
             found[decoder] = {

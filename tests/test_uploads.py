@@ -1,63 +1,18 @@
 """The CPU's pictures on their way to the GPU, with host memory in the device's part."""
 
 import ctypes
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 from pipeline.errors import RunError
-from pipeline.gpu import uploads as uploads_module
 from pipeline.gpu.uploads import Uploads
-
-WORD = ctypes.c_uint64
-
-
-class HostGpu:
-    """Like a real stream, it copies only later: here, when it is waited for."""
-
-    def __init__(self):
-        self.blocks, self.queued, self.status = {}, {}, 0
-        self.driver, self.activate = self, nullcontext
-        self.send = ctypes.CFUNCTYPE(ctypes.c_int, WORD, WORD, WORD, WORD)(self._send)
-        self.wait = ctypes.CFUNCTYPE(ctypes.c_int, WORD)(self._wait)
-
-    def allocate(self, size):
-        block = np.zeros(size, np.uint8)
-        self.blocks[block.ctypes.data] = block
-        return block.ctypes.data
-
-    def free(self, address):
-        del self.blocks[address]
-
-    def allocate_pinned(self, size):
-        return np.zeros(size, np.uint8)
-
-    def free_pinned(self, memory):
-        memory[:] = 0
-
-    def create_stream(self):
-        copies = []
-        self.queued[id(copies)] = copies
-        return id(copies)
-
-    def _send(self, target, source, size, stream):
-        self.queued[stream].append((target, source, size))
-        return self.status
-
-    def _wait(self, stream):
-        while self.queued[stream]:
-            ctypes.memmove(*self.queued[stream].pop(0))
-        return 0
+from tests.host_gpu import HostGpu
 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    gpu = HostGpu()
-    calls = ctypes.memmove, gpu.send, gpu.wait
-    addresses = np.array([ctypes.cast(call, ctypes.c_void_p).value for call in calls])
-    monkeypatch.setattr(uploads_module, "_functions", lambda: addresses)
-    return gpu
+    return HostGpu(monkeypatch)
 
 
 def send(uploads, sizes, seed=0):

@@ -1,5 +1,6 @@
 """`pipeline run`."""
 
+import gc
 import signal
 import threading
 from collections import Counter
@@ -35,6 +36,7 @@ def run(
         video = Followed(settings_from(config, flags, sources=sources), config)
         objects: Counter[int] = Counter()
         with video, _stopping_on_signals(video) as interrupted:
+            gc.freeze()  # or a full collection, through all the libraries, stalls the run for 0.2 s
             for batch in video.follow():
                 objects.update(batch.detections.class_id.tolist())
         _summarise(video, video.stats(), objects)

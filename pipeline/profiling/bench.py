@@ -41,7 +41,7 @@ class Bench:
         self.resources = Resources(settings)
 
     def input_files(self) -> list[str]:
-        with self.prepared() as run:
+        with self._unplanned() as run:
             return [*run.roster.files, *self.settings.input_files]
 
     def close(self) -> None:
@@ -50,8 +50,7 @@ class Bench:
     @contextmanager
     def prepared(self, **changes: Any) -> Iterator[Run]:
         """A run that has not started."""
-        with tempfile.TemporaryDirectory(prefix="pipeline-profile-") as folder:
-            run = Run(replace(_writing_to(folder, self.settings), **changes), None, self.resources)
+        with self._unplanned(**changes) as run:
             ready = run.plan().ready
             with ready.backend.activate():
                 for slots in ready.slots.values():
@@ -68,6 +67,11 @@ class Bench:
             finally:
                 flow.leave()
                 run.finish(was_stopped=False)
+
+    @contextmanager
+    def _unplanned(self, **changes: Any) -> Iterator[Run]:
+        with tempfile.TemporaryDirectory(prefix="pipeline-profile-") as folder:
+            yield Run(replace(_writing_to(folder, self.settings), **changes), None, self.resources)
 
 
 def _writing_to(folder: str, settings: Settings) -> Settings:

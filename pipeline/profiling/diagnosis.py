@@ -107,15 +107,15 @@ def _finding(profile: Profile, stage: str) -> Iterator[str]:
 
 
 def _for_decoding(profile: Profile, settings: Settings) -> Iterator[str]:
-    load, decoders = profile["load"], profile["decoders"]
+    load, unfit = profile["load"], profile["unfit_for_nvdec"]
     model = profile["stages"]["infer"]["ceiling_fps"] / profile["fps"]
     if profile["device"] == "cpu":
         yield "A GPU with NVDEC, or sources with fewer pixels, would decode faster."
     elif settings.decoder == "cpu":
         yield "Leave out --decoder cpu, so that NVDEC is used."
-    elif decoders.get("cpu"):
+    elif unfit:
         yield (
-            f"NVDEC does not take {decoders['cpu']} of the streams. It takes progressive SDR "
+            f"NVDEC does not take {unfit} of the streams. It takes progressive SDR "
             "video in 4:2:0, such as H.264 and HEVC, and no images."
         )
     elif (percent := load["decoder_percent"]) is not None and percent < 60:

@@ -10,6 +10,7 @@ from pipeline.profiling.bench import Bench
 from pipeline.profiling.load import Load, clocks
 from pipeline.profiling.stills import StillTaker
 from pipeline.run import Run
+from pipeline.sources.video import VideoFile
 from pipeline.stages.flow import Flow
 
 _LONGEST_WARM_UP_S = 2.0
@@ -31,6 +32,7 @@ class Measurement:
     infer_threads: int = 1
     is_live: bool = False
     is_damaged: bool = False
+    unfit_for_nvdec: int = 0  # streams
     input_sizes: list[str] = field(default_factory=list)
     report: dict[str, Any] = field(default_factory=dict)  # of the last pass
     load: Load = field(init=False)
@@ -53,6 +55,11 @@ def measure(bench: Bench, seconds: float, *, whole_passes: bool = False) -> Meas
             one.measure(None if whole_passes else seconds)
         measurement.watch.collect()
         measurement.report = run.report()
+        measurement.unfit_for_nvdec = sum(
+            source.decoder == "cpu"
+            and not (isinstance(source, VideoFile) and source.could_use_nvdec)
+            for source in run.roster.sources.values()
+        )
         measurement.is_damaged = any(a.is_damaged for a in run.roster.accounts.values())
     measurement.load.note(measurement.seconds, measurement.cpu_s, measurement.frames, is_last=True)
     return measurement

@@ -43,6 +43,7 @@ def take_profile(bench: Bench, seconds: float) -> tuple[Profile, Measurement]:
         "input_sizes": run.input_sizes,
         "streams": len(report["streams"]),
         "decoders": dict(Counter(filter(None, (s["decoder"] for s in report["streams"])))),
+        "unfit_for_nvdec": run.unfit_for_nvdec,
         "live": run.is_live,
         "frames": run.frames,
         "seconds": round(run.seconds, 3),

@@ -71,9 +71,7 @@ class Direct:
         counts = native_loops.decode(
             functions(DECODING),
             pointer_in(self._codec),
-            np.array(
-                [0 if packet is None else pointer_in(packet) for packet in packets], np.int64
-            ),
+            np.array([0 if packet is None else pointer_in(packet) for packet in packets], np.int64),
             np.array([vessel.address for vessel in free], np.int64),
         )
         frames = map(self._frame_in, free)

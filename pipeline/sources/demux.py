@@ -3,6 +3,7 @@
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import av
 import numpy as np
@@ -23,7 +24,7 @@ def in_bulk(container: InputContainer, streams: Sequence[Stream]) -> Iterator[Pa
     if not pointers.can_call_directly():
         yield from container.demux(*streams)
         return
-    wanted = {stream.index: (stream, stream.time_base) for stream in streams}
+    wanted: dict[int, tuple[Stream, Any]] = {s.index: (s, s.time_base) for s in streams}
     pool, status = _Pool(), 0
     while not status:
         if not (address := pointers.pointer_in_container(container)):

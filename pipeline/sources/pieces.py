@@ -19,7 +19,8 @@ from pipeline.gpu.uploads import Uploaded
 from pipeline.packets import Packet
 from pipeline.sources.chunks import Outcome
 from pipeline.sources.cuts import Cuts
-from pipeline.sources.decoders import Decoded, Decoder, Decoders, Signature
+from pipeline.sources.decoder import ALIKE_ON_THE_CPU, Decoded, Decoder, Signature
+from pipeline.sources.decoders import Decoders
 
 _CHUNK = 20  # packets that go to a decoder's thread together
 READ_AHEAD = 2 * _CHUNK
@@ -63,6 +64,7 @@ class Pieces:
         self._index = stream.index
         self._decoders = decoders
         self._signature = Signature.of(codec, picture_bytes)
+        self._suits_the_cpu = codec.pix_fmt in ALIKE_ON_THE_CPU
         self._cuts = Cuts(codec.name, codec.extradata)
         self._source: Iterator[Packet] | None = None
         self._fault: av.FFmpegError | None = None
@@ -249,7 +251,7 @@ class Pieces:
                 self._signature,
                 piece.parameters,
                 is_extra=bool(self._under_way),
-                may_use_cpu=piece.is_whole,
+                may_use_cpu=piece.is_whole and self._suits_the_cpu,
             )
         if piece.decoder:
             self._under_way.append(piece)

@@ -78,6 +78,11 @@ class VideoFile:
         if self._suits_nvdec and self._can_be_cut and not isinstance(self.origin, Pipe):
             self._decoders = decoders
 
+    @property
+    def could_use_nvdec(self) -> bool:
+        """Also if idle cores happened to take all of it."""
+        return self._gpu is not None
+
     def pace(self, on_passed_over: Callable[[], None]) -> None:
         """Play it like a camera, from the moment that its decoder is ready."""
         self.is_live, self._arrivals = True, Arrivals(on_passed_over)
