@@ -5,7 +5,6 @@ from functools import cached_property
 
 from pipeline.backends.choose import Ready, load_model, open_backend
 from pipeline.errors import InputError
-from pipeline.gpu.uploads import Uploads
 from pipeline.models.model import Model
 from pipeline.pictures import Size
 from pipeline.runtime.host import core_count, free_host_bytes
@@ -13,6 +12,7 @@ from pipeline.settings import Settings
 from pipeline.sources import nvdec
 from pipeline.sources.decoders import REFERENCE_PICTURES, Decoders
 from pipeline.sources.pieces import READ_AHEAD
+from pipeline.sources.uploads import Uploads
 from pipeline.stages.flow import share_of_slots
 
 _MOST_GPU_PRODUCERS = 32  # enough to keep every NVDEC engine of a large card busy

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from pipeline.gpu import uploads
+from pipeline.sources import uploads
 
 WORD = ctypes.c_uint64
 

@@ -14,13 +14,13 @@ import numpy as np
 import pytest
 
 from pipeline import Pipeline
-from pipeline.gpu.uploads import Uploads
 from pipeline.resources import Resources
 from pipeline.sources import pieces as pieces_module
 from pipeline.sources import pointers
 from pipeline.sources.cuts import Cuts
 from pipeline.sources.decoder import Decoder
 from pipeline.sources.decoders import REFERENCE_PICTURES, Decoders
+from pipeline.sources.uploads import Uploads
 from pipeline.sources.video import VideoFile
 from tests import media
 from tests.host_gpu import HostGpu
@@ -69,7 +69,7 @@ def made(monkeypatch):
     decode = Decoder._decode
 
     def late(self, *arguments):
-        threading.Event().wait(0.07 if self.is_starting else 0.005)
+        threading.Event().wait(0.05)
         return decode(self, *arguments)
 
     monkeypatch.setattr(Decoder, "__init__", make_and_note)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pipeline.errors import RunError
-from pipeline.gpu.uploads import Uploads
+from pipeline.sources.uploads import Uploads
 from tests.host_gpu import HostGpu
 
 

@@ -11,11 +11,11 @@ import av
 from av.codec.hwaccel import HWAccel
 from av.video.plane import VideoPlane
 
-from pipeline.gpu.uploads import Uploaded, Uploads
 from pipeline.packets import Packet
 from pipeline.runtime.workers import Workers
 from pipeline.sources import chunks, pointers
 from pipeline.sources.nvdec import STARTING
+from pipeline.sources.uploads import Uploaded, Uploads
 
 _BACKLOG = 512  # chunks; more than the longest piece that is sent whole
 ALIKE_ON_THE_CPU = {"yuv420p", "yuvj420p"}  # deeper pictures would be rounded differently

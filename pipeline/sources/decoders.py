@@ -9,9 +9,9 @@ import av
 from av.codec.hwaccel import HWAccel
 
 from pipeline.errors import SourceError, reason
-from pipeline.gpu.uploads import Uploads
 from pipeline.sources import pointers
 from pipeline.sources.decoder import Decoder, Signature
+from pipeline.sources.uploads import Uploads
 
 REFERENCE_PICTURES = 20  # that a decoder keeps for itself
 _TO_FILL_AN_ENGINE = 2

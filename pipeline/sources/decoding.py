@@ -9,7 +9,6 @@ import av
 from av.container import InputContainer
 
 from pipeline.errors import reason
-from pipeline.gpu.uploads import Uploaded
 from pipeline.packets import Packet
 from pipeline.sources import demux
 from pipeline.sources.carrier import Carrier
@@ -18,6 +17,7 @@ from pipeline.sources.damage import Damage, PacketAudit
 from pipeline.sources.pacing import Arrivals, Pacer
 from pipeline.sources.pieces import Pieces
 from pipeline.sources.timing import Clock, Stamper
+from pipeline.sources.uploads import Uploaded
 
 _SOUND_LAG_PACKETS = 120  # of video: how far behind its pictures a file may store their sound
 

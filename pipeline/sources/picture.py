@@ -9,11 +9,11 @@ import cv2
 import numpy as np
 from av.video.plane import VideoPlane
 
-from pipeline.gpu.uploads import Uploaded
 from pipeline.kernels.preprocess_cpu import to_bgr
 from pipeline.pictures import Bytes
 from pipeline.sources.conversions import scaler_rgb
 from pipeline.sources.layouts import PLANES, Orientation, colour_of, layout_for
+from pipeline.sources.uploads import Uploaded
 
 if TYPE_CHECKING:
     from pipeline.gpu.device import Gpu

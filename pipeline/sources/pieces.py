@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 
 import av
 
-from pipeline.gpu.uploads import Uploaded
 from pipeline.packets import Packet
 from pipeline.sources.chunks import Outcome
 from pipeline.sources.cuts import Cuts
 from pipeline.sources.decoder import ALIKE_ON_THE_CPU, Decoded, Decoder, Signature
 from pipeline.sources.decoders import Decoders
+from pipeline.sources.uploads import Uploaded
 
 _CHUNK = 20  # packets that go to a decoder's thread together
 READ_AHEAD = 2 * _CHUNK
@@ -207,7 +207,7 @@ class Pieces:
         weight = 1 - math.exp(-elapsed / _MEMORY_S)
         self._waiting += weight * ((now - asked_at) / elapsed - self._waiting)
         is_short = is_late and self._waiting > _WAITING_FOR_MORE
-        if is_short and len(self._borrowers) >= self._width:
+        if is_short and not self._has_room(self._width):
             self._width = min(self._width + min(self._width, _GROWTH), self._decoders.share)
         return result
 
@@ -243,10 +243,14 @@ class Pieces:
             self._sent.append(_Sent(self._unsent.popleft(), decoded))
             self._borrowers[piece] = decoded if chunk.is_last else None
 
-    def _begin(self, piece: _Piece, width: int) -> bool:
-        has_slow_one = any(other.decoder and other.decoder.cores for other in self._under_way)
+    def _has_room(self, width: int) -> bool:
+        """For another piece."""
+        has_slow_one = any(piece.decoder and piece.decoder.cores for piece in self._under_way)
         most = _AHEAD_OF_THE_CPU * width if has_slow_one and width > 1 else width
-        if len(self._borrowers) < width and len(self._under_way) < most:
+        return len(self._borrowers) < width and len(self._under_way) < most
+
+    def _begin(self, piece: _Piece, width: int) -> bool:
+        if self._has_room(width):
             piece.decoder = self._decoders.lend(
                 self._signature,
                 piece.parameters,
