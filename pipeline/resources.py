@@ -18,7 +18,6 @@ from pipeline.stages.flow import share_of_slots
 _MOST_GPU_PRODUCERS = 32  # enough to keep every NVDEC engine of a large card busy
 _CORES_OF_THE_STAGES = 4
 _MOST_UNUSED_SIZES = 4
-_USUAL_UPLOAD = 26  # pictures: a chunk, and those still inside at the end of a piece
 _BURST = 20  # pictures that a producer has room for beyond its share of the slots
 
 
@@ -68,7 +67,7 @@ class Resources:
                     min(room, free_host_bytes() // 2)
                     if cores
                     else room,  # their pictures take both
-                    Uploads(gpu, _USUAL_UPLOAD) if cores else None,
+                    Uploads(gpu, room // 2) if cores else None,
                 )
         return self._decoders
 

@@ -14,7 +14,7 @@ class HostGpu:
     """Like a real stream, it copies only later: here, when it is waited for."""
 
     def __init__(self, monkeypatch):
-        self.blocks, self.queued, self.status = {}, {}, 0
+        self.blocks, self.queued, self.status = [], {}, 0
         self.driver, self.activate = self, nullcontext
         self.send = ctypes.CFUNCTYPE(ctypes.c_int, WORD, WORD, WORD, WORD)(self._send)
         self.wait = ctypes.CFUNCTYPE(ctypes.c_int, WORD)(self._wait)
@@ -23,12 +23,8 @@ class HostGpu:
         monkeypatch.setattr(uploads, "_functions", lambda: addresses)
 
     def allocate(self, size):
-        block = np.zeros(size, np.uint8)
-        self.blocks[block.ctypes.data] = block
-        return block.ctypes.data
-
-    def free(self, address):
-        del self.blocks[address]
+        self.blocks.append(np.zeros(size, np.uint8))
+        return self.blocks[-1].ctypes.data
 
     def allocate_pinned(self, size):
         return np.zeros(size, np.uint8)

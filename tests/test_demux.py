@@ -55,6 +55,17 @@ def test_an_error_comes_after_the_packets_before_it(video, monkeypatch):
     assert isinstance(caught.value, OSError) and count == demux._AT_ONCE * 3 // 2
 
 
+def test_a_track_that_appears_late_is_passed_over(tmp_path):
+    path = media.write_video(tmp_path / "a.flv", map(media.scene, range(150)))
+    sound = b"\x3e" + bytes(4)  # one sample of PCM
+    tag = b"\x08" + len(sound).to_bytes(3) + (15_000).to_bytes(3) + bytes(4) + sound
+    path.write_bytes(path.read_bytes() + tag + len(tag).to_bytes(4))
+    for read in (demux.one_by_one, demux.in_bulk):
+        with av.open(str(path)) as file:
+            assert not file.streams.audio
+            assert sum(bool(packet.size) for packet in read(file, list(file.streams))) == 150
+
+
 def test_a_closed_file_is_not_read(video):
     with av.open(video) as file:
         packets = demux.in_bulk(file, list(file.streams))

@@ -89,8 +89,9 @@ def described(picture):
     return picture.time, picture.layout.size, picture.layout.colour, sums
 
 
-def read(path, decoders=None):
+def read(path, decoders=None, threads=1):
     source, faults = VideoFile(str(path), "a"), []
+    source.use(None, threads)
     if decoders:
         source.borrow_from(decoders)
     return list(map(described, source.pictures(faults.append))), faults
@@ -285,18 +286,34 @@ def test_other_decoders_go_on_past_a_piece_that_is_slow_on_the_cpu(tmp_path, mad
 
 @pytest.fixture
 def cores_first(monkeypatch):
-    monkeypatch.setattr(Decoders, "_cores_to_lend", lambda self, _: min(1, self._free_cores))
+    monkeypatch.setattr(Decoders, "_cores_to_lend", lambda self, _: 3 * (self._free_cores >= 3))
 
 
 def test_the_cpu_s_pictures_come_with_their_copies_on_the_gpu(videos, monkeypatch, cores_first):
     source = VideoFile(str(videos["closed.mp4"]), "a")
-    with closing(Decoders(None, 1, 8, 1 << 30, Uploads(HostGpu(monkeypatch), 4))) as decoders:
+    with closing(
+        Decoders(None, 1, 30, 1 << 30, Uploads(HostGpu(monkeypatch), 1 << 28))
+    ) as decoders:
         source.borrow_from(decoders)
         kept = list(islice(source.pictures(pytest.fail), 0, None, 3))
     assert list(map(described, kept)) == read(videos["closed.mp4"])[0][::3]
     for picture in kept:
         picture.copy_to(memory := np.empty(picture.layout.byte_count, np.uint8))
         assert ctypes.string_at(picture.device_address, len(memory)) == memory.tobytes()
+
+
+@pytest.mark.parametrize("bad", [60, 78, 79, 118, 119])
+def test_threads_lose_no_good_frame_behind_a_bad_one_near_an_end(tmp_path, cores_first, bad):
+    options = {"x264-params": "keyint=40:scenecut=0"}
+    path = media.write_video(tmp_path / "a.mp4", drifting(120), options=options)
+    with av.open(str(path)) as container, path.open("r+b") as file:
+        file.seek([packet.pos for packet in container.demux(video=0)][bad])
+        file.write(b"\x7f\xff\xff\xff")
+    with closing(stand_ins(cores=30)) as decoders:
+        runs = read(path), read(path, decoders), read(path, threads=4)
+    for pictures, [message] in runs:
+        assert [p[0] for p in pictures] == [p[0] for p in runs[0][0]] and len(pictures) == 119
+        assert "1 frame could not be decoded" in message
 
 
 def test_ten_bits_are_left_to_nvdec(tmp_path, made, cores_first):

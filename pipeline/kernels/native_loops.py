@@ -10,7 +10,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 _WANTS_MORE, ENDED = -errno.EAGAIN, -0x20464F45  # FFmpeg's two codes that are no errors
-_NO_ROOM = -errno.ENOMEM
+_MOST_ERRORS = 32
 
 Addresses = NDArray[np.int64]
 
@@ -44,20 +44,27 @@ def read(functions: Addresses, container: int, packets: Addresses, count: int) -
 
 @njit(nogil=True, cache=True)
 def decode(functions: Addresses, codec: int, packets: Addresses, frames: Addresses) -> Addresses:
-    """Fills `frames` in order. Returns for each packet how many it gave, or a negative error."""
+    """Fills `frames` in order. Returns for each packet how many it gave, and how many errors.
+
+    An error is not the end: a decoder with threads has good frames behind it.
+    """
     send, receive, empty = functions
     for frame in frames:
         _call(empty, (frame,))  # so that FFmpeg has their memory back before it needs more
-    outcomes, filled = np.empty(len(packets), np.int64), 0
+    outcomes, filled = np.zeros((len(packets), 2), np.int64), 0
     for index in range(len(packets)):
-        status, count = _call(send, (codec, packets[index])), 0
-        while status >= 0:
-            is_full = filled + count == len(frames)
-            status = _NO_ROOM if is_full else _call(receive, (codec, frames[filled + count]))
-            count += status >= 0
-        is_fine = status in (_WANTS_MORE, ENDED) or (count > 0 and status != _NO_ROOM)
-        outcomes[index] = count if is_fine else status
-        filled += count if is_fine else 0
+        status, first = _call(send, (codec, packets[index])), filled
+        errors = int(status < 0 and status != ENDED)
+        while errors < _MOST_ERRORS:
+            if filled == len(frames):
+                errors += 1
+                break
+            status = _call(receive, (codec, frames[filled]))
+            if status in (_WANTS_MORE, ENDED):
+                break
+            filled += status >= 0
+            errors += status < 0
+        outcomes[index, 0], outcomes[index, 1] = filled - first, errors
     return outcomes
 
 

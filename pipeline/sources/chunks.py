@@ -3,12 +3,14 @@
 import ctypes
 import sys
 from collections.abc import Sequence
+from itertools import islice
 
 import av
 import numpy as np
 
 from pipeline.kernels import native_loops
 from pipeline.packets import Packet
+from pipeline.sources import pointers
 from pipeline.sources.pointers import (
     DECODING,
     FRAME_SHAPE,
@@ -18,9 +20,9 @@ from pipeline.sources.pointers import (
     pointer_in,
 )
 
-Outcome = list[av.VideoFrame] | None  # of one packet; None if it could not be decoded
+Outcome = tuple[list[av.VideoFrame], int]  # of one packet: its frames, and how many were lost
 
-_MOST_DELAYED = 24  # frames that may come out at once: a full reordering buffer, and the threads'
+_MOST_DELAYED = 40  # frames that may come out at once: a full reordering buffer, and the threads'
 
 
 def with_pyav(codec: av.VideoCodecContext, packets: Sequence[Packet | None]) -> list[Outcome]:
@@ -28,11 +30,19 @@ def with_pyav(codec: av.VideoCodecContext, packets: Sequence[Packet | None]) -> 
 
     def one(packet: Packet | None) -> Outcome:
         try:
-            return codec.decode(packet)
+            return codec.decode(packet), 0
         except av.FFmpegError:
-            return None
+            return [], 1
 
     return list(map(one, packets))
+
+
+def single(codec: av.VideoCodecContext, packet: Packet | None) -> Outcome:
+    """At the end, PyAV would drop the threads' frames behind an error, and may not even tell."""
+    has_threads = packet is None and codec.is_open and codec.thread_count != 1
+    if has_threads and pointers.can_call_directly():
+        return Direct(codec).decode([None])[0]
+    return with_pyav(codec, [packet])[0]
 
 
 class _Vessel:
@@ -57,7 +67,7 @@ class _Vessel:
 
 class Direct:
     def __init__(self, codec: av.VideoCodecContext) -> None:
-        codec.open()
+        codec.open(strict=False)
         self._codec = codec
         self._vessels = [_Vessel(FRAME_SHAPE.pack(0, 0, 0))]
         self._shape, self._unused = self._vessels[0].shape, self._vessels[0].references
@@ -75,7 +85,7 @@ class Direct:
             np.array([vessel.address for vessel in free], np.int64),
         )
         frames = map(self._frame_in, free)
-        return [None if n < 0 else [next(frames) for _ in range(n)] for n in counts.tolist()]
+        return [(list(islice(frames, count)), lost) for count, lost in counts.tolist()]
 
     def _frame_in(self, vessel: _Vessel) -> av.VideoFrame:
         if (shape := vessel.shape_now.raw) == vessel.shape:

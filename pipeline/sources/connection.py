@@ -18,6 +18,7 @@ from av.container import InputContainer
 from pipeline.errors import SourceError, reason
 from pipeline.packets import Packet
 from pipeline.runtime.channel import Channel, Closed
+from pipeline.sources import demux
 from pipeline.sources.addresses import SEGMENT_WAIT_S, Address
 from pipeline.sources.containers import LENIENT_TAGS, choose_video, fraction, is_bare, rate_of
 from pipeline.sources.pacing import SegmentPacer
@@ -136,7 +137,7 @@ class Connection:
             if not video.is_finite:  # seconds of video come at once
                 pacer = SegmentPacer(video.time_base, rate, self._closing)
         self._opened.put(video)
-        for packet in container.demux():
+        for packet in demux.one_by_one(container, list(container.streams)):
             if self._closing.is_set():
                 return
             if packet.size and packet.stream_index == stream.index:

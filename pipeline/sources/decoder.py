@@ -40,7 +40,7 @@ class Signature(NamedTuple):
 
 class Decoded(NamedTuple):
     outcomes: list[chunks.Outcome]
-    last_frames: chunks.Outcome  # that were still inside at the piece's end
+    rest: chunks.Outcome  # what was still inside at the piece's end
     sample_aspect_ratio: Any
     uploaded: dict[av.VideoFrame, Uploaded]
 
@@ -63,9 +63,10 @@ class Decoder:
         assert isinstance(codec, av.VideoCodecContext)
         for name, value in zip(_SETTINGS, signature.settings, strict=True):
             setattr(codec, name, value)
-        codec.thread_count, codec.thread_type = cores or 1, "FRAME"
-        self._codec, self._uploads = codec, uploads if cores else None
         is_direct = pointers.can_call_directly()
+        # Through PyAV, threads would lose the frames behind an error at a piece's end.
+        codec.thread_count, codec.thread_type = max(1, cores * is_direct), "FRAME"
+        self._codec, self._uploads = codec, uploads if cores else None
         self._run = chunks.Direct(codec).decode if is_direct else partial(chunks.with_pyav, codec)
         self._starting: AbstractContextManager[object] = nullcontext() if cores else STARTING
         self._is_skipping = False
@@ -100,19 +101,19 @@ class Decoder:
     def _decode(self, packets: Sequence[Packet], is_last: bool) -> Decoded:
         with self._starting:
             if self._is_skipping:
-                return Decoded([], [], None, {})
+                return Decoded([], ([], 0), None, {})
             outcomes = self._run([*packets, *[None] * is_last])
         self._starting = nullcontext()
-        last_frames, aspect = outcomes.pop() if is_last else [], self._codec.sample_aspect_ratio
+        rest, aspect = outcomes.pop() if is_last else ([], 0), self._codec.sample_aspect_ratio
         if is_last:
             self._codec.flush_buffers()
-        return Decoded(outcomes, last_frames, aspect, self._upload([*outcomes, last_frames]))
+        return Decoded(outcomes, rest, aspect, self._upload([*outcomes, rest]))
 
     def _upload(self, outcomes: list[chunks.Outcome]) -> dict[av.VideoFrame, Uploaded]:
         """Here, as one reader has no time to copy what several decoders give it."""
         if self._uploads is None:
             return {}
-        frames = [f for some in outcomes for f in some or () if f.format.name in ALIKE_ON_THE_CPU]
+        frames = [f for some, _ in outcomes for f in some if f.format.name in ALIKE_ON_THE_CPU]
         planes = [[VideoPlane(frame, index) for index in range(3)] for frame in frames]
         spans = [[(plane.buffer_ptr, plane.buffer_size) for plane in own] for own in planes]
-        return dict(zip(frames, self._uploads.upload(spans), strict=True)) if frames else {}
+        return dict(zip(frames, self._uploads.upload(spans), strict=False)) if frames else {}

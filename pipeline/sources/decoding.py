@@ -10,7 +10,7 @@ from av.container import InputContainer
 
 from pipeline.errors import reason
 from pipeline.packets import Packet
-from pipeline.sources import demux
+from pipeline.sources import chunks, demux
 from pipeline.sources.carrier import Carrier
 from pipeline.sources.containers import fraction, is_bare
 from pipeline.sources.damage import Damage, PacketAudit
@@ -45,7 +45,7 @@ class Decoding:
         self._audit = PacketAudit(self.damage, stream, self.clock)
         sound = container.streams.audio if on_packets else ()
         self._tracks = list(container.streams) if self._audit.needs_all else [stream, *sound]
-        self._packets = container.demux(*self._tracks)
+        self._packets = demux.one_by_one(container, self._tracks)
         self.decoder: av.VideoCodecContext | Pieces = stream.codec_context
         self._avi_start: int | None = None
         self._avi_delay: int | None = None
@@ -57,7 +57,7 @@ class Decoding:
 
     def split(self, pieces: Pieces) -> None:
         packets = demux.in_bulk(self.container, self._tracks)
-        self.decoder, self._packets = pieces, pieces.packets(packets, self._note_loss)
+        self.decoder, self._packets = pieces, pieces.packets(packets)
 
     def uploaded(self, frame: av.VideoFrame) -> Uploaded | None:
         """The copy on the GPU, if the CPU's decoder has made one."""
@@ -124,11 +124,9 @@ class Decoding:
                 self._avi_start = packet.dts
             if self._stamper:
                 self._stamper.number(packet)
-        try:
-            frames = self.decoder.decode(packet)
-        except av.FFmpegError:
-            self._note_loss()
-            frames = []
+        frames, lost = self._outcome(packet)
+        if lost:
+            self.damage.note("{frames} could not be decoded", lost, self._now)
             self._audit.forget_last()
         if packet is not None and self.carrier and not self._stamper:
             self.carrier.hold(packet)
@@ -142,8 +140,10 @@ class Decoding:
             yield frame, time
         self._carry_stamped(at_end=packet is None)
 
-    def _note_loss(self) -> None:
-        self.damage.note("{frames} could not be decoded", time=self._now)
+    def _outcome(self, packet: Packet | None) -> chunks.Outcome:
+        if isinstance(self.decoder, Pieces):
+            return self.decoder.decode(packet)
+        return chunks.single(self.decoder, packet)
 
     def _carry_stamped(self, *, at_end: bool) -> None:
         if self._stamper and self.carrier:

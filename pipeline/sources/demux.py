@@ -1,8 +1,9 @@
-"""Reads many packets for one turn at the GIL."""
+"""Reads packets: one by one, or many for one turn at the GIL."""
 
 import sys
 from collections import deque
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import av
@@ -19,10 +20,16 @@ _AT_ONCE = 60
 _MOST_KEPT = 4096  # packet objects that are watched, to be used again
 
 
-def in_bulk(container: InputContainer, streams: Sequence[Stream]) -> Iterator[Packet]:
-    """As `container.demux`, but for its empty packets at the end. It reads ahead."""
-    if not pointers.can_call_directly():
+def one_by_one(container: InputContainer, streams: Sequence[Stream]) -> Iterator[Packet]:
+    # PyAV 18 trips after the last packet if a track has appeared since the file was opened.
+    with suppress(IndexError):
         yield from container.demux(*streams)
+
+
+def in_bulk(container: InputContainer, streams: Sequence[Stream]) -> Iterator[Packet]:
+    """It reads ahead, so it is for files only."""
+    if not pointers.can_call_directly():
+        yield from one_by_one(container, streams)
         return
     wanted: dict[int, tuple[Stream, Any]] = {s.index: (s, s.time_base) for s in streams}
     pool, status = _Pool(), 0

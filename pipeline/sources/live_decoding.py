@@ -12,7 +12,7 @@ import av
 
 from pipeline.packets import Packet
 from pipeline.runtime.ledger import Account
-from pipeline.sources import nvdec
+from pipeline.sources import chunks, nvdec
 from pipeline.sources.connection import Connection, ConnectionLostError
 from pipeline.sources.layouts import Orientation, orientation_of
 from pipeline.sources.pacing import Arrivals
@@ -116,11 +116,9 @@ class LiveDecoding:
 
     def _decode(self, packet: Packet | None) -> list[av.VideoFrame]:
         note = self._account.error if self.video.is_finite else self._account.note
-        try:
-            frames = self.decoder.decode(packet)
-        except av.FFmpegError:
+        frames, lost = chunks.single(self.decoder, packet)
+        if lost:
             note(f"A frame of {self._account.name} could not be decoded.")
-            return []
         if any(frame.is_corrupt for frame in frames):
             note(f"A frame of {self._account.name} was decoded with errors.")
         return frames

@@ -4,11 +4,10 @@ Pictures are put back in order here, so that timing, damage, tracking and record
 from a serial run.
 """
 
-import errno
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -76,15 +75,14 @@ class Pieces:
         # Those that still have their decoder, each with its last chunk once that is sent.
         self._borrowers: dict[_Piece, Future[Decoded] | None] = {}
         self._outcomes: deque[Outcome] = deque()
-        self._late: list[av.VideoFrame] = []
-        self._last_frames: list[av.VideoFrame] = []
+        self._rest: Outcome = [], 0  # of the last piece that was collected
         self._width = 1
         self._waiting, self._collected_at = 1.0, time.monotonic()
         decoders.enter(self._signature)
 
-    def packets(self, source: Iterator[Packet], on_loss: Callable[[], None]) -> Iterator[Packet]:
+    def packets(self, source: Iterator[Packet]) -> Iterator[Packet]:
         """The same packets. Pass each that holds video to `decode`, and then None."""
-        self._source, self._on_loss = source, on_loss
+        self._source = source
         while self._ahead or self._source:
             if self._ahead:
                 yield self._ahead.popleft()
@@ -93,14 +91,10 @@ class Pieces:
         if self._fault:
             raise self._fault
 
-    def decode(self, packet: Packet | None) -> list[av.VideoFrame]:
+    def decode(self, packet: Packet | None) -> Outcome:
         while not self._outcomes and (self._sent or self._unsent or self._source):
             self._collect()
-        outcome = self._outcomes.popleft() if packet is not None else self._last_frames
-        if outcome is None:
-            raise av.InvalidDataError(errno.EINVAL, "the packet cannot be decoded")
-        outcome, self._late = self._late + outcome, []
-        return outcome
+        return self._rest if packet is None else self._outcomes.popleft()
 
     def close(self) -> None:
         for piece in self._under_way:
@@ -109,14 +103,7 @@ class Pieces:
             if piece in self._borrowers:
                 piece.decoder.forget()
                 self._give_back(piece)
-        for pictures in (
-            self._under_way,
-            self._sent,
-            self._outcomes,
-            self._late,
-            self._last_frames,
-            self.uploaded,
-        ):
+        for pictures in (self._under_way, self._sent, self._outcomes, self._rest[0], self.uploaded):
             pictures.clear()
         self._decoders.leave(self._signature)
 
@@ -178,20 +165,21 @@ class Pieces:
         if not self._sent:
             return
         chunk, decoded = self._sent.popleft()
-        outcomes, last_frames, self.sample_aspect_ratio, copies = self._wait_for(decoded, asked_at)
-        if last_frames is None:
-            self._on_loss()
+        outcomes, rest, self.sample_aspect_ratio, copies = self._wait_for(decoded, asked_at)
         piece = chunk.piece
         assert piece.decoder
         piece.held -= len(chunk.packets)
         self._decoders.collected(piece.decoder, len(chunk.packets))
-        # As a decoder would, hand out a piece's last pictures with the next packet.
-        self._late += self._last_frames
-        self._last_frames = last_frames or []
-        self._outcomes += outcomes
-        self.uploaded = {f: self.uploaded[f] for f in self._late if f in self.uploaded} | copies
-        if frames := next(filter(None, (*outcomes, last_frames)), None):
+        if frames := next((frames for frames, _ in (*outcomes, rest) if frames), None):
             self._note_decoder(piece.decoder, frames[0])
+        # As a decoder would, hand out a piece's last pictures with the next packet.
+        (late, lost), self._rest = self._rest, rest
+        self.uploaded = {f: self.uploaded[f] for f in late if f in self.uploaded} | copies
+        if outcomes:
+            outcomes[0] = late + outcomes[0][0], lost + outcomes[0][1]
+        else:
+            self._rest = late + rest[0], lost + rest[1]
+        self._outcomes += outcomes
         if chunk.is_last:
             self._under_way.popleft()
             if piece in self._borrowers:
@@ -241,7 +229,8 @@ class Pieces:
             piece.held += count
             decoded = piece.decoder.submit(chunk.packets, is_last=chunk.is_last)
             self._sent.append(_Sent(self._unsent.popleft(), decoded))
-            self._borrowers[piece] = decoded if chunk.is_last else None
+            # One that is to be destroyed stays, as its memory lasts as long as its pictures.
+            self._borrowers[piece] = decoded if chunk.is_last and piece.is_reusable else None
 
     def _has_room(self, width: int) -> bool:
         """For another piece."""

@@ -1,11 +1,12 @@
 """Many pictures from the host to the GPU, for one turn at the GIL."""
 
 import ctypes
+import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,26 +20,16 @@ if TYPE_CHECKING:
 _ALIGNMENT = 256
 
 
-class _Block(NamedTuple):
-    address: int
-    size: int
-
-
-class _Lease:
-    """Dropping it frees nothing, so any thread may, at any time."""
-
-    def __init__(self, block: _Block, give_back: Callable[[_Block], None]) -> None:
-        self.block, self._give_back = block, give_back
-
-    def __del__(self) -> None:
-        self._give_back(self.block)
-
-
-class Uploaded(NamedTuple):
+class Uploaded:
     """A picture's planes, one after the other. They stay for as long as this is kept."""
 
-    address: int
-    lease: _Lease
+    __slots__ = ("_spare", "address")
+
+    def __init__(self, address: int, spare: deque[int]) -> None:
+        self.address, self._spare = address, spare
+
+    def __del__(self) -> None:
+        self._spare.append(self.address)  # this frees nothing, so any thread may, at any time
 
 
 @dataclass
@@ -48,38 +39,38 @@ class _Route:
 
 
 class Uploads:
-    """For any number of threads. It keeps the memory that they needed at once, for the next."""
+    """For any number of threads. Its memory is used again, and is freed with the GPU's."""
 
-    def __init__(self, gpu: "Gpu", usual_count: int) -> None:
-        self._gpu, self._usual_count = gpu, usual_count
-        self._blocks: deque[_Block] = deque()
+    def __init__(self, gpu: "Gpu", byte_count: int) -> None:
+        self._gpu, self._free_bytes = gpu, byte_count
+        self._spare: dict[int, deque[int]] = {}  # addresses, by the size that they have room for
+        self._lock = threading.Lock()
         self._routes: deque[_Route] = deque()
         with gpu.activate():  # loads the kernel
             self._send(np.empty((0, 0, 2), np.int64), np.empty(0, np.int64), _ALIGNMENT)
 
     def upload(self, pictures: Sequence[Sequence[tuple[int, int]]]) -> list[Uploaded]:
-        """Each is given as its planes' addresses and sizes. All have as many planes."""
+        """As many of them as there is room for. Each is its planes' addresses and sizes."""
         planes = np.array(pictures, np.int64)
-        step = -(-int(planes[..., 1].sum(1).max()) // _ALIGNMENT) * _ALIGNMENT
+        size = -(-int(planes[..., 1].sum(1).max()) // _ALIGNMENT) * _ALIGNMENT
         with self._gpu.activate():
-            block = self._block(step * max(len(planes), self._usual_count))
-            lease = _Lease(block, self._blocks.append)
-            targets = block.address + step * np.arange(len(planes), dtype=np.int64)
-            self._send(planes, targets, step)
-        return [Uploaded(address, lease) for address in targets.tolist()]
+            copies = self._places(len(planes), size)
+            targets = np.array([copy.address for copy in copies], np.int64)
+            self._send(planes[: len(copies)], targets, size)
+        return copies
 
-    def _block(self, size: int) -> _Block:
-        driver = self._gpu.driver
-        try:
-            block = self._blocks.pop()
-        except IndexError:
-            return _Block(driver.allocate(size), size)
-        if block.size >= size:
-            return block
-        # Freeing stalls the whole device, so grow in few steps.
-        driver.free(block.address)
-        size = max(size, block.size * 3 // 2)
-        return _Block(driver.allocate(size), size)
+    def _places(self, count: int, size: int) -> list[Uploaded]:
+        places: list[Uploaded] = []
+        with self._lock:
+            for room in sorted(room for room in self._spare if room >= size):
+                while len(places) < count and self._spare[room]:
+                    places.append(Uploaded(self._spare[room].pop(), self._spare[room]))
+            if not (missing := min(count - len(places), self._free_bytes // size)):
+                return places
+            self._free_bytes -= missing * size
+            spare = self._spare.setdefault(size, deque())
+        start = self._gpu.driver.allocate(missing * size)
+        return places + [Uploaded(start + index * size, spare) for index in range(missing)]
 
     def _send(self, planes: native_loops.Addresses, to: native_loops.Addresses, step: int) -> None:
         driver = self._gpu.driver
