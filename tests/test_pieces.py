@@ -16,7 +16,7 @@ import pytest
 from pipeline import Pipeline
 from pipeline.resources import Resources
 from pipeline.sources import pieces as pieces_module
-from pipeline.sources import pointers
+from pipeline.sources import pointers, splitter
 from pipeline.sources.cuts import Cuts
 from pipeline.sources.decoder import Decoder
 from pipeline.sources.decoders import REFERENCE_PICTURES, Decoders
@@ -171,7 +171,7 @@ def test_a_broken_keyframe_is_no_cut(videos):
 
 @pytest.mark.parametrize("longest", [7, 16, 40])
 def test_a_long_piece_is_read_a_stretch_at_a_time(videos, monkeypatch, longest):
-    monkeypatch.setattr(pieces_module, "_LONGEST_STRETCH", longest)
+    monkeypatch.setattr(splitter, "_LONGEST_STRETCH", longest)
     with closing(stand_ins()) as decoders:
         for name in ("one-keyframe.mp4", "closed.ts"):
             assert read(videos[name], decoders) == read(videos[name])

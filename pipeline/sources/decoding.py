@@ -14,6 +14,7 @@ from pipeline.sources import chunks, demux
 from pipeline.sources.carrier import Carrier
 from pipeline.sources.containers import fraction, is_bare
 from pipeline.sources.damage import Damage, PacketAudit
+from pipeline.sources.decoders import Decoders
 from pipeline.sources.pacing import Arrivals, Pacer
 from pipeline.sources.pieces import Pieces
 from pipeline.sources.timing import Clock, Stamper
@@ -55,9 +56,11 @@ class Decoding:
     def pace(self, arrivals: Arrivals, stopping: threading.Event) -> None:
         self._pacing = Pacer(self._time_base, self._rate, stopping), arrivals
 
-    def split(self, pieces: Pieces) -> None:
+    def split(self, decoders: Decoders, picture_bytes: int) -> Pieces:
         packets = demux.in_bulk(self.container, self._tracks)
-        self.decoder, self._packets = pieces, pieces.packets(packets)
+        self.decoder = pieces = Pieces(self.stream, packets, decoders, picture_bytes)
+        self._packets = pieces.packets
+        return pieces
 
     def uploaded(self, frame: av.VideoFrame) -> Uploaded | None:
         """The copy on the GPU, if the CPU's decoder has made one."""

@@ -9,90 +9,61 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import av
 
 from pipeline.packets import Packet
 from pipeline.sources.chunks import Outcome
-from pipeline.sources.cuts import Cuts
 from pipeline.sources.decoder import ALIKE_ON_THE_CPU, Decoded, Decoder, Signature
 from pipeline.sources.decoders import Decoders
+from pipeline.sources.splitter import CHUNK, Chunk, Piece, Splitter
 from pipeline.sources.uploads import Uploaded
 
-_CHUNK = 20  # packets that go to a decoder's thread together
-READ_AHEAD = 2 * _CHUNK
-_SHORTEST_PIECE = 32
-# A piece with no cut within these limits goes on, a stretch at a time, on one NVDEC decoder.
-_LONGEST_STRETCH, _MOST_PACKETS, _MOST_BYTES = 320, 4096, 32 << 20
+READ_AHEAD = 2 * CHUNK
 _MEMORY_S = 0.2  # of the share of time spent waiting for pictures
 _WAITING_FOR_MORE = 0.05
 _GROWTH = 4  # decoders, each time that the reader is short of pictures
 _AHEAD_OF_THE_CPU = 2  # pieces for each decoder, so that NVDEC need not wait for a slower core
 
 
-@dataclass(eq=False)
-class _Piece:
-    parameters: frozenset[bytes]
-    is_whole: bool = False  # its end was found in its first stretch
-    is_reusable: bool = True
-    decoder: Decoder | None = None
-    held: int = 0  # packets that were sent and not yet collected
-
-
-@dataclass
-class _Chunk:
-    piece: _Piece
-    packets: list[Packet] = field(default_factory=list)
-    is_last: bool = False
-
-
 class _Sent(NamedTuple):
-    chunk: _Chunk
+    chunk: Chunk
     decoded: Future[Decoded]
 
 
 class Pieces:
-    def __init__(self, stream: av.VideoStream, decoders: Decoders, picture_bytes: int) -> None:
+    """Pass each of its `packets` that holds video to `decode`, and then None."""
+
+    def __init__(
+        self,
+        stream: av.VideoStream,
+        source: Iterator[Packet],
+        decoders: Decoders,
+        picture_bytes: int,
+    ) -> None:
+        self._splitter = Splitter(stream, source)
+        self.packets = self._splitter.packets()
         codec = stream.codec_context
         self.sample_aspect_ratio: Any = codec.sample_aspect_ratio
         self.is_refused = False  # by NVDEC
         self.used_nvdec = self.used_cpu = False
         self.uploaded: dict[av.VideoFrame, Uploaded] = {}  # for the reader to take
-        self._index = stream.index
         self._decoders = decoders
         self._signature = Signature.of(codec, picture_bytes)
         self._suits_the_cpu = codec.pix_fmt in ALIKE_ON_THE_CPU
-        self._cuts = Cuts(codec.name, codec.extradata)
-        self._source: Iterator[Packet] | None = None
-        self._fault: av.FFmpegError | None = None
-        self._ahead: deque[Packet] = deque()  # of all tracks
-        self._reading: _Chunk | None = None
-        self._unsent: deque[_Chunk] = deque()
         self._sent: deque[_Sent] = deque()
-        self._under_way: deque[_Piece] = deque()  # begun, and not yet collected to their end
+        self._under_way: deque[Piece] = deque()  # begun, and not yet collected to their end
         # Those that still have their decoder, each with its last chunk once that is sent.
-        self._borrowers: dict[_Piece, Future[Decoded] | None] = {}
+        self._borrowers: dict[Piece, Future[Decoded] | None] = {}
         self._outcomes: deque[Outcome] = deque()
         self._rest: Outcome = [], 0  # of the last piece that was collected
         self._width = 1
         self._waiting, self._collected_at = 1.0, time.monotonic()
         decoders.enter(self._signature)
 
-    def packets(self, source: Iterator[Packet]) -> Iterator[Packet]:
-        """The same packets. Pass each that holds video to `decode`, and then None."""
-        self._source = source
-        while self._ahead or self._source:
-            if self._ahead:
-                yield self._ahead.popleft()
-            else:
-                self._read_stretch()
-        if self._fault:
-            raise self._fault
-
     def decode(self, packet: Packet | None) -> Outcome:
-        while not self._outcomes and (self._sent or self._unsent or self._source):
+        while not self._outcomes and (self._sent or self._splitter.has_chunks):
             self._collect()
         return self._rest if packet is None else self._outcomes.popleft()
 
@@ -106,58 +77,6 @@ class Pieces:
         for pictures in (self._under_way, self._sent, self._outcomes, self._rest[0], self.uploaded):
             pictures.clear()
         self._decoders.leave(self._signature)
-
-    def _read_stretch(self) -> None:
-        """Up to the next cut, or as far as the limits allow."""
-        assert self._source
-        is_from_its_start = self._reading is None or self._reading.piece.decoder is None
-        count, byte_count = 0, 0
-        for _ in range(_MOST_PACKETS):
-            try:
-                packet = next(self._source, None)
-            except av.FFmpegError as error:
-                packet, self._fault = None, error
-            if packet is None:
-                self._source = None
-                return self._end_piece(is_from_its_start)
-            self._ahead.append(packet)
-            byte_count += packet.size
-            if packet.size and packet.stream_index == self._index:
-                count += 1
-                if self._add(packet, count >= _SHORTEST_PIECE, is_from_its_start):
-                    return None
-            if count == _LONGEST_STRETCH or byte_count > _MOST_BYTES:
-                break
-        if self._reading and self._reading.packets:
-            self._end_chunk()
-        return None
-
-    def _add(self, packet: Packet, may_cut: bool, is_whole: bool) -> bool:
-        """Returns whether it starts a piece that follows another."""
-        before = self._cuts.latest
-        is_cut = self._cuts.allow(packet) and may_cut
-        if is_cut:
-            self._end_piece(is_whole)
-        if self._reading is None:
-            self._reading = _Chunk(_Piece(self._cuts.parameters))
-        elif self._cuts.latest is not before:
-            self._reading.piece.is_reusable = False
-            self._end_chunk()  # a chunk has one pixel aspect
-        elif len(self._reading.packets) == _CHUNK:
-            self._end_chunk()
-        self._reading.packets.append(packet)
-        return is_cut
-
-    def _end_chunk(self) -> None:
-        assert self._reading
-        self._unsent.append(self._reading)
-        self._reading = _Chunk(self._reading.piece)
-
-    def _end_piece(self, is_whole: bool) -> None:
-        if self._reading:
-            self._reading.is_last, self._reading.piece.is_whole = True, is_whole
-            self._unsent.append(self._reading)
-        self._reading = None
 
     def _collect(self) -> None:
         asked_at = time.monotonic()
@@ -210,12 +129,7 @@ class Pieces:
         for piece in [piece for piece, end in self._borrowers.items() if end and end.done()]:
             self._give_back(piece)
         width = min(self._width, decoders.share)
-        while True:
-            if not self._unsent and self._source:
-                self._read_stretch()
-            if not self._unsent:
-                return
-            chunk = self._unsent[0]
+        while chunk := self._splitter.peek():
             piece, count = chunk.piece, len(chunk.packets)
             if piece.decoder is None and not self._begin(piece, width):
                 return
@@ -228,7 +142,7 @@ class Pieces:
                 return
             piece.held += count
             decoded = piece.decoder.submit(chunk.packets, is_last=chunk.is_last)
-            self._sent.append(_Sent(self._unsent.popleft(), decoded))
+            self._sent.append(_Sent(self._splitter.take(), decoded))
             # One that is to be destroyed stays, as its memory lasts as long as its pictures.
             self._borrowers[piece] = decoded if chunk.is_last and piece.is_reusable else None
 
@@ -238,7 +152,7 @@ class Pieces:
         most = _AHEAD_OF_THE_CPU * width if has_slow_one and width > 1 else width
         return len(self._borrowers) < width and len(self._under_way) < most
 
-    def _begin(self, piece: _Piece, width: int) -> bool:
+    def _begin(self, piece: Piece, width: int) -> bool:
         if self._has_room(width):
             piece.decoder = self._decoders.lend(
                 self._signature,
@@ -251,7 +165,7 @@ class Pieces:
             self._borrowers[piece] = None
         return piece.decoder is not None
 
-    def _give_back(self, piece: _Piece) -> None:
+    def _give_back(self, piece: Piece) -> None:
         assert piece.decoder
         del self._borrowers[piece]
         self._decoders.take_back(piece.decoder, is_reusable=piece.is_reusable)

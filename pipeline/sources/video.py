@@ -158,11 +158,7 @@ class VideoFile:
             own = nvdec.accelerator(self._gpu) if self._gpu and not self._decoders else None
             # NVDEC works in parallel by itself; threads would only hold more surfaces.
             decoding = cleanup.enter_context(closing(self._open(own, 1, on_packets)))
-            pieces = self._decoders and Pieces(
-                decoding.stream, self._decoders, self.first.byte_count
-            )
-            if pieces:
-                decoding.split(pieces)
+            pieces = self._decoders and decoding.split(self._decoders, self.first.byte_count)
             frames = decoding.frames()
             first = next(frames, None)
             if first and (not pieces.is_refused if pieces else first[0].format.name == "cuda"):
