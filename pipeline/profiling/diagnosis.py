@@ -121,7 +121,7 @@ def _for_decoding(profile: Profile, settings: Settings) -> Iterator[str]:
     elif (percent := load["decoder_percent"]) is not None and percent < 60:
         yield (
             f"The card's decoders are only {percent:.0f}% busy. Give more files at once: one is "
-            "spread over all decoders only if it is H.264 or HEVC with closed GOPs."
+            "spread over all decoders only if it is long, and H.264 or HEVC with closed GOPs."
         )
     elif settings.decoder == "nvdec" and (idle := load["cores"] - load["cpu_cores"]) >= 2:
         yield f"{idle:.0f} cores are idle. Without --decoder nvdec, they decode too."
