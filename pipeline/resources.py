@@ -64,9 +64,8 @@ class Resources:
                     nvdec.accelerator(gpu),
                     nvdec.engine_count(),
                     cores,
-                    min(room, free_host_bytes() // 2)
-                    if cores
-                    else room,  # their pictures take both
+                    # The pictures that cores decode take both kinds of memory.
+                    min(room, free_host_bytes() // 2) if cores else room,
                     Uploads(gpu, room // 2) if cores else None,
                 )
         return self._decoders
