@@ -41,7 +41,7 @@ class Bench:
         self.resources = Resources(settings)
 
     def input_files(self) -> list[str]:
-        with self._unplanned() as run:
+        with self.unplanned() as run:
             return [*run.roster.files, *self.settings.input_files]
 
     def close(self) -> None:
@@ -50,7 +50,7 @@ class Bench:
     @contextmanager
     def prepared(self, **changes: Any) -> Iterator[Run]:
         """A run that has not started."""
-        with self._unplanned(**changes) as run:
+        with self.unplanned(**changes) as run:
             ready = run.plan().ready
             with ready.backend.activate():
                 for slots in ready.slots.values():
@@ -69,7 +69,8 @@ class Bench:
                 run.finish(was_stopped=False)
 
     @contextmanager
-    def _unplanned(self, **changes: Any) -> Iterator[Run]:
+    def unplanned(self, **changes: Any) -> Iterator[Run]:
+        """A run whose sources are open. The engine is not loaded for it."""
         with tempfile.TemporaryDirectory(prefix="pipeline-profile-") as folder:
             yield Run(replace(_writing_to(folder, self.settings), **changes), None, self.resources)
 

@@ -39,7 +39,7 @@ Trial = dict[str, Any]
 
 def recordings(bench: Bench) -> list[tuple[str, Fraction]]:
     """The path and the rate of each source."""
-    with bench.prepared() as run:
+    with bench.unplanned() as run:
         sources = list(run.roster.sources.values())
     videos = [source for source in sources if isinstance(source, VideoFile)]
     if len(videos) < len(sources):

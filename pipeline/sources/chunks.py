@@ -25,24 +25,20 @@ Outcome = tuple[list[av.VideoFrame], int]  # of one packet: its frames, and how 
 _MOST_DELAYED = 40  # frames that may come out at once: a full reordering buffer, and the threads'
 
 
-def with_pyav(codec: av.VideoCodecContext, packets: Sequence[Packet | None]) -> list[Outcome]:
-    """None, as a packet, ends the stream."""
-
-    def one(packet: Packet | None) -> Outcome:
-        try:
-            return codec.decode(packet), 0
-        except av.FFmpegError:
-            return [], 1
-
-    return list(map(one, packets))
-
-
 def single(codec: av.VideoCodecContext, packet: Packet | None) -> Outcome:
-    """At the end, PyAV would drop the threads' frames behind an error, and may not even tell."""
-    has_threads = packet is None and codec.is_open and codec.thread_count != 1
-    if has_threads and pointers.can_call_directly():
+    """None, as a packet, ends the stream."""
+    # At the end, PyAV would drop the threads' frames behind an error, and may not even tell.
+    ends_threads = packet is None and codec.is_open and codec.thread_count != 1
+    if ends_threads and pointers.can_call_directly():
         return Direct(codec).decode([None])[0]
-    return with_pyav(codec, [packet])[0]
+    try:
+        return codec.decode(packet), 0
+    except av.FFmpegError:
+        return [], 1
+
+
+def one_by_one(codec: av.VideoCodecContext, packets: Sequence[Packet | None]) -> list[Outcome]:
+    return [single(codec, packet) for packet in packets]
 
 
 class _Vessel:
@@ -73,7 +69,7 @@ class Direct:
         self._shape, self._unused = self._vessels[0].shape, self._vessels[0].references
 
     def decode(self, packets: Sequence[Packet | None]) -> list[Outcome]:
-        """As `with_pyav`. A frame's object is used again once nothing else refers to it."""
+        """As `one_by_one`. A frame's object is used again once nothing else refers to it."""
         free = [vessel for vessel in self._vessels if vessel.references == self._unused]
         while len(free) < len(packets) + _MOST_DELAYED:
             self._vessels.append(_Vessel(self._shape))

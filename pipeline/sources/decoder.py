@@ -67,7 +67,7 @@ class Decoder:
         # Through PyAV, threads would lose the frames behind an error at a piece's end.
         codec.thread_count, codec.thread_type = max(1, cores * is_direct), "FRAME"
         self._codec, self._uploads = codec, uploads if cores else None
-        self._run = chunks.Direct(codec).decode if is_direct else partial(chunks.with_pyav, codec)
+        self._run = chunks.Direct(codec).decode if is_direct else partial(chunks.one_by_one, codec)
         self._starting: AbstractContextManager[object] = nullcontext() if cores else STARTING
         self._is_skipping = False
         self._latest: weakref.ref[Future[Decoded]] | None = None
