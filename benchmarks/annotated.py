@@ -16,16 +16,16 @@ import numpy as np
 
 from benchmarks.clips import as_h264, looped
 from pipeline import Frame, Pipeline
+from pipeline.config.settings import Settings
+from pipeline.core.pictures import Size
+from pipeline.media.encoders import Encoding, thread_count
+from pipeline.media.frames import AvPicture
+from pipeline.media.layouts import Orientation
 from pipeline.models.labels import COCO
-from pipeline.pictures import Size
+from pipeline.render.canvas import Canvas
+from pipeline.render.painter import Painter
+from pipeline.render.style import Style, text_height
 from pipeline.runtime.host import core_count
-from pipeline.settings import Settings
-from pipeline.sinks.canvas import Canvas
-from pipeline.sinks.drawing import Painter
-from pipeline.sinks.encoders import Encoding, thread_count
-from pipeline.sinks.style import Style, text_height
-from pipeline.sources.layouts import Orientation
-from pipeline.sources.picture import AvPicture
 
 _LONGEST_LABEL = 12  # in text heights
 _COMPARED_EVERY = 10

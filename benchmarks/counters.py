@@ -10,21 +10,21 @@ import timeit
 from types import SimpleNamespace
 
 from pipeline import Pipeline
-from pipeline.runtime.ledger import Account
 from pipeline.runtime.meter import Meter
-from pipeline.runtime.waits import Waits
+from pipeline.runtime.queues import WaitTimer
+from pipeline.runtime.statistics import StreamStatistics
 
 _CALLS = 20_000
 
 
 def main(clip: str, model: str, streams: str = "1") -> None:
     stats = Pipeline([clip] * int(streams), model).run()
-    account, meter, waits = Account("a"), Meter(), Waits()
+    stats, meter, waits = StreamStatistics("a"), Meter(), WaitTimer()
     at_once = SimpleNamespace(wait=bool)
 
     def for_a_frame() -> None:
-        account.enter()
-        account.deliver(0.01)
+        stats.enter()
+        stats.deliver(0.01)
 
     def for_a_batch() -> None:
         for step in ("preprocess", "infer", "postprocess", "sink"):

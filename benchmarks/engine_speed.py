@@ -9,11 +9,11 @@ import time
 from contextlib import closing
 
 from pipeline import PipelineError
+from pipeline.backends.checks.trial import Photograph, try_slot
 from pipeline.backends.choose import load_model, open_backend
-from pipeline.checks.trial import Photograph, try_slot
+from pipeline.config.settings import Settings
+from pipeline.core.pictures import Size
 from pipeline.models.probe import probe_photographs
-from pipeline.pictures import Size
-from pipeline.settings import Settings
 
 _RUNS = 20
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import av
 
-from pipeline.sources import nvdec
+from pipeline.media import nvdec
 
 
 def nvdec_alone(path: Path, streams: int) -> float:

@@ -14,8 +14,8 @@ from unittest.mock import patch
 
 from pipeline import Pipeline
 from pipeline.backends.cpu import CpuSlot
-from tests import media, servers, toy_model
-from tests.watching import scene_of
+from tests.helpers import media, servers, toy_model
+from tests.helpers.watching import scene_of
 
 _PERIOD_S = 0.1
 _SCENES = 48

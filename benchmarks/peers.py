@@ -24,12 +24,12 @@ import av
 from benchmarks import limits, plain_loop
 from benchmarks.clips import as_h264, looped
 from benchmarks.many_streams import whole_pipeline
+from pipeline.backends.checks.trial import Photograph
 from pipeline.backends.choose import load_model, open_backend
-from pipeline.checks.trial import Photograph
+from pipeline.config.settings import Settings
+from pipeline.core.pictures import Size
 from pipeline.models.probe import probe_photographs
-from pipeline.pictures import Size
 from pipeline.profiling.ceilings import engine_fps
-from pipeline.settings import Settings
 
 _OURS, _DECODING, _ENGINE = "this project", "decoding alone", "the engine alone"
 

@@ -10,8 +10,8 @@ import numpy as np
 import onnxruntime
 
 from pipeline.backends.choose import gpu_backend, load_model
-from pipeline.pictures import Size
-from pipeline.settings import Settings
+from pipeline.config.settings import Settings
+from pipeline.core.pictures import Size
 
 Infer = Callable[[np.ndarray], np.ndarray]
 _SIDE, _STRIDES = 416, (8, 16, 32)

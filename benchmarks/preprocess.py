@@ -14,11 +14,11 @@ import av
 import cv2
 import numpy as np
 
+from pipeline.core.pictures import InputFormat, Size
 from pipeline.kernels.preprocess_cpu import preprocess
 from pipeline.kernels.tables import FRAME, fill_table
-from pipeline.pictures import InputFormat, Size
-from pipeline.sources.layouts import Orientation
-from pipeline.sources.picture import AvPicture
+from pipeline.media.frames import AvPicture
+from pipeline.media.layouts import Orientation
 
 SIZE = Size(608, 608)
 _CALLS, _ROUNDS = 20, 15

@@ -19,8 +19,8 @@ import cv2
 import psutil
 
 from pipeline import Pipeline
-from tests import media, servers, toy_model
-from tests.servers import eventually
+from tests.helpers import media, servers, toy_model
+from tests.helpers.servers import eventually
 
 _SIZE = (640, 480)
 

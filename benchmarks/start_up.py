@@ -15,9 +15,9 @@ from multiprocessing import get_context
 
 from benchmarks import preprocess
 from pipeline.backends.choose import load_model, open_backend
-from pipeline.protocols import FrameBuffer, Slot
-from pipeline.settings import Settings
-from pipeline.sources.video import VideoFile
+from pipeline.config.settings import Settings
+from pipeline.core.protocols import FrameBuffer, Slot
+from pipeline.sources.file.video import VideoFile
 
 
 def first_result_s(clip: str, model: str) -> float:

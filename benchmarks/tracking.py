@@ -2,7 +2,7 @@
 
 python -m benchmarks.tracking MOT_FOLDER [VTEST_AVI MODEL]
 
-Needs what the tests need, and TrackEval. The folder has the sequences named in tests/mot.py.
+Needs what the tests need, and TrackEval. The sequences are named in tests/helpers/mot.py.
 """
 
 import statistics
@@ -17,9 +17,9 @@ import psutil
 from pipeline import Detections, Pipeline, Tracker
 from pipeline.analytics.analysis import warm_up
 from pipeline.analytics.stream import StreamAnalysis
-from pipeline.pictures import Size
-from pipeline.shape_settings import check_shapes
-from tests import mot
+from pipeline.config.shapes import check_shapes
+from pipeline.core.pictures import Size
+from tests.helpers import mot
 
 _FRAMES, _PARTS = 1_000_000, 5
 _OBJECTS, _LIFE = 10, 20

@@ -2,8 +2,8 @@
 
 from pipeline.analytics.tracker import Tracker
 from pipeline.api import Pipeline
+from pipeline.core.results import Batch, Classes, Detections, Frame
 from pipeline.errors import InputError, PipelineError, RunError
-from pipeline.frames import Batch, Classes, Detections, Frame
 
 __version__ = "0.1.0"
 __all__ = [

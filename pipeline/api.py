@@ -9,11 +9,11 @@ from contextlib import closing, suppress
 from types import TracebackType
 from typing import Any, Self
 
-from pipeline.camera_settings import check_camera
-from pipeline.config import load_settings
+from pipeline.config.cameras import check_camera
+from pipeline.config.loading import load_settings
+from pipeline.core.results import Batch, Frame
 from pipeline.errors import InputError
-from pipeline.frames import Batch, Frame
-from pipeline.runtime.channel import Closed
+from pipeline.runtime.queues import Closed
 from pipeline.stages.flow import Flow
 
 PathName = str | os.PathLike[str]
@@ -42,7 +42,7 @@ class Pipeline:
         config = None if config is None else os.fspath(config)
         checked = load_settings(config, {"sources": sources, "model": model, **settings})
         # Imported only now: the media libraries take a second to load.
-        from pipeline.run import Run
+        from pipeline.session.run import Run
 
         self._run = Run(checked, config)
         self._flow: Flow | None = None

@@ -58,3 +58,12 @@ def reason(error: BaseException) -> str:
     """An exception's cause in one line, without the error number and path of an `OSError`."""
     text = getattr(error, "strerror", None) or str(error) or type(error).__name__
     return " ".join(text.split())
+
+
+@contextmanager
+def writing(path: str) -> Iterator[None]:
+    """Turns a failure to write into one error that names the path."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {reason(error)}.") from error

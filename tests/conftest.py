@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests import media, servers, toy_model
-from tests.needs import DATA, need, need_gpu
+from tests.helpers import media, servers, toy_model
+from tests.helpers.needs import DATA, need, need_gpu
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")

@@ -4,17 +4,17 @@ import logging
 import threading
 from collections.abc import Collection, Sequence
 
-from pipeline.analytics.stream import StreamAnalysis, follow
+from pipeline.analytics.kernels.assignment import Indices
+from pipeline.analytics.stream import StreamAnalysis, track_batch
+from pipeline.config.settings import Settings
+from pipeline.config.shapes import ShapeSettings
+from pipeline.core.heads import BoxHead
+from pipeline.core.pictures import Size
+from pipeline.core.protocols import Findings
+from pipeline.core.results import Detections
 from pipeline.errors import InputError, nearest
-from pipeline.frames import Detections
-from pipeline.heads import BoxHead
-from pipeline.kernels.assignment import Indices
 from pipeline.models.labels import class_ids
 from pipeline.models.model import Model
-from pipeline.pictures import Size
-from pipeline.protocols import Findings
-from pipeline.settings import Settings
-from pipeline.shape_settings import ShapeSettings
 
 log = logging.getLogger(__name__)
 
@@ -51,11 +51,11 @@ class Analyses:
             self.by_stream[stream] = StreamAnalysis(stream, shapes, self._labels, self._conf)
         return self.by_stream[stream]
 
-    def follow(
+    def track_batch(
         self, frames: Sequence[tuple[str, float, Size, bool]], found: Detections, offsets: Indices
     ) -> tuple[Indices, list[Findings]]:
         moments = [(self.of(name), time, size, is_drawn) for name, time, size, is_drawn in frames]
-        return follow(moments, found, offsets)
+        return track_batch(moments, found, offsets)
 
 
 def warm_up() -> None:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.frames import Counts, Event
-from pipeline.kernels import counting
+from pipeline.analytics.kernels import counting
+from pipeline.config.shapes import ShapeSettings
+from pipeline.core.pictures import Size
+from pipeline.core.results import Counts, Event
 from pipeline.models.labels import class_ids
-from pipeline.pictures import Size
-from pipeline.shape_settings import ShapeSettings
 
 log = logging.getLogger(__name__)
 
@@ -41,16 +41,16 @@ class Counter:
             self._wanted[number, list(class_ids(shape.classes, labels)) or slice(None)] = True
         self._size: Size | None = None
         self._warned_of: set[str] = set()
-        self._standings = np.zeros((0, len(shapes)), counting.STANDING)
+        self._states = np.zeros((0, len(shapes)), counting.SHAPE_STATE)
 
     def arrays(self, slot_count: int, size: Size) -> tuple[Any, ...]:
         """What the kernel works on, fitted to the tracker and to the picture."""
         if size != self._size:
             self._fit(size)
-        if (more := slot_count - len(self._standings)) > 0:
-            fresh = np.zeros((more, len(self._named)), counting.STANDING)
-            self._standings = np.concatenate([self._standings, fresh])
-        return self._standings, *self._geometry
+        if (more := slot_count - len(self._states)) > 0:
+            fresh = np.zeros((more, len(self._named)), counting.SHAPE_STATE)
+            self._states = np.concatenate([self._states, fresh])
+        return self._states, *self._geometry
 
     def counts(self) -> Counts:
         return {name: dict(totals) for name, totals in self._counts.items()}
@@ -84,7 +84,7 @@ class Counter:
                     *(name, size, self._stream),
                 )
         for field, factor in zip("xy", np.divide(size, self._size or size), strict=True):
-            self._standings[field] *= factor
+            self._states[field] *= factor
         points = np.concatenate([np.empty((0, 2)), *outlines.values()])
         self._geometry = self._table, points, self._wanted, np.array(size, float)
         self._size, self.outlines = size, outlines

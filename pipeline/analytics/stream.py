@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from pipeline.analytics.counter import Counter
+from pipeline.analytics.kernels import batched, counting, motion, tracking
+from pipeline.analytics.kernels.assignment import Indices
 from pipeline.analytics.tracker import MOST_SLOTS, Tracker
-from pipeline.frames import Detections, Event, Scene
-from pipeline.kernels import counting, following, motion, tracking
-from pipeline.kernels.assignment import Indices
-from pipeline.pictures import Size
-from pipeline.protocols import Findings
-from pipeline.shape_settings import ShapeSettings
+from pipeline.config.shapes import ShapeSettings
+from pipeline.core.pictures import Size
+from pipeline.core.protocols import Findings
+from pipeline.core.results import Detections, Event, Scene
 
 _BETWEEN_LIVES_S = 60.0  # longer than any track lasts unseen
 
@@ -34,7 +34,7 @@ class StreamAnalysis(Tracker):
 
     def step(self, found: Detections, time: float, size: Size, is_drawn: bool) -> Findings:
         """One frame by itself."""
-        return follow([(self, time, size, is_drawn)], found, np.array([0, len(found)]))[1][0]
+        return track_batch([(self, time, size, is_drawn)], found, np.array([0, len(found)]))[1][0]
 
     def summary(self) -> dict[str, Any]:
         counts = {"counts": totals} if (totals := self._counter.counts()) else {}
@@ -55,7 +55,7 @@ class StreamAnalysis(Tracker):
         assert self._size
         super()._make_room(box_count)
         arrays = self._counter.arrays(len(self._tracks), self._size)
-        self._places = following.places_of(self._tracks, self._counters, *arrays)
+        self._places = batched.places_of(self._tracks, self._counters, *arrays)
 
     def _scene(self, slots: Indices) -> Scene:
         if (more := len(self._tracks) - len(self._owners)) > 0:
@@ -67,7 +67,7 @@ class StreamAnalysis(Tracker):
         return Scene(velocities, trails, self._counter.outlines, self._tracks["id"].copy())
 
 
-def follow(
+def track_batch(
     moments: Sequence[Moment], found: Detections, offsets: Indices
 ) -> tuple[Indices, list[Findings]]:
     """An id for each box, and each frame's findings. Neither depends on how frames are batched."""
@@ -100,7 +100,7 @@ def _step(
     while True:
         rows = bytearray().join([moment[0]._places for moment in moments[done:]])
         places = np.frombuffer(rows, np.int64).reshape(len(moments) - done, -1)
-        count, happened = following.follow(
+        count, happened = batched.track_batch(
             places, steps[done:], offsets[done:], *boxes, MOST_SLOTS, ids, slots
         )
         for *event, frame in happened.tolist():

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pipeline.config.settings import weak_score
 from pipeline.errors import InputError
-from pipeline.settings import weak_score
 
 _FIRST_SLOTS, MOST_SLOTS = 32, 4096
 _GAP_S = 10.0  # ends all tracks, unless steps are that long anyway
@@ -28,7 +28,7 @@ class Tracker:
         if not 0 <= conf <= 1:
             raise InputError(f"conf is {conf}. Give a number from 0 to 1.")
         # Imported only now: Numba takes a moment to load.
-        from pipeline.kernels import motion, tracking
+        from pipeline.analytics.kernels import motion, tracking
 
         self._kernels = tracking
         self._period = 1 / float(frame_rate)

@@ -7,15 +7,15 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
+from pipeline.backends.checks.trial import Photograph, try_slot
 from pipeline.backends.tensorrt.library import INSTALL_ADVICE, load_library
-from pipeline.checks.trial import Photograph, try_slot
+from pipeline.config.settings import Settings
+from pipeline.core.pictures import Size
+from pipeline.core.protocols import Backend, Slot
 from pipeline.errors import GpuUnavailableError, InputError, reason
 from pipeline.models.files import ModelFile, read_model
 from pipeline.models.model import Model, from_onnx
 from pipeline.models.probe import probe_photographs
-from pipeline.pictures import Size
-from pipeline.protocols import Backend, Slot
-from pipeline.settings import Settings
 
 if TYPE_CHECKING:
     from pipeline.backends.tensorrt.backend import TensorRtBackend
@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-class Ready(NamedTuple):
+class LoadedBackend(NamedTuple):
+    """A backend with its slots for each input size, and its GPU if it has one."""
+
     backend: Backend
     slots: dict[Size, Sequence[Slot]]
     gpu: "Gpu | None"
@@ -65,13 +67,13 @@ def open_backend(
     *,
     checked: bool = True,
     for_throughput: bool = False,
-) -> Ready:
+) -> LoadedBackend:
     """`checked=False` skips the short check, for those who make a longer one."""
     sizes = list(dict.fromkeys(sizes))
     if settings.device != "cpu":
         try:
             on_gpu = gpu_backend(model, settings, checked=checked, for_throughput=for_throughput)
-            return Ready(on_gpu, _make_slots(on_gpu, sizes), on_gpu.gpu)
+            return LoadedBackend(on_gpu, _make_slots(on_gpu, sizes), on_gpu.gpu)
         except GpuUnavailableError as error:
             if settings.device != "auto" or model.file.is_plan:
                 raise InputError(f"Cannot use the GPU: {error} Or use --device cpu.") from None
@@ -81,10 +83,10 @@ def open_backend(
     from pipeline.backends.cpu import CpuBackend
 
     on_cpu = CpuBackend(model, settings, checked=checked, for_throughput=for_throughput)
-    return Ready(on_cpu, _make_slots(on_cpu, sizes), None)
+    return LoadedBackend(on_cpu, _make_slots(on_cpu, sizes), None)
 
 
-def warm_up(ready: Ready) -> None:
+def warm_up(ready: LoadedBackend) -> None:
     """Live frames cannot wait while kernels are compiled, or for the first full collection."""
     if ready.gpu is None:
         photographs = [Photograph(rgb) for rgb in probe_photographs(1)]

@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.backends.reading import Reading
-from pipeline.checks.trial import check_slot
+from pipeline.backends.checks.trial import check_slot
+from pipeline.backends.model_io import ModelIo
+from pipeline.config.settings import Settings
+from pipeline.core.pictures import Layout, Size
+from pipeline.core.protocols import Picture, Results
 from pipeline.errors import InputError, RunError
 from pipeline.kernels.boxes_cpu import find_boxes
 from pipeline.kernels.preprocess_cpu import preprocess
@@ -18,10 +21,7 @@ from pipeline.models import batching, graphs
 from pipeline.models.model import Model
 from pipeline.models.prepare import choose_precision, prepare
 from pipeline.models.probe import probe_inputs
-from pipeline.pictures import Layout, Size
-from pipeline.protocols import Picture, Results
 from pipeline.runtime.host import core_count, free_host_bytes
-from pipeline.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,8 @@ _INPUTS_IN_A_RUN = 100  # about how much memory a model takes, in units of its i
 
 
 class HostBuffer:
+    """A frame buffer in host memory, which grows to the largest picture that it has held."""
+
     layout: Layout
 
     def __init__(self) -> None:
@@ -47,28 +49,26 @@ class HostBuffer:
 
 
 class CpuSlot:
+    """One batch on the CPU. Each call has finished when it returns."""
+
     def __init__(
-        self, session: graphs.Session, capacity: int, always_full: bool, reading: Reading
+        self, session: graphs.Session, capacity: int, always_full: bool, io: ModelIo
     ) -> None:
         self.capacity = capacity
         self._session = session
         self._always_full = always_full
-        self._reading = reading
-        self._decoding = reading.decoding()
+        self._io = io
+        self._decoding = io.decoding()
         self._table = np.zeros(capacity, FRAME)
         # np.full touches every page now, where np.zeros would fault them in during the run.
-        self._input = np.full((capacity, 3, *reading.size[::-1]), 0, np.float32)
-        self._rows = np.full(
-            (capacity, reading.selection.max_detections, BOX_COLUMNS), 0, np.float32
-        )
+        self._input = np.full((capacity, 3, *io.size[::-1]), 0, np.float32)
+        self._rows = np.full((capacity, io.selection.max_detections, BOX_COLUMNS), 0, np.float32)
         self._outputs: graphs.Outputs = {}
         self._count = 0
 
     def load(self, buffers: Sequence[Any]) -> None:
         self._count = len(buffers)
-        fill_table(
-            self._table, [b.layout for b in buffers], self._reading.takes, self._reading.size
-        )
+        fill_table(self._table, [b.layout for b in buffers], self._io.takes, self._io.size)
         for index, buffer in enumerate(buffers):
             preprocess(buffer.memory, self._table, index, self._input[index])
 
@@ -81,13 +81,13 @@ class CpuSlot:
     def results(self) -> Results:
         for name, values in self._outputs.items():
             # The kernels trust these shapes, and would read past the end of a shorter output.
-            if values.shape[1:] != self._reading.shapes[name] or len(values) < self._count:
+            if values.shape[1:] != self._io.shapes[name] or len(values) < self._count:
                 raise RunError(
                     f"the shape of the output {name} depends on the picture. "
                     "Export the model with a fixed number of rows, or without NMS."
                 )
         if self._decoding is None:
-            return self._reading.read_tensors(self._outputs, self._table[: self._count])
+            return self._io.read_tensors(self._outputs, self._table[: self._count])
         names, rule, cells, wanted = self._decoding
         boxes, scores, extra = (self._outputs[name].reshape(-1) for name in names)
         counts = [
@@ -107,6 +107,8 @@ class CpuSlot:
 
 
 class CpuBackend:
+    """Makes an ONNX Runtime session for each input size, and the slots that share it."""
+
     name = "onnxruntime"
     device = "cpu"
     batch_wait_s = 0.02
@@ -148,11 +150,11 @@ class CpuBackend:
         session = graphs.Session(graph, self.infer_threads)
         outputs = session.try_out(probe_inputs(fixed or 1, size, model.takes))
         shapes = {name: values.shape[1:] for name, values in outputs.items()}
-        reading = Reading(model.takes, size, shapes, model.head(shapes, size), self._selection)
+        io = ModelIo(model.takes, size, shapes, model.head(shapes, size), self._selection)
         count = self.infer_threads + _OTHER_SLOTS
-        slots = [CpuSlot(session, capacity, bool(fixed), reading) for _ in range(count)]
+        slots = [CpuSlot(session, capacity, bool(fixed), io) for _ in range(count)]
         if self._checked and self.precision != "fp32":
-            check_slot(self, slots[0], model, reading.head, size)
+            check_slot(self, slots[0], model, io.head, size)
         return slots
 
     def make_buffer(self) -> HostBuffer:

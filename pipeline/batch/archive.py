@@ -17,11 +17,11 @@ from pipeline.batch.local import Group, LocalWorkers
 from pipeline.batch.recipe import digest_of
 from pipeline.batch.state import OutputFolder, Record
 from pipeline.batch.worker import Outcome
+from pipeline.config.settings import Settings
+from pipeline.config.text import printable
 from pipeline.errors import RunError, needing
 from pipeline.models.files import read_model
-from pipeline.outputs import Outputs
-from pipeline.settings import Settings
-from pipeline.text import printable
+from pipeline.session.outputs import Outputs
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,8 @@ _MOST_CRASHES = 24  # before the first file is finished
 
 
 class Workers(Protocol):
+    """Where groups of videos are sent: local processes, or Ray actors."""
+
     count: int
 
     def process(self, groups: Sequence[Group]) -> Iterator[tuple[Group, Outcome | None]]: ...

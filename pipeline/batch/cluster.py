@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from pipeline.batch.local import TICK_S, Group
 from pipeline.batch.state import OutputFolder
 from pipeline.batch.worker import Outcome, Worker
+from pipeline.config.settings import Settings
 from pipeline.errors import InputError, reason
 from pipeline.runtime.host import share_cores
-from pipeline.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +23,8 @@ _PATIENCE_S = 60.0
 
 
 class _Actor:
+    """One worker, in a process that Ray owns."""
+
     def __init__(self, settings: Settings, folder: OutputFolder, on_each_node: int) -> None:
         logging.basicConfig(stream=sys.stderr, format="%(message)s")  # Ray shows it to the user
         node = ray.get_runtime_context().get_node_id()
@@ -41,6 +43,8 @@ class _Actor:
 
 
 class RayWorkers:
+    """An actor for each GPU of a Ray cluster, or else for each machine."""
+
     def __init__(
         self, settings: Settings, folder: OutputFolder, count: int | None, address: str
     ) -> None:

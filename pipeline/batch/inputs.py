@@ -8,12 +8,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline.config.urls import without_secrets
 from pipeline.errors import InputError, reason
 from pipeline.sinks.paths import NAME
-from pipeline.sources.addresses import is_camera
+from pipeline.sources.camera.address import is_camera
 from pipeline.sources.discover import is_video, name_order
-from pipeline.sources.pipes import is_pipe
-from pipeline.urls import without_secrets
+from pipeline.sources.pipe import is_pipe
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,8 @@ LINES_END, MEDIA_ENDS = ".jsonl", (".annotated.mp4", ".overlay.mkv")
 
 
 class Video(NamedTuple):
+    """One input: its name below the output folder, and where it is read from."""
+
     name: str  # relative to its input folder, with forward slashes
     path: str  # absolute, for workers elsewhere
 

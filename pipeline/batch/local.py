@@ -16,8 +16,8 @@ from pipeline.backends.choose import gpu_count
 from pipeline.batch.inputs import Video
 from pipeline.batch.state import OutputFolder
 from pipeline.batch.worker import Outcome, Worker
+from pipeline.config.settings import Settings
 from pipeline.runtime.host import share_cores
-from pipeline.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +26,8 @@ TICK_S = 0.5
 
 
 class LocalWorkers:
+    """Worker processes on this machine."""
+
     def __init__(self, settings: Settings, folder: OutputFolder, count: int | None) -> None:
         gpus = gpu_count() if settings.device in ("auto", "cuda") else 0
         devices = [f"cuda:{index}" for index in range(gpus)] if gpus > 1 else [settings.device]
@@ -99,6 +101,8 @@ class _Process:
 
 
 class _Relay(logging.Handler):
+    """Passes a worker's log records on to the main process."""
+
     def __init__(self, pipe: Any) -> None:
         super().__init__()
         self._pipe = pipe

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pipeline.config.options import stated, without
+from pipeline.config.settings import LIVE, OUTPUTS, Settings
 from pipeline.models.fetch import is_remote
-from pipeline.options import stated, without
-from pipeline.settings import LIVE, OUTPUTS, Settings
 
 _FILES = ("labels", "calibration", "font")
 # So that an archive can be finished on other hardware.

@@ -24,6 +24,8 @@ _SAMPLED_BYTES = 1 << 16
 
 
 class Record(msgspec.Struct, kw_only=True):
+    """The proof that one video is finished: from what input and settings, into which files."""
+
     version: int = VERSION
     source: str  # its fingerprint
     recipe: str  # a digest of the model and the settings
@@ -42,6 +44,8 @@ def fingerprint(path: str) -> str:
 
 
 class OutputFolder:
+    """A batch's results, and the records of which videos are finished."""
+
     def __init__(self, path: Path, recipe: str) -> None:
         self.path, self.recipe = path, recipe
         self._own = path / _OWN_FOLDER

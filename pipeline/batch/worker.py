@@ -11,18 +11,17 @@ from msgspec.structs import replace
 
 from pipeline.batch.inputs import LINES_END, MEDIA_ENDS, Video
 from pipeline.batch.state import OutputFolder, fingerprint
-from pipeline.errors import InputError, PipelineError, RunError, reason
-from pipeline.frames import Batch
-from pipeline.resources import Resources
-from pipeline.run import Run
-from pipeline.settings import Settings
-from pipeline.sinks.files import writing
+from pipeline.config.settings import Settings
+from pipeline.config.text import printable
+from pipeline.core.results import Batch
+from pipeline.errors import InputError, PipelineError, RunError, reason, writing
+from pipeline.session.resources import Resources
+from pipeline.session.run import Run
+from pipeline.sinks.jsonl import Records
 from pipeline.sinks.paths import NAME
-from pipeline.sinks.records import Records
-from pipeline.sources.discover import Found
+from pipeline.sources.discover import SourceSpec
 from pipeline.stages.flow import Flow
 from pipeline.stages.work import Stream
-from pipeline.text import printable
 
 _GATHERED_BYTES = 1 << 18
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
@@ -37,6 +36,8 @@ class Outcome(NamedTuple):
 
 
 class Worker:
+    """Keeps the model loaded, and makes one run for each group of videos."""
+
     def __init__(self, settings: Settings, folder: OutputFolder) -> None:
         self._settings, self._folder = settings, folder
         self._resources = Resources(settings)
@@ -57,6 +58,8 @@ class Worker:
 
 
 class _RunFailed(Exception):
+    """A run that failed after its start, which a fresh worker may survive."""
+
     def __init__(self, error: RunError) -> None:
         self.error = error
 
@@ -103,7 +106,7 @@ class _Group:
                 self._videos[printable(video.name)] = video, fingerprint(video.path)
             except OSError as error:
                 self._failures[video.name] = f"Cannot read {video.path}: {reason(error)}."
-        found = [Found(stream, [video.path]) for stream, (video, _) in self._videos.items()]
+        found = [SourceSpec(stream, [video.path]) for stream, (video, _) in self._videos.items()]
         self._run = run = Run(self._own(settings), None, resources, found)
         for name, fault in (run.roster.faults | run.outputs.faults).items():
             self._failures[self._videos.pop(name)[0].name] = fault
@@ -114,7 +117,7 @@ class _Group:
         flow = run.start(sinks=[self._lines])
         try:
             try:
-                self._follow(flow, waiting)
+                self._publish_as_completed(flow, waiting)
             finally:
                 flow.leave()
                 run.finish(was_stopped=False)
@@ -142,14 +145,14 @@ class _Group:
             overlay=settings.overlay and f"{self._scratch}/{NAME}.mkv",
         )
 
-    def _follow(self, flow: Flow, waiting: list[Stream]) -> None:
+    def _publish_as_completed(self, flow: Flow, waiting: list[Stream]) -> None:
         for _ in flow.batches_and_ticks():
             for stream in [stream for stream in waiting if flow.has_completed(stream)]:
                 self._publish(stream)
                 waiting.remove(stream)
 
     def _publish(self, stream: Stream) -> None:
-        name, ledger = stream.source.name, stream.account.summary()
+        name, ledger = stream.source.name, stream.stats.summary()
         (video, source), errors = self._videos[name], ledger["error_messages"]
         if stream.fault or not ledger["delivered"]:  # a fault may pass, unlike damage
             self._failures[video.name] = stream.fault or f"{video.path} gave no frame."

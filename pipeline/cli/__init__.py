@@ -7,10 +7,12 @@ from typer.core import TyperGroup
 
 import pipeline
 from pipeline.cli import batch, build, calibrate, doctor, evaluate, profile, run, verify
-from pipeline.urls import without_secrets
+from pipeline.config.urls import without_secrets
 
 
 class _Commands(TyperGroup):
+    """Keeps secrets out of the parser's usage errors."""
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)

@@ -30,7 +30,7 @@ def build(
 ) -> None:
     """Build, check and cache a TensorRT engine."""
     with reporting(verbose):
-        from pipeline.tasks.build import build_engine
+        from pipeline.tools.build import build_engine
 
         path = build_engine(settings_from(config, flags, model=name), output)
         say(f"Wrote {path}" if output else f"Runs with these settings will use {path}", "bold")

@@ -32,7 +32,7 @@ def calibrate(
 ) -> None:
     """Measure the scales for INT8 on your own pictures. Needs no GPU."""
     with reporting(verbose):
-        from pipeline.tasks.calibrate import calibrate
+        from pipeline.tools.calibrate import calibrate
 
         settings = settings_from(config, flags, **model_and_sources(name, sources, flags))
         table = calibrate(replace(settings, calibration=None), output, frames)

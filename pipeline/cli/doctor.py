@@ -11,7 +11,7 @@ from pipeline.cli.messages import reporting, show
 def doctor(verbose: Verbose = False) -> None:
     """Check the installation, and run a self-test."""
     with reporting(verbose, usual_level=logging.WARNING):
-        from pipeline.tasks.doctor import examine
+        from pipeline.tools.doctor import examine
 
         states = set()
         for topic, state, text in examine():

@@ -7,11 +7,11 @@ import typer
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Files, JsonFile, Verbose, settings_from, with_flags
 from pipeline.cli.messages import EXIT_DAMAGED, reporting, show, write_json
-from pipeline.cli.progress import Followed
+from pipeline.cli.progress import CommandPipeline
+from pipeline.config.options import without
+from pipeline.config.settings import LIVE, OUTPUTS
+from pipeline.core.heads import BoxHead
 from pipeline.errors import InputError
-from pipeline.heads import BoxHead
-from pipeline.options import without
-from pipeline.settings import LIVE, OUTPUTS
 from pipeline.sinks.files import STANDARD_OUTPUT, check_writable
 
 _CONF, _IOU = "0.01", "0.65"
@@ -32,14 +32,14 @@ def evaluate(
 ) -> None:
     """Score a detector on labelled images. Here --conf is 0.01 and --iou 0.65 unless given."""
     with reporting(verbose):
-        from pipeline.tasks.evaluate import Evaluation
+        from pipeline.tools.evaluate import Evaluation
 
         flags |= {"conf": flags["conf"] or _CONF, "iou": flags["iou"] or _IOU}
         settings, evaluation = (
             settings_from(config, flags, sources=sources),
             Evaluation(annotations),
         )
-        video = Followed(without(settings, *_IGNORED))
+        video = CommandPipeline(without(settings, *_IGNORED))
         if not isinstance(video.plan.model.head(), BoxHead):
             raise InputError(f"{video.plan.model.name} finds no boxes. Give a detector.")
         check_writable(
@@ -47,7 +47,9 @@ def evaluate(
         )
         evaluation.prepare(video.plan.roster.files, video.labels)
         with video:
-            figures = evaluation.score(frame for batch in video.follow() for frame in batch)
+            figures = evaluation.score(
+                frame for batch in video.batches_with_progress() for frame in batch
+            )
         lines = [f"{name:10}{'-' if v is None else f'{v:.3f}'}" for name, v in figures.items()]
         if json_file != STANDARD_OUTPUT:
             show("\n".join(lines))

@@ -6,9 +6,9 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from pipeline.config import load_settings
-from pipeline.options import OPTIONS, Option
-from pipeline.settings import Settings
+from pipeline.config.loading import load_settings
+from pipeline.config.options import OPTIONS, Option
+from pipeline.config.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 
 import typer
 
+from pipeline.config.text import printable
 from pipeline.errors import PipelineError
 from pipeline.runtime.terminal import console
 from pipeline.sinks.files import STANDARD_OUTPUT, write_whole
-from pipeline.text import printable
 
 EXIT_DAMAGED = 3
 EXIT_INTERRUPTED = 130
@@ -50,6 +50,8 @@ def write_json(path: str | None, figures: object) -> None:
 
 
 class _Handler(logging.Handler):
+    """Prints log records above any progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:
             say(f"Warning: {record.getMessage()}", "yellow")
@@ -58,6 +60,8 @@ class _Handler(logging.Handler):
 
 
 class _Once(logging.Filter):
+    """Lets each message through once, for commands that make many runs."""
+
     def __init__(self) -> None:
         super().__init__()
         self._said: deque[str] = deque(maxlen=1000)

@@ -15,8 +15,8 @@ from rich.text import Text
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, JsonFile, Sources, Verbose, settings_from, with_flags
 from pipeline.cli.messages import EXIT_DAMAGED, harmless, reporting, write_json, write_result
+from pipeline.config.options import check_setting
 from pipeline.errors import InputError
-from pipeline.options import check_setting
 from pipeline.sinks.files import STANDARD_OUTPUT, check_writable
 from pipeline.sinks.paths import numbered
 

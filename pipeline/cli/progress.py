@@ -10,30 +10,36 @@ from rich import progress
 from rich.text import Text
 
 from pipeline.api import Pipeline
-from pipeline.frames import Batch
+from pipeline.config.settings import Settings
+from pipeline.core.results import Batch
 from pipeline.runtime.terminal import console
-from pipeline.settings import Settings
 
 if TYPE_CHECKING:
-    from pipeline.run import Run
+    from pipeline.session.run import Run
 
 
 class _Rate(progress.ProgressColumn):
+    """Frames a second."""
+
     def render(self, task: progress.Task) -> Text:
         return Text(f"{task.speed:,.1f} frames/s" if task.speed else "")
 
 
 class _Cameras(progress.ProgressColumn):
-    def __init__(self, video: "Followed") -> None:
+    """How many streams are in each state."""
+
+    def __init__(self, video: "CommandPipeline") -> None:
         super().__init__()
-        self._accounts = video.plan.roster.accounts
+        self._accounts = video.plan.roster.statistics
 
     def render(self, task: progress.Task) -> Text:
-        states = Counter(account.health.state for account in list(self._accounts.values()))
+        states = Counter(stats.health.state for stats in list(self._accounts.values()))
         return Text(", ".join(f"{count} {state}" for state, count in sorted(states.items())))
 
 
-class Followed(Pipeline):
+class CommandPipeline(Pipeline):
+    """A `Pipeline` whose run the commands can look into, with a progress bar."""
+
     def __init__(self, settings: Settings, config: str | None = None) -> None:
         super().__init__(config=config, **asdict(settings))
 
@@ -42,9 +48,9 @@ class Followed(Pipeline):
         return self._run
 
     def has_errors(self) -> bool:
-        return any(account.is_damaged for account in self.plan.roster.accounts.values())
+        return any(stats.is_damaged for stats in self.plan.roster.statistics.values())
 
-    def follow(self) -> Iterator[Batch]:
+    def batches_with_progress(self) -> Iterator[Batch]:
         """The batches, with a progress bar on a terminal."""
         settings = self.plan.settings
         lines_on_screen = "-" in (settings.jsonl, settings.csv) and sys.stdout.isatty()

@@ -13,8 +13,8 @@ import typer
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Sources, Verbose, settings_from, with_flags
 from pipeline.cli.messages import EXIT_DAMAGED, EXIT_INTERRUPTED, counted, reporting, say
-from pipeline.cli.progress import Followed
-from pipeline.heads import BoxHead
+from pipeline.cli.progress import CommandPipeline
+from pipeline.core.heads import BoxHead
 
 _MOST_STREAMS_LISTED = 8
 _OUTPUTS = ("jsonl", "csv", "report", "output", "mqtt", "snapshots", "address_to_serve")
@@ -33,11 +33,11 @@ def run(
     """Run a model over videos, images and cameras."""
     with reporting(verbose):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        video = Followed(settings_from(config, flags, sources=sources), config)
+        video = CommandPipeline(settings_from(config, flags, sources=sources), config)
         objects: Counter[int] = Counter()
         with video, _stopping_on_signals(video) as interrupted:
             gc.freeze()  # or a full collection, through all the libraries, stalls the run for 0.2 s
-            for batch in video.follow():
+            for batch in video.batches_with_progress():
                 objects.update(batch.detections.class_id.tolist())
         _summarise(video, video.stats(), objects)
         if interrupted.is_set() and not video.plan.is_live:
@@ -48,7 +48,7 @@ def run(
 
 
 @contextmanager
-def _stopping_on_signals(video: Followed) -> Iterator[threading.Event]:
+def _stopping_on_signals(video: CommandPipeline) -> Iterator[threading.Event]:
     interrupted = threading.Event()
 
     def stop(number: int, _: object) -> None:
@@ -65,7 +65,7 @@ def _stopping_on_signals(video: Followed) -> Iterator[threading.Event]:
             signal.signal(number, handler)
 
 
-def _summarise(video: Followed, stats: dict[str, Any], objects: Counter[int]) -> None:
+def _summarise(video: CommandPipeline, stats: dict[str, Any], objects: Counter[int]) -> None:
     streams, settings = stats["streams"], video.plan.settings
     frames = counted(sum(stream["delivered"] for stream in streams), "frame")
     say(f"Analysed {frames} in {stats['seconds']:.1f} s ({stats['fps']:,.1f} frames/s).", "bold")

@@ -35,7 +35,7 @@ def verify(
 ) -> None:
     """Compare the fast path with a plain FP32 reference. Needs no labels."""
     with reporting(verbose):
-        from pipeline.tasks.verify import verify
+        from pipeline.tools.verify import verify
 
         verdict = verify(
             settings_from(config, flags, **model_and_sources(name, sources, flags)),

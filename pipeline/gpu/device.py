@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 
 class DeviceArray(NamedTuple):
+    """GPU memory, by its address and as an array."""
+
     address: int
     view: Any  # as Numba's kernels take it
 

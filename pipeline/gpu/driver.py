@@ -5,8 +5,8 @@ from typing import Any, Protocol
 from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
+from pipeline.core.pictures import Bytes
 from pipeline.errors import RunError
-from pipeline.pictures import Bytes
 
 DEFAULT_STREAM = 0
 OUT_OF_MEMORY_ADVICE = "Lower --batch and --opt-batch, or read fewer streams at once."

@@ -7,12 +7,14 @@ import numpy as np
 from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
+from pipeline.core.pictures import Bytes
 from pipeline.gpu import queueing
 from pipeline.gpu.driver import check
-from pipeline.pictures import Bytes
 
 
 class BindingsDriver:
+    """The `Driver` that is always there."""
+
     name = "cuda-bindings"
 
     def __init__(self, index: int) -> None:

@@ -8,9 +8,9 @@ import numpy as np
 import pycuda.driver as cuda
 from numpy.typing import NDArray
 
+from pipeline.core.pictures import Bytes
 from pipeline.errors import RunError, reason
 from pipeline.gpu.driver import DEFAULT_STREAM, OUT_OF_MEMORY_ADVICE
-from pipeline.pictures import Bytes
 
 _NON_BLOCKING = 1
 
@@ -25,6 +25,8 @@ def _as_run_error() -> Iterator[None]:
 
 
 class PyCudaDriver:
+    """The `Driver` that is used where PyCUDA is installed."""
+
     name = "pycuda"
 
     @_as_run_error()

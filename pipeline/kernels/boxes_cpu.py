@@ -6,10 +6,10 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from pipeline.core.protocols import NOT_FINITE, UNKNOWN_CLASS
 from pipeline.kernels import formulas
 from pipeline.kernels.formulas import REJECTED
 from pipeline.kernels.tables import BOX_COLUMNS
-from pipeline.protocols import NOT_FINITE, UNKNOWN_CLASS
 
 _read_candidate = njit(inline="always")(formulas.read_candidate)
 _suppresses = njit(inline="always")(formulas.suppresses)

@@ -6,10 +6,10 @@ from typing import Any
 
 from numba import cuda, from_dtype, types
 
+from pipeline.core.protocols import NOT_FINITE, UNKNOWN_CLASS
 from pipeline.kernels import formulas
 from pipeline.kernels.formulas import REJECTED
 from pipeline.kernels.tables import FRAME, RULE
-from pipeline.protocols import NOT_FINITE, UNKNOWN_CLASS
 
 _device_function = cuda.jit(device=True, inline="always")
 _read_candidate = _device_function(formulas.read_candidate)

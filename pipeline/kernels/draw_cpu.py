@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from pipeline.pictures import Bytes
+from pipeline.core.pictures import Bytes
 
 # A mark is a row: its kind, x1, y1, x2, y2, a detail, and a value for each plane.
 FILL = 0

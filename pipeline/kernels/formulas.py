@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy import float32
 
-from pipeline.heads import Activation, BoxCoding
+from pipeline.core.heads import Activation, BoxCoding
 
 ZERO, HALF, ONE, WHITE = float32(0), float32(0.5), float32(1), float32(255)
 REJECTED = float32(-1)  # the score of a candidate that is out

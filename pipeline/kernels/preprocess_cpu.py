@@ -6,11 +6,11 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from pipeline.core.pictures import RGB, Bytes, Colour, InputFormat, Layout, Size
 from pipeline.kernels import formulas
 from pipeline.kernels.formulas import WHITE, ZERO
 from pipeline.kernels.shuffle import WINDOW, pick
 from pipeline.kernels.tables import FRAME, frame_record
-from pipeline.pictures import RGB, Bytes, Colour, InputFormat, Layout, Size
 
 _taps = njit(inline="always")(formulas.taps)
 _cubic_tap = njit(inline="always")(formulas.cubic_tap)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.heads import BoxHead, Columns, Selection, Shapes
-from pipeline.pictures import RGB, Colour, InputFormat, Layout, Size
+from pipeline.core.heads import BoxHead, Columns, Selection, Shapes
+from pipeline.core.pictures import RGB, Colour, InputFormat, Layout, Size
 
 # One record serves the way into the model and the way back, so the two cannot disagree.
 FRAME = np.dtype(
@@ -72,7 +72,7 @@ def fill_table(
     table.view(np.uint8)[: len(records)] = np.frombuffer(records, np.uint8)
 
 
-class Decoding(NamedTuple):
+class BoxDecoding(NamedTuple):
     """All that the box kernels need besides the outputs themselves."""
 
     outputs: tuple[str, str, str]  # those that hold boxes, scores and the extra column
@@ -81,7 +81,7 @@ class Decoding(NamedTuple):
     wanted: NDArray[np.uint8]  # for each class
 
 
-def plan_decoding(head: BoxHead, shapes: Shapes, size: Size, selection: Selection) -> Decoding:
+def plan_decoding(head: BoxHead, shapes: Shapes, size: Size, selection: Selection) -> BoxDecoding:
     def steps(columns: Columns) -> tuple[int, int, int, int]:
         per_frame = math.prod(shapes[columns.output])
         if columns.transposed:
@@ -106,7 +106,7 @@ def plan_decoding(head: BoxHead, shapes: Shapes, size: Size, selection: Selectio
     wanted = np.full(head.class_count, not selection.class_ids, np.uint8)
     wanted[list(selection.class_ids)] = 1
     outputs = (head.boxes.output, head.scores.output, extra.output)
-    return Decoding(outputs, rule, _grid_cells(head, size), wanted)
+    return BoxDecoding(outputs, rule, _grid_cells(head, size), wanted)
 
 
 def _grid_cells(head: BoxHead, size: Size) -> NDArray[np.float32]:

@@ -11,7 +11,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from pipeline.pictures import Colour
+from pipeline.core.pictures import Colour
 
 Transfer = Literal["pq", "hlg"]
 SDR = Colour("bt709", full_range=False)

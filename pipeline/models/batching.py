@@ -6,11 +6,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from pipeline.core.pictures import InputFormat, Size
 from pipeline.errors import InputError
 from pipeline.models import graphs
 from pipeline.models.graphs import Session
 from pipeline.models.probe import probe_inputs
-from pipeline.pictures import InputFormat, Size
 
 log = logging.getLogger(__name__)
 

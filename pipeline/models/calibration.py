@@ -10,10 +10,10 @@ from typing import Annotated, NamedTuple
 import msgspec
 import onnx
 
+from pipeline.config.text import read_text
 from pipeline.errors import InputError, reason
 from pipeline.models.files import ModelFile
 from pipeline.models.quantise import tensors_to_quantise
-from pipeline.text import read_text
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +24,14 @@ Scales = dict[str, float]  # a tensor's value is its INT8 code times its scale
 
 
 class _Versioned(msgspec.Struct):
+    """Read first, so that a newer table is refused for its version and not for a field."""
+
     version: int
 
 
 class Table(_Versioned):
+    """A calibration table as it is stored."""
+
     model: str
     model_sha256: str
     input: str  # the preprocessing, for the reader's information
@@ -44,6 +48,8 @@ class Table(_Versioned):
 
 
 class Calibration(NamedTuple):
+    """The INT8 scale of each tensor, from either kind of file."""
+
     scales: Scales
     mostly_blank: bool
 

@@ -21,6 +21,8 @@ _PYTORCH_SUFFIXES = (".pt", ".pth", ".torchscript", ".ckpt", ".safetensors")
 
 @dataclass(frozen=True)
 class ModelFile:
+    """An ONNX graph or a serialised engine, with its digest and metadata."""
+
     name: str
     # Of the content alone. Calibration tables hold it, so its recipe must never change.
     digest: str

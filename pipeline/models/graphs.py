@@ -9,8 +9,8 @@ import onnxruntime
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
+from pipeline.core.pictures import Size
 from pipeline.errors import InputError, reason
-from pipeline.pictures import Size
 from pipeline.runtime.host import core_count
 
 Outputs = dict[str, NDArray[Any]]

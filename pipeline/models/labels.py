@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 
 import yaml
 
+from pipeline.config.text import read_text
 from pipeline.errors import InputError, nearest, reason
-from pipeline.text import read_text
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,10 @@ from typing import Any
 
 import onnx
 
+from pipeline.config.settings import Settings, weak_score
+from pipeline.core.heads import BoxHead, ClassHead, Head, Selection, Shapes
+from pipeline.core.pictures import InputFormat, Size
 from pipeline.errors import InputError
-from pipeline.heads import BoxHead, ClassHead, Head, Selection, Shapes
 from pipeline.models import families, graphs
 from pipeline.models.adapt import adapt
 from pipeline.models.calibration import Calibration, read_table
@@ -18,8 +20,6 @@ from pipeline.models.families.base import UNIT_STRETCHED, Family, Sample, Signat
 from pipeline.models.files import ModelFile
 from pipeline.models.labels import choose_labels, class_ids
 from pipeline.models.probe import probe_inputs
-from pipeline.pictures import InputFormat, Size
-from pipeline.settings import Settings, weak_score
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,8 @@ Sides = tuple[int | None, int | None]  # width and height, where the model fixes
 
 @dataclass(frozen=True)
 class Model:
+    """A model file with its family, its preprocessing and its class names."""
+
     file: ModelFile
     family: Family
     takes: InputFormat

@@ -2,13 +2,13 @@
 
 import onnx
 
+from pipeline.config.settings import Settings
+from pipeline.core.pictures import Size
 from pipeline.errors import InputError
 from pipeline.models import batching, quantise
 from pipeline.models.calibration import regenerate_command
 from pipeline.models.half import imitate_half, to_half
 from pipeline.models.model import Model
-from pipeline.pictures import Size
-from pipeline.settings import Settings
 
 
 def choose_precision(settings: Settings, usual: str) -> str:

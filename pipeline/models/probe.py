@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.pictures import Bytes, InputFormat, Size
+from pipeline.core.pictures import Bytes, InputFormat, Size
 
 # The whole, the astronaut, the cat and the cup.
 _VIEWS = (np.s_[:, :], np.s_[20:300, 40:320], np.s_[10:190, 320:580], np.s_[180:350, 370:630])

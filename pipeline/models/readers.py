@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.frames import Classes
-from pipeline.heads import ClassHead, DepthHead, Head, Selection
+from pipeline.core.heads import ClassHead, DepthHead, Head, Selection
+from pipeline.core.pictures import Size
+from pipeline.core.protocols import NOT_FINITE, Results
+from pipeline.core.results import Classes
 from pipeline.kernels.tables import BOX_COLUMNS
 from pipeline.models.graphs import Outputs
-from pipeline.pictures import Size
-from pipeline.protocols import NOT_FINITE, Results
 
 _SMALLEST_INVERSE_DEPTH = 1e-6
 

@@ -9,15 +9,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pipeline.config.settings import Settings
+from pipeline.config.urls import is_url
 from pipeline.errors import InputError
-from pipeline.resources import Resources
-from pipeline.run import Run
+from pipeline.media.muxing import CONTAINERS
 from pipeline.runtime.meter import Meter
-from pipeline.settings import Settings
-from pipeline.sinks.paths import CONTAINERS, NAME
-from pipeline.sources.pipes import is_pipe
+from pipeline.session.resources import Resources
+from pipeline.session.run import Run
+from pipeline.sinks.paths import NAME
+from pipeline.sources.pipe import is_pipe
 from pipeline.stages.flow import Flow
-from pipeline.urls import is_url
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,8 @@ _PLACES = {
 
 
 class Bench:
+    """Makes the many short runs of a profile, on one loaded model."""
+
     def __init__(self, settings: Settings) -> None:
         if any(is_pipe(source) for source in settings.sources if not is_url(source)):
             raise InputError("A profile reads its sources several times. Give a file, not a pipe.")

@@ -14,19 +14,19 @@ import av
 import msgspec
 import yaml
 
+from pipeline.config.options import stated, without
+from pipeline.config.settings import Settings
+from pipeline.config.urls import is_url, without_secrets
 from pipeline.errors import InputError, reason
-from pipeline.options import stated, without
+from pipeline.media.containers import fraction, open_video, rate_of
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.diagnosis import Profile
 from pipeline.profiling.measure import lost_frames
 from pipeline.profiling.stopwatch import Stopwatch
-from pipeline.roster import MOST_CAMERAS
 from pipeline.runtime.terminal import activity
-from pipeline.settings import Settings
+from pipeline.session.streams import MOST_CAMERAS
 from pipeline.sinks.paths import NAME, is_folder
-from pipeline.sources.containers import fraction, open_video, rate_of
-from pipeline.sources.video import VideoFile
-from pipeline.urls import is_url, without_secrets
+from pipeline.sources.file.video import VideoFile
 
 _SETTLING_S = 1.0
 _STARTING_S, _STARTING_EACH_S = 10.0, 0.15
@@ -87,7 +87,7 @@ def _try(bench: Bench, paths: list[str], count: int, seconds: float) -> Trial:
         live = {"sources": tuple(islice(cycle(long), count)), "realtime": True}
         with bench.running(watch, **live, cameras=None, max_frames=None, duration=None) as pair:
             run, flow = pair
-            healths = [account.health for account in run.roster.accounts.values()]
+            healths = [stats.health for stats in run.roster.statistics.values()]
             ticks = flow.batches_and_ticks()
 
             def wait(seconds: float, until: Callable[[], bool] = lambda: False) -> bool:

@@ -12,16 +12,16 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from pipeline.backends.choose import Ready
+from pipeline.backends.choose import LoadedBackend
+from pipeline.core.pictures import Size
+from pipeline.core.protocols import Backend, Picture, Recorder, Slot
+from pipeline.core.results import Frame
 from pipeline.errors import SourceError
-from pipeline.frames import Frame
-from pipeline.pictures import Size
 from pipeline.profiling.bench import Bench
-from pipeline.profiling.stills import Still, to_and_fro
+from pipeline.profiling.stills import HostPicture, to_and_fro
 from pipeline.profiling.stopwatch import GPU_STEPS, Stopwatch
-from pipeline.protocols import Backend, Picture, Recorder, Slot
-from pipeline.run import Run
-from pipeline.runtime.ledger import Account
+from pipeline.runtime.statistics import StreamStatistics
+from pipeline.session.run import Run
 from pipeline.sources.images import Images
 from pipeline.stages.flow import Flow
 from pipeline.stages.work import Stream
@@ -30,7 +30,7 @@ _REPLAY_RATE = 30
 
 
 def ceilings(
-    bench: Bench, stream: str, stills: Sequence[Still], seconds: float
+    bench: Bench, stream: str, stills: Sequence[HostPicture], seconds: float
 ) -> dict[str, float]:
     """In analysed frames. `stills` are pictures of `stream`. Each stage is given `seconds`."""
     every = bench.settings.every
@@ -50,7 +50,9 @@ def ceilings(
     return found
 
 
-def engine_fps(ready: Ready, size: Size, stills: Sequence[Picture], seconds: float) -> float:
+def engine_fps(
+    ready: LoadedBackend, size: Size, stills: Sequence[Picture], seconds: float
+) -> float:
     """With full batches. On a GPU, that includes picking the boxes."""
     slots = ready.slots[size][: None if ready.gpu else ready.backend.infer_threads]
     with ready.backend.activate():
@@ -128,7 +130,7 @@ class _Replay:
     decoder: str | None = None
     is_live = False
 
-    def __init__(self, name: str, stills: Sequence[Still]) -> None:
+    def __init__(self, name: str, stills: Sequence[HostPicture]) -> None:
         self.name, self._stills = name, stills
 
     def pictures(self, on_damage: Any, on_packets: Any) -> Generator[Picture]:
@@ -152,13 +154,18 @@ class _PatientBackend:
 
 
 def _replay(
-    run: Run, cleanup: ExitStack, name: str, size: Size, stills: Sequence[Still], seconds: float
+    run: Run,
+    cleanup: ExitStack,
+    name: str,
+    size: Size,
+    stills: Sequence[HostPicture],
+    seconds: float,
 ) -> tuple[Stopwatch, list[Frame]]:
     """Through a single slot, the stages take turns."""
     ready, watch = run.plan().ready, Stopwatch()
     slot = ready.slots[size][0]
     flow = Flow(
-        [Stream(_Replay(name, stills), size, Account(name))],
+        [Stream(_Replay(name, stills), size, StreamStatistics(name))],
         cast(Backend, _PatientBackend(ready.backend)),
         {size: [slot]},
         run.outputs.open(cleanup),
@@ -188,7 +195,7 @@ def _replay(
 
 
 def _encode_fps(
-    run: Run, stills: Sequence[Still], frames: list[Frame], seconds: float
+    run: Run, stills: Sequence[HostPicture], frames: list[Frame], seconds: float
 ) -> float | None:
     """Drawing and encoding, with as many encoders side by side as the run has."""
     plan, sources = run.plan(), list(run.roster.sources.values())
@@ -206,7 +213,7 @@ def _encode_fps(
 
 def _write_until(
     end: float,
-    pictures: Callable[[], Iterator[Still]],
+    pictures: Callable[[], Iterator[HostPicture]],
     frames: list[Frame],
     open_recorder: Callable[[], Recorder],
 ) -> int:

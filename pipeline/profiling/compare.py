@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from pipeline.checks.agreement import agreement
-from pipeline.checks.trial import Plain, try_slot
+from pipeline.backends.checks.agreement import agreement
+from pipeline.backends.checks.trial import ReferenceModel, try_slot
+from pipeline.config.settings import Settings
 from pipeline.errors import InputError, PipelineError
 from pipeline.profiling import diagnosis
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.ceilings import engine_fps
 from pipeline.profiling.diagnosis import NAMES, Profile
 from pipeline.profiling.measure import measure
-from pipeline.profiling.stills import Still
+from pipeline.profiling.stills import HostPicture
 from pipeline.runtime.terminal import activity
-from pipeline.settings import Settings
 
 _COMPARED_PICTURES = 8
 _LONGEST_PASS = 2  # for the slowest variant, in units of the profile's own time
@@ -27,6 +27,8 @@ Row = dict[str, Any]
 
 
 class Variant(NamedTuple):
+    """One row of a comparison."""
+
     device: str
     precision: str
     batch: int
@@ -62,7 +64,7 @@ def compare(
     profile: Profile,
     settings: Settings,
     chosen: Sequence[Variant],
-    stills: Sequence[Still],
+    stills: Sequence[HostPicture],
     seconds: float,
 ) -> dict[str, Any]:
     if profile["live"]:
@@ -101,7 +103,7 @@ def compare(
     }
 
 
-def _alone(bench: Bench, stills: Sequence[Still], seconds: float) -> Row:
+def _alone(bench: Bench, stills: Sequence[HostPicture], seconds: float) -> Row:
     with bench.prepared() as run:
         ready, model = run.plan().ready, run.model
     size = model.input_size(stills[0].layout.size)
@@ -113,7 +115,7 @@ def _alone(bench: Bench, stills: Sequence[Still], seconds: float) -> Row:
             found = try_slot(slot, ready.backend.make_buffer, some, slot.capacity)
         head = model.head({name: value.shape for name, value in found.outputs[0].items()}, size)
         share = round(
-            float(agreement(head, size, found.outputs, Plain(model).run(found.inputs))), 3
+            float(agreement(head, size, found.outputs, ReferenceModel(model).run(found.inputs))), 3
         )
     fps = engine_fps(ready, size, stills, min(2.0, seconds / 5))
     described = {"backend": ready.backend.name, "precision": ready.backend.precision}

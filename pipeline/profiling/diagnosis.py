@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from pipeline.config.settings import Settings
 from pipeline.profiling.measure import Measurement
-from pipeline.settings import Settings
 
 Profile = dict[str, Any]  # as --json writes it
 

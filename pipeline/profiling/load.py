@@ -17,6 +17,8 @@ _MOST_SAMPLES = 2400
 
 
 class Load:
+    """Samples the load over time, more thinly as the run gets longer."""
+
     def __init__(self, gpu: "Gpu | None") -> None:
         self.samples: list[dict[str, float]] = []
         self._process = psutil.Process()

@@ -8,9 +8,9 @@ from typing import Any
 from pipeline.errors import InputError
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.load import Load, clocks
-from pipeline.profiling.stills import StillTaker
-from pipeline.run import Run
-from pipeline.sources.video import VideoFile
+from pipeline.profiling.stills import SamplingStopwatch
+from pipeline.session.run import Run
+from pipeline.sources.file.video import VideoFile
 from pipeline.stages.flow import Flow
 
 _LONGEST_WARM_UP_S = 2.0
@@ -19,7 +19,9 @@ _CAMERA_TRIES = 3
 
 @dataclass
 class Measurement:
-    watch: StillTaker = field(default_factory=StillTaker)
+    """Totals over all passes through the sources."""
+
+    watch: SamplingStopwatch = field(default_factory=SamplingStopwatch)
     seconds: float = 0.0
     reading_s: float = 0.0  # until the last file had been read
     cpu_s: float = 0.0
@@ -60,12 +62,14 @@ def measure(bench: Bench, seconds: float, *, whole_passes: bool = False) -> Meas
             and not (isinstance(source, VideoFile) and source.could_use_nvdec)
             for source in run.roster.sources.values()
         )
-        measurement.is_damaged = any(a.is_damaged for a in run.roster.accounts.values())
+        measurement.is_damaged = any(a.is_damaged for a in run.roster.statistics.values())
     measurement.load.note(measurement.seconds, measurement.cpu_s, measurement.frames, is_last=True)
     return measurement
 
 
 class _Pass:
+    """One run over the sources, added to a `Measurement`."""
+
     def __init__(self, total: Measurement, run: Run, flow: Flow) -> None:
         self.has_ended = False
         self._total, self._run, self._flow = total, run, flow
@@ -126,12 +130,12 @@ class _Pass:
         if has_batch or not self._run.is_live:
             self._heard_at = now
         elif now - self._heard_at > _CAMERA_TRIES * self._run.settings.camera_timeout:
-            accounts = self._run.roster.accounts.values()
-            if not any(account.health.state == "running" for account in accounts):
+            statistics = self._run.roster.statistics.values()
+            if not any(stats.health.state == "running" for stats in statistics):
                 raise InputError("No camera gives pictures, so there is nothing to measure.")
 
 
 def lost_frames(run: Run) -> Counter[str]:
-    streams = [account.summary() for account in run.roster.accounts.values()]
+    streams = [stats.summary() for stats in run.roster.statistics.values()]
     kinds = ("dropped", "undecoded", "unrecorded")
     return Counter({kind: sum(stream[kind] for stream in streams) for kind in kinds})

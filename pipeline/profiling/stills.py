@@ -7,16 +7,18 @@ from itertools import cycle
 
 import numpy as np
 
+from pipeline.core.pictures import Bytes, Layout
+from pipeline.core.protocols import Picture
 from pipeline.kernels.preprocess_cpu import to_bgr
-from pipeline.pictures import Bytes, Layout
 from pipeline.profiling.stopwatch import Stopwatch
-from pipeline.protocols import Picture
 
 _MOST_STILLS, _MOST_BYTES = 32, 256 << 20
 
 
 @dataclass
-class Still:
+class HostPicture:
+    """A copy of a decoded picture, which can be replayed at no cost."""
+
     memory: Bytes
     layout: Layout
     time: float = 0.0
@@ -31,12 +33,12 @@ class Still:
         return partial(to_bgr, self.memory, self.layout)
 
 
-class StillTaker(Stopwatch):
+class SamplingStopwatch(Stopwatch):
     """Also keeps the first pictures of whichever stream has one first."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.stills: list[Still] = []
+        self.stills: list[HostPicture] = []
         self._first: dict[str, str] = {}
         self._is_done = False
 
@@ -53,13 +55,13 @@ class StillTaker(Stopwatch):
             if not self._is_done and self._first.setdefault("stream", stream) == stream:
                 memory = np.empty(picture.layout.byte_count, np.uint8)
                 picture.copy_to(memory)
-                self.stills.append(Still(memory, picture.layout))
+                self.stills.append(HostPicture(memory, picture.layout))
                 count = len(self.stills)
                 self._is_done = count == _MOST_STILLS or count * len(memory) > _MOST_BYTES
             yield picture
 
 
-def to_and_fro(stills: Sequence[Still], rate: float) -> Iterator[Still]:
+def to_and_fro(stills: Sequence[HostPicture], rate: float) -> Iterator[HostPicture]:
     """Without end, and without the jump that would cost an encoder or a tracker extra work."""
     for index, still in enumerate(cycle([*stills, *stills[-2:0:-1]])):
         yield replace(still, time=index / rate)

@@ -9,15 +9,17 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from pipeline.protocols import Picture, Slot
-from pipeline.runtime.ledger import Latencies
+from pipeline.core.protocols import Picture, Slot
 from pipeline.runtime.meter import Meter, Step
+from pipeline.runtime.statistics import Latencies
 
 GPU_STEPS: tuple[Step, ...] = ("preprocess", "infer", "postprocess")
 _MOST_TRACED = 200_000
 
 
 class Span(NamedTuple):
+    """One call of one stage."""
+
     step: Step
     start: float
     end: float
@@ -28,6 +30,8 @@ class Span(NamedTuple):
 
 @dataclass
 class Tally:
+    """The spans of one stage, added up."""
+
     times: Latencies = field(default_factory=Latencies)
     busy_s: float = 0.0
     frames: int = 0
@@ -40,11 +44,15 @@ class Tally:
 
 
 class _Timing(threading.local):
+    """What each thread knows of its own spans."""
+
     def __init__(self) -> None:
         self.place = threading.current_thread().name, threading.get_native_id()
 
 
 class _OpenSpan:
+    """A span that is being timed."""
+
     __slots__ = ("_frames", "_range", "_start", "_step", "_watch")
 
     def __init__(

@@ -19,6 +19,8 @@ _QUEUES = {
 
 
 class Section(NamedTuple):
+    """One table of a profile."""
+
     title: str
     heads: list[str]
     rows: list[list[str]]

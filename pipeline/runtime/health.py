@@ -8,7 +8,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Literal
 
-from pipeline.frames import Event
+from pipeline.core.results import Event
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +21,8 @@ def utc_text(moment: datetime | None = None) -> str:
 
 
 class Health:
+    """A stream's state, its gaps, and what its decoder and encoder had no time for."""
+
     def __init__(self, name: str) -> None:
         self.state: State = "waiting"
         self.is_complete = False  # it ended by itself, and not by a stop

@@ -9,6 +9,8 @@ _INTEREST_LASTS_S = 3.0
 
 
 class Latest(Generic[T]):
+    """Holds the newest item, for as long as somebody keeps asking."""
+
     def __init__(self) -> None:
         self.item: T | None = None
         self._wanted_until = 0.0

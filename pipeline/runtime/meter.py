@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Literal
 
-from pipeline.protocols import Picture, Slot
+from pipeline.core.protocols import Picture, Slot
 
 # `upload` copies a picture to where the kernels read it, and `record` draws and encodes it.
 Step = Literal["decode", "upload", "preprocess", "infer", "postprocess", "sink", "record"]
@@ -13,6 +13,8 @@ _NOTHING = nullcontext()
 
 
 class Meter:
+    """Takes note of each span of work. This one only passes them to Nsight, if that listens."""
+
     def __init__(self) -> None:
         self._range = None
         if "NVTX_INJECTION64_PATH" in os.environ:  # set by Nsight

@@ -8,11 +8,11 @@ from itertools import chain, repeat
 
 import numpy as np
 
-from pipeline.frames import Batch, Frame
+from pipeline.config.text import printable
+from pipeline.core.results import Batch, Frame
 from pipeline.runtime.health import utc_text
-from pipeline.sinks.lines import LineFile
-from pipeline.sinks.records import track_ids
-from pipeline.text import printable
+from pipeline.sinks.files import LineFile
+from pipeline.sinks.jsonl import track_ids
 
 _COLUMNS = (
     *("stream", "frame", "time", "file", "x1", "y1", "x2", "y2"),
@@ -22,6 +22,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 class CsvRows:
+    """Writes a row for each detection or class."""
+
     def __init__(self, path: str, labels: Sequence[str]) -> None:
         self._labels = np.array([_as_text(label) for label in labels], object)
         self._file = LineFile(path)

@@ -2,11 +2,12 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
-from pipeline.errors import InputError, RunError, reason
+from pipeline.errors import InputError, reason, writing
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +38,6 @@ def _identity(path: str) -> object:
     except ValueError as error:
         raise InputError(f"{path!r} is not a valid path: {error}.") from None
     return status.st_dev, status.st_ino
-
-
-@contextmanager
-def writing(path: str) -> Iterator[None]:
-    """Turns a failure to write into one error that names the path."""
-    try:
-        yield
-    except OSError as error:
-        raise RunError(f"cannot write {path}: {reason(error)}.") from error
 
 
 class OutputFiles:
@@ -147,3 +139,36 @@ def write_whole(path: str, content: bytes) -> None:
         files.restore()
         raise
     files.finish(succeeded=True)
+
+
+class LineFile:
+    """A file of lines that can be followed while it grows, and never ends in half a line."""
+
+    def __init__(self, path: str, *, append: bool = False) -> None:
+        self._name = "standard output" if path == STANDARD_OUTPUT else path
+        self._length, mode = 0, "ab" if append else "wb"
+        with writing(path):
+            self._file = None if path == STANDARD_OUTPUT else Path(path).open(mode, buffering=0)  # noqa: SIM115
+            if append and self._file and self._file.seekable():
+                self._length = self._file.tell()
+
+    def write(self, lines: bytes) -> None:
+        with writing(self._name):
+            if self._file is None:
+                sys.stdout.buffer.write(lines)
+                sys.stdout.buffer.flush()
+                return
+            written = 0
+            try:
+                while written < len(lines):
+                    written += self._file.write(lines[written:])
+            except OSError:
+                with suppress(OSError):
+                    self._file.truncate(self._length)
+                raise
+            self._length += written
+
+    def close(self) -> None:
+        if self._file:
+            with writing(self._name):
+                self._file.close()

@@ -5,16 +5,17 @@ from pathlib import Path
 
 import cv2
 
-from pipeline.errors import RunError
-from pipeline.frames import Frame
-from pipeline.pictures import RGB, Size
-from pipeline.protocols import Picture, Recorder
-from pipeline.sinks.drawing import Painter
-from pipeline.sinks.files import writing
-from pipeline.sinks.style import Style
+from pipeline.core.pictures import RGB, Size
+from pipeline.core.protocols import Picture, Recorder
+from pipeline.core.results import Frame
+from pipeline.errors import RunError, writing
+from pipeline.render.painter import Painter
+from pipeline.render.style import Style
 
 
 class ImageWriter(Recorder):
+    """Draws on each source image, and writes it under a name of its own."""
+
     def __init__(
         self,
         paths: Mapping[str, str],

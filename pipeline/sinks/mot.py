@@ -5,14 +5,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pipeline.frames import Batch
-from pipeline.sinks.lines import LineFile
+from pipeline.core.results import Batch
+from pipeline.sinks.files import LineFile
 
 _ROW = "%d,%d,%.2f,%.2f,%.2f,%.2f,%.4f,-1,-1,-1\n"
 _MOST_OPEN = 128
 
 
 class MotFiles:
+    """Writes each stream to its own file, and keeps only the latest of them open."""
+
     def __init__(self, path_of: Callable[[str], str | None]) -> None:
         """`path_of` gives a stream's file, which has been claimed and so is empty."""
         self._path_of = path_of

@@ -14,11 +14,11 @@ import msgspec
 from paho.mqtt.client import MQTT_ERR_QUEUE_SIZE, Client
 from paho.mqtt.enums import CallbackAPIVersion
 
+from pipeline.config.urls import Url
+from pipeline.core.results import Batch, Event
 from pipeline.errors import InputError
-from pipeline.frames import Batch, Event
 from pipeline.runtime.backoff import AFTER_REFUSAL_S
-from pipeline.sinks.records import Records, events_of
-from pipeline.urls import Url
+from pipeline.sinks.jsonl import Records, events_of
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,8 @@ _PARTING_S = 1.0
 
 
 class Mqtt:
+    """Publishes through the client's own thread and bounded queue, so that no camera waits."""
+
     def __init__(self, url: str) -> None:
         self._url = Url.parse(url)
         self._prefix = self._url.rest.strip("/") or "pipeline"

@@ -10,12 +10,12 @@ import av
 from av.stream import Disposition
 from av.subtitles.codeccontext import SubtitleCodecContext
 
-from pipeline.frames import Frame
-from pipeline.protocols import Packets, Picture, Recorder
-from pipeline.sinks.ass import Script
-from pipeline.sinks.muxer import Muxer
-from pipeline.sinks.original import Original
-from pipeline.sinks.style import Style
+from pipeline.core.protocols import Packets, Picture, Recorder
+from pipeline.core.results import Frame
+from pipeline.media.muxing import Muxer
+from pipeline.render.ass import Script
+from pipeline.render.style import Style
+from pipeline.sinks.video import SourceInfo
 
 log = logging.getLogger(__name__)
 
@@ -24,32 +24,34 @@ _LONGEST_EVENT_MS = 1000  # a player that seeks finds only the events that start
 _LEAD_S = 0.01  # events start before their frame, as players round times in different ways
 
 
-def why_not_copyable(original: Original) -> str | None:
-    assert original.open_header
-    header, video = original.open_header()
+def why_not_copyable(source: SourceInfo) -> str | None:
+    assert source.open_header
+    header, video = source.open_header()
     with header, av.open(io.BytesIO(), "w", format="matroska") as trial:
         try:
             trial.add_stream_from_template(video, opaque=True)
         except ValueError:
             return (
-                f"The {video.codec_context.name} video of {original.name} cannot be copied into "
+                f"The {video.codec_context.name} video of {source.name} cannot be copied into "
                 "an overlay. Use -o for it."
             )
     return None
 
 
 class OverlayWriter(Recorder):
-    def __init__(self, path: str, original: Original, style: Style) -> None:
-        assert original.open_header
-        self._script = Script(original.first.size, style)
-        self._period = float(1 / original.rate)
+    """Copies one file's packets, and adds its results as subtitles."""
+
+    def __init__(self, path: str, source: SourceInfo, style: Style) -> None:
+        assert source.open_header
+        self._script = Script(source.first.size, style)
+        self._period = float(1 / source.rate)
         self._numbers = count()
         self._frame: Frame | None = None
         self._events: list[str] = []
         self._since_ms = 0
         self._time = 0.0
         with ExitStack() as cleanup:
-            header, video = original.open_header()
+            header, video = source.open_header()
             cleanup.enter_context(header)
             self._muxer = cleanup.enter_context(Muxer(path))
             if float(video.sample_aspect_ratio or 1) != float(
@@ -57,7 +59,7 @@ class OverlayWriter(Recorder):
             ):
                 log.warning("%s loses its source's pixel aspect; the boxes still fit.", path)
             self._muxer.copy_video(video)
-            self._muxer.add_sound(header, original.name)
+            self._muxer.add_sound(header, source.name)
             self._track = track = self._muxer.container.add_stream("ass")
             assert isinstance(track.codec_context, SubtitleCodecContext)
             track.codec_context.subtitle_header = self._script.header()

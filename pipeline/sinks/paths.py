@@ -7,7 +7,6 @@ from pathlib import Path
 
 from pipeline.errors import InputError
 
-CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
 IMAGE_FORMATS = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 NAME = "{name}"
 _LONGEST_STEM_BYTES = 230
@@ -41,7 +40,7 @@ def pattern_of(output: str, suffix: str) -> str:
     return pattern if Path(pattern).suffix else pattern + suffix
 
 
-class Stems:
+class FileStems:
     """A stem of its own for each stream, also for those that come later."""
 
     def __init__(self) -> None:

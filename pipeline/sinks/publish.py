@@ -8,17 +8,16 @@ import time
 from contextlib import suppress
 from functools import partial
 
+from pipeline.config.urls import Url
+from pipeline.core.protocols import Picture, Recorder
+from pipeline.core.results import Frame
 from pipeline.errors import InputError, nearest
-from pipeline.frames import Frame
-from pipeline.protocols import Picture, Recorder
+from pipeline.media.encoders import Encoding
+from pipeline.media.muxing import Muxer
+from pipeline.render.style import Style
 from pipeline.runtime.backoff import AFTER_REFUSAL_S, Backoff
 from pipeline.sinks import relay
-from pipeline.sinks.encoders import Encoding
-from pipeline.sinks.muxer import Muxer
-from pipeline.sinks.original import Original, Silent
-from pipeline.sinks.style import Style
-from pipeline.sinks.video import VideoWriter
-from pipeline.urls import Url
+from pipeline.sinks.video import SilentSource, SourceInfo, VideoWriter
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +38,11 @@ class Publisher(Recorder):
     """While the server is away nothing is encoded, and each connection starts at a keyframe."""
 
     def __init__(
-        self, url: str, original: Original, encoding: Encoding, style: Style, threads: int
+        self, url: str, source: SourceInfo, encoding: Encoding, style: Style, threads: int
     ) -> None:
         self._url = Url.parse(url)
         self._spellings = self._url.spellings()
-        self._original = original
+        self._source = source
         self._making = (encoding, style, threads)
         self._link: tuple[_Relay, VideoWriter] | None = None
         self._backoff = Backoff(_LONGEST_RETRY_S)
@@ -56,9 +55,9 @@ class Publisher(Recorder):
         if not self._link and time.monotonic() >= self._retry_at:
             process = _Relay(self._spellings[0])
             muxer = partial(Muxer, str(self._url), process)
-            original = Silent.like(self._original, picture.layout)
+            source = SilentSource.like(self._source, picture.layout)
             try:
-                self._link = process, VideoWriter(muxer, original, *self._making)
+                self._link = process, VideoWriter(muxer, source, *self._making)
             except BaseException:
                 process.end(0)
                 raise
@@ -91,7 +90,7 @@ class Publisher(Recorder):
             return
         self._state = state
         if state == relay.UP:
-            log.info("Publishing %s at %s.", self._original.name, self._url)
+            log.info("Publishing %s at %s.", self._source.name, self._url)
         else:
             log.warning("Cannot publish at %s: %s. Retrying.", self._url, state)
 

@@ -11,15 +11,13 @@ from typing import NamedTuple
 
 import av
 
-from pipeline.errors import reason
-from pipeline.frames import Frame
-from pipeline.protocols import Picture, Recorder
-from pipeline.sinks.encoders import Encoding
-from pipeline.sinks.files import writing
-from pipeline.sinks.muxer import Muxer
-from pipeline.sinks.original import Original, Silent
-from pipeline.sinks.style import Style
-from pipeline.sinks.video import VideoWriter
+from pipeline.core.protocols import Picture, Recorder
+from pipeline.core.results import Frame
+from pipeline.errors import reason, writing
+from pipeline.media.encoders import Encoding
+from pipeline.media.muxing import Muxer
+from pipeline.render.style import Style
+from pipeline.sinks.video import SilentSource, SourceInfo, VideoWriter
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +26,7 @@ _MARK = "trt-video-pipeline segment"
 _LONGEST_GAP_S = 10.0
 
 
-class Series(NamedTuple):
+class SegmentSeries(NamedTuple):
     """`out/lobby.mp4` stands for `out/lobby-20260131T235959Z.mp4` and its like."""
 
     path: str
@@ -76,14 +74,19 @@ class SegmentedWriter(Recorder):
     """A gap or a change of size also starts a segment, so that each one's name tells its time."""
 
     def __init__(
-        self, series: Series, original: Original, encoding: Encoding, style: Style, threads: int
+        self,
+        series: SegmentSeries,
+        source: SourceInfo,
+        encoding: Encoding,
+        style: Style,
+        threads: int,
     ) -> None:
         self._series = series
-        self._original = original
+        self._source = source
         self._making = (encoding, style, threads)
         self._writer: VideoWriter | None = None
         self._start = self._last = 0.0
-        self._size = original.first.size
+        self._size = source.first.size
 
     def write(self, picture: Picture, frame: Frame) -> None:
         if (
@@ -116,4 +119,4 @@ class SegmentedWriter(Recorder):
             marked.container.metadata["comment"] = _MARK
             return marked
 
-        return VideoWriter(muxer, Silent.like(self._original, picture.layout), *self._making)
+        return VideoWriter(muxer, SilentSource.like(self._source, picture.layout), *self._making)

@@ -10,11 +10,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.frames import Frame
+from pipeline.core.pictures import Bytes, Size
+from pipeline.core.protocols import Picture, Recorder
+from pipeline.core.results import Frame
+from pipeline.errors import writing
 from pipeline.kernels.preprocess_cpu import to_bgr
-from pipeline.pictures import Bytes, Size
-from pipeline.protocols import Picture, Recorder
-from pipeline.sinks.files import writing
 from pipeline.sinks.paths import file_stem
 
 _BETTER_BY = 1.15  # before another crop is worth its cost
@@ -23,12 +23,16 @@ _EDGE_PIXELS = 2
 
 
 class _Best(NamedTuple):
+    """A track's best crop so far."""
+
     quality: float
     label: str
     jpeg: bytes
 
 
 class SnapshotWriter(Recorder):
+    """Keeps the best crop of each track, and writes it when the track has ended."""
+
     def __init__(self, folder: str, stem: str, labels: Sequence[str]) -> None:
         self._folder, self._stem = Path(folder), stem
         self._labels = labels

@@ -5,23 +5,26 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from itertools import cycle
+from typing import Protocol
 
 import av
+from av.container import InputContainer
 from av.video.frame import PictureType
 
+from pipeline.core.pictures import Gamut, Layout
+from pipeline.core.protocols import Packets, Picture, Recorder
+from pipeline.core.results import Frame
 from pipeline.errors import RunError, reason
-from pipeline.frames import Frame
-from pipeline.protocols import Packets, Picture, Recorder
-from pipeline.runtime.workers import Workers
-from pipeline.sinks.canvas import Canvas
-from pipeline.sinks.drawing import Painter
-from pipeline.sinks.encoders import Encoding, thread_count
-from pipeline.sinks.muxer import Muxer
-from pipeline.sinks.original import Original
-from pipeline.sinks.style import Style
+from pipeline.media.encoders import Encoding, thread_count
+from pipeline.media.muxing import Muxer
+from pipeline.render.canvas import Canvas
+from pipeline.render.painter import Painter
+from pipeline.render.style import Style
+from pipeline.runtime.threads import WorkerPool
 
 log = logging.getLogger(__name__)
 
@@ -35,35 +38,63 @@ _LONGEST_STILL_S = 3600  # across a camera's gap: an MP4 cannot show one frame f
 _HIGHEST_RATE = 240  # that every encoder takes; frames keep their own times whatever it is
 
 
+class SourceInfo(Protocol):
+    """What a recorder knows of its source."""
+
+    name: str
+    first: Layout
+    rate: Fraction
+    gamut: Gamut
+
+    @property
+    def open_header(self) -> Callable[[], tuple[InputContainer, av.VideoStream]] | None:
+        """None where there are no tracks to copy."""
+
+
+@dataclass
+class SilentSource:
+    """A stretch of a stream, without its sound."""
+
+    name: str
+    first: Layout
+    rate: Fraction
+    gamut: Gamut
+    open_header = None
+
+    @classmethod
+    def like(cls, source: SourceInfo, first: Layout) -> "SilentSource":
+        return cls(source.name, first, source.rate, source.gamut)
+
+
 class VideoWriter(Recorder):
     """The caller's thread draws, while another encodes and writes."""
 
     def __init__(
         self,
         muxer: Callable[[], Muxer],
-        original: Original,
+        source: SourceInfo,
         encoding: Encoding,
         style: Style,
         threads: int,
     ) -> None:
-        canvases = [Canvas(original.first, encoding.bounds) for _ in range(_CANVASES)]
+        canvases = [Canvas(source.first, encoding.bounds) for _ in range(_CANVASES)]
         self._canvases = cycle(canvases)
         self._painter = Painter(canvases[0].colour, style)
-        self._frame_ticks = max(1, round(1 / original.rate / _TICK))
+        self._frame_ticks = max(1, round(1 / source.rate / _TICK))
         self._last_pts = -1
         self._frame_count = 0
         self._keyframe_at = 0.0 if encoding.is_published else None
         self._origin: float | None = None
-        self._has_tracks = original.open_header is not None
+        self._has_tracks = source.open_header is not None
         self._packets: Packets = []
         self._pending: deque[Future[None]] = deque()
-        self._muxer, self._stream = _open_encoder(muxer, original, encoding, canvases[0], threads)
+        self._muxer, self._stream = _open_encoder(muxer, source, encoding, canvases[0], threads)
         with ExitStack() as cleanup:
-            header = original.open_header and cleanup.enter_context(original.open_header()[0])
+            header = source.open_header and cleanup.enter_context(source.open_header()[0])
             cleanup.enter_context(self._muxer)
             if header:
-                self._muxer.add_sound(header, original.name)
-            self._encoder = Workers("encode", 1, _CANVASES)
+                self._muxer.add_sound(header, source.name)
+            self._encoder = WorkerPool("encode", 1, _CANVASES)
             cleanup.callback(self._encoder.close)
             self._cleanup = cleanup.pop_all()
 
@@ -124,7 +155,7 @@ class VideoWriter(Recorder):
 
 def _open_encoder(
     open_muxer: Callable[[], Muxer],
-    original: Original,
+    source: SourceInfo,
     encoding: Encoding,
     canvas: Canvas,
     threads: int,
@@ -132,7 +163,7 @@ def _open_encoder(
     """NVENC may refuse this size, or one more session; then the CPU's encoder takes over."""
     for encoder in encoding.encoders:
         muxer = open_muxer()
-        rate = min(original.rate, Fraction(_HIGHEST_RATE))
+        rate = min(source.rate, Fraction(_HIGHEST_RATE))
         stream = muxer.container.add_stream(encoder, rate, encoding.options(encoder))
         assert isinstance(stream, av.VideoStream)
         codec = stream.codec_context
@@ -145,7 +176,7 @@ def _open_encoder(
         if encoding.codec == "hevc" and muxer.container.format.name in ("mp4", "mov"):
             codec.codec_tag = "hvc1"  # the only one that Apple's players take
         codec.colorspace, codec.color_range = _MATRIX_TAGS[canvas.colour.matrix], _LIMITED_RANGE
-        codec.color_primaries, codec.color_trc = original.gamut
+        codec.color_primaries, codec.color_trc = source.gamut
         try:
             codec.open()
         except av.FFmpegError as error:

@@ -1,1 +1,1 @@
-"""Video files and images, read through PyAV."""
+"""Where pictures come from: files, images, pipes and cameras."""

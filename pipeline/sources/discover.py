@@ -9,15 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pipeline.camera_settings import CameraSettings
+from pipeline.config.cameras import CameraSettings
+from pipeline.config.text import printable
+from pipeline.config.urls import without_secrets
 from pipeline.errors import InputError, SourceError, reason
 from pipeline.runtime.host import core_count
-from pipeline.sources.addresses import Address, is_camera
+from pipeline.sources.camera.address import Address, is_camera
+from pipeline.sources.file.video import VideoFile
 from pipeline.sources.images import Images
-from pipeline.sources.pipes import STANDARD_INPUT, Pipe, is_pipe
-from pipeline.sources.video import VideoFile
-from pipeline.text import printable
-from pipeline.urls import without_secrets
+from pipeline.sources.pipe import STANDARD_INPUT, Pipe, is_pipe
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ _VIDEO_SUFFIXES = {
 FileSource = VideoFile | Images
 
 
-class Found(NamedTuple):
+class SourceSpec(NamedTuple):
     """One stream: a video, any number of images, or a camera, which has no paths."""
 
     name: str
@@ -46,10 +46,10 @@ class Found(NamedTuple):
 
 def find_streams(
     arguments: Sequence[str], cameras: Mapping[str, CameraSettings] | None = None
-) -> list[Found]:
+) -> list[SourceSpec]:
     if not arguments and not cameras:
         raise InputError("There is nothing to read. Give a video, an image, a folder or a camera.")
-    found: list[Found] = []
+    found: list[SourceSpec] = []
     loose_images: list[str] = []
     for argument in arguments:
         kind = _kind(argument)
@@ -61,40 +61,40 @@ def find_streams(
             name = "stdin" if argument == STANDARD_INPUT else argument
             # As a path, standard input shows whether an output is the file that feeds it.
             path = "/dev/stdin" if argument == STANDARD_INPUT else argument
-            found.append(Found(name, [path], Pipe(argument)))
+            found.append(SourceSpec(name, [path], Pipe(argument)))
         elif kind == "other":
             found += _expand(argument)
         elif _is_image(argument):
             # A glob that the shell has expanded is one stream, like a quoted one.
             if not loose_images:
-                found.append(Found(argument, loose_images))
+                found.append(SourceSpec(argument, loose_images))
             loose_images.append(argument)
         else:
-            found.append(Found(argument, [argument]))
+            found.append(SourceSpec(argument, [argument]))
     if len(loose_images) > 1:
         found = [f._replace(name="images") if f.paths is loose_images else f for f in found]
     given_names = [named(name, camera) for name, camera in (cameras or {}).items()]
     return _with_short_names(found, set(cameras or ())) + given_names
 
 
-def named(name: str, camera: CameraSettings) -> Found:
+def named(name: str, camera: CameraSettings) -> SourceSpec:
     """A video file may stand in for a camera."""
     kind = _kind(camera.url)
     if kind not in ("camera", "file"):
         raise InputError(f"The url of {name} is no URL, local camera or video file. Check it.")
-    return Found(name, [] if kind == "camera" else [camera.url], camera=camera)
+    return SourceSpec(name, [] if kind == "camera" else [camera.url], camera=camera)
 
 
-def _unnamed_camera(argument: str) -> Found:
+def _unnamed_camera(argument: str) -> SourceSpec:
     camera = CameraSettings(url=argument)
     address = Address(camera)
     if address.device and not Path(address.device).exists():
         raise InputError(f"There is no camera {address.device}. Check that it is plugged in.")
-    return Found(address.name, [], camera=camera)
+    return SourceSpec(address.name, [], camera=camera)
 
 
 def open_sources(
-    streams: Sequence[Found], *, may_all_fail: bool = False
+    streams: Sequence[SourceSpec], *, may_all_fail: bool = False
 ) -> list[FileSource | SourceError]:
     """Each file's source, or why it is unusable."""
     with ThreadPoolExecutor(core_count()) as pool:
@@ -110,7 +110,7 @@ def open_sources(
     return sources
 
 
-def _open(stream: Found) -> FileSource | SourceError:
+def _open(stream: SourceSpec) -> FileSource | SourceError:
     try:
         if stream.pipe:
             return VideoFile(stream.pipe, stream.name)
@@ -137,7 +137,7 @@ def _kind(argument: str) -> Literal["file", "pipe", "camera", "other"]:
     raise InputError(f"Cannot read {without_secrets(argument)}: {cause}. Check the path.")
 
 
-def _expand(argument: str) -> list[Found]:
+def _expand(argument: str) -> list[SourceSpec]:
     folder = Path(argument)
     if folder.is_dir():
         try:
@@ -159,7 +159,7 @@ def _expand(argument: str) -> list[Found]:
     if others := [Path(path).name for path in sorted(set(paths) - {*images, *videos})]:
         shown = ", ".join(others[:3]) + (f" and {len(others) - 3} more" if others[3:] else "")
         log.info("In %s, left out as neither video nor image: %s.", argument, shown)
-    return [Found(name, images)] * bool(images) + [Found(path, [path]) for path in videos]
+    return [SourceSpec(name, images)] * bool(images) + [SourceSpec(path, [path]) for path in videos]
 
 
 def is_video(path: str) -> bool:
@@ -176,7 +176,7 @@ def name_order(path: str) -> tuple[list[str | int], str]:
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], path
 
 
-def _with_short_names(streams: list[Found], taken: set[str]) -> list[Found]:
+def _with_short_names(streams: list[SourceSpec], taken: set[str]) -> list[SourceSpec]:
     """The file's or folder's own name; its path where names clash; a number where paths do."""
     short = [s.name if s.camera else Path(s.name).absolute().name or s.name for s in streams]
     spellings = Counter(name for name, _ in set(zip(short, (s.name for s in streams), strict=True)))

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import av
 
+from pipeline.core.pictures import Gamut
 from pipeline.errors import SourceError, reason
-from pipeline.pictures import Gamut
-from pipeline.sources.containers import open_video
-from pipeline.sources.conversions import Converter
-from pipeline.sources.layouts import orientation_of
-from pipeline.sources.picture import AvPicture
-from pipeline.sources.timing import DEFAULT_RATE
-from pipeline.sources.video import OnPackets
+from pipeline.media.containers import open_video
+from pipeline.media.conversion import Converter
+from pipeline.media.frames import AvPicture
+from pipeline.media.layouts import orientation_of
+from pipeline.media.timing import DEFAULT_RATE
+from pipeline.sources.file.video import OnPackets
 
 if TYPE_CHECKING:
     from pipeline.gpu.device import Gpu

@@ -7,8 +7,8 @@ from fractions import Fraction
 
 import av
 
-from pipeline.packets import Packet
-from pipeline.sources.timing import Clock
+from pipeline.media.packets import Packet
+from pipeline.media.timing import Clock
 
 _LONGEST_LAG_S = 2.0
 _LONGEST_PAUSE_S = 2.0
@@ -51,7 +51,7 @@ class SegmentPacer(Pacer):
         return due
 
 
-class Arrivals:
+class PacketGate:
     """Lets live packets into a decoder, and tells when each picture's packet came.
 
     Leaving out single packets would damage pictures. A decoder that falls far behind goes on at a
@@ -80,3 +80,9 @@ class Arrivals:
 
     def of(self, frame: av.VideoFrame) -> float:
         return self._times.pop(frame.pts, self._last or time.monotonic())
+
+
+def use_threads(decoder: av.VideoCodecContext, threads: int) -> None:
+    """Each thread that takes whole frames delays them by one, so only large pictures get any."""
+    is_large = decoder.width * decoder.height > 1920 * 1200
+    decoder.thread_count, decoder.thread_type = min(threads, 4), "AUTO" if is_large else "SLICE"

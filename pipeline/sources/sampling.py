@@ -6,9 +6,9 @@ from contextlib import closing
 from typing import TYPE_CHECKING
 
 from pipeline.errors import InputError, SourceError
+from pipeline.media.frames import AvPicture
 from pipeline.runtime.host import core_count
-from pipeline.sources.discover import FileSource, Found, open_sources
-from pipeline.sources.picture import AvPicture
+from pipeline.sources.discover import FileSource, SourceSpec, open_sources
 
 if TYPE_CHECKING:
     from pipeline.gpu.device import Gpu
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class Sampler:
-    def __init__(self, streams: Sequence[Found], count: int) -> None:
+    def __init__(self, streams: Sequence[SourceSpec], count: int) -> None:
         if any(stream.pipe or not stream.paths for stream in streams):
             raise InputError("Frames cannot be sampled from a pipe or a camera. Give a file.")
         self._count = count

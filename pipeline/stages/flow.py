@@ -7,22 +7,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
+from pipeline.config.settings import Settings
+from pipeline.core.pictures import Size
+from pipeline.core.protocols import Analysis, Backend, FrameBuffer, Sink, Slot
+from pipeline.core.results import Batch
 from pipeline.errors import InputError, RunError
-from pipeline.frames import Batch
-from pipeline.pictures import Size
-from pipeline.protocols import Analysis, Backend, FrameBuffer, Sink, Slot
-from pipeline.runtime.channel import Channel, Closed
-from pipeline.runtime.crew import Crew
-from pipeline.runtime.lanes import LIVE_DEPTH, Lanes
+from pipeline.runtime.batcher import LIVE_DEPTH, Batcher
 from pipeline.runtime.meter import Meter
-from pipeline.runtime.pool import Pool
-from pipeline.settings import Settings
+from pipeline.runtime.queues import Channel, Closed, Pool
+from pipeline.runtime.threads import ThreadGroup
 from pipeline.stages.infer import Inference
 from pipeline.stages.postprocess import Postprocessor
 from pipeline.stages.preprocess import preprocess
 from pipeline.stages.produce import Producer
 from pipeline.stages.record import LIVE_BACKLOG, Recording
-from pipeline.stages.work import Job, Stream, Work, drop
+from pipeline.stages.work import InFlightBatch, Job, Stream, drop
 
 _UNREAD_BATCHES = 4
 _LIVE_QUOTA = LIVE_DEPTH + 4
@@ -68,17 +67,17 @@ class Flow:
         self._meter = meter or Meter()
         self._settings = settings
         self._quota = quota
-        self._crew = Crew(backend.activate, self._abort)
+        self._threads = ThreadGroup(backend.activate, self._abort)
         self._waiting: Channel[Stream] = Channel(len(self._files))
         burst = max(1, quota - share_of_slots(slots, producers))
         self._file_pools = [self._new_pool(quota, burst) for _ in range(producers)]
         self._pools = list(self._file_pools)
         self._spare_pools: list[Pool[FrameBuffer]] = []
-        self._lanes = {size: Lanes[Job]() for size in slots}
+        self._batchers = {size: Batcher[Job]() for size in slots}
         self._slots = {size: Pool(group) for size, group in slots.items()}
         slot_count = sum(map(len, slots.values()))
-        self._loaded: Channel[Work] = Channel(slot_count)
-        self._running: Channel[Work] = Channel(slot_count)
+        self._loaded: Channel[InFlightBatch] = Channel(slot_count)
+        self._running: Channel[InFlightBatch] = Channel(slot_count)
         self._stopping = threading.Event()
         self._input_ended = threading.Event()
         self._lock = threading.RLock()
@@ -91,7 +90,7 @@ class Flow:
         self._results_ended = False
 
     def start(self) -> None:
-        crew, meter = self._crew, self._meter
+        threads, meter = self._threads, self._meter
         for stream in self._files:
             self._waiting.put(stream)
         self._waiting.close()
@@ -99,29 +98,35 @@ class Flow:
             self._running,
             self._sinks,
             self.results,
-            crew,
+            threads,
             self._settings.conf,
             self._analysis,
             meter,
         )
         preprocessors = [
             partial(
-                preprocess, lanes, self._slots[size], self._batch_wait_s, self._loaded, crew, meter
+                preprocess,
+                batcher,
+                self._slots[size],
+                self._batch_wait_s,
+                self._loaded,
+                threads,
+                meter,
             )
-            for size, lanes in self._lanes.items()
+            for size, batcher in self._batchers.items()
         ]
         readers = [partial(self._read_files, pool) for pool in self._file_pools]
         try:
-            crew.spawn("postprocess", [postprocessor.run], then=self._end_results)
-            inference = Inference(self._loaded, self._running, crew, meter)
-            crew.spawn(
+            threads.spawn("postprocess", [postprocessor.run], then=self._end_results)
+            inference = Inference(self._loaded, self._running, threads, meter)
+            threads.spawn(
                 "infer", [inference.run] * self._backend.infer_threads, then=self._running.close
             )
-            crew.spawn("preprocess", preprocessors, then=self._loaded.close)
+            threads.spawn("preprocess", preprocessors, then=self._loaded.close)
             if self._settings.duration:
-                crew.spawn("timer", [self._keep_time])
+                threads.spawn("timer", [self._keep_time])
             with self._lock:  # or a short stream could end the run before the next has begun
-                crew.spawn("producer", readers, then=self._end_files)
+                threads.spawn("producer", readers, then=self._end_files)
                 for stream in self._first_streams:
                     if stream.source.is_live:
                         self.add(stream)
@@ -139,14 +144,14 @@ class Flow:
                 self._spare_pools.append(self._pools[-1])
             self._live.add(stream)
             reader = partial(self._read_live, stream, self._spare_pools.pop())
-            self._crew.spawn("producer", [reader], then=partial(self._end_live, stream))
+            self._threads.spawn("producer", [reader], then=partial(self._end_live, stream))
 
     def remove(self, stream: Stream, timeout_s: float) -> None:
         """Waits until its source is closed. Frames that are in a batch are still delivered."""
         with self._lock:
             stream.is_removed = True
             if stream.has_ended.is_set():
-                stream.account.health.end(removed=True)
+                stream.stats.health.end(removed=True)
                 return
         stream.source.interrupt()
         stream.has_ended.wait(timeout_s)
@@ -162,8 +167,8 @@ class Flow:
             stream.source.interrupt()
         for pool in pools:
             pool.abort()
-        for lanes in self._lanes.values():
-            lanes.abort()
+        for batcher in self._batchers.values():
+            batcher.abort()
 
     def leave(self) -> None:
         """Stop, for a caller who takes no more results."""
@@ -182,18 +187,18 @@ class Flow:
 
     def join(self) -> None:
         """Wait for every thread, take back what was left in the queues, and raise any error."""
-        self._crew.join()
+        self._threads.join()
         with self._backend.activate():
             for work in self._loaded.drain() + self._running.drain():
-                work.abandon(self._crew)
-            for lanes in self._lanes.values():
-                jobs = lanes.drain()
+                work.abandon(self._threads)
+            for batcher in self._batchers.values():
+                jobs = batcher.drain()
                 for job in jobs:
                     job.release()
-                drop(jobs, self._crew)
-        if self._crew.error:
-            raise self._crew.error
-        if self.lent or any(stream.account.in_flight for stream in self._first_streams):
+                drop(jobs, self._threads)
+        if self._threads.error:
+            raise self._threads.error
+        if self.lent or any(stream.stats.in_flight for stream in self._first_streams):
             raise RunError("Frames or buffers are unaccounted for. Please report this bug.")
 
     @property
@@ -203,9 +208,9 @@ class Flow:
 
     def has_completed(self, stream: Stream) -> bool:
         """Whether a file was read to its end, and sinks and recorders have had all of it."""
-        account = stream.account
-        is_through = account.health.is_complete and not account.in_flight and not stream.to_recorder
-        return is_through and not self._crew.error
+        stats = stream.stats
+        is_through = stats.health.is_complete and not stats.in_flight and not stream.to_recorder
+        return is_through and not self._threads.error
 
     def blocked_s(self) -> dict[str, float]:
         """By queue, summed over the threads that wait there."""
@@ -215,7 +220,7 @@ class Flow:
                 "buffers": sum(pool.waits.seconds for pool in self._pools),
                 "recorder": self._waited_for_recorders_s + recording,
                 "slots": sum(pool.waits.seconds for pool in self._slots.values()),
-                "lanes": sum(lanes.waits.seconds for lanes in self._lanes.values()),
+                "lanes": sum(batcher.waits.seconds for batcher in self._batchers.values()),
                 "loaded": self._loaded.waits_to_get.seconds,
                 "running": self._running.waits_to_get.seconds,
                 "results": self.results.waits_to_put.seconds,
@@ -232,14 +237,14 @@ class Flow:
         while True:
             stream = self._waiting.get()
             self._produce(stream, pool, self._quota)
-            stream.account.health.is_complete = not self._stopping.is_set()
-            stream.account.health.end(removed=False)
+            stream.stats.health.is_complete = not self._stopping.is_set()
+            stream.stats.health.end(removed=False)
 
     def _read_live(self, stream: Stream, pool: Pool[FrameBuffer]) -> None:
         self._produce(stream, pool, LIVE_BACKLOG)
         with self._lock:
-            stream.account.health.is_complete = not self._stopping.is_set()
-            stream.account.health.end(removed=stream.is_removed)
+            stream.stats.health.is_complete = not self._stopping.is_set()
+            stream.stats.health.end(removed=stream.is_removed)
             stream.has_ended.set()
         while pool.lent or stream.delivering:
             if self._stopping.wait(_POLL_S):
@@ -247,15 +252,17 @@ class Flow:
         # Its last pictures may have been dropped, and no result will tell the recorder so.
         if frames := stream.to_recorder:
             frames.close()
-        self._lanes[stream.input_size].forget(stream)
+        self._batchers[stream.input_size].forget(stream)
         with self._lock:
             self._spare_pools.append(pool)
 
     def _produce(self, stream: Stream, pool: Pool[FrameBuffer], backlog: int) -> None:
         recording = self._start_recording(stream, backlog) if stream.open_recorder else None
-        lanes, is_stopping = self._lanes[stream.input_size], self._stopping.is_set
-        settings, crew = self._settings, self._crew
-        Producer(stream, lanes, pool, settings, crew, recording, is_stopping, self._meter).run()
+        batcher, is_stopping = self._batchers[stream.input_size], self._stopping.is_set
+        settings, threads = self._settings, self._threads
+        Producer(
+            stream, batcher, pool, settings, threads, recording, is_stopping, self._meter
+        ).run()
 
     def _keep_time(self) -> None:
         assert self._settings.duration
@@ -284,8 +291,8 @@ class Flow:
         is_waiting = self._waits_for_cameras and not self._is_time_up
         if not (math.isinf(self.files_read_at) or self._live or is_waiting):
             self._input_ended.set()
-            for lanes in self._lanes.values():
-                lanes.close()
+            for batcher in self._batchers.values():
+                batcher.close()
 
     def _abort(self) -> None:
         self.stop()
@@ -317,5 +324,5 @@ class Flow:
                 self._recordings.discard(recording)
                 self._waited_for_recorders_s += recording.waits_for_room.seconds
 
-        self._crew.spawn("recording", [partial(recording.run, self._crew)], then=forget)
+        self._threads.spawn("recording", [partial(recording.run, self._threads)], then=forget)
         return recording

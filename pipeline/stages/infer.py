@@ -5,25 +5,31 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
 
-from pipeline.runtime.channel import Channel, Closed
-from pipeline.runtime.crew import Crew
 from pipeline.runtime.meter import Meter
-from pipeline.stages.work import Work, owning
+from pipeline.runtime.queues import Channel, Closed
+from pipeline.runtime.threads import ThreadGroup
+from pipeline.stages.work import InFlightBatch, owning
 
 
 @dataclass(slots=True)
 class _Turn:
+    """A batch's place in the order of leaving."""
+
     is_over: bool = False
-    work: Work | None = None  # unless it failed
+    work: InFlightBatch | None = None  # unless it failed
 
 
 class Inference:
     """Any number of threads may `run`. Batches leave in the order in which they came."""
 
     def __init__(
-        self, loaded: Channel[Work], running: Channel[Work], crew: Crew, meter: Meter
+        self,
+        loaded: Channel[InFlightBatch],
+        running: Channel[InFlightBatch],
+        threads: ThreadGroup,
+        meter: Meter,
     ) -> None:
-        self._loaded, self._running, self._crew, self._meter = loaded, running, crew, meter
+        self._loaded, self._running, self._threads, self._meter = loaded, running, threads, meter
         self._taking, self._handing_on = threading.Lock(), threading.Lock()
         self._turns: deque[_Turn] = deque()
 
@@ -33,7 +39,10 @@ class Inference:
                 work, turn = self._loaded.get(), _Turn()
                 self._turns.append(turn)
             try:
-                with owning(work, "infer", self._crew), self._meter.span("infer", len(work.jobs)):
+                with (
+                    owning(work, "infer", self._threads),
+                    self._meter.span("infer", len(work.jobs)),
+                ):
                     work.slot.run()
                 turn.work = work
             finally:
@@ -45,5 +54,5 @@ class Inference:
             turn.is_over = True
             while self._turns and self._turns[0].is_over:
                 if work := self._turns.popleft().work:
-                    with suppress(Closed), owning(work, "infer", self._crew):
+                    with suppress(Closed), owning(work, "infer", self._threads):
                         self._running.put(work)

@@ -11,23 +11,23 @@ from datetime import UTC, datetime
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.core.protocols import UNKNOWN_CLASS, Analysis, Findings, Results, Sink
+from pipeline.core.results import Batch, Detections, Frame
 from pipeline.errors import RunError
-from pipeline.frames import Batch, Detections, Frame
-from pipeline.protocols import UNKNOWN_CLASS, Analysis, Findings, Results, Sink
-from pipeline.runtime.channel import Channel, Closed
-from pipeline.runtime.crew import Crew
 from pipeline.runtime.meter import Meter
-from pipeline.stages.work import Job, Work, drop, owning, stream_names
+from pipeline.runtime.queues import Channel, Closed
+from pipeline.runtime.threads import ThreadGroup
+from pipeline.stages.work import InFlightBatch, Job, drop, owning, stream_names
 
 log = logging.getLogger(__name__)
 
 
 @dataclass
 class Postprocessor:
-    running: Channel[Work]
+    running: Channel[InFlightBatch]
     sinks: Sequence[Sink]
     results: Channel[Batch]
-    crew: Crew
+    threads: ThreadGroup
     conf: float
     analysis: Analysis | None
     meter: Meter
@@ -36,7 +36,7 @@ class Postprocessor:
     def run(self) -> None:
         while True:
             work = self.running.get()
-            with owning(work, "postprocess", self.crew):
+            with owning(work, "postprocess", self.threads):
                 work.slot.wait()
                 self.meter.finished(work.slot, len(work.jobs))
                 with self.meter.span("postprocess", len(work.jobs)):
@@ -77,7 +77,7 @@ class Postprocessor:
         findings: list[Findings] = []
         if self.analysis:
             moments = [(j.stream.source.name, j.time, j.size, j.picture is not None) for j in jobs]
-            ids, findings = self.analysis.follow(moments, found, offsets)
+            ids, findings = self.analysis.track_batch(moments, found, offsets)
             is_reported = (ids > 0) | (found.confidence >= np.float32(self.conf))
             found = replace(found, tracker_id=ids)[is_reported]
             offsets = np.concatenate([[0], is_reported.cumsum()], dtype=np.int64)[offsets]
@@ -95,8 +95,8 @@ class Postprocessor:
                 for sink in self.sinks:
                     sink.write(batch)
         except BaseException as error:
-            self.crew.fail("sink", stream_names(jobs), error)
-            drop(jobs, self.crew)
+            self.threads.fail("sink", stream_names(jobs), error)
+            drop(jobs, self.threads)
             raise Closed from None
         now = time.monotonic()
         latencies_s = [now - job.since for job in jobs]
@@ -108,7 +108,7 @@ class Postprocessor:
                     recorder.put(_own_copy(frame, job))
             if job.is_previewed and job.picture:
                 job.stream.preview.item = job.picture, _own_copy(frame, job)
-            job.stream.account.deliver(latency_s)
+            job.stream.stats.deliver(latency_s)
         self.meter.delivered(latencies_s)
 
 

@@ -7,14 +7,13 @@ from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from itertools import islice
 
+from pipeline.config.settings import Settings
+from pipeline.core.protocols import FrameBuffer, Picture
 from pipeline.errors import SourceError
-from pipeline.protocols import FrameBuffer, Picture
-from pipeline.runtime.channel import Closed
-from pipeline.runtime.crew import Crew
-from pipeline.runtime.lanes import Lanes
+from pipeline.runtime.batcher import Batcher
 from pipeline.runtime.meter import Meter
-from pipeline.runtime.pool import Pool
-from pipeline.settings import Settings
+from pipeline.runtime.queues import Closed, Pool
+from pipeline.runtime.threads import ThreadGroup
 from pipeline.stages.record import Recording
 from pipeline.stages.work import Job, Stream, drop_cause
 
@@ -26,10 +25,10 @@ class Producer:
     """Reads one stream. The pool is its quota: a file waits for it, and a live stream drops."""
 
     stream: Stream
-    lanes: Lanes[Job]
+    batcher: Batcher[Job]
     pool: Pool[FrameBuffer]
     settings: Settings
-    crew: Crew
+    threads: ThreadGroup
     recording: Recording | None
     is_stopping: Callable[[], bool]
     meter: Meter
@@ -37,35 +36,35 @@ class Producer:
 
     def run(self) -> None:
         try:
-            with suppress(Closed), self.lanes.feeding():
+            with suppress(Closed), self.batcher.feeding():
                 self._read()
         except SourceError as error:
             self.stream.fault = str(error)
-            self.stream.account.error(str(error))
+            self.stream.stats.error(str(error))
         except BaseException as error:
-            self.crew.fail("producer", [self.stream.source.name], error)
+            self.threads.fail("producer", [self.stream.source.name], error)
         finally:
             if self.recording:
                 self.recording.end(in_a_hurry=self.is_stopping() or self.stream.is_removed)
 
     def _read(self) -> None:
         stream, duration = self.stream, self.settings.duration
-        account, health = stream.account, stream.account.health
+        stats, health = stream.stats, stream.stats.health
         on_packets = self.recording.add_packets if self.recording else None
-        with closing(stream.source.pictures(account.error, on_packets)) as pictures:
+        with closing(stream.source.pictures(stats.error, on_packets)) as pictures:
             wanted = islice(pictures, self.settings.max_frames)
             for picture in self.meter.pictures(stream.source.name, wanted):
                 if self.is_stopping() or stream.is_removed:
                     return
                 if duration is not None and picture.time >= duration:
                     return
-                index = account.enter()
+                index = stats.enter()
                 try:
                     if health.state != "running" and (gap := health.up()):
                         stream.events.append((index, gap))
                     self._forward(index, picture)
                 except BaseException as error:
-                    account.drop(drop_cause(self.crew) if isinstance(error, Closed) else "failed")
+                    stats.drop(drop_cause(self.threads) if isinstance(error, Closed) else "failed")
                     raise
 
     def _forward(self, index: int, picture: Picture) -> None:
@@ -74,10 +73,10 @@ class Producer:
         # The recorder first, so that it has the picture for every result that is delivered.
         is_recorded = self._record(index, picture, analysed)
         if not analysed:
-            stream.account.skip()
+            stream.stats.skip()
             return
         if is_live and not self._make_room():
-            stream.account.drop("overload")
+            stream.stats.drop("overload")
             return
         render = picture.snapshot() if self.settings.keep_frames else None
         is_previewed = stream.preview.is_wanted(now)
@@ -102,7 +101,7 @@ class Producer:
                     job.buffer.fill(picture)
             else:
                 job.buffer.fill(picture)
-            self.lanes.put(stream, job)
+            self.batcher.put(stream, job)
         except BaseException:
             job.release()
             raise
@@ -110,13 +109,13 @@ class Producer:
     def _record(self, index: int, picture: Picture, analysed: bool) -> bool:
         if self.recording is None:
             return False
-        with self.lanes.stalled() if self.recording.is_short_of_results else nullcontext():
+        with self.batcher.stalled() if self.recording.is_short_of_results else nullcontext():
             return self.recording.add(picture, index, analysed)
 
     def _free_buffer(self) -> FrameBuffer:
         if not self.pool.is_empty:
             return self.pool.acquire()
-        with self.lanes.stalled():
+        with self.batcher.stalled():
             return self.pool.acquire()
 
     def _is_due(self, time: float) -> bool:
@@ -130,7 +129,7 @@ class Producer:
         return True
 
     def _make_room(self) -> bool:
-        for stale in self.lanes.make_room(self.stream, needs_a_buffer=self.pool.is_empty):
+        for stale in self.batcher.make_room(self.stream, needs_a_buffer=self.pool.is_empty):
             stale.release()
-            self.stream.account.drop("overload")
+            self.stream.stats.drop("overload")
         return not self.pool.is_empty

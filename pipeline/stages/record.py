@@ -2,14 +2,15 @@
 
 import math
 import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
-from pipeline.frames import Detections, Frame
-from pipeline.protocols import Packets, Picture, Recorder
-from pipeline.runtime.channel import Channel, Closed
-from pipeline.runtime.crew import Crew
+from pipeline.core.protocols import Packets, Picture, Recorder
+from pipeline.core.results import Detections, Frame
 from pipeline.runtime.meter import Meter
+from pipeline.runtime.queues import Channel, Closed
+from pipeline.runtime.threads import ThreadGroup
 from pipeline.stages.work import Stream
 
 _MOST_PACKETS_GATHERED = 256
@@ -20,6 +21,8 @@ _LAST_WRITES_S = 1.0
 
 
 class _Item(NamedTuple):
+    """A picture with the packets before it, or packets alone."""
+
     packets: Packets
     picture: Picture | None = None
     number: int = 0
@@ -58,7 +61,7 @@ class Recording:
     def add(self, picture: Picture, index: int, analysed: bool) -> bool:
         """False if it is left out, as a live stream never waits for its encoder."""
         if picture.arrived is not None and self._items.count >= self._capacity:
-            self._stream.account.health.leave_unrecorded()
+            self._stream.stats.health.leave_unrecorded()
             return False
         self._put(_Item(self._packets, picture, index, analysed))
         return True
@@ -70,7 +73,7 @@ class Recording:
         if in_a_hurry:
             self._give_up_at = time.monotonic() + _LAST_WRITES_S
 
-    def run(self, crew: Crew) -> None:
+    def run(self, threads: ThreadGroup) -> None:
         try:
             with ExitStack() as cleanup:
                 with suppress(Closed):
@@ -78,7 +81,7 @@ class Recording:
                 with self._meter.span("record", 0):
                     cleanup.close()
         except BaseException as error:
-            crew.fail("recording", [self._stream.source.name], error)
+            threads.fail("recording", [self._stream.source.name], error)
         finally:
             self.frames.abort()
             self._items.abort()
@@ -124,7 +127,7 @@ class Recording:
         if not is_live:
             return self._current
         if time.monotonic() > self._give_up_at:
-            self._stream.account.health.leave_unrecorded()
+            self._stream.stats.health.leave_unrecorded()
             return None
         if self._hides_objects:  # old boxes would not hide what has moved since
             return self._current if self._current and self._current.index == item.number else None
@@ -144,3 +147,27 @@ class Recording:
                 if may_give_up and self._current and self._give_up_at == math.inf:
                     return None
                 raise
+
+
+class Tee:
+    """Several recorders of one stream, as one."""
+
+    def __init__(self, openers: Sequence[Callable[[], Recorder]]) -> None:
+        with ExitStack() as cleanup:
+            self._recorders = [cleanup.enter_context(closing(opener())) for opener in openers]
+            self._cleanup = cleanup.pop_all()
+
+    def write(self, picture: Picture, frame: Frame) -> None:
+        for recorder in self._recorders:
+            recorder.write(picture, frame)
+
+    def carry(self, packets: Packets) -> None:
+        for recorder in self._recorders:
+            recorder.carry(packets)
+
+    def rest(self) -> None:
+        for recorder in self._recorders:
+            recorder.rest()
+
+    def close(self) -> None:
+        self._cleanup.close()

@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from pipeline.frames import Event, Frame
-from pipeline.pictures import Bytes, Size
-from pipeline.protocols import FrameBuffer, Picture, Recorder, Slot, Source
-from pipeline.runtime.channel import Channel, Closed
-from pipeline.runtime.crew import Crew
+from pipeline.core.pictures import Bytes, Size
+from pipeline.core.protocols import FrameBuffer, Picture, Recorder, Slot, Source
+from pipeline.core.results import Event, Frame
 from pipeline.runtime.latest import Latest
-from pipeline.runtime.ledger import Account
-from pipeline.runtime.pool import Pool
+from pipeline.runtime.queues import Channel, Closed, Pool
+from pipeline.runtime.statistics import StreamStatistics
+from pipeline.runtime.threads import ThreadGroup
 
 _KEPT_EVENTS = 20
 
@@ -22,7 +21,7 @@ _KEPT_EVENTS = 20
 class Stream:
     source: Source
     input_size: Size
-    account: Account
+    stats: StreamStatistics
     open_recorder: Callable[[], Recorder] | None = None
     max_fps: float | None = None
     to_recorder: Channel[Frame] | None = None
@@ -59,7 +58,7 @@ class Job:
 
 
 @dataclass(slots=True)
-class Work:
+class InFlightBatch:
     """One batch. It owns its slot and its jobs' buffers."""
 
     slot: Slot
@@ -72,35 +71,35 @@ class Work:
             job.release()
         self.pool.release(self.slot)
 
-    def abandon(self, crew: Crew) -> None:
+    def abandon(self, threads: ThreadGroup) -> None:
         try:
             self.slot.wait()
         except Exception as error:
-            crew.fail("infer", stream_names(self.jobs), error)
+            threads.fail("infer", stream_names(self.jobs), error)
         self.release()
-        drop(self.jobs, crew)
+        drop(self.jobs, threads)
 
 
 def stream_names(jobs: list[Job]) -> list[str]:
     return [job.stream.source.name for job in jobs]
 
 
-def drop_cause(crew: Crew) -> str:
-    return "failed" if crew.error else "stopped"
+def drop_cause(threads: ThreadGroup) -> str:
+    return "failed" if threads.error else "stopped"
 
 
-def drop(jobs: list[Job], crew: Crew) -> None:
+def drop(jobs: list[Job], threads: ThreadGroup) -> None:
     for job in jobs:
-        job.stream.account.drop(drop_cause(crew))
+        job.stream.stats.drop(drop_cause(threads))
 
 
 @contextmanager
-def owning(work: Work, stage: str, crew: Crew) -> Iterator[None]:
+def owning(work: InFlightBatch, stage: str, threads: ThreadGroup) -> Iterator[None]:
     """A stage's hold on a batch. Unless the block ends well, the batch is given up."""
     try:
         yield
     except BaseException as error:
         if not isinstance(error, Closed):
-            crew.fail(stage, stream_names(work.jobs), error)
-        work.abandon(crew)
+            threads.fail(stage, stream_names(work.jobs), error)
+        work.abandon(threads)
         raise Closed from None

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 import msgspec
 from aiohttp import web
 
-from pipeline.frames import Batch, Event
-from pipeline.sinks.records import Records, events_of
+from pipeline.core.results import Batch, Event
+from pipeline.sinks.jsonl import Records, events_of
 
 _MOST_READERS = 32
 _BACKLOG = 2048  # messages for each reader
@@ -19,6 +19,8 @@ _HEARTBEAT_S = 5.0  # only a write shows that a reader has gone
 
 @dataclass(eq=False)
 class _Reader:
+    """One connection, with its own bounded backlog."""
+
     stream: str | None
     messages: deque[bytes] = field(default_factory=lambda: deque(maxlen=_BACKLOG))
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
@@ -27,6 +29,8 @@ class _Reader:
 
 
 class Feed:
+    """Sends results and events to each reader of `/events`."""
+
     def __init__(self, labels: Sequence[str], loop: asyncio.AbstractEventLoop) -> None:
         self._records = Records(labels)
         self._loop = loop

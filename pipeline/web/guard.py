@@ -14,6 +14,8 @@ _TOKEN_ADVICE = "Set PIPELINE_TOKEN to a long random text."
 
 
 class Guard:
+    """Checks the `Host` header and the token of each request."""
+
     def __init__(self, host: str, token: str | None) -> None:
         self._token = token
         self._is_loopback = _is_loopback(host)

@@ -27,6 +27,8 @@ def metrics_text(report: dict[str, Any]) -> bytes:
 
 
 class _Report(Collector):
+    """One report, as a collector."""
+
     def __init__(self, report: dict[str, Any]) -> None:
         self._report = report
 

@@ -13,11 +13,11 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from pipeline.camera_settings import check_camera
+from pipeline.config.cameras import check_camera
+from pipeline.config.urls import is_url
 from pipeline.errors import InputError
-from pipeline.protocols import Control
-from pipeline.sinks.style import Style
-from pipeline.urls import is_url
+from pipeline.render.style import Style
+from pipeline.web.control import Control
 from pipeline.web.feed import Feed
 from pipeline.web.guard import Guard
 from pipeline.web.metrics import metrics_text
@@ -33,6 +33,8 @@ _KEYS_OF_A_NEW_CAMERA = ("name", "url", "user", "password", "max_fps")
 
 
 class Routes:
+    """The handlers of every route, behind the guard."""
+
     def __init__(
         self, control: Control, guard: Guard, feed: Feed, style: Style, threads: Executor
     ) -> None:

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
 
+from pipeline.core.results import Batch, Event
 from pipeline.errors import InputError, reason
-from pipeline.frames import Batch, Event
-from pipeline.protocols import Control
-from pipeline.sinks.style import Style
+from pipeline.render.style import Style
+from pipeline.web.control import Control
 from pipeline.web.feed import Feed
 from pipeline.web.guard import Guard
 from pipeline.web.routes import Routes
@@ -34,6 +34,8 @@ class _Discreet(logging.LoggerAdapter[logging.Logger]):
 
 
 class Server:
+    """Runs the routes on an event loop of their own."""
+
     def __init__(self, address: str, token: str | None, *, opens_browser: bool) -> None:
         host, _, port = address.rpartition(":")
         self._host, self._port = host.strip("[]") or "127.0.0.1", int(port)

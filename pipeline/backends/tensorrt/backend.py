@@ -4,22 +4,22 @@ import logging
 from collections import deque
 from contextlib import AbstractContextManager, nullcontext
 
-from pipeline.backends.reading import Reading
+from pipeline.backends.checks.trial import CHECKED_PICTURES, check_slot
+from pipeline.backends.model_io import ModelIo
 from pipeline.backends.tensorrt.buffers import DeviceBuffer, Staging
-from pipeline.backends.tensorrt.build import BUILD_VERSION, Recipe, build_plan
+from pipeline.backends.tensorrt.build import BUILD_VERSION, BuildConfig, build_plan
 from pipeline.backends.tensorrt.engine import Engine
 from pipeline.backends.tensorrt.library import load_library
 from pipeline.backends.tensorrt.slot import GpuSlot, slot_bytes
-from pipeline.checks.trial import CHECKED_PICTURES, check_slot
+from pipeline.config.settings import Settings
+from pipeline.core.pictures import Size
 from pipeline.errors import GpuUnavailableError
 from pipeline.gpu.device import Gpu
 from pipeline.models.batching import announce_fixed_batch
 from pipeline.models.model import Model
-from pipeline.pictures import Size
 from pipeline.runtime.cache import Entry
 from pipeline.runtime.host import free_host_bytes
 from pipeline.runtime.terminal import activity
-from pipeline.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,8 @@ _LARGE_CARD_BYTES = 15 << 30
 
 
 class TensorRtBackend:
+    """Builds or loads an engine for each input size, and makes the slots that run it."""
+
     infer_threads = 1
 
     def __init__(
@@ -51,7 +53,7 @@ class TensorRtBackend:
         # From the card's size and not from what is free now, so that the cached engine fits.
         usual_batch = 32 if self.gpu.total_bytes > _LARGE_CARD_BYTES else 8
         try:
-            self._recipe = Recipe.of(settings, usual_batch)
+            self._recipe = BuildConfig.of(settings, usual_batch)
         except BaseException:
             self.gpu.close()
             raise
@@ -104,19 +106,19 @@ class TensorRtBackend:
         smaller = [] if self._for_throughput else smaller
         batch_sizes = sorted({capacity, *(n for n in smaller if engine.min_batch <= n < capacity)})
         shapes = engine.output_shapes
-        reading = Reading(model.takes, size, shapes, model.head(shapes, size), self._selection)
+        io = ModelIo(model.takes, size, shapes, model.head(shapes, size), self._selection)
         slot_count = self._slots_that_fit(slot_bytes(engine, capacity), capacity)
         compiling = activity("Compiling the engine's kernels for this GPU (once).")
         with compiling if engine.compiles_kernels else nullcontext():
-            slots = [GpuSlot(self.gpu, engine, batch_sizes, reading) for _ in range(slot_count)]
+            slots = [GpuSlot(self.gpu, engine, batch_sizes, io) for _ in range(slot_count)]
         engine.save_kernels()
         return slots
 
     def _check(self, engine: Engine, slot: GpuSlot) -> None:
         """With a real batch, even if this run's is 1: later runs use the same engine."""
         if slot.capacity < (batch := min(engine.max_batch, CHECKED_PICTURES)):
-            slot = GpuSlot(self.gpu, engine, [batch], slot.reading)
-        check_slot(self, slot, self._model, slot.reading.head, engine.size)
+            slot = GpuSlot(self.gpu, engine, [batch], slot.io)
+        check_slot(self, slot, self._model, slot.io.head, engine.size)
 
     def _slots_that_fit(self, bytes_each: int, batch: int) -> int:
         free = self.gpu.free_bytes()

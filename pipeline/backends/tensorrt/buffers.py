@@ -2,9 +2,9 @@
 
 from collections import deque
 
+from pipeline.core.pictures import Bytes, Layout
+from pipeline.core.protocols import Picture
 from pipeline.gpu.device import Gpu
-from pipeline.pictures import Bytes, Layout
-from pipeline.protocols import Picture
 
 
 class Staging:

@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 import onnx
 
 from pipeline.backends.tensorrt.library import Library
+from pipeline.config.settings import Settings
+from pipeline.core.pictures import Size
 from pipeline.errors import InputError
 from pipeline.models import batching
 from pipeline.models.model import Model
 from pipeline.models.prepare import choose_precision, prepare
-from pipeline.pictures import Size
 from pipeline.runtime.cache import Entry
 from pipeline.runtime.terminal import activity
-from pipeline.settings import Settings
 
 # Part of every engine's cache key: raise it when a rewrite or a builder setting changes.
 BUILD_VERSION = 1
 
 
-class Recipe(NamedTuple):
+class BuildConfig(NamedTuple):
     """All that shapes an engine, besides the model and the platform."""
 
     precision: str
@@ -32,7 +32,7 @@ class Recipe(NamedTuple):
     workspace_mib: int | None
 
     @classmethod
-    def of(cls, settings: Settings, usual_batch: int) -> "Recipe":
+    def of(cls, settings: Settings, usual_batch: int) -> "BuildConfig":
         """Engines for different batch sizes round differently. So unless the user states a
         profile, one engine serves every `batch` up to the usual one, with the same results."""
         least, best = settings.min_batch, settings.opt_batch
@@ -48,7 +48,9 @@ class Recipe(NamedTuple):
         return cls(choose_precision(settings, "fp16"), least, best, batch, settings.workspace)
 
 
-def build_plan(library: Library, model: Model, size: Size, recipe: Recipe, gpu_name: str) -> bytes:
+def build_plan(
+    library: Library, model: Model, size: Size, recipe: BuildConfig, gpu_name: str
+) -> bytes:
     what = f"the {recipe.precision} engine for {size}, batch {recipe.batch}"
     with activity(f"Building {what} (once).") as say, _deferred_interrupt() as interrupted:
         graph = prepare(model, size, recipe.batch, recipe.precision, gpu=True)
@@ -95,7 +97,7 @@ def _parse(parser: Any, graph: onnx.ModelProto, name: str) -> None:
     )
 
 
-def _advice(library: Library, recipe: Recipe) -> str:
+def _advice(library: Library, recipe: BuildConfig) -> str:
     if recipe.precision == "int8":
         return (
             f"{library.name} {library.version} may lack INT8 convolutions for this "
@@ -141,6 +143,8 @@ def _progress_monitor(trt: Any, say: Callable[[str], None], interrupted: threadi
     step_counts: dict[str, int] = {}
 
     class Monitor(trt.IProgressMonitor):  # type: ignore[misc]
+        """Shows the builder's progress, and lets Ctrl-C end a build."""
+
         def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
             step_counts[phase_name] = num_steps
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from pipeline.backends.tensorrt.library import Library
+from pipeline.core.heads import Shapes
+from pipeline.core.pictures import Size
 from pipeline.errors import GpuUnavailableError, InputError, RunError
-from pipeline.heads import Shapes
-from pipeline.pictures import Size
 from pipeline.runtime.cache import Entry
 
 
@@ -155,6 +155,8 @@ class Engine:
 
 
 class EngineRefusedError(GpuUnavailableError):
+    """TensorRT will not load or run an engine. `cause` is the message without its advice."""
+
     def __init__(self, cause: str, advice: str) -> None:
         super().__init__(cause + advice)
         self.cause = cause

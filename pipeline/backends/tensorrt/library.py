@@ -14,6 +14,8 @@ INSTALL_ADVICE = f"Run {install_command('gpu')}, or with [gpu-rtx] for TensorRT 
 
 
 class Library:
+    """The installed TensorRT module, with one logger for all of its objects."""
+
     def __init__(self, module: Any) -> None:
         self.trt = module
         self.name: str = module.__name__
@@ -22,6 +24,8 @@ class Library:
         errors = self._errors = deque[str](maxlen=3)
 
         class Logger(module.ILogger):  # type: ignore[misc]
+            """Keeps TensorRT's errors, since its calls report failure without a cause."""
+
             def log(self, severity: Any, message: str) -> None:
                 if int(severity) <= int(module.ILogger.Severity.ERROR):
                     errors.append(" ".join(message.split()))

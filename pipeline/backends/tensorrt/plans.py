@@ -2,21 +2,21 @@
 
 from collections import deque
 
-from pipeline.backends.reading import Reading
+from pipeline.backends.checks.trial import Photograph, try_slot
+from pipeline.backends.model_io import ModelIo
 from pipeline.backends.tensorrt.buffers import DeviceBuffer
 from pipeline.backends.tensorrt.engine import Engine, EngineRefusedError
 from pipeline.backends.tensorrt.library import load_library
 from pipeline.backends.tensorrt.slot import GpuSlot
-from pipeline.checks.trial import Photograph, try_slot
+from pipeline.config.settings import Settings
+from pipeline.core.heads import RawHead, Selection
+from pipeline.core.pictures import Size
 from pipeline.errors import InputError
 from pipeline.gpu.device import Gpu
-from pipeline.heads import RawHead, Selection
 from pipeline.models.families.base import UNIT_STRETCHED, Sample
 from pipeline.models.files import ModelFile
 from pipeline.models.model import Model, describe
 from pipeline.models.probe import probe_photographs
-from pipeline.pictures import Size
-from pipeline.settings import Settings
 
 
 def from_plan(file: ModelFile, settings: Settings) -> Model:
@@ -30,8 +30,8 @@ def from_plan(file: ModelFile, settings: Settings) -> Model:
     engine = Engine(library, gpu.name)
 
     def run(size: Size) -> Sample:
-        reading = Reading(UNIT_STRETCHED, size, engine.output_shapes, RawHead(), Selection())
-        slot = GpuSlot(gpu, engine, [engine.min_batch], reading)
+        io = ModelIo(UNIT_STRETCHED, size, engine.output_shapes, RawHead(), Selection())
+        slot = GpuSlot(gpu, engine, [engine.min_batch], io)
         engine.save_kernels()
         picture = Photograph(probe_photographs(1)[0])
         return try_slot(slot, lambda: DeviceBuffer(gpu, deque()), [picture], 1).outputs[0]

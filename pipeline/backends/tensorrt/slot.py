@@ -12,20 +12,22 @@ import numpy as np
 from numba import cuda
 from numpy.typing import NDArray
 
-from pipeline.backends.reading import Reading
+from pipeline.backends.model_io import ModelIo
 from pipeline.backends.tensorrt.engine import Engine
+from pipeline.core.protocols import Results
 from pipeline.gpu import queueing
 from pipeline.gpu.device import DeviceArray, Gpu
 from pipeline.kernels.boxes_cuda import find_boxes
 from pipeline.kernels.preprocess_cuda import preprocess
-from pipeline.kernels.tables import BOX_COLUMNS, FRAME, Decoding, fill_table
+from pipeline.kernels.tables import BOX_COLUMNS, FRAME, BoxDecoding, fill_table
 from pipeline.models.graphs import Outputs
-from pipeline.protocols import Results
 
 _WHOLE_ADDRESS_SPACE = 0
 
 
 class _Steps(NamedTuple):
+    """The three CUDA graphs of one batch size."""
+
     preprocess: Callable[[], None]
     infer: Callable[[], None]
     postprocess: Callable[[], None]
@@ -40,11 +42,9 @@ def slot_bytes(engine: Engine, capacity: int) -> int:
 class GpuSlot:
     """A batch is padded to the next of `batch_sizes`, each of which has its own graphs."""
 
-    def __init__(
-        self, gpu: Gpu, engine: Engine, batch_sizes: Sequence[int], reading: Reading
-    ) -> None:
+    def __init__(self, gpu: Gpu, engine: Engine, batch_sizes: Sequence[int], io: ModelIo) -> None:
         self.capacity = capacity = batch_sizes[-1]
-        self.reading = reading
+        self.io = io
         self._gpu, self._driver = gpu, gpu.driver
         self._batch_sizes = batch_sizes
         self._count = 0
@@ -53,17 +53,17 @@ class GpuSlot:
         self._finished = gpu.driver.create_event()
         self._table = gpu.pinned_zeros((capacity,), FRAME)
         self._device_table = gpu.copy_of(self._table)
-        self._input = gpu.empty((capacity, 3, reading.size.height, reading.size.width), np.float32)
+        self._input = gpu.empty((capacity, 3, io.size.height, io.size.width), np.float32)
         self._outputs = outputs = {
             name: gpu.empty((capacity * math.prod(shape),), np.float32)
-            for name, shape in reading.shapes.items()
+            for name, shape in io.shapes.items()
         }
         # What comes back to the host: boxes and their counts, or else the outputs themselves.
         self._returned: dict[str, tuple[NDArray[Any], DeviceArray]] = {}
-        decoding = reading.decoding()
+        decoding = io.decoding()
         self._find_boxes = self._plan_boxes(decoding) if decoding else None
         if decoding is None:
-            for name, shape in reading.shapes.items():
+            for name, shape in io.shapes.items():
                 host = gpu.pinned_zeros((capacity, *shape), np.float32)
                 self._returned[name] = host, outputs[name]
 
@@ -87,7 +87,7 @@ class GpuSlot:
     def load(self, buffers: Sequence[Any]) -> None:
         self._count = count = len(buffers)
         self._current = self._steps[bisect_left(self._batch_sizes, count)]
-        fill_table(self._table, [b.layout for b in buffers], self.reading.takes, self.reading.size)
+        fill_table(self._table, [b.layout for b in buffers], self.io.takes, self.io.size)
         self._table["address"][:count] = [buffer.address for buffer in buffers]
         # The padding frames must read nothing: their old addresses may have been freed.
         self._table["placement"][count:] = 0
@@ -112,7 +112,7 @@ class GpuSlot:
         returned = {name: host[: self._count] for name, (host, _) in self._returned.items()}
         if self._find_boxes:
             return Results(returned["rows"], returned["counts"])
-        return self.reading.read_tensors(returned, self._table[: self._count])
+        return self.io.read_tensors(returned, self._table[: self._count])
 
     def time_device(self) -> None:
         self._marks = self._marks or [self._driver.create_event() for _ in range(6)]
@@ -131,16 +131,16 @@ class GpuSlot:
             self._gpu.fetch(host, array.address)
             return host
 
-        outputs = {n: fetch(self._outputs[n], shape) for n, shape in self.reading.shapes.items()}
+        outputs = {n: fetch(self._outputs[n], shape) for n, shape in self.io.shapes.items()}
         return fetch(self._input, self._input.view.shape[1:]), outputs
 
     def _mark(self, index: int) -> None:
         if self._marks:
             self._driver.record(self._marks[index], self._stream)
 
-    def _plan_boxes(self, decoding: Decoding) -> Callable[[int, Any], None]:
+    def _plan_boxes(self, decoding: BoxDecoding) -> Callable[[int, Any], None]:
         gpu, (names, rule, cells, wanted) = self._gpu, decoding
-        cap, each_candidate = self.reading.selection.max_detections, (self.capacity, len(cells))
+        cap, each_candidate = self.io.selection.max_detections, (self.capacity, len(cells))
         rows = gpu.pinned_zeros((self.capacity, cap, BOX_COLUMNS), np.float32)
         counts = gpu.pinned_zeros((self.capacity,), np.int32)
         self._returned = {

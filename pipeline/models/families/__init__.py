@@ -1,7 +1,7 @@
 """The model families, one in each file, and how a model's own is found."""
 
+from pipeline.core.heads import Shapes
 from pipeline.errors import InputError, nearest
-from pipeline.heads import Shapes
 from pipeline.models.families.base import Family, Signature
 from pipeline.models.families.classify import CLASSIFY, YOLO_CLASSIFY
 from pipeline.models.families.depth import DEPTH

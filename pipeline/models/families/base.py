@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.heads import Head, Shapes
-from pipeline.pictures import InputFormat, Size
+from pipeline.core.heads import Head, Shapes
+from pipeline.core.pictures import InputFormat, Size
 
 Sample = Mapping[str, NDArray[np.float32]]
 
@@ -19,6 +19,8 @@ YOLO_GRIDS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))  # the str
 
 @dataclass(frozen=True)
 class Signature:
+    """What a model shows of itself, from which its family is recognised."""
+
     shapes: Shapes
     size: Size
     metadata: Mapping[str, str] = field(default_factory=dict)
@@ -36,6 +38,8 @@ class Signature:
 
 @dataclass(frozen=True)
 class Family:
+    """One kind of export: its usual preprocessing, and how its outputs are read."""
+
     name: str
     takes: InputFormat
     # How to read outputs of these shapes; None if this family cannot.

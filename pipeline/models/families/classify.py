@@ -1,8 +1,8 @@
 """Classifiers: one output with a logit or a probability for each class."""
 
-from pipeline.heads import ClassHead
+from pipeline.core.heads import ClassHead
+from pipeline.core.pictures import InputFormat, Size
 from pipeline.models.families.base import IMAGENET, Family, Signature
-from pipeline.pictures import InputFormat, Size
 
 
 def _head(model: Signature) -> ClassHead | None:

@@ -1,6 +1,6 @@
 """Depth in the MiDaS style: one map of inverse depth, in the shape of the input."""
 
-from pipeline.heads import DepthHead
+from pipeline.core.heads import DepthHead
 from pipeline.models.families.base import IMAGENET, Family, Signature
 
 

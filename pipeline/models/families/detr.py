@@ -1,6 +1,6 @@
 """DETR: logits [N, classes + 1] and boxes [N, 4] as fractions of the input. It needs no NMS."""
 
-from pipeline.heads import Activation, BoxCoding, BoxHead, Columns
+from pipeline.core.heads import Activation, BoxCoding, BoxHead, Columns
 from pipeline.models.families.base import IMAGENET, Family, Signature
 
 

@@ -1,6 +1,6 @@
 """YOLO26, YOLOv10 and exports with NMS inside: [N, 6] of corners in pixels, score and class."""
 
-from pipeline.heads import BoxCoding, BoxHead, Columns
+from pipeline.core.heads import BoxCoding, BoxHead, Columns
 from pipeline.models.families.base import UNIT_LETTERBOXED, Family, Signature, are_shares, are_whole
 
 

@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from pipeline.heads import Activation, BoxCoding, BoxHead, Columns
+from pipeline.core.heads import Activation, BoxCoding, BoxHead, Columns
+from pipeline.core.pictures import Size
 from pipeline.models.families import detr, end2end
 from pipeline.models.families.base import UNIT_STRETCHED, Family, Signature, are_whole
-from pipeline.pictures import Size
 
 _MOST_QUERIES = 1000
 _in_fractions = partial(BoxHead, coding=BoxCoding.CENTRE, normalised=True, needs_nms=False)

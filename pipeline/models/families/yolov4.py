@@ -1,8 +1,8 @@
 """YOLOv3 and v4: corners [N, 1, 4] as fractions of the input, and scores [N, classes]."""
 
-from pipeline.heads import BoxCoding, BoxHead, Columns
+from pipeline.core.heads import BoxCoding, BoxHead, Columns
+from pipeline.core.pictures import Size
 from pipeline.models.families.base import UNIT_STRETCHED, Family, Signature
-from pipeline.pictures import Size
 
 
 def _head(model: Signature) -> BoxHead | None:

@@ -1,6 +1,6 @@
 """YOLOv5, v6 and v7: [N, 5 + classes], decoded to centres and sizes in pixels."""
 
-from pipeline.heads import BoxCoding, BoxHead, Columns
+from pipeline.core.heads import BoxCoding, BoxHead, Columns
 from pipeline.models.families import yolox
 from pipeline.models.families.base import (
     UNIT_LETTERBOXED,

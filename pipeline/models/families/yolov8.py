@@ -1,6 +1,6 @@
 """YOLOv8 and YOLO11: [4 + classes, N], with centres and sizes in pixels."""
 
-from pipeline.heads import BoxCoding, BoxHead, Columns
+from pipeline.core.heads import BoxCoding, BoxHead, Columns
 from pipeline.models.families.base import (
     UNIT_LETTERBOXED,
     YOLO_GRIDS,

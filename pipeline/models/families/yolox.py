@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pipeline.heads import BoxCoding, BoxHead, Columns
+from pipeline.core.heads import BoxCoding, BoxHead, Columns
+from pipeline.core.pictures import InputFormat
 from pipeline.models.families.base import Family, Signature
-from pipeline.pictures import InputFormat
 
 STRIDES = (8, 16, 32)
 _FEW_CELLS = 4

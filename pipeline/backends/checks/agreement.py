@@ -1,0 +1,75 @@
+"""How alike two sets of results are, from 0 to 1."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.backends.checks.reference import Rows, decode_boxes
+from pipeline.core.heads import BoxHead, ClassHead, Head, Selection
+from pipeline.core.pictures import Size
+from pipeline.models.graphs import Outputs
+from pipeline.models.readers import probabilities
+
+_COUNTED_SCORE = 0.25
+_MATCHED_SCORE = 0.05  # lower, so that a box near the threshold still finds its twin
+_ENOUGH_EVIDENCE = 3.0  # summed scores of both sides: a few confident boxes
+
+
+def agreement(head: Head, size: Size, ours: Sequence[Outputs], theirs: Sequence[Outputs]) -> float:
+    """Of two runs' outputs, frame by frame. Output that is not finite agrees with nothing."""
+    if not (all_finite(ours) and all_finite(theirs)):
+        return 0
+    if isinstance(head, BoxHead):
+        selection = Selection(conf=_MATCHED_SCORE)
+        a, b = ([decode_boxes(head, o, size, selection) for o in run] for run in (ours, theirs))
+        matched, total = _match_all(a, b, _COUNTED_SCORE)
+        if total >= _ENOUGH_EVIDENCE:
+            return matched / total
+        if not head.needs_nms:
+            return 1  # nothing was found, and the order of these rows is chance
+    if isinstance(head, ClassHead):
+        ours, theirs = ([_centred_logits(o[head.output]) for o in run] for run in (ours, theirs))
+    return min(_likeness(ours, theirs, name) for name in theirs[0])
+
+
+def box_agreement(ours: Sequence[Rows], theirs: Sequence[Rows]) -> float:
+    matched, total = _match_all(ours, theirs, 0)
+    return matched / total if total else 1
+
+
+def all_finite(run: Sequence[Outputs]) -> bool:
+    return all(np.isfinite(values).all() for outputs in run for values in outputs.values())
+
+
+def _match_all(ours: Sequence[Rows], theirs: Sequence[Rows], least: float) -> tuple[float, float]:
+    pairs = [pair for a, b in zip(ours, theirs, strict=True) for pair in ((a, b), (b, a))]
+    counted = [(rows[rows[:, 4] >= least], others) for rows, others in pairs]
+    matched = sum(_match(rows, others) for rows, others in counted)
+    return matched, sum(float(rows[:, 4].sum()) for rows, _ in counted)
+
+
+def _match(rows: Rows, others: Rows) -> float:
+    """Each box earns its twin's overlap times the lower of their scores. A twin serves once."""
+    earned, free = 0.0, np.ones(len(others), bool)
+    for row in rows:
+        shared = (np.minimum(row[2:4], others[:, 2:4]) - np.maximum(row[:2], others[:, :2])).clip(0)
+        areas = np.prod(row[2:4] - row[:2]) + np.prod(others[:, 2:4] - others[:, :2], axis=1)
+        overlap = shared.prod(axis=1) / np.maximum(areas - shared.prod(axis=1), 1e-9)
+        worth = overlap * np.minimum(row[4], others[:, 4])
+        worth *= free & (others[:, 5] == row[5]) & (overlap > 0.5)
+        if worth.any():
+            free[worth.argmax()] = False
+            earned += worth.max()
+    return earned
+
+
+def _centred_logits(output: np.ndarray) -> Outputs:
+    logits = np.log(probabilities(output[None]) + 1e-7)
+    return {"logits": logits - logits.mean()}
+
+
+def _likeness(ours: Sequence[Outputs], theirs: Sequence[Outputs], name: str) -> float:
+    a, b = (
+        np.stack([outputs[name] for outputs in run]).astype(np.float64) for run in (ours, theirs)
+    )
+    return max(0, 1 - float(np.linalg.norm(a - b)) / max(float(np.linalg.norm(b)), 1e-9))

@@ -1,0 +1,111 @@
+"""Runs a few pictures through a slot, outside the stages, and keeps all that it computed."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.backends.checks.agreement import agreement, all_finite
+from pipeline.core.heads import Head
+from pipeline.core.pictures import RGB, Bytes, Layout, Plane, Size
+from pipeline.core.protocols import Backend, FrameBuffer, Picture, Slot
+from pipeline.errors import InputError, RunError
+from pipeline.models import batching, graphs
+from pipeline.models.graphs import Outputs
+from pipeline.models.model import Model
+from pipeline.models.probe import plain_input, probe_photographs
+
+log = logging.getLogger(__name__)
+
+CHECKED_PICTURES = 4
+
+
+class Photograph:
+    """An RGB array as a `Picture`."""
+
+    time = 0.0
+    file: str | None = None
+    arrived: float | None = None
+    device_address: int | None = None
+
+    def __init__(self, rgb: Bytes) -> None:
+        self._rgb = rgb
+        height, width, _ = rgb.shape
+        red, green, blue = (Plane(offset, 3, 3 * width, width, height) for offset in range(3))
+        self.layout = Layout((red, green, blue), RGB, Size(width, height), rgb.size)
+
+    def copy_to(self, memory: Bytes) -> None:
+        memory[: self._rgb.size] = self._rgb.ravel()
+
+    def snapshot(self) -> Callable[[], Bytes]:
+        return self._rgb[..., ::-1].copy
+
+
+class Trial(NamedTuple):
+    """An entry for each picture."""
+
+    inputs: list[NDArray[np.float32]]
+    outputs: list[Outputs]
+    rows: list[NDArray[np.float64]]
+
+
+def try_slot(
+    slot: Slot, make_buffer: Callable[[], FrameBuffer], pictures: Sequence[Picture], batch: int
+) -> Trial:
+    trial = Trial([], [], [])
+    buffers = [make_buffer() for _ in range(min(batch, slot.capacity, len(pictures)))]
+    for start in range(0, len(pictures), len(buffers)):
+        group = pictures[start : start + len(buffers)]
+        for buffer, picture in zip(buffers, group, strict=False):
+            buffer.fill(picture)
+        slot.load(buffers[: len(group)])
+        slot.run()
+        slot.wait()
+        (inputs, outputs), results = slot.tensors(), slot.results()
+        for index, count in enumerate(results.counts):
+            trial.inputs.append(inputs[index])
+            trial.outputs.append({name: values[index] for name, values in outputs.items()})
+            trial.rows.append(results.rows[index, : max(count, 0)].astype(np.float64))
+    for buffer in buffers:
+        buffer.clear()
+    return trial
+
+
+class ReferenceModel:
+    """The export as it came, in FP32 through ONNX Runtime, one frame at a time."""
+
+    def __init__(self, model: Model) -> None:
+        self._session = graphs.Session(model.graph)
+        self._copies = batching.fixed_batch(model.graph) or 1
+
+    def run(self, inputs: Sequence[NDArray[np.float32]]) -> list[Outputs]:
+        runs = (self._session.try_out(one[None].repeat(self._copies, 0)) for one in inputs)
+        return [{name: values[0] for name, values in outputs.items()} for outputs in runs]
+
+
+def check_slot(backend: Backend, slot: Slot, model: Model, head: Head, size: Size) -> None:
+    """The short check against gross faults, which every new engine must pass."""
+    photographs = probe_photographs(CHECKED_PICTURES)
+    pictures = [Photograph(rgb) for rgb in photographs]
+    found = try_slot(slot, backend.make_buffer, pictures, slot.capacity).outputs
+    quantised = backend.precision == "int8"
+    advice = "Calibrate on real pictures" if quantised else "Try --precision fp32"
+    failure = f"{model.name} fails its check in {backend.precision}"
+    if not all_finite(found):
+        raise RunError(f"{failure}: its output is not finite. {advice}, or run pipeline verify.")
+    try:
+        expected = ReferenceModel(model).run(
+            [plain_input(rgb, size, model.takes) for rgb in photographs]
+        )
+    except InputError as error:
+        log.warning("The engine could not be checked: %s", error)
+        return
+    share = agreement(head, size, found, expected)
+    if share < (0.5 if quantised else 0.75):
+        raise RunError(
+            f"{failure}: it agrees only {share:.0%} with ONNX Runtime in fp32. "
+            f"{advice}, or run pipeline verify."
+        )
+    log.info("Checked: %.1f%% agreement with ONNX Runtime in fp32.", 100 * share)

@@ -1,0 +1,30 @@
+"""What a slot needs to know of the model, on either device."""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from pipeline.core.heads import BoxHead, Head, Selection, Shapes
+from pipeline.core.pictures import InputFormat, Size
+from pipeline.core.protocols import Results
+from pipeline.kernels.tables import BoxDecoding, plan_decoding
+from pipeline.models.graphs import Outputs
+from pipeline.models.readers import read_tensors
+
+
+class ModelIo(NamedTuple):
+    """A model's input format and its outputs' meaning, at one input size."""
+
+    takes: InputFormat
+    size: Size
+    shapes: Shapes
+    head: Head
+    selection: Selection
+
+    def decoding(self) -> BoxDecoding | None:
+        if isinstance(self.head, BoxHead):
+            return plan_decoding(self.head, self.shapes, self.size, self.selection)
+        return None
+
+    def read_tensors(self, outputs: Outputs, table: NDArray[Any]) -> Results:
+        return read_tensors(self.head, outputs, table["placement"], self.size, self.selection)

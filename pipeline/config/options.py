@@ -1,0 +1,122 @@
+"""Each setting by itself: its description, its default, and the check of a value for it."""
+
+from typing import Any
+
+import msgspec
+from msgspec import inspect
+
+from pipeline.config.cameras import check_cameras
+from pipeline.config.settings import Settings
+from pipeline.config.shapes import check_shapes
+from pipeline.config.text import plain
+from pipeline.config.urls import is_mistyped_url, is_url, without_secrets
+from pipeline.errors import InputError, nearest
+
+_SIZES = ("input_size", "output_size")
+_CLASS_LISTS = ("classes", "blur")
+_MAY_BE_URLS = ("sources", "model", "output", "mqtt", "token")
+
+
+class Option(msgspec.Struct, frozen=True):
+    """One setting, described for the command line and for error messages."""
+
+    name: str
+    annotation: Any
+    kind: inspect.Type
+    default: Any
+    description: str
+    value_name: str
+    short_flag: str
+
+    def check(self, value: Any, place: str) -> Any:
+        """`value` in this setting's type. Text is parsed, as flags and YAML give it."""
+        if self.name == "cameras":
+            return check_cameras(value, place)
+        if self.name in ("zones", "lines"):
+            return check_shapes(value, self.name, place)
+        value = plain(value)
+        if self.name == "serve" and type(value) is int:
+            value = str(value)
+        if self.name in _SIZES and isinstance(value, int | list):
+            value = "x".join(map(str, value)) if isinstance(value, list) else str(value)
+        if isinstance(self.kind, inspect.VarTupleType) and not isinstance(value, list):
+            value = (
+                value.split(",") if self.name in _CLASS_LISTS and type(value) is str else [value]
+            )
+        if self.name == "sources":  # 0 is the first local camera
+            value = [str(item) if type(item) is int else item for item in value]
+        if isinstance(value, str) and is_mistyped_url(value):
+            raise InputError(f"{place}: this URL is mistyped. Its scheme ends in ://.")
+        if self.name not in _MAY_BE_URLS and isinstance(value, str) and is_url(value):
+            raise InputError(f"{place}: {self.name} cannot be a URL. {self._advice('')}")
+        try:
+            return msgspec.convert(value, self.annotation, strict=False)
+        except msgspec.ValidationError:
+            shown = "this" if self.name == "token" else without_secrets(repr(value))
+            advice = self._advice(value)
+            raise InputError(f"{place}: {shown} is not a valid {self.name}. {advice}") from None
+
+    def _advice(self, value: Any) -> str:
+        match self.kind:
+            case inspect.LiteralType(values=values):
+                return nearest(str(value), map(str, values))
+            case inspect.StrType() if self.name in _SIZES:
+                return "Give width and height like 640x384, or one number for a square."
+            case inspect.StrType() if self.name == "serve":
+                return "Give a port like 8080, or a host and port like 0.0.0.0:8080."
+            case inspect.TupleType():
+                return "Give three numbers like [0.5, 0.5, 0.5]; a divisor must be above 0."
+            case inspect.StrType(pattern=str()):
+                meant = "cuda" if str(value).lower() == "gpu" else str(value)
+                return nearest(meant, self.value_name.replace("[:N]", "|cuda:0").split("|"))
+            case inspect.IntType(ge=low, le=high) | inspect.FloatType(ge=low, le=high, gt=None):
+                noun = "a whole number" if isinstance(self.kind, inspect.IntType) else "a number"
+                return f"Give {noun} from {low}" + (" up." if high is None else f" to {high}.")
+            case inspect.FloatType(gt=low):
+                return f"Give a number above {low}."
+            case inspect.BoolType():
+                return "Give true or false."
+            case inspect.VarTupleType():
+                return "Give a name or a list of names, none of them empty."
+        return "Give one path."
+
+
+def _option(field: msgspec.structs.FieldInfo) -> Option:
+    info = inspect.type_info(field.type)
+    assert isinstance(info, inspect.Metadata) and info.extra and info.extra_json_schema
+    kind = info.type.types[0] if isinstance(info.type, inspect.UnionType) else info.type
+    choices = "|".join(map(str, kind.values)) if isinstance(kind, inspect.LiteralType) else ""
+    return Option(
+        name=field.name,
+        annotation=field.type,
+        kind=kind,
+        default=field.default_factory() if callable(field.default_factory) else field.default,
+        description=info.extra_json_schema["description"],
+        value_name=info.extra["value"] or choices,
+        short_flag=info.extra["short"],
+    )
+
+
+OPTIONS = {field.name: _option(field) for field in msgspec.structs.fields(Settings)}
+
+
+def without(settings: Settings, *names: str) -> Settings:
+    """With these at their defaults, for a command that takes a run's config but not them."""
+    return msgspec.structs.replace(settings, **{name: OPTIONS[name].default for name in names})
+
+
+def stated(settings: Settings) -> dict[str, Any]:
+    """Those that are not at their defaults, as plain values."""
+    values = msgspec.to_builtins(settings)
+    return {
+        name: values[name] for name in OPTIONS if getattr(settings, name) != OPTIONS[name].default
+    }
+
+
+def check_setting(name: str, value: Any, place: str) -> Any:
+    """The checked value of one setting. `place` says where the user wrote it."""
+    if name not in OPTIONS:
+        raise InputError(
+            f"{place}: there is no setting {without_secrets(name)!r}. {nearest(name, OPTIONS)}"
+        )
+    return OPTIONS[name].default if value is None else OPTIONS[name].check(value, place)

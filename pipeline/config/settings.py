@@ -1,0 +1,226 @@
+"""The one settings model behind flags, YAML keys and Python arguments."""
+
+from typing import Annotated, Literal, get_args
+
+import msgspec
+from msgspec import Meta
+
+from pipeline.config.cameras import CameraSettings
+from pipeline.config.shapes import ShapeSettings
+
+Text = Annotated[str, Meta(min_length=1)]
+Count = Annotated[int, Meta(ge=1)]
+BatchSize = Annotated[int, Meta(ge=1, le=1024)]
+Positive = Annotated[float, Meta(gt=0, le=1e30)]
+Number = Annotated[float, Meta(ge=-1e30, le=1e30)]
+Share = Annotated[float, Meta(ge=0, le=1)]
+SizeText = Annotated[str, Meta(pattern=r"^[1-9][0-9]{0,3}([xX×][1-9][0-9]{0,3})?\Z")]
+Preset = Literal[
+    "ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow"
+]
+PRESETS: tuple[str, ...] = get_args(Preset)
+LIVE = (
+    "cameras",
+    "realtime",
+    "camera_timeout",
+    "segment",
+    "retention",
+    "serve",
+    "show",
+    "token",
+    "mqtt",
+)
+OUTPUTS = ("output", "overlay", "blur", "jsonl", "csv", "report", "mot", "snapshots")
+PATHS = ("sources", "model", "labels", "calibration", "font", *(o for o in OUTPUTS if o != "blur"))
+MAY_HOLD_SECRETS = ("sources", "cameras", "model", "output", "mqtt", "token")
+
+
+def _about(
+    description: str,
+    value: str = "",
+    short: str = "",
+) -> Meta:
+    return Meta(description=description, extra={"value": value, "short": short})
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True):
+    """Every setting of a run. The annotations drive the checks, the flags and their help."""
+
+    sources: Annotated[
+        tuple[Text, ...],
+        _about("Videos, images, folders, globs, camera URLs or numbers; - is standard input."),
+    ] = ()
+    cameras: Annotated[dict[str, CameraSettings] | None, _about("Cameras, by name.")] = None
+    realtime: Annotated[bool, _about("Play video files at their own speed, like cameras.")] = False
+    camera_timeout: Annotated[
+        Annotated[float, Meta(gt=0, le=1000)],
+        _about("Seconds of silence after which a camera counts as down.", "S"),
+    ] = 5.0
+    model: Annotated[
+        Text | None,
+        _about(
+            "An ONNX or engine file, a URL or hf://org/repo/file. Default: DETR ResNet-50.",
+            "MODEL",
+            "-m",
+        ),
+    ] = None
+    output: Annotated[
+        Text | None,
+        _about(
+            "Annotated video or images: a file, a folder, a {name} pattern, or a URL.", "PATH", "-o"
+        ),
+    ] = None
+    segment: Annotated[
+        Annotated[float, Meta(ge=1, le=1e9)] | None,
+        _about("Cut live recordings into files this long. Default: 600 in a folder.", "S"),
+    ] = None
+    retention: Annotated[
+        Positive | None, _about("Delete segments after this many seconds.", "S")
+    ] = None
+    overlay: Annotated[
+        Text | None,
+        _about("The video as it is, with the boxes as subtitles: like -o, but .mkv.", "PATH"),
+    ] = None
+    blur: Annotated[
+        tuple[Text | int, ...], _about("Hide these classes in the annotated output.", "a,b")
+    ] = ()
+    font: Annotated[Text | None, _about("A TrueType font for labels in other scripts.", "FILE")] = (
+        None
+    )
+    codec: Annotated[
+        Literal["auto", "h264", "hevc", "av1", "vp9"],
+        _about("Of the annotated video. auto is h264, or vp9 in a .webm file."),
+    ] = "auto"
+    quality: Annotated[
+        Annotated[int, Meta(ge=1, le=51)],
+        _about("Of the annotated video, as x264's CRF: 1 is best, 51 smallest.", "CRF"),
+    ] = 21
+    preset: Annotated[
+        Preset, _about("The encoder's speed, by x264's names from ultrafast to veryslow.", "NAME")
+    ] = "veryfast"
+    output_size: Annotated[
+        SizeText | None,
+        _about("Fit the annotated output into this, in its own shape.", "WIDTHxHEIGHT"),
+    ] = None
+    jsonl: Annotated[
+        Text | None, _about("A JSON line for each frame; - is standard output.", "FILE")
+    ] = None
+    csv: Annotated[
+        Text | None, _about("A row for each detection; - is standard output.", "FILE")
+    ] = None
+    report: Annotated[Text | None, _about("The run's ledger, as JSON.", "FILE")] = None
+    serve: Annotated[
+        Annotated[str, Meta(pattern=r"^((\[[0-9a-fA-F:.]+\]|[\w.-]+):)?[0-9]{1,5}\Z")] | None,
+        _about("A live page, metrics and events over HTTP.", "[HOST:]PORT"),
+    ] = None
+    show: Annotated[bool, _about("Open the live page in a browser.")] = False
+    token: Annotated[
+        Text | None,
+        _about("Guards --serve. PIPELINE_TOKEN keeps it out of the process list.", "TEXT"),
+    ] = None
+    mqtt: Annotated[
+        Text | None, _about("Send results and events to mqtt://host:port/prefix.", "URL")
+    ] = None
+    device: Annotated[
+        Annotated[str, Meta(pattern=r"^(auto|cpu|cuda(:[0-9]{1,3})?)\Z")],
+        _about("Where the model runs.", "auto|cpu|cuda[:N]"),
+    ] = "auto"
+    decoder: Annotated[
+        Literal["auto", "nvdec", "cpu"],
+        _about("On a GPU, auto adds idle cores to NVDEC when decoding is the limit."),
+    ] = "auto"
+    precision: Annotated[
+        Literal["auto", "fp32", "fp16", "int8", "fp8"],
+        _about("auto is int8 with a calibration table, else fp16 on a GPU and fp32 on a CPU."),
+    ] = "auto"
+    calibration: Annotated[
+        Text | None, _about("Scales for int8, from pipeline calibrate.", "TABLE")
+    ] = None
+    batch: Annotated[
+        BatchSize | None,
+        _about("Most frames in one batch. Default: chosen for the device.", "N"),
+    ] = None
+    min_batch: Annotated[BatchSize, _about("Smallest batch of the engine.", "N")] = 1
+    opt_batch: Annotated[
+        BatchSize | None,
+        _about("Batch that the engine is tuned for; --batch is then its largest.", "N"),
+    ] = None
+    workspace: Annotated[
+        Annotated[int, Meta(ge=1, le=1 << 20)] | None,
+        _about("Most GPU memory that one layer may borrow, in MiB.", "MIB"),
+    ] = None
+    family: Annotated[
+        Text | None, _about("How to read the model's outputs. Default: recognised.", "NAME")
+    ] = None
+    input_size: Annotated[
+        SizeText | None,
+        _about("For a model with a free size. Default: 640 on the long side.", "WIDTHxHEIGHT"),
+    ] = None
+    # Preprocessing. What is not stated is the family's own.
+    input_channels: Annotated[Literal["rgb", "bgr"] | None, _about("Their order.")] = None
+    input_range: Annotated[Positive | None, _about("The value of white: 1 or 255.")] = None
+    input_mean: Annotated[tuple[Number, Number, Number] | None, _about("Subtracted.")] = None
+    input_std: Annotated[tuple[Positive, Positive, Positive] | None, _about("Divides.")] = None
+    input_fit: Annotated[
+        Literal["stretch", "letterbox", "letterbox_top_left", "crop"] | None,
+        _about("How a picture of another shape is fitted."),
+    ] = None
+    input_pad: Annotated[
+        Annotated[float, Meta(ge=0, le=255)] | None, _about("The letterbox's grey.")
+    ] = None
+    input_resize: Annotated[Literal["linear", "cubic"] | None, _about("The filter.")] = None
+    input_crop: Annotated[
+        Annotated[float, Meta(ge=0.1, le=1)] | None, _about("The share that a crop keeps.")
+    ] = None
+    top_k: Annotated[Count, _about("Classes that a classifier reports.", "K")] = 5
+    depth_scale: Annotated[Positive, _about("Depth is this over the model's output.", "X")] = 1.0
+    conf: Annotated[Share, _about("Lowest score that is reported.", "X")] = 0.25
+    iou: Annotated[Share, _about("Overlap above which the weaker box of a class goes.", "X")] = 0.45
+    classes: Annotated[
+        tuple[Text | int, ...], _about("Report only these classes, by name or number.", "a,b")
+    ] = ()
+    max_detections: Annotated[
+        Annotated[int, Meta(ge=1, le=10_000)], _about("Most boxes for one frame.", "N")
+    ] = 300
+    labels: Annotated[
+        Text | None, _about("Class names: one on each line, or YAML or JSON.", "FILE")
+    ] = None
+    track: Annotated[bool, _about("Give each object an id that lasts.")] = False
+    zones: Annotated[dict[str, ShapeSettings], _about("Polygons to count in, by name.")] = {}
+    lines: Annotated[dict[str, ShapeSettings], _about("Lines to count across, by name.")] = {}
+    mot: Annotated[
+        Text | None, _about("Tracks in MOTChallenge format: a file, a folder or a pattern.", "PATH")
+    ] = None
+    snapshots: Annotated[Text | None, _about("A folder for one crop of each track.", "DIR")] = None
+    every: Annotated[Count, _about("Analyse every Nth frame.", "N")] = 1
+    max_frames: Annotated[Count | None, _about("Read at most N frames of each stream.", "N")] = None
+    duration: Annotated[
+        Positive | None,
+        _about("Read the first S seconds of each file, and cameras for S seconds.", "S"),
+    ] = None
+    keep_frames: Annotated[bool, _about("Keep pictures, so that frame.image() works.")] = False
+
+    @property
+    def gpu_index(self) -> int:
+        return int(self.device.partition(":")[2] or 0)
+
+    def __repr__(self) -> str:
+        return "Settings(...)"  # they may hold secrets
+
+    @property
+    def is_tracking(self) -> bool:
+        return bool(self.track or self.zones or self.lines or self.mot or self.snapshots)
+
+    @property
+    def address_to_serve(self) -> str | None:
+        return self.serve or ("0" if self.show else None)
+
+    @property
+    def input_files(self) -> list[str]:
+        """Besides the sources."""
+        return [path for path in (self.model, self.labels, self.calibration, self.font) if path]
+
+
+def weak_score(conf: float) -> float:
+    """The lowest score of a box that can keep a track alive."""
+    return min(conf, 0.1)

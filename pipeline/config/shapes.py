@@ -1,0 +1,110 @@
+"""The settings of zones and lines."""
+
+import math
+from collections.abc import Mapping
+from itertools import combinations, pairwise
+from typing import Any, Literal
+
+import msgspec
+
+from pipeline.config.text import check_name, place_of, plain
+from pipeline.errors import InputError, nearest
+
+Point = tuple[float, float]
+_MOST_SHAPES = _MOST_POINTS = 256
+_FARTHEST = 100_000
+_ADVICE = {
+    "points": "a list like [[100, 200], [300, 200]]",
+    "anchor": "bottom or center",
+    "classes": "a list of class names or numbers",
+    "streams": "a list of stream names",
+}
+
+
+class ShapeSettings(msgspec.Struct, frozen=True, kw_only=True):
+    """One zone or line, as it is stated."""
+
+    points: tuple[Point, ...]
+    classes: tuple[str | int, ...] = ()
+    streams: tuple[str, ...] = ()
+    anchor: Literal["bottom", "center"] = "bottom"
+
+    @property
+    def is_line(self) -> bool:
+        return len(self.points) == 2
+
+    @property
+    def is_in_fractions(self) -> bool:
+        return max(map(max, self.points)) <= 1
+
+
+def check_shapes(shapes: Any, setting: str, place: str) -> dict[str, ShapeSettings]:
+    """`setting` is zones or lines."""
+    if not isinstance(shapes, Mapping) or len(shapes) > _MOST_SHAPES:
+        example = "'door: [[100, 200], [300, 200], ...]'"
+        raise InputError(f"{place}: give up to {_MOST_SHAPES} {setting} by name, as in {example}.")
+    return {
+        name: _check_shape(name, shape, setting[:-1], place_of(name, shapes, place))
+        for name, shape in shapes.items()
+    }
+
+
+def _check_shape(name: Any, shape: Any, kind: str, place: str) -> ShapeSettings:
+    check_name(name, kind, place)
+    shape = msgspec.structs.asdict(shape) if isinstance(shape, ShapeSettings) else shape
+    keys = shape if isinstance(shape, Mapping) else {"points": shape}
+    types = {field.name: field.type for field in msgspec.structs.fields(ShapeSettings)}
+    checked = {}
+    for key, given in keys.items():
+        where, value = place_of(key, keys, place), plain(given)
+        if key not in types:
+            raise InputError(f"{where}: {name} has no key {key!r}. {nearest(str(key), types)}")
+        if key in ("classes", "streams") and isinstance(value, str | int):
+            value = value.split(",") if key == "classes" and isinstance(value, str) else [value]
+        try:
+            checked[key] = msgspec.convert(value, types[key], strict=False)
+        except msgspec.ValidationError:
+            raise InputError(f"{where}: for the {key} of {name}, give {_ADVICE[key]}.") from None
+    points = checked.get("points", ())
+    if kind == "zone" and len(points) > 3 and points[0] == points[-1]:
+        points = points[:-1]
+    if fault := _fault_of(points, kind):
+        raise InputError(f"{place_of('points', keys, place)}: the {kind} {name} {fault}")
+    return ShapeSettings(**checked | {"points": points})
+
+
+def _fault_of(points: tuple[Point, ...], kind: str) -> str | None:
+    count, values = len(points), [value for point in points for value in point]
+    if kind == "line" and count != 2:
+        return f"has {count} point{'s' * (count != 1)}. Give its two ends."
+    if kind == "zone" and not 3 <= count <= _MOST_POINTS:
+        return f"has {count} point{'s' * (count != 1)}. Give 3 to {_MOST_POINTS} corners."
+    if not all(math.isfinite(value) and 0 <= value <= _FARTHEST for value in values):
+        return "has a point outside any picture. Count from 0, 0 at the top left."
+    if max(values) > 1 and any(0 < value < 1 for value in values):
+        return "mixes fractions and pixels. Use one or the other."
+    if len(set(points)) < count:
+        return "has the same point twice. Remove or move one."
+    if kind == "line":
+        return None
+    if all(abs(_turn(points[0], points[1], point)) < 1e-12 for point in points[2:]):
+        return "has no area, as its corners lie on one line. Move one."
+    edges = list(enumerate(pairwise([*points, points[0]]), 1))
+    for (first, one), (second, other) in combinations(edges, 2):
+        if second - first not in (1, count - 1) and _meet(*one, *other):
+            return (
+                f"crosses itself: the edges from its points {first} and {second} meet. "
+                "List the corners in order around it."
+            )
+    return None
+
+
+def _turn(a: Point, b: Point, c: Point) -> float:
+    return (b[0] - a[0]) * (c[1] - a[1]) - (b[1] - a[1]) * (c[0] - a[0])
+
+
+def _meet(a: Point, b: Point, c: Point, d: Point) -> bool:
+    spans_meet = all(
+        min(a[i], b[i]) <= max(c[i], d[i]) and min(c[i], d[i]) <= max(a[i], b[i]) for i in (0, 1)
+    )
+    return spans_meet and _turn(a, b, c) * _turn(a, b, d) <= 0 >= _turn(c, d, a) * _turn(c, d, b)

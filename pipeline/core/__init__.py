@@ -1,0 +1,1 @@
+"""Results, pictures, events and protocols: what every other package speaks in."""

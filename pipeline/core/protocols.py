@@ -1,0 +1,160 @@
+"""What the stages need from sources, backends and sinks."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.core.pictures import Bytes, Layout, Size
+from pipeline.core.results import Batch, Counts, Detections, Event, Frame, Scene
+
+
+class Picture(Protocol):
+    """A decoded picture. Its pixels stay valid and unchanged while it is referenced."""
+
+    layout: Layout
+    time: float
+    file: str | None
+    arrived: float | None  # by the monotonic clock, if its source waits for nobody
+    device_address: int | None  # set when the pixels are in GPU memory
+
+    def copy_to(self, memory: Bytes) -> None:
+        """Write the pixels to host memory, as `layout` describes them."""
+
+    def snapshot(self) -> Callable[[], Bytes]:
+        """A function that renders the picture as BGR, and outlives the run."""
+
+
+# Compressed video and sound, on the pictures' timeline. Only sources and recorders look inside.
+Packets = list[Any]
+
+
+class Source(Protocol):
+    """Gives the pictures of one stream."""
+
+    name: str
+    decoder: str | None
+    is_live: bool
+
+    def pictures(
+        self, on_damage: Callable[[str], None], on_packets: Callable[[Packets], None] | None
+    ) -> Generator[Picture]:
+        """Pictures in display order. Raises `SourceError` if the stream cannot go on."""
+
+    def interrupt(self) -> None:
+        """From any thread: end a read that is waiting."""
+
+    def time_is_up(self) -> None:
+        """From any thread: the run's duration has passed on the wall clock."""
+
+
+class FrameBuffer(Protocol):
+    """Holds one picture where a backend's kernels can read it."""
+
+    def fill(self, picture: Picture) -> None: ...
+
+    def clear(self) -> None:
+        """Called when the buffer returns to its pool."""
+
+
+# In place of a frame's count of boxes.
+NOT_FINITE = -1
+UNKNOWN_CLASS = -2
+
+
+class Results(NamedTuple):
+    """A slot's results. The arrays are valid until the slot is reused."""
+
+    rows: NDArray[np.float32]  # [frame, row]: x1, y1, x2, y2, score, class
+    counts: NDArray[np.int32]  # above the number of rows if boxes were cut
+    fields: Sequence[dict[str, Any]] = ()  # for each `Frame`, where the model is no detector
+
+
+class Slot(Protocol):
+    """The buffers and the execution state of one batch. One stage owns it at a time."""
+
+    capacity: int
+
+    def load(self, buffers: Sequence[FrameBuffer]) -> None:
+        """Preprocess. It may return before the buffers have been read."""
+
+    def run(self) -> None:
+        """Infer. It may return before the work is done."""
+
+    def wait(self) -> None:
+        """Block until all that was started has finished."""
+
+    def results(self) -> Results:
+        """Call after `wait`."""
+
+    def time_device(self) -> None:
+        """From now on, note when the device works on each step."""
+
+    def device_spans(self) -> Sequence[tuple[float, float]]:
+        """Of preprocess, infer and postprocess, by the monotonic clock; empty on a CPU."""
+
+    def tensors(self) -> tuple[NDArray[np.float32], dict[str, NDArray[np.float32]]]:
+        """Copies of the model's input and outputs, for checks. Call after `wait`."""
+
+
+class Backend(Protocol):
+    """Where the model runs. It makes the slots and the frame buffers."""
+
+    name: str
+    device: str
+    precision: str
+    batch_wait_s: float  # how long a frame may wait for its batch to fill
+    infer_threads: int  # how many slots may be inside `run` at once
+
+    def activate(self) -> AbstractContextManager[object]:
+        """Every thread uses the backend's objects inside this context."""
+
+    def make_slots(self, size: Size) -> Sequence[Slot]: ...
+
+    def make_buffer(self) -> FrameBuffer: ...
+
+    def free_bytes(self) -> int:
+        """Memory that is left for pictures."""
+
+    def close(self) -> None: ...
+
+
+class Findings(NamedTuple):
+    events: Sequence[Event]
+    counts: Counts | None
+    scene: Scene | None
+
+
+class Analysis(Protocol):
+    def track_batch(
+        self,
+        frames: Sequence[tuple[str, float, Size, bool]],
+        found: Detections,
+        offsets: NDArray[np.int64],
+    ) -> tuple[NDArray[np.int64], list[Findings]]:
+        """From each frame's stream, time, size and whether it is drawn: ids, and findings."""
+
+
+class Sink(Protocol):
+    """Takes the results of all streams, in order within each."""
+
+    def write(self, batch: Batch) -> None: ...
+
+
+class Recorder(Protocol):
+    """Takes every picture of one stream, analysed or not, in order."""
+
+    def write(self, picture: Picture, frame: Frame) -> None:
+        """`frame` is the last that was analysed."""
+
+    def carry(self, packets: Packets) -> None:
+        """They come in step with the pictures, and must not be changed."""
+        return
+
+    def rest(self) -> None:
+        """No picture has come for a while: put on disk what can be."""
+        return
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""FFmpeg through PyAV: containers, frames, conversion, encoding and muxing."""

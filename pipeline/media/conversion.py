@@ -1,0 +1,152 @@
+"""Deinterlacing, tone mapping, and pixel formats that the kernels cannot read in place."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import av
+import cv2
+import numpy as np
+from av.video.reformatter import Interpolation, VideoReformatter
+from numpy.typing import DTypeLike, NDArray
+
+from pipeline.kernels import tone_map
+from pipeline.media.layouts import CHANNELS, colour_of
+from pipeline.runtime.threads import WorkerPool
+
+_HDR: dict[int, tone_map.Transfer] = {16: "pq", 18: "hlg"}  # FFmpeg's AVColorTransferCharacteristic
+_BT709 = _LIMITED_RANGE = 1
+_SCALER_MATRICES = {"bt709": 1, "fcc": 4, "smpte240m": 7, "bt2020": 9}
+_EXACTLY = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
+_YUV = ("yuv", "yuyv", "nv", "p0", "p2", "p4", "uyvy", "yvyu", "y2")
+
+Timed = tuple[av.VideoFrame, float]
+_SMALLEST_SIDE = 16
+
+
+def is_hdr(frame: av.VideoFrame) -> bool:
+    return frame.color_trc in _HDR
+
+
+def scaler_rgb(frame: av.VideoFrame, pixel_format: str) -> NDArray[Any]:
+    """By FFmpeg's scaler, with the matrix and range that the kernels would use."""
+    matrix, full_range = colour_of(frame, frame.format.name)
+    return frame.reformat(
+        format=pixel_format,
+        src_colorspace=_SCALER_MATRICES.get(matrix, 5),
+        src_color_range="JPEG" if full_range else "MPEG",
+        dst_color_range="JPEG",
+        interpolation=_EXACTLY,
+        threads=1,
+    ).to_ndarray()
+
+
+class Converter:
+    def __init__(self, threads: int = 1) -> None:
+        self._threads = threads
+        self._scaler = VideoReformatter()
+        self._workers: WorkerPool | None = None
+
+    def readable(self, frame: av.VideoFrame) -> av.VideoFrame:
+        name = frame.format.name
+        if is_hdr(frame):
+            return self._tone_mapped(frame)
+        if name in CHANNELS or name == "cuda":
+            return frame
+        if frame.format.has_palette or any(part.is_alpha for part in frame.format.components):
+            return _over_black(frame)
+        if name.startswith(_YUV):
+            # It stays YUV, so that its matrix is still ours to apply.
+            return self._as(frame, "yuv420p" if "420" in name else "yuv444p")
+        return self._as(frame, "gray" if name.startswith("gray") else "rgb24")
+
+    def close(self) -> None:
+        if self._workers:
+            self._workers.close()
+
+    def _as(self, frame: av.VideoFrame, pixel_format: str, **colour: Any) -> av.VideoFrame:
+        return self._scaler.reformat(frame, format=pixel_format, threads=self._threads, **colour)
+
+    def _tone_mapped(self, frame: av.VideoFrame) -> av.VideoFrame:
+        transfer, is_wide_gamut = _HDR[frame.color_trc], frame.color_primaries != _BT709
+        colour = {"dst_colorspace": 9, "dst_color_range": "MPEG"} if frame.format.is_rgb else {}
+        frame = self._as(frame, "yuv420p10le", **colour)
+        tables = tone_map.tables(transfer, colour_of(frame, frame.format.name), is_wide_gamut)
+        size = (frame.width, frame.height)
+        sdr = av.VideoFrame(*size, "yuv420p")
+        sdr.colorspace = sdr.color_primaries = sdr.color_trc = _BT709
+        sdr.color_range = _LIMITED_RANGE
+        planes = _padded_planes(frame, np.uint16), _padded_planes(sdr, np.uint8)
+        kernel = partial(tone_map.tone_map, *planes, tables, size)
+        self._workers = self._workers or WorkerPool("tone-map", self._threads, self._threads)
+        bounds = np.linspace(0, sdr.planes[1].height, self._threads + 1).astype(int).tolist()
+        for band in [self._workers.submit(partial(kernel, rows)) for rows in pairwise(bounds)]:
+            band.result()
+        return sdr
+
+
+def _padded_planes(frame: av.VideoFrame, dtype: DTypeLike) -> tuple[NDArray[Any], ...]:
+    return tuple(np.frombuffer(plane, dtype).reshape(plane.height, -1) for plane in frame.planes)
+
+
+def _over_black(frame: av.VideoFrame) -> av.VideoFrame:
+    rgba = scaler_rgb(frame, "rgba")
+    # Some screen recorders leave the alpha bytes at 0, and mean nothing by it.
+    if rgba[..., 3].any():
+        rgba = cv2.cvtColor(rgba, cv2.COLOR_RGBA2mRGBA)
+    rgb = np.asarray(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), np.uint8)
+    return av.VideoFrame.from_ndarray(rgb, "rgb24")
+
+
+def deinterlaced(frames: Iterable[Timed], threads: int) -> Iterator[Timed]:
+    active: _Filter | None = None
+    for frame, time in frames:
+        if active is None and not frame.interlaced_frame:
+            yield frame, time
+            continue
+        if frame.format.name == "cuda":
+            frame = frame.reformat(format="yuv420p")  # broadcasts turn interlaced in mid-stream
+        if active and active.kind != _kind(frame):
+            yield from active.feed(None)
+            active = None
+        if min(frame.width, frame.height) < _SMALLEST_SIDE:
+            yield frame, time
+            continue
+        active = active or _Filter(_kind(frame), threads)
+        yield from active.feed((frame, time))
+    if active:
+        yield from active.feed(None)
+
+
+def _kind(frame: av.VideoFrame) -> str:
+    return (
+        f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}"
+        f":colorspace={frame.colorspace}:range={frame.color_range}:time_base=1/1000"
+    )
+
+
+class _Filter:
+    """It looks one frame ahead."""
+
+    def __init__(self, kind: str, threads: int) -> None:
+        self.kind = kind
+        self._times: deque[float] = deque()
+        self._graph = graph = av.filter.Graph()
+        graph.threads = threads
+        bwdif = graph.add("bwdif", "mode=send_frame:deint=interlaced")
+        graph.link_nodes(graph.add("buffer", kind), bwdif, graph.add("buffersink")).configure()
+
+    def feed(self, timed: Timed | None) -> list[Timed]:
+        """None ends the input."""
+        if timed:
+            timed[0].pts = round(timed[1] * 1000)  # the filter drops a last frame that has none
+            self._times.append(timed[1])
+        self._graph.vpush(timed[0] if timed else None)
+        done = []
+        with suppress(BlockingIOError, EOFError):
+            while True:
+                done.append((self._graph.vpull(), self._times.popleft()))
+        return done

@@ -1,0 +1,100 @@
+"""Video encoders, behind one scale of quality and one of speed: x264's."""
+
+import os
+from fractions import Fraction
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+
+from pipeline.config.settings import PRESETS, Settings
+from pipeline.core.pictures import Size
+from pipeline.errors import InputError
+
+# NVENC first, then the CPU's.
+_ENCODERS = {
+    "h264": ("h264_nvenc", "libx264"),
+    "hevc": ("hevc_nvenc", "libx265"),
+    "av1": ("av1_nvenc", "libsvtav1"),
+    "vp9": ("libvpx-vp9",),
+}
+_AT_ONCE_ON_NVENC = {"tune": "ll", "bf": "0", "delay": "0", "zerolatency": "1"}
+_CODECS_OF = {".webm": ("vp9", "av1"), ".mov": ("h264", "hevc")}
+
+# SVT-AV1 prints its settings unless told to report errors only.
+os.environ.setdefault("SVT_LOG", "1")
+
+
+class Encoding(NamedTuple):
+    codec: str
+    encoders: tuple[str, ...]  # those that open here, best first
+    quality: int
+    preset: str
+    bounds: Size | None
+    is_published: bool = False
+    is_live: bool = False
+
+    @classmethod
+    def of(cls, settings: Settings, path: str, *, is_published: bool = False) -> "Encoding":
+        suffix = "" if is_published else Path(path).suffix.lower()
+        if is_published and settings.codec in ("av1", "vp9"):
+            raise InputError(f"{settings.codec} cannot be published. Use --codec h264 or hevc.")
+        allowed = _CODECS_OF.get(suffix, tuple(_ENCODERS))
+        codec = allowed[0] if settings.codec == "auto" else settings.codec
+        if codec not in allowed:
+            raise InputError(
+                f"A {suffix} file cannot hold {codec}. Use .mp4, or --codec {' or '.join(allowed)}."
+            )
+        encoders = tuple(filter(opens, _ENCODERS[codec]))
+        if not encoders:
+            raise InputError(f"This FFmpeg has no {codec} encoder. Choose another --codec.")
+        bounds = Size.parse(settings.output_size) if settings.output_size else None
+        return cls(codec, encoders, settings.quality, settings.preset, bounds, is_published)
+
+    def options(self, encoder: str) -> dict[str, str]:
+        at_once = _AT_ONCE_ON_NVENC if encoder.endswith("nvenc") else {"tune": "zerolatency"}
+        if self.is_published:
+            return self._quality_options(encoder) | at_once | {"forced-idr": "1"}
+        # All that it looks ahead at must be encoded before a stop.
+        is_brief = self.is_live and encoder == "libx264" and PRESETS.index(self.preset) > 2
+        return self._quality_options(encoder) | ({"rc-lookahead": "10"} if is_brief else {})
+
+    def _quality_options(self, encoder: str) -> dict[str, str]:
+        effort = PRESETS.index(self.preset)
+        of_63 = str(min(63, round(self.quality * 1.5)))
+        match encoder:
+            case "libx264":
+                return {"preset": self.preset, "crf": str(self.quality)}
+            case "libx265":
+                crf = str(min(51, self.quality + 2))
+                return {"preset": self.preset, "crf": crf, "x265-params": "log-level=none"}
+            case "libsvtav1":
+                return {"preset": str(12 - effort), "crf": of_63}
+            case "libvpx-vp9":
+                deadline = "realtime" if effort < 4 else "good"
+                speed = {"deadline": deadline, "cpu-used": str(8 - effort), "row-mt": "1"}
+                return {"crf": of_63, "b": "0", **speed}
+        level = of_63 if encoder == "av1_nvenc" else str(min(51, self.quality + 4))
+        return {"preset": f"p{min(7, effort + 1)}", "rc": "vbr", "cq": level, "b": "0"}
+
+
+def thread_count(encoder: str, cores: int) -> int:
+    """An encoder's threads wait for each other, so it takes more of them than cores."""
+    # x265 would take the number for frames in flight, and sizes its own pool.
+    return 0 if encoder == "libx265" else min(32, cores * 3 // 2)
+
+
+@cache
+def opens(encoder: str) -> bool:
+    """FFmpeg lists NVENC on every machine; only opening it tells whether the card has one."""
+    try:
+        codec = av.CodecContext.create(encoder, "w")
+        assert isinstance(codec, av.VideoCodecContext)
+        codec.width, codec.height, codec.pix_fmt = 320, 240, "yuv420p"
+        codec.time_base = Fraction(1, 25)
+        codec.options = {"x265-params": "log-level=none"} if encoder == "libx265" else {}
+        codec.open()
+    except (ValueError, av.FFmpegError):
+        return False
+    return True

@@ -1,0 +1,88 @@
+"""A PyAV frame as a `Picture`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import av
+import cv2
+import numpy as np
+from av.video.plane import VideoPlane
+
+from pipeline.core.pictures import Bytes
+from pipeline.kernels.preprocess_cpu import to_bgr
+from pipeline.media.conversion import scaler_rgb
+from pipeline.media.layouts import PLANES, Orientation, colour_of, layout_for
+from pipeline.media.uploads import DeviceCopy
+
+if TYPE_CHECKING:
+    from pipeline.gpu.device import Gpu
+
+
+class AvPicture:
+    __slots__ = (
+        "_frame",
+        "_gpu",
+        "_orientation",
+        "_planes",
+        "_uploaded",
+        "arrived",
+        "device_address",
+        "file",
+        "layout",
+        "time",
+    )
+
+    def __init__(
+        self,
+        frame: av.VideoFrame,
+        time: float,
+        orientation: Orientation,
+        pixel_aspect: float,
+        gpu: "Gpu | None" = None,
+        file: str | None = None,
+    ) -> None:
+        self.time = time
+        self.file = file
+        self.arrived: float | None = None
+        self._gpu = gpu
+        self._frame = frame
+        self._orientation = orientation
+        on_device = frame.sw_format if gpu else None
+        pixel_format = (on_device or frame.format).name
+        # Several times quicker than frame.planes.
+        self._planes = planes = [VideoPlane(frame, index) for index in PLANES[pixel_format]]
+        self.device_address = address = planes[0].buffer_ptr if on_device else None
+        stored, end = [], 0
+        for plane in planes:
+            offset = end if address is None else plane.buffer_ptr - address
+            stored.append((offset, plane.line_size, plane.width, plane.height))
+            end += plane.buffer_size
+        colour = colour_of(frame, pixel_format)
+        self.layout = layout_for(pixel_format, tuple(stored), colour, orientation, pixel_aspect)
+
+    def use_copy(self, uploaded: DeviceCopy) -> None:
+        """Of a picture on the host. The kernels read that copy, and all else the original."""
+        self._gpu, self._uploaded, self.device_address = None, uploaded, uploaded.address
+
+    def copy_to(self, memory: Bytes) -> None:
+        if self._gpu and self.device_address is not None:
+            self._gpu.fetch(memory[: self.layout.byte_count], self.device_address)
+            return
+        # One call, so that the GIL is given up once.
+        rows = [np.frombuffer(plane, np.uint8)[None] for plane in self._planes]
+        cv2.hconcat(rows, memory[None, : self.layout.byte_count])
+
+    def snapshot(self) -> Callable[[], Bytes]:
+        memory = np.empty(self.layout.byte_count, np.uint8)
+        self.copy_to(memory)
+        return partial(to_bgr, memory, self.layout)
+
+    def plain_rgb(self) -> Bytes:
+        """Of a picture on the host, by FFmpeg's own conversion: the kernels' reference."""
+        rgb = scaler_rgb(self._frame, "rgb24")
+        transpose, mirror, flip = self._orientation
+        rgb = (rgb.swapaxes(0, 1) if transpose else rgb)[
+            :: -1 if flip else 1, :: -1 if mirror else 1
+        ]
+        return np.asarray(cv2.resize(rgb, self.layout.size), np.uint8)

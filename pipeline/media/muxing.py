@@ -1,0 +1,245 @@
+"""Writing a media file, with the source's tracks copied or re-encoded into it."""
+
+import logging
+from contextlib import suppress
+from fractions import Fraction
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Protocol, Self
+
+import av
+from av.bitstream import BitStreamFilterContext
+from av.container import InputContainer, OutputContainer
+
+from pipeline.core.protocols import Packets
+from pipeline.errors import writing
+from pipeline.media.packets import Packet
+
+log = logging.getLogger(__name__)
+
+CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
+# FFmpeg puts more than these into an MP4, but players do not take it out.
+_MP4_SOUND = {"aac", "mp3", "ac3", "eac3", "opus", "flac", "alac"}
+_MOV_SOUND = {"aac", "mp3", "ac3", "eac3", "alac", "pcm_s16le", "pcm_s16be", "pcm_s24le"}
+_PLAYABLE_SOUND = {"mp4": _MP4_SOUND, "mov": _MOV_SOUND}
+# A sound codec needs what comes just before. An MP4's edit list hides it.
+_PRE_ROLL_S = Fraction(1, 10)
+_CARRIES_CODEC_DELAY = av.library_versions["libavformat"] >= (63,)
+_SAMPLE_RATE = 48_000
+_LAYOUTS = {1: "mono", 6: "5.1", 8: "7.1"}
+
+# A killed run loses what has not reached the file, so nothing may wait long.
+_PROMPTLY = {"flush_packets": "1", "max_interleave_delta": "2000000"}
+# In fragments while it grows, and an ordinary MP4 once closed. The header waits for the first
+# fragment, or its edit list could not start the picture at 0.
+_MP4 = {"movflags": "hybrid_fragmented+delay_moov", "frag_duration": "1000000"}
+_MATROSKA = {"cluster_time_limit": "1000"}
+_NUT = {"write_index": "0"}  # which would grow for as long as a camera runs
+
+
+def sound_track(
+    container: OutputContainer, source: av.AudioStream, name: str
+) -> "CopiedSound | EncodedSound | None":
+    codec: av.AudioCodecContext | None = source.codec_context
+    if codec is None or not codec.sample_rate or not codec.channels:
+        return None
+    kind = codec.codec.canonical_name
+    if kind in _PLAYABLE_SOUND.get(container.format.name, {kind}):
+        with suppress(ValueError):  # the container cannot hold it
+            return CopiedSound(container, source)
+    return EncodedSound(container, source, name)
+
+
+def _twin(packet: Packet, stream: av.stream.Stream | None) -> Packet:
+    """It shares the data. Writing changes a packet, and several outputs get the same one."""
+    twin: Packet = av.Packet(packet)
+    twin.pts = packet.dts if packet.pts is None else packet.pts
+    twin.dts, twin.duration, twin.time_base = packet.dts, packet.duration, packet.time_base
+    twin.is_keyframe = packet.is_keyframe
+    for side_data in packet.iter_sidedata():
+        twin.set_sidedata(side_data)
+    if stream:
+        twin.stream = stream
+    return twin
+
+
+class CopiedVideo:
+    def __init__(self, container: OutputContainer, source: av.VideoStream) -> None:
+        self._stream = container.add_stream_from_template(source, opaque=True)
+        self._last_dts: int | None = None
+        self._started = False
+
+    def take(self, packet: Packet | None) -> list[Packet]:
+        if packet is None:
+            return []
+        twin = _twin(packet, self._stream)
+        if twin.pts is None:
+            twin.pts = self._last_dts or 0
+        self._started = self._started or packet.is_keyframe or twin.pts >= 0
+        if not self._started:
+            return []
+        # Matroska stores no decoding times, but FFmpeg wants them in order.
+        earliest = twin.pts - round(1 / twin.time_base) if twin.dts is None else twin.dts
+        twin.dts = earliest if self._last_dts is None else max(earliest, self._last_dts)
+        twin.pts = max(twin.pts, twin.dts)
+        self._last_dts = twin.dts
+        return [twin]
+
+
+class CopiedSound:
+    def __init__(self, container: OutputContainer, source: av.AudioStream) -> None:
+        self._stream = container.add_stream_from_template(source)
+        _keep_tags(source, self._stream)
+        self._is_mp4 = container.format.name in _PLAYABLE_SOUND
+        self._last_time: Fraction | None = None
+        is_adts = source.codec_context.name == "aac" and not source.codec_context.extradata
+        # FFmpeg does this by itself, except in a fragmented MP4.
+        self._unwrap = BitStreamFilterContext("aac_adtstoasc", source) if is_adts else None
+
+    def take(self, packet: Packet | None) -> list[Packet]:
+        if packet is None:
+            return []
+        twin = _twin(packet, self._stream)
+        if twin.pts is None or not self._is_next(twin, twin.pts * twin.time_base):
+            return []
+        self._last_time, twin.dts = twin.pts * twin.time_base, twin.pts
+        if self._unwrap is None:
+            return [twin]
+        try:
+            unwrapped = self._unwrap.filter(twin)
+        except av.FFmpegError:
+            return []  # a damaged packet, which a player would skip too
+        for each in unwrapped:
+            each.stream, each.time_base = self._stream, packet.time_base
+        return unwrapped
+
+    def _is_next(self, packet: Packet, time: Fraction) -> bool:
+        """Sound that overlaps, or comes before the picture, would push the rest out of step."""
+        if self._last_time is not None:
+            return time > self._last_time
+        if self._is_mp4:
+            return time > -_PRE_ROLL_S
+        # Matroska has room before 0 only for what the codec is told to skip.
+        skipped = 0
+        if _CARRIES_CODEC_DELAY and packet.has_sidedata("skip_samples"):
+            skipped = int.from_bytes(bytes(packet.get_sidedata("skip_samples"))[:4], "little")
+        return bool(time + Fraction(skipped, self._stream.codec_context.sample_rate) >= 0)
+
+
+class EncodedSound:
+    def __init__(self, container: OutputContainer, source: av.AudioStream, name: str) -> None:
+        self._name = name
+        self._decoder = source.codec_context
+        self._layout = _LAYOUTS.get(self._decoder.channels, "stereo")
+        codec = "libopus" if container.format.name == "webm" else "aac"
+        stream = container.add_stream(codec, _SAMPLE_RATE, layout=self._layout)
+        assert isinstance(stream, av.AudioStream)
+        stream.codec_context.bit_rate = 64_000 * stream.codec_context.channels
+        _keep_tags(source, stream)
+        self._stream = stream
+        self._graph: av.filter.Graph | None = None
+        self._kind: object = None
+        self._samples = 0
+        self._warned = False
+
+    def take(self, packet: Packet | None) -> list[Packet]:
+        try:
+            frames = self._decoder.decode(packet and _twin(packet, None))
+        except av.FFmpegError:
+            frames = []
+            if not self._warned:
+                log.warning("Some sound of %s cannot be decoded, and is left silent.", self._name)
+            self._warned = True
+        packets = [encoded for frame in frames for encoded in self._encode(frame)]
+        return packets if packet else packets + self._filter(None) + self._stream.encode(None)
+
+    def _encode(self, frame: av.AudioFrame) -> list[Packet]:
+        kind = (frame.format.name, frame.layout.name, frame.sample_rate)
+        if kind == self._kind:
+            return self._filter(frame)
+        packets = self._filter(None)
+        self._kind, self._graph = kind, av.filter.Graph()
+        graph, (sample_format, layout, rate) = self._graph, kind
+        # Silence fills gaps and overlaps are cut, so that the sound follows its timestamps.
+        in_step = f"async=1:min_hard_comp=0.02:first_pts={self._samples * rate // _SAMPLE_RATE}"
+        graph.link_nodes(
+            graph.add_abuffer(None, rate, sample_format, layout, time_base=frame.time_base),
+            graph.add("aresample", f"{_SAMPLE_RATE}:{in_step}"),
+            graph.add("aformat", f"sample_fmts=fltp:channel_layouts={self._layout}"),
+            graph.add("abuffersink"),
+        ).configure()
+        return packets + self._filter(frame)
+
+    def _filter(self, frame: av.AudioFrame | None) -> list[Packet]:
+        packets: list[Packet] = []
+        if self._graph is None:
+            return packets
+        self._graph.push(frame)
+        with suppress(BlockingIOError, EOFError):
+            while True:
+                even = self._graph.pull()
+                assert isinstance(even, av.AudioFrame)
+                even.pts, even.time_base = self._samples, Fraction(1, _SAMPLE_RATE)
+                self._samples += even.samples
+                packets += self._stream.encode(even)
+        return packets
+
+
+def _keep_tags(source: av.stream.Stream, target: av.stream.Stream) -> None:
+    target.disposition = source.disposition
+    for tag in source.metadata.keys() & {"language", "title"}:
+        target.metadata[tag] = source.metadata[tag].encode(errors="replace").decode()
+
+
+class Track(Protocol):
+    def take(self, packet: Packet | None) -> list[Packet]:
+        """The packets to write for one of the source's, or for None at the end."""
+
+
+class Muxer:
+    def __init__(self, path: str, pipe: Any = None) -> None:
+        """With `pipe`, anything that can `write`, the path is only a name."""
+        self.path = path
+        kind = "nut" if pipe else CONTAINERS[Path(path).suffix.lower()]
+        options = _PROMPTLY | {"mp4": _MP4, "mov": _MP4, "nut": _NUT}.get(kind, _MATROSKA)
+        self.container = av.open(
+            pipe or f"file:{path}", "w", format=kind, container_options=options
+        )
+        self._tracks: dict[int, Track] = {}
+        self._failed = False
+
+    def copy_video(self, stream: av.VideoStream) -> None:
+        self._tracks[stream.index] = CopiedVideo(self.container, stream)
+
+    def add_sound(self, source: InputContainer, name: str) -> None:
+        for stream in source.streams.audio:
+            if track := sound_track(self.container, stream, name):
+                self._tracks[stream.index] = track
+            else:
+                log.warning(
+                    "Track %d of %s is unreadable sound, and is left out.", stream.index, name
+                )
+
+    def carry(self, packets: Packets) -> None:
+        for packet in packets:
+            if track := self._tracks.get(packet.stream_index):
+                self.write(track.take(packet))
+
+    def write(self, packets: list[Packet]) -> None:
+        # FFmpeg crashes if it is given more packets after a failed write.
+        if packets and not self._failed:
+            self._failed = True
+            with writing(self.path):
+                self.container.mux(packets)
+            self._failed = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        # After a failed write, closing fails too; that is no news.
+        with suppress(*[Exception] * self._failed), writing(self.path), self.container:
+            for track in self._tracks.values():
+                self.write(track.take(None))

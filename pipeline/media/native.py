@@ -1,0 +1,238 @@
+"""The way to FFmpeg past PyAV, which gives the GIL up ten times for each frame.
+
+With twenty decoders, waking one thread after another caps a run near 4,000 frames/s. So FFmpeg is
+called directly, many packets at a time, on PyAV's own objects, which are used again and again.
+
+That needs the pointer inside each object, which PyAV does not publish. Its place is checked
+without risk, and where the check fails, PyAV does the work.
+"""
+
+import ctypes
+import io
+import logging
+import os
+import struct
+import sys
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+from itertools import islice
+from typing import Any
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.stream import Stream
+
+from pipeline.kernels import native_loops
+from pipeline.media.packets import Packet
+
+log = logging.getLogger(__name__)
+
+READING = ("av_read_frame", "av_packet_unref")
+DECODING = ("avcodec_send_packet", "avcodec_receive_frame", "av_frame_unref")
+FRAME_SHAPE, FRAME_SHAPE_AT = struct.Struct("iixxxxi"), 104  # an AVFrame's width, height, format
+_POINTER_AT = object.__basicsize__ + 8  # after Cython's table of methods
+
+_AT_ONCE = 60
+_MOST_KEPT = 4096  # packet objects that are watched, to be used again
+
+Outcome = tuple[list[av.VideoFrame], int]  # of one packet: its frames, and how many were lost
+
+_MOST_DELAYED = 40  # frames that may come out at once: a full reordering buffer, and the threads'
+
+
+def pointer_in(wrapper: object, further: int = 0) -> int:
+    return ctypes.c_int64.from_address(id(wrapper) + _POINTER_AT + further).value
+
+
+def pointer_in_container(container: InputContainer) -> int:
+    """0 once it is closed."""
+    return pointer_in(container, _container_offsets()[0])
+
+
+@cache
+def ffmpeg() -> Any:
+    """The very libraries that PyAV has loaded, through one of its modules."""
+    library = ctypes.PyDLL(av.container.input.__file__)
+    library.av_get_pix_fmt_name.restype = ctypes.c_char_p
+    library.avformat_get_class.restype = ctypes.c_void_p
+    return library
+
+
+@cache
+def functions(names: tuple[str, ...]) -> native_loops.Addresses:
+    return np.array([ctypes.cast(ffmpeg()[n], ctypes.c_void_p).value for n in names], np.int64)
+
+
+@cache
+def can_call_directly() -> bool:
+    try:
+        if _is_as_expected():
+            # The kernels are loaded now, while no decoder waits for them.
+            nothing = np.empty(0, np.int64)
+            native_loops.read(functions(READING), 0, nothing, 0)
+            native_loops.decode(functions(DECODING), 0, nothing, nothing)
+            return True
+    except AttributeError:
+        pass
+    log.info("PyAV %s is not as expected inside, so many files decode slower.", av.__version__)
+    return False
+
+
+def _is_as_expected() -> bool:
+    packet, frame = av.Packet(bytes(7)), av.VideoFrame(22, 14, "yuv420p")
+    codec = av.CodecContext.create("h264", "r")
+    return (
+        _holds(pointer_in(packet) + 24, struct.pack("Pi", packet.buffer_ptr, 7))
+        and _holds(pointer_in(frame) + FRAME_SHAPE_AT, FRAME_SHAPE.pack(22, 14, 0))
+        and _holds(pointer_in(codec) + 24, struct.pack("i", codec.codec.id))
+        and len(_container_offsets()) == 1
+    )
+
+
+@cache
+def _container_offsets() -> list[int]:
+    """The place differs between PyAV's versions. An AVFormatContext starts with its class."""
+    its_class = struct.pack("P", ffmpeg().avformat_get_class())
+    with av.open(io.BytesIO(bytes(2)), "r", format="s16le") as container:
+        places = range(0, type(container).__basicsize__ - _POINTER_AT, 8)
+        return [at for at in places if _holds(pointer_in(container, at), its_class)]
+
+
+def _holds(address: int, expected: bytes) -> bool:
+    """Through the system, which answers a wrong address with an error and not with a crash."""
+    reader, writer = os.pipe()
+    try:
+        os.write(writer, (ctypes.c_char * len(expected)).from_address(address))
+        return os.read(reader, len(expected)) == expected
+    except OSError:
+        return False
+    finally:
+        os.close(reader)
+        os.close(writer)
+
+
+def one_by_one(container: InputContainer, streams: Sequence[Stream]) -> Iterator[Packet]:
+    # PyAV 18 trips after the last packet if a track has appeared since the file was opened.
+    with suppress(IndexError):
+        yield from container.demux(*streams)
+
+
+def in_bulk(container: InputContainer, streams: Sequence[Stream]) -> Iterator[Packet]:
+    """It reads ahead, so it is for files only."""
+    if not can_call_directly():
+        yield from one_by_one(container, streams)
+        return
+    wanted: dict[int, tuple[Stream, Any]] = {s.index: (s, s.time_base) for s in streams}
+    pool, status = _Pool(), 0
+    while not status:
+        if not (address := pointer_in_container(container)):
+            raise ValueError("the container is closed")
+        packets, addresses = pool.free(_AT_ONCE)
+        count, status = native_loops.read(functions(READING), address, addresses, _AT_ONCE)
+        for packet in packets[:count]:
+            if track := wanted.get(packet.stream_index):
+                packet.stream, packet.time_base = track
+                yield packet
+    if status != native_loops.ENDED:
+        av.error.err_check(status, container.name)
+
+
+class _Pool:
+    """A packet's object is used again once nothing else refers to it."""
+
+    def __init__(self) -> None:
+        self._lent = deque([(av.Packet(), 0)], maxlen=_MOST_KEPT)
+        self._unused = self._oldest_references()
+        self._lent.clear()
+        self._spare: list[tuple[Packet, int]] = []
+
+    def free(self, count: int) -> tuple[list[Packet], native_loops.Addresses]:
+        """After their addresses come those of packets that should give their memory back."""
+        returned = []
+        while self._lent and self._oldest_references() == self._unused:
+            returned.append(self._lent.popleft())
+        while len(returned) < count:
+            returned.append(self._spare.pop() if self._spare else _new())
+        self._lent += returned[:count]
+        self._spare += returned[count:]
+        addresses = np.array([address for _, address in returned], np.int64)
+        return [packet for packet, _ in returned[:count]], addresses
+
+    def _oldest_references(self) -> int:
+        return sys.getrefcount(self._lent[0][0])
+
+
+def _new() -> tuple[Packet, int]:
+    packet: Packet = av.Packet()
+    return packet, pointer_in(packet)
+
+
+def single(codec: av.VideoCodecContext, packet: Packet | None) -> Outcome:
+    """None, as a packet, ends the stream."""
+    # At the end, PyAV would drop the threads' frames behind an error, and may not even tell.
+    ends_threads = packet is None and codec.is_open and codec.thread_count != 1
+    if ends_threads and can_call_directly():
+        return BulkDecoder(codec).decode([None])[0]
+    try:
+        return codec.decode(packet), 0
+    except av.FFmpegError:
+        return [], 1
+
+
+def decode_each(codec: av.VideoCodecContext, packets: Sequence[Packet | None]) -> list[Outcome]:
+    return [single(codec, packet) for packet in packets]
+
+
+class _PooledFrame:
+    """A frame object. PyAV notes a frame's shape when it is made, so it must keep that."""
+
+    __slots__ = ("address", "frame", "shape", "shape_now")
+
+    def __init__(self, shape: bytes) -> None:
+        width, height, code = FRAME_SHAPE.unpack(shape)
+        name = ffmpeg().av_get_pix_fmt_name(code).decode()
+        self.frame = (
+            av.VideoFrame(0, 0, name) if name == "cuda" else av.VideoFrame(width, height, name)
+        )
+        self.address, self.shape = pointer_in(self.frame), shape
+        at = self.address + FRAME_SHAPE_AT
+        self.shape_now = (ctypes.c_char * FRAME_SHAPE.size).from_address(at)
+
+    @property
+    def references(self) -> int:
+        return sys.getrefcount(self.frame)
+
+
+class BulkDecoder:
+    def __init__(self, codec: av.VideoCodecContext) -> None:
+        codec.open(strict=False)
+        self._codec = codec
+        self._pool = [_PooledFrame(FRAME_SHAPE.pack(0, 0, 0))]
+        self._shape, self._unused = self._pool[0].shape, self._pool[0].references
+
+    def decode(self, packets: Sequence[Packet | None]) -> list[Outcome]:
+        """As `decode_each`. A frame's object is used again once nothing else refers to it."""
+        free = [pooled for pooled in self._pool if pooled.references == self._unused]
+        while len(free) < len(packets) + _MOST_DELAYED:
+            self._pool.append(_PooledFrame(self._shape))
+            free.append(self._pool[-1])
+        counts = native_loops.decode(
+            functions(DECODING),
+            pointer_in(self._codec),
+            np.array([0 if packet is None else pointer_in(packet) for packet in packets], np.int64),
+            np.array([pooled.address for pooled in free], np.int64),
+        )
+        frames = map(self._frame_in, free)
+        return [(list(islice(frames, count)), lost) for count, lost in counts.tolist()]
+
+    def _frame_in(self, pooled: _PooledFrame) -> av.VideoFrame:
+        if (shape := pooled.shape_now.raw) == pooled.shape:
+            return pooled.frame
+        self._shape, fitting = shape, _PooledFrame(shape)
+        ffmpeg().av_frame_unref(ctypes.c_void_p(fitting.address))
+        ffmpeg().av_frame_move_ref(*map(ctypes.c_void_p, (fitting.address, pooled.address)))
+        self._pool[self._pool.index(pooled)] = fitting
+        return fitting.frame

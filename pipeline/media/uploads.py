@@ -1,0 +1,96 @@
+"""Many pictures from the host to the GPU, for one turn at the GIL."""
+
+import ctypes
+import threading
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pipeline.core.pictures import Bytes
+from pipeline.errors import RunError
+from pipeline.kernels import native_loops
+
+if TYPE_CHECKING:
+    from pipeline.gpu.device import Gpu
+
+_ALIGNMENT = 256
+
+
+class DeviceCopy:
+    """A picture's planes, one after the other. They stay for as long as this is kept."""
+
+    __slots__ = ("_spare", "address")
+
+    def __init__(self, address: int, spare: deque[int]) -> None:
+        self.address, self._spare = address, spare
+
+    def __del__(self) -> None:
+        self._spare.append(self.address)  # this frees nothing, so any thread may, at any time
+
+
+@dataclass
+class _Route:
+    stream: int
+    pinned: Bytes | None = None
+
+
+class Uploader:
+    """For any number of threads. Its memory is used again, and is freed with the GPU's."""
+
+    def __init__(self, gpu: "Gpu", byte_count: int) -> None:
+        self._gpu, self._free_bytes = gpu, byte_count
+        self._spare: dict[int, deque[int]] = {}  # addresses, by the size that they have room for
+        self._lock = threading.Lock()
+        self._routes: deque[_Route] = deque()
+        with gpu.activate():  # loads the kernel
+            self._send(np.empty((0, 0, 2), np.int64), np.empty(0, np.int64), _ALIGNMENT)
+
+    def upload(self, pictures: Sequence[Sequence[tuple[int, int]]]) -> list[DeviceCopy]:
+        """As many of them as there is room for. Each is its planes' addresses and sizes."""
+        planes = np.array(pictures, np.int64)
+        size = -(-int(planes[..., 1].sum(1).max()) // _ALIGNMENT) * _ALIGNMENT
+        with self._gpu.activate():
+            copies = self._places(len(planes), size)
+            targets = np.array([copy.address for copy in copies], np.int64)
+            self._send(planes[: len(copies)], targets, size)
+        return copies
+
+    def _places(self, count: int, size: int) -> list[DeviceCopy]:
+        places: list[DeviceCopy] = []
+        with self._lock:
+            for room in sorted(room for room in self._spare if room >= size):
+                while len(places) < count and self._spare[room]:
+                    places.append(DeviceCopy(self._spare[room].pop(), self._spare[room]))
+            if not (missing := min(count - len(places), self._free_bytes // size)):
+                return places
+            self._free_bytes -= missing * size
+            spare = self._spare.setdefault(size, deque())
+        start = self._gpu.driver.allocate(missing * size)
+        return places + [DeviceCopy(start + index * size, spare) for index in range(missing)]
+
+    def _send(self, planes: native_loops.Addresses, to: native_loops.Addresses, step: int) -> None:
+        driver = self._gpu.driver
+        try:
+            route = self._routes.pop()
+        except IndexError:
+            route = _Route(driver.create_stream())
+        if route.pinned is None or len(route.pinned) < 2 * step:
+            if route.pinned is not None:
+                driver.free_pinned(route.pinned)
+            route.pinned = driver.allocate_pinned(2 * step)
+        halves = route.pinned.ctypes.data, route.pinned.ctypes.data + step
+        if status := native_loops.upload(_functions(), route.stream, halves, planes, to):
+            raise RunError(f"CUDA reported error {status} when pictures were copied to the GPU.")
+        self._routes.append(route)
+
+
+@cache
+def _functions() -> native_loops.Addresses:
+    from pipeline.gpu.queueing import library
+
+    calls = ctypes.memmove, library().cuMemcpyHtoDAsync_v2, library().cuStreamSynchronize
+    return np.array([ctypes.cast(call, ctypes.c_void_p).value for call in calls], np.int64)

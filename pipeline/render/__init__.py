@@ -1,0 +1,1 @@
+"""Draws public results, on pictures and as subtitles."""

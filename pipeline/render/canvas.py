@@ -1,0 +1,91 @@
+"""A picture as 4:2:0 planes that can be drawn on and encoded."""
+
+from functools import cache
+
+import av
+import cv2
+import numpy as np
+
+from pipeline.core.pictures import Bytes, Colour, Layout, Size
+from pipeline.core.protocols import Picture
+from pipeline.kernels.preprocess_cpu import to_planes
+
+_BLACK = (16, 128, 128)
+
+
+class Canvas:
+    """It takes its size and colour from a stream's first picture, and fits later ones to them."""
+
+    def __init__(self, first: Layout, bounds: Size | None = None) -> None:
+        self.size = _even(first.size.within(bounds) if bounds else first.size)
+        # Browsers show limited-range BT.601 and BT.709 reliably, and little else.
+        self.colour = Colour("bt601" if first.colour.matrix == "bt601" else "bt709", False)
+        self.frame = av.VideoFrame(*self.size, "yuv420p")
+        self._planes: list[Bytes] = [
+            np.frombuffer(p, np.uint8).reshape(p.height, p.line_size)[:, : p.width]
+            for p in self.frame.planes
+        ]
+        self._filled_by = first.size
+        self._memory = np.empty(0, np.uint8)
+
+    def show(self, picture: Picture) -> list[Bytes]:
+        """Returns the part of each plane that the picture takes."""
+        layout = picture.layout
+        if len(self._memory) < layout.byte_count:
+            self._memory = np.empty(layout.byte_count, np.uint8)
+        picture.copy_to(self._memory)
+        targets = self._planes if layout.size == self._filled_by else self._letterbox(layout.size)
+        same_matrix = layout.colour.matrix == self.colour.matrix
+        if same_matrix:
+            sources = self._split(layout, targets)
+        else:
+            sources = list(to_planes(self._memory, layout, layout.size, self.colour))
+        for index, (source, target) in enumerate(zip(sources, targets, strict=True)):
+            if source is not target:
+                _fit(source, target)
+            if same_matrix and layout.colour.full_range:
+                target[:] = cv2.LUT(target, _to_limited_range(is_luma=index == 0))
+        return targets
+
+    def _split(self, layout: Layout, targets: list[Bytes]) -> list[Bytes]:
+        """NVDEC interleaves the colour planes, which NumPy is slow to part."""
+        luma, blue, red = layout.planes
+        is_interleaved = blue.x_step == 2 and red == blue._replace(offset=blue.offset + 1)
+        if is_interleaved and blue.y_step > 0 and targets[1].shape == (blue.height, blue.width):
+            pairs = blue._replace(x_step=1, width=2 * blue.width).view(self._memory)
+            cv2.split(pairs.reshape(blue.height, blue.width, 2), targets[1:])
+            return [luma.view(self._memory), *targets[1:]]
+        return [plane.view(self._memory) for plane in layout.planes]
+
+    def _letterbox(self, picture: Size) -> list[Bytes]:
+        width, height = _even(picture.within(self.size))
+        left, top = (self.size.width - width) // 4 * 2, (self.size.height - height) // 4 * 2
+        parts = []
+        for plane, black, k in zip(self._planes, _BLACK, (1, 2, 2), strict=True):
+            plane[:] = black
+            parts.append(plane[top // k : (top + height) // k, left // k : (left + width) // k])
+        return parts
+
+
+def _even(size: Size) -> Size:
+    """4:2:0 needs even sides."""
+    return Size(*(side + side % 2 for side in size))
+
+
+def _fit(source: Bytes, target: Bytes) -> None:
+    height, width = source.shape
+    if {target.shape[0] - height, target.shape[1] - width} <= {0, 1}:
+        # Repeating the edge for an odd side keeps every other pixel as it was.
+        target[:height, :width] = source
+        target[height:] = target[height - 1]
+        target[:, width:] = target[:, width - 1 : width]
+    else:
+        method = cv2.INTER_AREA if source.size > 2 * target.size else cv2.INTER_LINEAR
+        target[:] = cv2.resize(source, target.shape[::-1], interpolation=method)
+
+
+@cache
+def _to_limited_range(*, is_luma: bool) -> Bytes:
+    levels = np.arange(256)
+    limited = 16 + levels * 219 / 255 if is_luma else 128 + (levels - 128) * 224 / 255
+    return np.asarray(limited.round(), np.uint8)

@@ -1,0 +1,160 @@
+"""Boxes and labels, drawn straight on a picture's planes: YUV 4:2:0 or RGB."""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.core.pictures import Bytes, Colour, Size
+from pipeline.core.results import Classes, Frame
+from pipeline.kernels import draw_cpu
+from pipeline.render import figures
+from pipeline.render.style import (
+    MARKER_RGB,
+    Style,
+    class_rgb,
+    even,
+    ids_and_percents,
+    line_width,
+    text_height,
+)
+from pipeline.render.text import GlyphAtlas
+
+_BLUR_CELLS = 6  # along a box's longer side: too few to tell a face or read a plate
+_MARKS = (-1, draw_cpu.MARK_COLUMNS)
+Box = Sequence[int]
+Values = Sequence[int]  # one for each plane
+
+
+class Painter:
+    """Every edge lies on an even pixel, so that colour stays sharp in 4:2:0."""
+
+    def __init__(self, colour: Colour, style: Style) -> None:
+        self._from_rgb = colour.from_rgb()[:3]
+        self._steps = (1, 1, 1) if colour.matrix == "rgb" else (1, 2, 2)
+        self._style = style
+        self._atlas = GlyphAtlas(style.font)
+        self._black = self._values_of((0, 0, 0))
+        self._values = lru_cache(maxsize=1024)(self._class_values)
+        self._marker_values = self._values_of(MARKER_RGB)
+
+    def paint(self, planes: Sequence[Bytes], frame: Frame, time: float | None = None) -> None:
+        """`time` is the picture's, where that may be later than the frame's."""
+        self._planes = planes
+        self._strokes: list[figures.Points] = []
+        self._marks: list[tuple[int, ...]] = []
+        self._atlas.tidy()
+        self._size = Size(*planes[0].shape[::-1])
+        self._line, self._text_height = line_width(self._size), text_height(self._size)
+        if frame.depth is not None:
+            self._paint_depth(frame.depth)
+        if frame.classes:
+            self._list_classes(frame.classes)
+        if len(frame.detections) or frame.counts:
+            self._draw(frame, time)
+        if self._marks or self._strokes:
+            marks = np.concatenate([*self._strokes, np.reshape(self._marks, _MARKS)]).astype(
+                np.int32
+            )
+            for index, (plane, step) in enumerate(zip(planes, self._steps, strict=True)):
+                draw_cpu.draw(plane, index, step, marks, self._atlas.glyphs)
+
+    def _draw(self, frame: Frame, time: float | None) -> None:
+        found, scale = frame.detections, np.divide(self._size, (frame.width, frame.height))
+        to_halves = np.tile(scale / 2, 2)
+        halves = figures.boxes_at(frame, time) * to_halves
+        if self._style.blurred:
+            # Where it was seen and where it should be now, as either may be the truth.
+            both = np.array([halves, found.xyxy * to_halves])[
+                :, np.isin(found.class_id, self._style.blurred)
+            ]
+            outward = np.hstack([np.floor(both.min(0)[:, :2]), np.ceil(both.max(0)[:, 2:])])
+            for box in (outward.astype(int) * 2).tolist():
+                self._blur(box)
+        markers = figures.markers(frame)
+        for stroke in (stroke for marker in markers for stroke in marker.strokes):
+            self._stroke(stroke * scale, self._marker_values)
+        for class_id, trail in figures.trails(frame):
+            self._stroke(trail * scale, self._values(class_id))
+        boxes = np.minimum(halves.round().astype(int) * 2, np.tile(self._size, 2)).tolist()
+        colours = map(self._values, found.class_id.tolist())
+        # Weakest first, and labels after all boxes, so that the best stay readable.
+        objects = list(zip(boxes, colours, figures.captions(frame, self._style), strict=True))[::-1]
+        for box, values, _ in objects:
+            self._outline(box, values)
+        for box, values, text in objects:
+            self._label(box[0], box[1], text, values)
+        for marker in markers:
+            x, y = map(even, marker.text_at * scale)
+            self._label(x, min(y, self._size.height), marker.text, self._marker_values)
+
+    def _stroke(self, points: figures.Points, values: Values) -> None:
+        marks = np.empty((len(points) - 1, draw_cpu.MARK_COLUMNS))
+        marks[:, 0], marks[:, 5:] = draw_cpu.LINE, (self._line, *values)
+        marks[:, 1:3], marks[:, 3:5] = points[:-1], points[1:]
+        self._strokes.append(marks)
+
+    def _list_classes(self, best: Classes) -> None:
+        y = margin = 2 * self._line
+        for scored in ids_and_percents(best):
+            text = self._style.caption(*scored)
+            y += self._atlas.of(text, self._text_height).height
+            if y <= self._size.height:
+                self._label(margin, y, text, self._values(scored[0]))
+            y += self._line
+
+    def _paint_depth(self, depth: NDArray[np.float32]) -> None:
+        """In place of the picture: from dark for the frame's farthest to bright for its nearest."""
+        nearness = 1 / depth
+        nearness -= nearness.min()
+        levels = (nearness * (255 / max(nearness.max(), 1e-12))).astype(np.uint8)
+        for plane, palette in zip(self._planes, self._depth_palettes, strict=True):
+            plane[:] = cv2.LUT(cv2.resize(levels, plane.shape[::-1]), palette)
+
+    @cached_property
+    def _depth_palettes(self) -> list[Bytes]:
+        bgr = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO)
+        values = self._from_rgb @ np.vstack([bgr.reshape(256, 3).T[::-1], np.ones(256)])
+        return list(values.round().astype(np.uint8))
+
+    def _areas(self, x1: int, y1: int, x2: int, y2: int) -> list[Bytes]:
+        return [
+            plane[y1 // step : y2 // step, x1 // step : x2 // step]
+            for plane, step in zip(self._planes, self._steps, strict=True)
+        ]
+
+    def _blur(self, box: Box) -> None:
+        for area in self._areas(*box):
+            if area.size:
+                size = Size(*area.shape[::-1])
+                cells = size.within(Size(_BLUR_CELLS, _BLUR_CELLS))
+                area[:] = cv2.resize(cv2.resize(area, cells, interpolation=cv2.INTER_AREA), size)
+
+    def _outline(self, box: Box, values: Values) -> None:
+        line, (width, height) = self._line, self._size
+        x1, y1 = max(0, min(box[0], width - line)), max(0, min(box[1], height - line))
+        x2, y2 = max(box[2], x1 + line), max(box[3], y1 + line)
+        self._marks.append((draw_cpu.OUTLINE, x1, y1, x2, y2, line, *values))
+
+    def _label(self, x: int, y: int, text: str, values: Values) -> None:
+        """Black on a colour, above the point if there is room."""
+        start, width, height = self._atlas.of(text, self._text_height)
+        x = max(0, min(x, self._size.width - width))
+        y = y - height if y >= height else max(0, min(y, self._size.height - height))
+        self._marks.append((draw_cpu.FILL, x, y, x + width, y + height, 0, *values))
+        self._marks.append((draw_cpu.TEXT, x, y, x + width, y + height, start, *self._black))
+
+    def _class_values(self, class_id: int) -> Values:
+        return self._values_of(class_rgb(class_id))
+
+    def _values_of(self, rgb: Sequence[float]) -> Values:
+        return [round(value) for value in self._from_rgb @ (*rgb, 1)]
+
+
+def warm_up() -> None:
+    """Compiles the kernel for planes with and without gaps, so that no live stream waits for it."""
+    plane, marks = np.zeros((4, 4), np.uint8), np.zeros((0, draw_cpu.MARK_COLUMNS), np.int32)
+    for view in (plane, plane[:, :2]):
+        draw_cpu.draw(view, 0, 1, marks, plane.ravel())

@@ -1,0 +1,153 @@
+"""Where frames of many streams wait to be put into batches."""
+
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from pipeline.runtime.queues import Closed, WaitTimer
+
+T = TypeVar("T")
+
+# A live queue rides out a burst of this many frames, or a hold-up this long.
+LIVE_DEPTH = 8
+_PATIENCE_S = 0.25
+_OVERLOAD_LASTS_S = 2.0  # after a drop, for which the queue keeps its newest frame only
+
+
+@dataclass(slots=True)
+class _Overload:
+    """Since when a live stream's frames have waited, and until when it counts as overloaded."""
+
+    waiting_since: float = 0.0
+    overloaded_until: float = 0.0
+
+
+class Batcher(Generic[T]):
+    """A queue for each stream, and one consumer that takes from all in turn.
+
+    Every item owns a buffer from its stream's pool, so that pool's size bounds its queue.
+    """
+
+    def __init__(self) -> None:
+        self._queues: OrderedDict[Hashable, deque[T]] = OrderedDict()
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        self._live: dict[Hashable, _Overload] = {}
+        self.waits = WaitTimer()
+        self._count = 0
+        self._wanted = 1
+        self._feeders = 0
+        self._waiting_since = 0.0
+        self._closed = False
+        self._aborted = False
+
+    def put(self, stream: Hashable, item: T) -> None:
+        with self._lock:
+            if self._closed:
+                raise Closed
+            if stream not in self._queues:
+                self._queues[stream] = deque()
+            self._queues[stream].append(item)
+            self._count += 1
+            if self._count == 1:
+                self._waiting_since = time.monotonic()
+            # Waking the consumer for every frame would cost a thread switch each.
+            if self._count == self._wanted:
+                self._changed.notify()
+
+    @contextmanager
+    def feeding(self, change: int = 1) -> Iterator[None]:
+        """While a producer may add items. No batch waits to fill when none may."""
+        self._count_feeders(change)
+        try:
+            yield
+        finally:
+            self._count_feeders(-change)
+
+    def stalled(self) -> AbstractContextManager[None]:
+        """While a feeding producer waits for its own items to be dealt with."""
+        return self.feeding(-1)
+
+    def make_room(self, stream: Hashable, *, needs_a_buffer: bool) -> list[T]:
+        """Before a live stream's `put`: takes out the items that the new one makes stale."""
+        now = time.monotonic()
+        with self._changed:
+            overload = self._live.get(stream) or self._live.setdefault(stream, _Overload())
+            if not (queue := self._queues.get(stream)):
+                if now > overload.overloaded_until:
+                    overload.waiting_since = now
+                return []
+            is_pressed = needs_a_buffer or len(queue) >= LIVE_DEPTH
+            if not is_pressed and now - overload.waiting_since < _PATIENCE_S:
+                return []
+            overload.waiting_since, overload.overloaded_until = 0.0, now + _OVERLOAD_LASTS_S
+            stale = list(queue)
+            queue.clear()  # it keeps its turn
+            self._count -= len(stale)
+            return stale
+
+    def forget(self, stream: Hashable) -> None:
+        with self._changed:
+            self._live.pop(stream, None)
+            if not self._queues.get(stream):
+                self._queues.pop(stream, None)
+
+    def take(self, limit: int, wait_s: Callable[[], float]) -> list[T]:
+        """`limit` items, or fewer once the first has waited `wait_s` or no more will come."""
+        with self._changed:
+            while not self._closed:
+                self._wait_for(1, None)
+                self._wait_for(limit, self._waiting_since + wait_s() - time.monotonic())
+                if self._count:  # or a live stream has just taken its items back
+                    break
+            if self._aborted or not self._count:
+                raise Closed
+            return self._take_in_turn(limit)
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def abort(self) -> None:
+        self._aborted = True
+        self.close()
+
+    def drain(self) -> list[T]:
+        with self._changed:
+            return self._take_in_turn(self._count)
+
+    def _count_feeders(self, change: int) -> None:
+        with self._lock:
+            self._feeders += change
+            if not self._feeders and self._count:
+                self._changed.notify()
+
+    def _wait_for(self, count: int, timeout: float | None) -> None:
+        self._wanted = count
+        end = None if timeout is None else time.monotonic() + timeout
+        while self._count < count and not self._closed and (self._feeders or not self._count):
+            left = None if end is None else end - time.monotonic()
+            if (left is not None and left <= 0) or not self.waits.wait(self._changed, left):
+                return
+
+    def _take_in_turn(self, limit: int) -> list[T]:
+        items: list[T] = []
+        emptied = []
+        while len(items) < min(limit, self._count):
+            stream, queue = self._queues.popitem(last=False)
+            if not queue:
+                emptied.append((stream, queue))
+                continue
+            items.append(queue.popleft())
+            if queue:
+                self._queues[stream] = queue
+        for stream, queue in reversed(emptied):  # their next items are on the way
+            self._queues[stream] = queue
+            self._queues.move_to_end(stream, last=False)
+        self._count -= len(items)
+        return items

@@ -1,0 +1,112 @@
+"""What became of every frame of a stream."""
+
+import logging
+import math
+import threading
+from collections import Counter, defaultdict
+from typing import Any
+
+from pipeline.runtime.health import Health
+
+log = logging.getLogger(__name__)
+
+_KEPT_MESSAGES = 20
+_RECENT_WEIGHT = 0.2
+
+
+class Latencies:
+    """Percentiles to within 1%, in memory that does not grow with the run."""
+
+    _GROWTH = math.log(1.02)
+
+    def __init__(self) -> None:
+        self._buckets: defaultdict[int, int] = defaultdict(int)
+
+    def add(self, seconds: float) -> None:
+        self._buckets[math.floor(math.log(seconds if seconds > 1e-6 else 1e-6) / self._GROWTH)] += 1
+
+    def percentile_ms(self, percent: float) -> float | None:
+        rank = sum(self._buckets.values()) * percent / 100
+        for bucket, count in sorted(self._buckets.items()):
+            rank -= count
+            if rank <= 0:
+                return round(1000 * math.exp((bucket + 0.5) * self._GROWTH), 3)
+        return None
+
+    def percentiles_ms(self) -> dict[str, float | None]:
+        return {f"p{percent}": self.percentile_ms(percent) for percent in (50, 95, 99)}
+
+
+class StreamStatistics:
+    """A frame is entered when it has been decoded, and then settled exactly once."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.health = Health(name)
+        self.is_damaged = False
+        self._lock = threading.Lock()
+        self._entered = 0
+        self._delivered = 0
+        self._skipped = 0
+        self._dropped: Counter[str] = Counter()
+        self._errors = 0
+        self._messages: list[str] = []
+        self._latencies = Latencies()
+        self._recent_latency_s: float | None = None
+
+    @property
+    def in_flight(self) -> int:
+        return self._entered - self._delivered - self._skipped - self._dropped.total()
+
+    def enter(self) -> int:
+        """Returns the frame's number. Only the stream's producer calls it."""
+        self._entered += 1
+        return self._entered - 1
+
+    def skip(self) -> None:
+        with self._lock:
+            self._skipped += 1
+
+    def deliver(self, latency_s: float) -> None:
+        with self._lock:
+            self._delivered += 1
+            self._latencies.add(latency_s)
+            before = self._recent_latency_s or latency_s
+            self._recent_latency_s = before + _RECENT_WEIGHT * (latency_s - before)
+
+    def drop(self, cause: str) -> None:
+        with self._lock:
+            self._dropped[cause] += 1
+
+    def error(self, message: str) -> None:
+        """Something of a file is lost for good."""
+        self.is_damaged = True
+        self.note(message)
+
+    def note(self, message: str, *, logged: bool = False) -> None:
+        """A fault of the kind that cameras have every day."""
+        with self._lock:
+            self._errors += 1
+            if len(self._messages) == _KEPT_MESSAGES or message in self._messages:
+                return
+            self._messages.append(message)
+        if not logged:
+            log.warning("%s", message)
+
+    def summary(self) -> dict[str, Any]:
+        """The stream's entry in the report. Frames still in flight are not counted yet."""
+        with self._lock:
+            recent = self._recent_latency_s
+            return {
+                "name": self.name,
+                "decoded": self._delivered + self._skipped + self._dropped.total(),
+                "delivered": self._delivered,
+                "skipped": self._skipped,
+                "dropped": self._dropped.total(),
+                "dropped_causes": dict(self._dropped),
+                "errors": self._errors,
+                "error_messages": list(self._messages),
+                **self.health.summary(),
+                "latency_ms": self._latencies.percentiles_ms(),
+                "recent_latency_ms": recent and round(1000 * recent, 3),
+            }

@@ -1,0 +1,120 @@
+"""The threads of a run, and pools of threads that work for one owner."""
+
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, suppress
+from typing import Any, TypeVar
+
+from pipeline.errors import PipelineError, RunError, reason
+from pipeline.runtime.queues import Channel, Closed
+
+T = TypeVar("T")
+
+
+class ThreadGroup:
+    """The threads of one run. The first error among them aborts all."""
+
+    def __init__(
+        self, activate: Callable[[], AbstractContextManager[object]], abort: Callable[[], None]
+    ) -> None:
+        self.error: RunError | None = None
+        self._activate = activate
+        self._abort = abort
+        self._lock = threading.Lock()
+        self._threads: list[threading.Thread] = []
+
+    def spawn(
+        self,
+        stage: str,
+        tasks: Iterable[Callable[[], None]],
+        then: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Run each task in a thread. The last to end, however it ends, calls `then`."""
+        tasks = list(tasks)
+        running = len(tasks)
+
+        def run(task: Callable[[], None]) -> None:
+            nonlocal running
+            try:
+                with self._activate(), suppress(Closed):
+                    task()
+            except BaseException as error:
+                self.fail(stage, (), error)
+            with self._lock:
+                running -= 1
+                last = running == 0
+            if last:
+                then()
+
+        for task in tasks:
+            thread = threading.Thread(
+                target=run, args=[task], name=f"pipeline-{stage}", daemon=True
+            )
+            with self._lock:
+                self._threads = [other for other in self._threads if other.is_alive()]
+                thread.start()
+                self._threads.append(thread)
+
+    def fail(self, stage: str, streams: Iterable[str], error: BaseException) -> None:
+        """Abort the run. Only the first error is kept: later ones are its consequences."""
+        names = list(dict.fromkeys(streams))
+        where = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+        cause = reason(error)
+        if not isinstance(error, PipelineError):
+            cause = f"{type(error).__name__}: {cause}"
+        failure = RunError(f"The {stage} stage failed{where and ' on ' + where}: {cause}")
+        failure.__cause__ = error
+        with self._lock:
+            self.error = self.error or failure
+        self._abort()
+
+    def join(self) -> None:
+        # A thread may spawn another before it ends.
+        while True:
+            with self._lock:
+                alive = [thread for thread in self._threads if thread.is_alive()]
+            if not alive:
+                return
+            for thread in alive:
+                thread.join()
+
+
+class WorkerPool:
+    """Unlike a `ThreadPoolExecutor`, they still work at exit, when an open run is finalised."""
+
+    def __init__(self, name: str, count: int, backlog: int) -> None:
+        self._tasks: Channel[tuple[Callable[[], object], Future[Any]]] = Channel(backlog)
+        self._threads: list[threading.Thread] = []
+        # Python 3.12 starts no thread at exit; then the owner does the work itself.
+        with suppress(RuntimeError):
+            for _ in range(count):
+                thread = threading.Thread(target=self._work, name=f"pipeline-{name}", daemon=True)
+                thread.start()
+                self._threads.append(thread)
+
+    def submit(self, task: Callable[[], T]) -> Future[T]:
+        done: Future[T] = Future()
+        if self._threads:
+            self._tasks.put((task, done))
+        else:
+            _run(task, done)
+        return done
+
+    def close(self) -> None:
+        """Waits for all that was submitted."""
+        self._tasks.close()
+        for thread in self._threads:
+            thread.join()
+
+    def _work(self) -> None:
+        with suppress(Closed):
+            while True:
+                _run(*self._tasks.get())
+
+
+def _run(task: Callable[[], T], done: Future[T]) -> None:
+    try:
+        done.set_result(task())
+    except BaseException as error:
+        done.set_exception(error)

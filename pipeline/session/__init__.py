@@ -1,0 +1,1 @@
+"""Wires one run from its settings: resources, streams, steps and outputs."""

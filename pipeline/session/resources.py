@@ -1,0 +1,92 @@
+"""The model, its backend and the decoders: slow to set up, so several runs may share them."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from pipeline.backends.choose import LoadedBackend, load_model, open_backend
+from pipeline.config.settings import Settings
+from pipeline.core.pictures import Size
+from pipeline.errors import InputError
+from pipeline.media import nvdec
+from pipeline.media.uploads import Uploader
+from pipeline.models.model import Model
+from pipeline.runtime.host import core_count, free_host_bytes
+from pipeline.sources.parallel.decoder import READ_AHEAD
+from pipeline.sources.parallel.pool import REFERENCE_PICTURES, DecoderPool
+from pipeline.stages.flow import share_of_slots
+
+_MOST_GPU_PRODUCERS = 32  # enough to keep every NVDEC engine of a large card busy
+_CORES_OF_THE_STAGES = 4
+_MOST_UNUSED_SIZES = 4
+_BURST = 20  # pictures that a producer has room for beyond its share of the slots
+
+
+class Resources:
+    """The model, its backend and the decoders, each made when it is first needed."""
+
+    def __init__(self, settings: Settings) -> None:
+        if settings.decoder == "nvdec" and settings.device == "cpu":
+            raise InputError("NVDEC needs a GPU, and the device is cpu. Leave out --decoder.")
+        self._settings = settings
+        self._ready: LoadedBackend | None = None
+        self._for_throughput = False
+        self._decoders: DecoderPool | None = None
+
+    @cached_property
+    def model(self) -> Model:
+        model = load_model(self._settings)
+        model.selection(self._settings)  # so that a wrong class is known now
+        return model
+
+    def ready(self, sizes: Iterable[Size], *, for_throughput: bool) -> LoadedBackend:
+        """The backend, with slots for these input sizes."""
+        sizes = list(dict.fromkeys(sizes))
+        is_crowded = self._ready and len(self._ready.slots.keys() - sizes) > _MOST_UNUSED_SIZES
+        if self._ready is None or is_crowded or for_throughput != self._for_throughput:
+            self.close()
+            self._ready = open_backend(
+                self.model, self._settings, sizes, for_throughput=for_throughput
+            )
+        ready, self._for_throughput = self._ready, for_throughput
+        with ready.backend.activate():
+            for size in (size for size in sizes if size not in ready.slots):
+                ready.slots[size] = ready.backend.make_slots(size)
+        return ready._replace(slots={size: ready.slots[size] for size in sizes})
+
+    def decoders(self, *, spares_the_cpu: bool) -> DecoderPool | None:
+        """None where a file is best left to one decoder with FFmpeg's own threads."""
+        assert self._ready
+        gpu, choice = self._ready.gpu, self._settings.decoder
+        if self._decoders is None and gpu and choice != "cpu":
+            idle_cores = max(0, core_count() - _CORES_OF_THE_STAGES)
+            cores = 0 if spares_the_cpu or choice == "nvdec" else idle_cores
+            with gpu.activate():
+                room = self._ready.backend.free_bytes() // 4
+                self._decoders = DecoderPool(
+                    nvdec.accelerator(gpu),
+                    nvdec.engine_count(),
+                    cores,
+                    # The pictures that cores decode take both kinds of memory.
+                    min(room, free_host_bytes() // 2) if cores else room,
+                    Uploader(gpu, room // 2) if cores else None,
+                )
+        return self._decoders
+
+    def plan_producers(self, ready: LoadedBackend, picture_bytes: Sequence[int]) -> tuple[int, int]:
+        """How many of these files are read at once, and how many frames each may have in flight."""
+        if not picture_bytes:
+            return 0, 0
+        with ready.backend.activate():
+            pictures = ready.backend.free_bytes() // 2 // max(picture_bytes)
+        in_a_decoder = REFERENCE_PICTURES + (READ_AHEAD if ready.gpu else 0)
+        most = _MOST_GPU_PRODUCERS if ready.gpu else max(4, core_count())
+        producers = max(1, min(len(picture_bytes), most, pictures // (in_a_decoder + 2)))
+        wanted = share_of_slots(ready.slots, producers) + (_BURST if ready.gpu else 1)
+        return producers, max(2, min(wanted, pictures // producers - in_a_decoder))
+
+    def close(self) -> None:
+        if self._decoders:
+            self._decoders.close()
+        if self._ready:
+            self._ready.backend.close()
+        self._ready = self._decoders = None

@@ -1,0 +1,1 @@
+"""Network and local cameras."""

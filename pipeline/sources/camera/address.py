@@ -1,0 +1,73 @@
+"""Where a camera is, in FFmpeg's terms."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from pipeline.config.cameras import CameraSettings
+from pipeline.config.urls import Url, is_url
+from pipeline.errors import InputError, nearest
+
+SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https")
+# A playlist or a redirect must not lead to this machine's files.
+_PROTOCOLS = "tcp,tls,udp,rtp,rtmp,rtmps,http,https,httpproxy,crypto"
+_DEVICE = re.compile(r"/dev/(video[0-9]+|v4l/.+)")
+SEGMENT_WAIT_S = 30.0  # for the next piece of an HLS stream
+
+
+def is_camera(argument: str) -> bool:
+    is_number = re.fullmatch("[0-9]{1,2}", argument) and not Path(argument).exists()
+    return bool(is_url(argument) or is_number or _DEVICE.fullmatch(argument))
+
+
+class Address:
+    def __init__(self, camera: CameraSettings) -> None:
+        self._options = {name: str(value) for name, value in camera.options.items()}
+        self.device: str | None = None
+        if is_url(camera.url):
+            url = Url.parse(camera.url)
+            if url.scheme not in SCHEMES:
+                raise InputError(f"{url.scheme}:// cannot be read. {nearest(url.scheme, SCHEMES)}")
+            if camera.user is not None:
+                url = url.with_login(camera.user, camera.password or "")
+            self.name, self._spellings = url.name, url.spellings()
+            self.protocol = url.scheme.removesuffix("s")
+        elif sys.platform == "linux":
+            self.device = f"/dev/video{camera.url}" if camera.url.isdigit() else camera.url
+            self.name, self._spellings = Path(self.device).name, [self.device]
+            self.protocol = "v4l2"
+        else:
+            raise InputError("Local cameras are read on Linux only. Give a camera's URL.")
+        self._turn = 0
+
+    def try_other_spelling(self) -> bool:
+        """After a refusal. False once all have been refused."""
+        self._turn = (self._turn + 1) % len(self._spellings)
+        return self._turn > 0
+
+    def arguments(self, timeout_s: float, *, watched: bool) -> dict[str, Any]:
+        """For `av.open`.
+
+        PyAV's own deadline takes the GIL several times for each RTP packet or RTMP chunk, which
+        beside a busy Python thread starves the camera. There it is used only if `watched`.
+        """
+        microseconds = str(round(timeout_s * 1e6))
+        # The decoder finds out all else from the first picture. PyAV 19 warns of unused options.
+        options = {"fpsprobesize": "0", "analyzeduration": "1000000"}
+        if self.protocol != "v4l2":
+            options["protocol_whitelist"] = _PROTOCOLS
+        if self.protocol == "rtsp":
+            options |= {"rtsp_transport": "tcp", "allowed_media_types": "video"}
+            options |= {"timeout": microseconds, "analyzeduration": "1"}
+        elif self.protocol != "v4l2":
+            options["rw_timeout"] = microseconds
+        if self.protocol == "http" and ".m3u8" in self._spellings[0]:
+            options["live_start_index"] = "-2"
+        deadlines = (2 * timeout_s, max(timeout_s, SEGMENT_WAIT_S))
+        return {
+            "file": self._spellings[self._turn],
+            "format": "v4l2" if self.device else None,
+            "container_options": options | self._options,
+            "timeout": deadlines if watched or self.protocol == "http" else None,
+        }

@@ -1,0 +1,153 @@
+"""One connection to a camera, read by a thread of its own.
+
+FFmpeg cannot be interrupted from outside. With the reading apart, a camera can keep its deadlines
+and stop at once, and the time of a packet's arrival does not depend on the decoder.
+"""
+
+import errno
+import re
+import threading
+import time
+from contextlib import suppress
+from fractions import Fraction
+from typing import NamedTuple
+
+import av
+from av.container import InputContainer
+
+from pipeline.errors import SourceError, reason
+from pipeline.media import native
+from pipeline.media.containers import LENIENT_TAGS, choose_video, fraction, is_bare, rate_of
+from pipeline.media.packets import Packet
+from pipeline.media.timing import DEFAULT_RATE
+from pipeline.runtime.queues import Channel, Closed
+from pipeline.sources.camera.address import SEGMENT_WAIT_S, Address
+from pipeline.sources.pacing import SegmentPacer
+
+_BACKLOG_PACKETS = 256
+_PARTING_S = 0.5
+_HIGHEST_RATE = 240
+REFUSED = "the user or password was refused"
+_FAULTS: dict[type[Exception], str] = {
+    av.HTTPUnauthorizedError: REFUSED,
+    av.HTTPForbiddenError: REFUSED,
+    av.HTTPNotFoundError: "the server has no stream at that path",
+    av.InvalidDataError: "it sent no video that can be read",
+    av.ExitError: "it did not answer in time",
+    TimeoutError: "it did not answer in time",
+    ConnectionRefusedError: "nothing listens at that address",
+    EOFError: "the stream ended",
+}
+
+
+class ConnectionLostError(Exception):
+    """Its message is the cause, and never holds the URL."""
+
+
+class Video(NamedTuple):
+    decoder: av.VideoCodecContext
+    time_base: Fraction
+    rate: Fraction
+    pixel_aspect: Fraction | None
+    has_timestamps: bool
+    is_finite: bool  # a file on a web server, which waits for us
+    is_segmented: bool
+
+
+class Connection:
+    def __init__(self, address: Address, timeout_s: float, *, watched: bool) -> None:
+        self._timeout_s = timeout_s
+        self._opened: Channel[Video] = Channel(1)
+        self._packets: Channel[tuple[Packet, float]] = Channel(_BACKLOG_PACKETS)
+        self._closing = threading.Event()
+        self._fault: str | None = None
+        self._reader = threading.Thread(
+            target=self._read, args=[address, watched], name="camera-reader", daemon=True
+        )
+        self._reader.start()
+
+    @property
+    def is_reading(self) -> bool:
+        return self._reader.is_alive()
+
+    def video(self) -> Video:
+        try:
+            return self._opened.get(2 * self._timeout_s)
+        except TimeoutError:
+            raise ConnectionLostError(_FAULTS[TimeoutError]) from None
+        except Closed:
+            raise ConnectionLostError(self._fault or _FAULTS[EOFError]) from None
+
+    def next_packet(self) -> tuple[Packet, float] | None:
+        """With the time of its arrival. None at the end."""
+        try:
+            return self._packets.get(self._timeout_s)
+        except TimeoutError:
+            raise ConnectionLostError(f"it sent nothing for {self._timeout_s:g} s") from None
+        except Closed:
+            if self._fault:
+                raise ConnectionLostError(self._fault) from None
+            return None
+
+    def interrupt(self) -> None:
+        self._closing.set()
+        self._opened.abort()
+        self._packets.abort()
+
+    def close(self) -> None:
+        """A reader that waits for a silent server is left to end by its own deadline."""
+        self.interrupt()
+        self._packets.drain()
+        self._reader.join(_PARTING_S)
+
+    def _read(self, address: Address, watched: bool) -> None:
+        # Every exception of PyAV's holds the URL, so none may leave this thread.
+        try:
+            arguments = address.arguments(self._timeout_s, watched=watched)
+            with suppress(Closed), av.open(mode="r", **arguments, **LENIENT_TAGS) as container:
+                self._demux(container, address)
+        except SourceError:
+            self._fault = "it has no video that can be decoded"
+        except Exception as error:
+            known = (fault for kind, fault in _FAULTS.items() if isinstance(error, kind))
+            is_plain = getattr(error, "strerror", None)
+            self._fault = next(known, reason(error) if is_plain else type(error).__name__)
+            if address.protocol == "rtmp" and getattr(error, "errno", None) == errno.EIO:
+                self._fault = "the server hung up, as it does for a wrong path or login"
+        finally:
+            self._opened.close()
+            self._packets.close()
+
+    def _demux(self, container: InputContainer, address: Address) -> None:
+        stream, kind = choose_video(address.name, container), container.format.name
+        rate = rate_of(stream)
+        rate = rate if rate <= _HIGHEST_RATE else DEFAULT_RATE
+        video = Video(
+            stream.codec_context,
+            fraction(stream.time_base) or 1 / rate,
+            rate,
+            fraction(stream.sample_aspect_ratio),
+            has_timestamps=not is_bare(container) and "jpeg" not in kind,
+            is_finite=address.protocol == "http" and _has_an_end(container, rate),
+            is_segmented=kind == "hls",
+        )
+        pacer = None
+        if video.is_segmented:
+            self._timeout_s = max(self._timeout_s, SEGMENT_WAIT_S)
+            if not video.is_finite:  # seconds of video come at once
+                pacer = SegmentPacer(video.time_base, rate, self._closing)
+        self._opened.put(video)
+        for packet in native.one_by_one(container, list(container.streams)):
+            if self._closing.is_set():
+                return
+            if packet.size and packet.stream_index == stream.index:
+                if pacer:
+                    pacer.wait_for(packet)
+                self._packets.put((packet, time.monotonic()))
+
+
+def _has_an_end(container: InputContainer, rate: Fraction) -> bool:
+    is_one_file = not re.search("hls|jpeg|image|_pipe", container.format.name)
+    return (container.duration or 0) * rate > av.time_base or (
+        is_one_file and (container.size or 0) > 0
+    )

@@ -1,0 +1,257 @@
+"""A network or local camera: one stream of pictures, over any number of connections."""
+
+import logging
+import math
+import threading
+import time
+import zlib
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
+from typing import TYPE_CHECKING
+
+import av
+
+from pipeline.core.pictures import Gamut, Layout, Size
+from pipeline.errors import SourceError, reason
+from pipeline.media import native, nvdec
+from pipeline.media.containers import check_size, fraction
+from pipeline.media.conversion import Converter, Timed, deinterlaced
+from pipeline.media.frames import AvPicture
+from pipeline.media.layouts import Orientation, gamut_of, orientation_of
+from pipeline.media.packets import Packet
+from pipeline.media.timing import DEFAULT_RATE, Clock
+from pipeline.runtime.backoff import AFTER_REFUSAL_S, Backoff
+from pipeline.runtime.statistics import StreamStatistics
+from pipeline.sources.camera.address import SEGMENT_WAIT_S, Address
+from pipeline.sources.camera.connection import REFUSED, Connection, ConnectionLostError
+from pipeline.sources.file.video import OnPackets
+from pipeline.sources.pacing import PacketGate, use_threads
+
+if TYPE_CHECKING:
+    from pipeline.gpu.device import Gpu
+
+log = logging.getLogger(__name__)
+
+_NVDEC_CODECS = ("h264", "hevc")
+_MOST_REPLAYED = 64  # packets
+_LONGEST_WITHOUT_PICTURE_S = 60.0  # longer than any camera's wait for a keyframe
+
+if TYPE_CHECKING:
+    from pipeline.gpu.device import Gpu
+
+USUAL_SHAPE = Size(16, 9)
+_LONGEST_RETRY_S = 1.5
+_REMEMBERED_PACKETS = 1024
+_STEADY_AFTER_S = 2.0
+_LARGEST_DRIFT_S = 10.0
+_SMALLEST_STEP_S = 0.001
+
+
+class CameraDecoder:
+    """The CPU decodes the first picture, which shows whether the stream suits NVDEC."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        stats: StreamStatistics,
+        gpu: "Gpu | None",
+        threads: int,
+        is_stopping: Callable[[], bool],
+        seen: deque[int],
+    ) -> None:
+        """`seen` has the latest packets of earlier connections, and gets this one's."""
+        self._seen = seen
+        self.video = connection.video()
+        self.arrivals = PacketGate(stats.health.pass_over)
+        self.orientation = Orientation()
+        self.decoder = self.video.decoder
+        self._connection = connection
+        self._stats = stats
+        self._gpu = gpu if self.decoder.name in _NVDEC_CODECS else None
+        self._is_stopping = is_stopping
+        use_threads(self.decoder, threads)
+
+    def frames(self) -> Iterator[av.VideoFrame]:
+        start: list[Packet] | None = []
+        pictured_at = time.monotonic()
+        while (item := self._connection.next_packet()) and not self._is_stopping():
+            packet, arrived = item
+            if arrived - pictured_at > _LONGEST_WITHOUT_PICTURE_S and not self.video.is_finite:
+                raise ConnectionLostError("it sends video that cannot be decoded")
+            if self.video.is_segmented and self._is_replayed(packet, is_at_start=start == []):
+                continue
+            # A connection starts wherever the camera happens to be.
+            if start == [] and not packet.is_keyframe:
+                continue
+            if not self.video.is_finite and not self.arrivals.admit(packet, arrived, self.decoder):
+                continue
+            frames = self._decode(packet)
+            if start is not None:
+                is_fresh = packet.is_keyframe and len(start) > _MOST_REPLAYED // 2
+                start = [packet] if is_fresh else [*start[-_MOST_REPLAYED:], packet]
+                if frames:
+                    frames, start = self._choose_decoder(frames, start), None
+            for frame in frames:
+                pictured_at = arrived
+                if frame.format.name == "cuda" and not nvdec.suits(self.decoder.name, frame):
+                    frame = frame.reformat(format="yuv420p")
+                yield frame
+        if not self._is_stopping():
+            yield from self._decode(None)
+
+    def _is_replayed(self, packet: Packet, *, is_at_start: bool) -> bool:
+        """A web server goes on offering the last segments of a camera that has died."""
+        mark = hash((packet.dts, packet.size, zlib.crc32(memoryview(packet))))
+        if is_at_start and mark in self._seen:
+            return True
+        self._seen.append(mark)
+        return False
+
+    def _choose_decoder(
+        self, frames: list[av.VideoFrame], start: list[Packet]
+    ) -> list[av.VideoFrame]:
+        self.orientation = orientation_of(frames[0])
+        if not (self._gpu and start[0].is_keyframe and nvdec.suits(self.decoder.name, frames[0])):
+            return frames
+        with nvdec.STARTING:
+            if self._is_stopping():
+                return []
+            with suppress(av.FFmpegError):
+                accelerator = nvdec.accelerator(self._gpu)
+                decoder = av.CodecContext.create(self.decoder.name, "r", accelerator)
+                assert isinstance(decoder, av.VideoCodecContext)
+                decoder.extradata, decoder.thread_count = self.decoder.extradata, 1
+                again = [frame for packet in start for frame in decoder.decode(packet)]
+                if all(frame.format.name == "cuda" for frame in again):
+                    self.decoder = decoder
+                    return again
+        log.info("NVDEC does not take %s, so the CPU decodes it.", self._stats.name)
+        return frames
+
+    def _decode(self, packet: Packet | None) -> list[av.VideoFrame]:
+        note = self._stats.error if self.video.is_finite else self._stats.note
+        frames, lost = native.single(self.decoder, packet)
+        if lost:
+            note(f"A frame of {self._stats.name} could not be decoded.")
+        if any(frame.is_corrupt for frame in frames):
+            note(f"A frame of {self._stats.name} was decoded with errors.")
+        return frames
+
+
+class Camera:
+    # Its real size is unknown until it answers, and no engine can be built in mid-run.
+    size = USUAL_SHAPE
+    is_live = True
+    open_header = None
+    frame_count = None
+    first: Layout  # these three are known from the first picture on
+    gamut = Gamut()
+    rate = DEFAULT_RATE
+
+    def __init__(self, address: Address, stats: StreamStatistics, timeout_s: float) -> None:
+        self.name = stats.name
+        self.decoder: str | None = None
+        self._address = address
+        self._stats = stats
+        self._timeout_s = timeout_s
+        self._gpu: Gpu | None = None
+        self._threads = 1
+        self._stopping = threading.Event()
+        self._connection: Connection | None = None
+        self.is_finite = False
+        self._is_watched = False
+        self._seen: deque[int] = deque(maxlen=_REMEMBERED_PACKETS)
+        self._began: float | None = None
+        self._time = -math.inf
+        self._pictured_at = 0.0
+
+    def use(self, gpu: "Gpu | None", threads: int) -> None:
+        self._gpu, self._threads = gpu, threads
+
+    def interrupt(self) -> None:
+        self._stopping.set()
+        if connection := self._connection:
+            connection.interrupt()
+
+    def time_is_up(self) -> None:
+        if not self.is_finite:
+            self.interrupt()
+
+    def pictures(
+        self, on_damage: Callable[[str], None], on_packets: OnPackets | None = None
+    ) -> Generator[AvPicture]:
+        backoff, health = Backoff(_LONGEST_RETRY_S), self._stats.health
+        self._pictured_at = time.monotonic()
+        health.connecting()
+        before: Connection | None = None
+        while not self._stopping.is_set():
+            started = time.monotonic()
+            self._connection = Connection(self._address, self._timeout_s, watched=self._is_watched)
+            fault = yield from self._read(self._connection)
+            # A server that sends anything but video can hold a reader for ever.
+            self._is_watched |= bool(before and before.is_reading and self._connection.is_reading)
+            before = self._connection
+            if self._stopping.is_set() or (self.is_finite and fault is None):
+                return
+            if self.is_finite:
+                raise SourceError(f"{self.name} ended early: {fault}.")
+            if fault == REFUSED and self._address.try_other_spelling():
+                continue
+            if time.monotonic() - self._pictured_at < SEGMENT_WAIT_S:
+                self._seen.clear()  # no dead playlist; a new start may well look like the last
+            fault = fault or "the stream ended"
+            if health.down(fault, self._pictured_at):
+                self._stats.note(f"{self.name} is down: {fault}.", logged=True)
+            if self._pictured_at - started > _STEADY_AFTER_S:
+                backoff.reset()
+            self._stopping.wait(backoff.next_s() + AFTER_REFUSAL_S * (fault == REFUSED))
+
+    def _read(self, connection: Connection) -> Generator[AvPicture, None, str | None]:
+        """Returns why the connection failed, or None if it came to its end."""
+        try:
+            with closing(connection), closing(Converter(self._threads)) as converter:
+                if not self._stopping.is_set():
+                    yield from self._convert(connection, converter)
+        except (ConnectionLostError, SourceError, av.FFmpegError) as error:
+            return reason(error).rstrip(".")
+        return None
+
+    def _convert(self, connection: Connection, converter: Converter) -> Iterator[AvPicture]:
+        decoding = CameraDecoder(
+            connection, self._stats, self._gpu, self._threads, self._stopping.is_set, self._seen
+        )
+        video, stored = decoding.video, None
+        if video.is_finite and self._began:
+            return  # the recording that a live stream has left behind
+        self.is_finite, self.rate = video.is_finite, video.rate
+        for frame, when in deinterlaced(self._timed(decoding), self._threads):
+            is_new = stored != (frame.width, frame.height)
+            if is_new:
+                stated = None if stored else video.pixel_aspect
+                aspect = float(stated or fraction(decoding.decoder.sample_aspect_ratio) or 1)
+                check_size(self.name, round(frame.width * max(1, aspect)), frame.height)
+                stored = (frame.width, frame.height)
+                self.decoder = "nvdec" if frame.format.name == "cuda" else "cpu"
+            frame = converter.readable(frame)
+            picture = AvPicture(frame, when, decoding.orientation, aspect, self._gpu)
+            picture.arrived = None if video.is_finite else self._pictured_at
+            if is_new:
+                self.first, self.gamut = picture.layout, gamut_of(frame)
+            yield picture
+
+    def _timed(self, decoding: CameraDecoder) -> Iterator[Timed]:
+        """By the camera's timestamps, and by our clock across gaps and wherever they go astray."""
+        video = decoding.video
+        clock, shift = Clock(video.time_base, video.rate), None
+        for frame in decoding.frames():
+            self._pictured_at = decoding.arrivals.of(frame)
+            self._began = self._began or self._pictured_at
+            own, ours = clock.advance(frame.pts), self._pictured_at - self._began
+            if shift is None or not (
+                video.is_finite
+                or (video.has_timestamps and abs(own + shift - ours) < _LARGEST_DRIFT_S)
+            ):
+                shift = ours - own
+            self._time = max(own + shift, self._time + _SMALLEST_STEP_S)
+            yield frame, self._time

@@ -1,0 +1,174 @@
+"""One pass over a video: every frame that can be decoded, and a note of what could not."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from fractions import Fraction
+
+import av
+from av.container import InputContainer
+
+from pipeline.errors import reason
+from pipeline.media import native
+from pipeline.media.containers import fraction, is_bare
+from pipeline.media.packets import Packet
+from pipeline.media.timing import Clock, TimestampFiller
+from pipeline.media.uploads import DeviceCopy
+from pipeline.sources.file.damage import Damage, PacketAudit
+from pipeline.sources.file.passthrough import Passthrough
+from pipeline.sources.pacing import Pacer, PacketGate
+from pipeline.sources.parallel.decoder import ParallelDecoder
+from pipeline.sources.parallel.pool import DecoderPool
+
+_SOUND_LAG_PACKETS = 120  # of video: how far behind its pictures a file may store their sound
+
+
+class FileDecoder:
+    def __init__(
+        self,
+        container: InputContainer,
+        stream: av.VideoStream,
+        rate: Fraction,
+        on_packets: Callable[[list[Packet]], None] | None = None,
+    ) -> None:
+        self.container = container
+        self.stream = stream
+        self.damage = Damage()
+        self.frame_count = 0
+        self.is_cut_off = False  # by the system, and not by what the file holds
+        self._time_base = fraction(stream.time_base) or 1 / rate
+        self.clock = Clock(self._time_base, rate)
+        self.passthrough = Passthrough(self.clock, on_packets) if on_packets else None
+        # AVI tells only when a frame is decoded, and a bare stream not even that.
+        self._is_bare = is_bare(container)
+        self._is_avi = container.format.name == "avi"
+        self._stamper = (
+            TimestampFiller() if on_packets and (self._is_bare or self._is_avi) else None
+        )
+        self._audit = PacketAudit(self.damage, stream, self.clock)
+        sound = container.streams.audio if on_packets else ()
+        self._tracks = list(container.streams) if self._audit.needs_all else [stream, *sound]
+        self._packets = native.one_by_one(container, self._tracks)
+        self.decoder: av.VideoCodecContext | ParallelDecoder = stream.codec_context
+        self._avi_start: int | None = None
+        self._avi_delay: int | None = None
+        self._rate = rate
+        self._pacing: tuple[Pacer, PacketGate] | None = None
+
+    def pace(self, arrivals: PacketGate, stopping: threading.Event) -> None:
+        self._pacing = Pacer(self._time_base, self._rate, stopping), arrivals
+
+    def split(self, decoders: DecoderPool, picture_bytes: int) -> ParallelDecoder:
+        packets = native.in_bulk(self.container, self._tracks)
+        self.decoder = pieces = ParallelDecoder(self.stream, packets, decoders, picture_bytes)
+        self._packets = pieces.packets
+        return pieces
+
+    def uploaded(self, frame: av.VideoFrame) -> DeviceCopy | None:
+        """The copy on the GPU, if the CPU's decoder has made one."""
+        return (
+            self.decoder.uploaded.pop(frame, None)
+            if isinstance(self.decoder, ParallelDecoder)
+            else None
+        )
+
+    def close(self) -> None:
+        with self.container:
+            if isinstance(self.decoder, ParallelDecoder):
+                self.decoder.close()
+
+    def frames(self) -> Iterator[tuple[av.VideoFrame, float]]:
+        """Each with its time."""
+        index = self.stream.index
+        try:
+            for packet in self._packets:
+                if not packet.size:
+                    continue
+                self._audit.see(packet)
+                if packet.stream_index != index:
+                    self._carry_sound(packet)
+                elif self._await(packet):
+                    yield from self._decode(packet)
+        except av.FFmpegError as error:
+            self.is_cut_off = isinstance(error, OSError)
+            self.damage.note(f"reading ended early: {reason(error)}", time=self._now)
+        yield from self._decode(None)
+        self._audit.close(self.frame_count)
+
+    def finish_early(self, until: float, *, read_on: bool) -> None:
+        """Hand on the packets that belong to the pictures before `until`."""
+        if self.passthrough is None:
+            return
+        self._carry_stamped(at_end=True)
+        passed = 0
+        with suppress(av.FFmpegError):
+            for packet in self._packets if read_on and self.container.streams.audio else ():
+                if packet.stream_index == self.stream.index:
+                    passed += 1
+                elif packet.size:
+                    self._carry_sound(packet)
+                if passed == _SOUND_LAG_PACKETS:
+                    break
+        self.passthrough.release(until)
+
+    @property
+    def _now(self) -> float:
+        return max(0, self.clock.time)
+
+    def _await(self, packet: Packet) -> bool:
+        """Whether it is to be decoded."""
+        if self._pacing is None or not self.frame_count:
+            return True
+        pacer, arrivals = self._pacing
+        due = pacer.wait_for(packet)
+        if arrivals.admit(packet, due, self.stream.codec_context):
+            return True
+        if self._is_bare:
+            self.clock.advance(None)
+        return False
+
+    def _decode(self, packet: Packet | None) -> Iterator[tuple[av.VideoFrame, float]]:
+        if packet is not None:
+            if self._avi_start is None and packet.is_keyframe:
+                self._avi_start = packet.dts
+            if self._stamper:
+                self._stamper.number(packet)
+        frames, lost = self._outcome(packet)
+        if lost:
+            self.damage.note("{frames} could not be decoded", lost, self._now)
+            self._audit.forget_last()
+        if packet is not None and self.passthrough and not self._stamper:
+            self.passthrough.hold(packet)
+        for frame in frames:
+            time = self.clock.advance(self._timestamp(frame))
+            if frame.is_corrupt:
+                self.damage.note("{frames} decoded with errors", time=time)
+            if self._stamper:
+                self._stamper.shown(frame.pts, round((self.clock.origin + time) / self._time_base))
+            self.frame_count += 1
+            yield frame, time
+        self._carry_stamped(at_end=packet is None)
+
+    def _outcome(self, packet: Packet | None) -> native.Outcome:
+        if isinstance(self.decoder, ParallelDecoder):
+            return self.decoder.decode(packet)
+        return native.single(self.decoder, packet)
+
+    def _carry_stamped(self, *, at_end: bool) -> None:
+        if self._stamper and self.passthrough:
+            for packet in self._stamper.stamped(at_end=at_end):
+                self.passthrough.hold(packet)
+
+    def _carry_sound(self, packet: Packet) -> None:
+        if self.passthrough and packet.stream.type == "audio":
+            self.passthrough.hold(packet)
+
+    def _timestamp(self, frame: av.VideoFrame) -> int | None:
+        if not self._is_avi:
+            return None if self._is_bare else frame.pts
+        if frame.dts is None:
+            return None
+        # That is the time of the packet that let the frame out, some frames after its own.
+        if self._avi_delay is None:
+            self._avi_delay = 0 if self._avi_start is None else frame.dts - self._avi_start
+        return frame.dts - self._avi_delay

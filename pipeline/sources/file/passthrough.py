@@ -1,0 +1,73 @@
+"""Carries a file's packets to the outputs that copy them, in step with its pictures."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pipeline.media.packets import Packet
+from pipeline.media.timing import JUMP_S, Clock
+
+_MOST_HELD = 4096  # of one track
+
+
+@dataclass
+class _Track:
+    # Each with its timestamp in seconds, and whether that starts a new timeline.
+    held: deque[tuple[Packet, float, bool]] = field(default_factory=deque)
+    last_stamp: float = -math.inf
+    origin: float = 0.0
+    timelines: int = 0
+
+
+class Passthrough:
+    """Packets wait until the pictures reach their time, so that a run that ends early ends its
+    sound there too. They leave with timestamps that count from the first picture."""
+
+    def __init__(self, clock: Clock, deliver: Callable[[list[Packet]], None]) -> None:
+        self._clock = clock
+        self._deliver = deliver
+        self._tracks: defaultdict[int, _Track] = defaultdict(_Track)
+
+    def hold(self, packet: Packet) -> None:
+        track = self._tracks[packet.stream_index]
+        timestamp = packet.pts if packet.dts is None else packet.dts
+        stamp = track.last_stamp if timestamp is None else float(timestamp * packet.time_base)
+        # A presentation time may go back by itself.
+        jumps = packet.dts is not None and stamp < track.last_stamp - JUMP_S
+        if packet.dts is not None:
+            track.last_stamp = stamp
+        track.held.append((packet, stamp, jumps))
+        if len(track.held) > _MOST_HELD:
+            if self._clock.timelines:
+                self._deliver([self._take(track)])
+            else:
+                track.held.popleft()  # long before the first picture
+
+    def release(self, until: float) -> None:
+        due = []
+        for track in self._tracks.values():
+            while track.held and self._next_time(track) < until:
+                due.append(self._take(track))
+        if due:
+            self._deliver(due)
+
+    def release_all(self) -> None:
+        for track in self._tracks.values():
+            if track.held and self._clock.timelines:
+                self._deliver([self._take(track) for _ in range(len(track.held))])
+
+    def _next_time(self, track: _Track) -> float:
+        _, stamp, jumps = track.held[0]
+        if jumps and track.timelines == self._clock.timelines:
+            return math.inf  # the pictures have yet to jump
+        return stamp - (self._clock.origin if jumps or not track.timelines else track.origin)
+
+    def _take(self, track: _Track) -> Packet:
+        packet, _, jumps = track.held.popleft()
+        if jumps or not track.timelines:
+            track.origin, track.timelines = self._clock.origin, self._clock.timelines
+        shift = round(track.origin / packet.time_base)
+        packet.pts = None if packet.pts is None else packet.pts - shift
+        packet.dts = None if packet.dts is None else packet.dts - shift
+        return packet

@@ -1,0 +1,201 @@
+"""A video file or pipe, decoded by NVDEC where it can be and on the CPU otherwise."""
+
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing, nullcontext, suppress
+from itertools import chain
+from typing import TYPE_CHECKING
+
+import av
+from av.codec.hwaccel import HWAccel
+from av.container import InputContainer
+
+from pipeline.errors import SourceError
+from pipeline.media import nvdec
+from pipeline.media.containers import check_size, fraction, is_bare, open_video, rate_of
+from pipeline.media.conversion import Converter, Timed, deinterlaced
+from pipeline.media.frames import AvPicture
+from pipeline.media.layouts import gamut_of, orientation_of
+from pipeline.media.packets import Packet
+from pipeline.sources.file.damage import missing_bytes
+from pipeline.sources.file.decoding import FileDecoder
+from pipeline.sources.pacing import PacketGate, use_threads
+from pipeline.sources.parallel import segments
+from pipeline.sources.parallel.decoder import ParallelDecoder
+from pipeline.sources.parallel.pool import DecoderPool
+from pipeline.sources.pipe import Pipe
+
+if TYPE_CHECKING:
+    from pipeline.gpu.device import Gpu
+
+_MOST_THREADS = 16  # FFmpeg's advice
+
+OnPackets = Callable[[list[Packet]], None]
+
+
+class VideoFile:
+    def __init__(self, origin: str | Pipe, name: str) -> None:
+        """Decodes the first picture, so that an unusable file is known before the run."""
+        self.name = name
+        self.decoder: str | None = "cpu"
+        self.is_live = False
+        self.origin = origin
+        self._gpu: Gpu | None = None
+        self._decoders: DecoderPool | None = None
+        self._threads = 1
+        self._interrupted = threading.Event()
+        self._arrivals: PacketGate | None = None
+        container, stream = open_video(origin)
+        with container, closing(Converter()) as converter:
+            self.rate = rate_of(stream)
+            self._seconds = (container.duration or 0) / av.time_base
+            self.frame_count = stream.frames or round(self._seconds * self.rate) or None
+            self._first_aspect = float(fraction(stream.sample_aspect_ratio) or 1)
+            frame, _ = next(FileDecoder(container, stream, self.rate).frames(), (None, 0))
+            if frame is None:
+                raise SourceError(
+                    f"{origin} holds no picture that can be decoded. Check that it plays."
+                )
+            self._stored_size = (frame.width, frame.height)
+            self._orientation = orientation_of(frame)
+            shown = converter.readable(frame)
+            self.gamut = gamut_of(shown)
+            self.first = AvPicture(shown, 0, self._orientation, self._first_aspect).layout
+            self.size = self.first.size
+            check_size(origin, *self.size)
+            self._suits_nvdec = nvdec.suits(stream.codec_context.name, frame)
+            # AVI and bare streams get their times from the order in which one decoder answers.
+            is_timed = not is_bare(container) and container.format.name != "avi"
+            self._can_be_cut = is_timed and stream.codec_context.name in segments.CODECS
+
+    def use(self, gpu: "Gpu | None", threads: int) -> None:
+        self._gpu = gpu if self._suits_nvdec else None
+        self._threads = min(threads, _MOST_THREADS)
+
+    def borrow_from(self, decoders: DecoderPool) -> None:
+        """A pipe does not, as reading ahead would delay a live one."""
+        if self._suits_nvdec and self._can_be_cut and not isinstance(self.origin, Pipe):
+            self._decoders = decoders
+
+    @property
+    def could_use_nvdec(self) -> bool:
+        """Also if idle cores happened to take all of it."""
+        return self._gpu is not None
+
+    def pace(self, on_passed_over: Callable[[], None]) -> None:
+        """Play it like a camera, from the moment that its decoder is ready."""
+        self.is_live, self._arrivals = True, PacketGate(on_passed_over)
+
+    def time_is_up(self) -> None:
+        """It ends by its own timestamps."""
+
+    def open_header(self) -> tuple[InputContainer, av.VideoStream]:
+        """For an output that copies tracks. Their packets come from `pictures`."""
+        return open_video(self.origin, head_only=True)
+
+    def interrupt(self) -> None:
+        self._interrupted.set()
+        if isinstance(self.origin, Pipe):
+            self.origin.interrupt()
+
+    def pictures(
+        self, on_damage: Callable[[str], None], on_packets: OnPackets | None = None
+    ) -> Generator[AvPicture]:
+        decoding, frames = self._start(on_packets)
+        is_file = not isinstance(self.origin, Pipe)
+        time, is_cut_off = 0.0, False
+        with closing(decoding), closing(Converter(self._threads)) as converter:
+            try:
+                for frame, time in deinterlaced(frames, self._threads):
+                    aspect = self._pixel_aspect(frame, decoding)
+                    if decoding.passthrough:
+                        decoding.passthrough.release(time)
+                    shown = converter.readable(frame)
+                    picture = AvPicture(shown, time, self._orientation, aspect, self._gpu)
+                    if (uploaded := decoding.uploaded(frame)) and shown is frame:
+                        picture.use_copy(uploaded)
+                    picture.arrived = self._arrivals.of(frame) if self._arrivals else None
+                    yield picture
+                self._note_cut(decoding)
+                if decoding.passthrough:
+                    decoding.passthrough.release_all()
+                is_cut_off = is_file and decoding.is_cut_off
+            except (GeneratorExit, SourceError):
+                decoding.finish_early(time + 0.99 * decoding.clock.period, read_on=is_file)
+                raise
+            finally:
+                self._name_decoders(decoding)
+                # Interrupting a pipe cuts it in the middle of a frame.
+                if decoding.damage and (is_file or not self._interrupted.is_set()):
+                    self._report_damage(decoding, on_damage, is_cut_off)
+
+    def _report_damage(
+        self, decoding: FileDecoder, on_damage: Callable[[str], None], is_cut_off: bool
+    ) -> None:
+        count = decoding.frame_count
+        read = f"{count:,} frames were read" if count != 1 else "1 frame was read"
+        if is_cut_off:
+            raise SourceError(f"Cannot read all of {self.origin}: {decoding.damage}; {read}.")
+        on_damage(f"{self.origin} is damaged: {decoding.damage}; {read}.")
+
+    def _start(self, on_packets: OnPackets | None) -> tuple[FileDecoder, Iterator[Timed]]:
+        with nvdec.STARTING if self.is_live else nullcontext():
+            is_wanted = (self._gpu or self._decoders) and not self._interrupted.is_set()
+            started = self._try_nvdec(on_packets) if is_wanted else None
+        self.decoder = "nvdec" if started else "cpu"
+        if started is None:
+            self._gpu = None
+            decoding = self._open(None, self._threads, on_packets)
+            started = decoding, decoding.frames()
+        if isinstance(self.origin, Pipe):
+            self.origin.commit()
+        return started
+
+    def _try_nvdec(
+        self, on_packets: OnPackets | None
+    ) -> tuple[FileDecoder, Iterator[Timed]] | None:
+        """Only the first picture shows whether this card takes the stream."""
+        with suppress(SourceError), ExitStack() as cleanup:
+            own = nvdec.accelerator(self._gpu) if self._gpu and not self._decoders else None
+            # NVDEC works in parallel by itself; threads would only hold more surfaces.
+            decoding = cleanup.enter_context(closing(self._open(own, 1, on_packets)))
+            pieces = self._decoders and decoding.split(self._decoders, self.first.byte_count)
+            frames = decoding.frames()
+            first = next(frames, None)
+            if first and (not pieces.is_refused if pieces else first[0].format.name == "cuda"):
+                cleanup.pop_all()
+                return decoding, chain(iter([first]), frames)
+        return None
+
+    def _name_decoders(self, decoding: FileDecoder) -> None:
+        if isinstance(pieces := decoding.decoder, ParallelDecoder) and pieces.used_cpu:
+            self.decoder = "nvdec+cpu" if pieces.used_nvdec else "cpu"
+
+    def _open(
+        self, accelerator: HWAccel | None, threads: int, on_packets: OnPackets | None
+    ) -> FileDecoder:
+        container, stream = open_video(self.origin, accelerator)
+        stream.codec_context.thread_count, stream.codec_context.thread_type = threads, "AUTO"
+        decoding = FileDecoder(container, stream, self.rate, on_packets)
+        if self._arrivals:
+            use_threads(stream.codec_context, threads)
+            decoding.pace(self._arrivals, self._interrupted)
+        return decoding
+
+    def _pixel_aspect(self, frame: av.VideoFrame, decoding: FileDecoder) -> float:
+        """The container's word holds until the size changes; after that, the codec's."""
+        if (frame.width, frame.height) == self._stored_size:
+            return self._first_aspect
+        aspect = float(fraction(decoding.decoder.sample_aspect_ratio) or self._first_aspect)
+        check_size(self.origin, round(frame.width * max(1, aspect)), frame.height)
+        return aspect
+
+    def _note_cut(self, decoding: FileDecoder) -> None:
+        with suppress(OSError):
+            if isinstance(self.origin, str) and (missing := missing_bytes(self.origin)):
+                end = decoding.clock.time + decoding.clock.period
+                promised = f" of {self._seconds:.1f} s" if self._seconds > end + 0.1 else ""
+                decoding.damage.note(
+                    f"its end is missing: it stops at {end:.1f} s{promised}, "
+                    f"at least {missing:,} bytes short"
+                )

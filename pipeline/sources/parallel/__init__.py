@@ -1,0 +1,1 @@
+"""One file on many decoders, a segment of whole GOPs on each."""

@@ -1,0 +1,286 @@
+"""The decoders that the files of a run borrow, segment by segment: NVDEC's, and idle cores."""
+
+import math
+import threading
+import time
+import weakref
+from collections import Counter
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any, NamedTuple
+
+import av
+from av.codec.hwaccel import HWAccel
+from av.video.plane import VideoPlane
+
+from pipeline.errors import SourceError, reason
+from pipeline.media import native
+from pipeline.media.nvdec import STARTING
+from pipeline.media.packets import Packet
+from pipeline.media.uploads import DeviceCopy, Uploader
+from pipeline.runtime.threads import WorkerPool
+
+_BACKLOG = 512  # chunks; more than the longest piece that is sent whole
+ALIKE_ON_THE_CPU = {"yuv420p", "yuvj420p"}  # deeper pictures would be rounded differently
+# What a container may say, and the stream leave out.
+_SETTINGS = (
+    *("extradata", "width", "height", "reorder_depth"),
+    *("color_range", "colorspace", "color_primaries", "color_trc"),
+)
+
+REFERENCE_PICTURES = 20  # that a decoder keeps for itself
+_TO_FILL_AN_ENGINE = 2
+_THREADS_FOR_A_FEW_FILES = 3  # or a piece on the CPU holds up the NVDEC pieces behind it
+# While the driver makes a decoder, all others slow down. So a file takes those that add little
+# only slowly, and a short one never.
+_SOON_FOR_AN_ENGINE, _THEN_ONE_IN_S = 1.5, 1.0
+
+
+class CodecParameters(NamedTuple):
+    """Streams with the same one can use each other's decoders. NVDEC takes 70 ms to make one."""
+
+    codec: str
+    settings: tuple[Any, ...]
+    picture_bytes: int
+
+    @classmethod
+    def of(cls, codec: av.VideoCodecContext, picture_bytes: int) -> "CodecParameters":
+        return cls(codec.name, tuple(getattr(codec, name) for name in _SETTINGS), picture_bytes)
+
+
+class Decoded(NamedTuple):
+    outcomes: list[native.Outcome]
+    rest: native.Outcome  # what was still inside at the piece's end
+    sample_aspect_ratio: Any
+    uploaded: dict[av.VideoFrame, DeviceCopy]
+
+
+class PooledDecoder:
+    """It has a thread of its own. With no `cores`, it is NVDEC's."""
+
+    def __init__(
+        self,
+        signature: CodecParameters,
+        parameters: frozenset[bytes],
+        cores: int,
+        nvdec: HWAccel | None,
+        uploads: Uploader | None,
+    ) -> None:
+        self.signature, self.parameters, self.cores = signature, parameters, cores
+        self.held = 0  # pictures that are asked for and not yet collected
+        self.most_held = 0  # FFmpeg keeps the memory of that many pictures for good
+        codec = av.CodecContext.create(signature.codec, "r", None if cores else nvdec)
+        assert isinstance(codec, av.VideoCodecContext)
+        for name, value in zip(_SETTINGS, signature.settings, strict=True):
+            setattr(codec, name, value)
+        is_direct = native.can_call_directly()
+        # Through PyAV, threads would lose the frames behind an error at a piece's end.
+        codec.thread_count, codec.thread_type = max(1, cores * is_direct), "FRAME"
+        self._codec, self._uploads = codec, uploads if cores else None
+        self._run = (
+            native.BulkDecoder(codec).decode if is_direct else partial(native.decode_each, codec)
+        )
+        self._starting: AbstractContextManager[object] = nullcontext() if cores else STARTING
+        self._is_skipping = False
+        self._latest: weakref.ref[Future[Decoded]] | None = None
+        self._worker = WorkerPool("decode", 1, _BACKLOG)
+
+    def submit(self, packets: Sequence[Packet], *, is_last: bool) -> Future[Decoded]:
+        decoded = self._worker.submit(partial(self._decode, packets, is_last))
+        self._latest = weakref.ref(decoded)  # or it would keep its pictures
+        return decoded
+
+    @property
+    def is_at_work(self) -> bool:
+        if self._latest is None:
+            return True  # it is about to start
+        return (decoded := self._latest()) is not None and not decoded.done()
+
+    @property
+    def is_starting(self) -> bool:
+        return self._starting is STARTING
+
+    def forget(self) -> None:
+        """Give up the piece that is under way."""
+        self._is_skipping = True
+        self._worker.submit(self._codec.flush_buffers).result()
+        self._is_skipping = False
+
+    def close(self) -> None:
+        self._worker.close()
+        del self._run, self._codec
+
+    def _decode(self, packets: Sequence[Packet], is_last: bool) -> Decoded:
+        with self._starting:
+            if self._is_skipping:
+                return Decoded([], ([], 0), None, {})
+            outcomes = self._run([*packets, *[None] * is_last])
+        self._starting = nullcontext()
+        rest, aspect = outcomes.pop() if is_last else ([], 0), self._codec.sample_aspect_ratio
+        if is_last:
+            self._codec.flush_buffers()
+        return Decoded(outcomes, rest, aspect, self._upload([*outcomes, rest]))
+
+    def _upload(self, outcomes: list[native.Outcome]) -> dict[av.VideoFrame, DeviceCopy]:
+        """Here, as one reader has no time to copy what several decoders give it."""
+        if self._uploads is None:
+            return {}
+        frames = [f for some, _ in outcomes for f in some if f.format.name in ALIKE_ON_THE_CPU]
+        planes = [[VideoPlane(frame, index) for index in range(3)] for frame in frames]
+        spans = [[(plane.buffer_ptr, plane.buffer_size) for plane in own] for own in planes]
+        return dict(zip(frames, self._uploads.upload(spans), strict=False)) if frames else {}
+
+
+class DecoderPool:
+    """A file waits its turn for one decoder, and gets more while engines and memory are left."""
+
+    def __init__(
+        self,
+        nvdec: HWAccel | None,
+        engines: int,
+        cores: int,
+        byte_count: int,
+        uploads: Uploader | None = None,
+    ) -> None:
+        self.nvdec, self._uploads = nvdec, uploads
+        self._filling = _TO_FILL_AN_ENGINE * engines
+        # Some always wait for their readers.
+        self._most_on_nvdec = self._filling + engines
+        self._cores = self._free_cores = cores
+        self._free_bytes = byte_count
+        self._on_nvdec = 0
+        self._made_soon, self._made_at = _SOON_FOR_AN_ENGINE * engines, 0.0
+        self._lent: set[PooledDecoder] = set()
+        self._readers: Counter[CodecParameters] = Counter()
+        self._idle: list[PooledDecoder] = []
+        self._lock = threading.Condition(threading.Lock())
+        native.can_call_directly()  # now, while no decoder waits for it
+
+    @property
+    def share(self) -> int:
+        """How many pieces one file may have under way."""
+        in_all = self._most_on_nvdec + self._cores // _THREADS_FOR_A_FEW_FILES
+        return math.ceil(in_all / max(1, self._readers.total()))
+
+    def enter(self, signature: CodecParameters) -> None:
+        with self._lock:
+            self._readers[signature] += 1
+
+    def leave(self, signature: CodecParameters) -> None:
+        with self._lock:
+            self._readers -= Counter([signature])
+
+    def lend(
+        self,
+        signature: CodecParameters,
+        parameters: frozenset[bytes],
+        *,
+        is_extra: bool,
+        may_use_cpu: bool,
+    ) -> PooledDecoder | None:
+        """None only for an extra one."""
+        with self._lock:
+            while True:
+                has_room = self._free_bytes >= REFERENCE_PICTURES * signature.picture_bytes
+                is_denied = is_extra and not self._has_more_on_nvdec(signature, parameters)
+                cores = self._cores_to_lend(is_denied) if may_use_cpu else 0
+                if not (has_room or self._idle_one(signature, parameters, cores)):
+                    cores = 0
+                if cores or (self._on_nvdec < self._most_on_nvdec and not is_denied):
+                    break
+                if is_extra:
+                    return None
+                self._lock.wait()
+            decoder = self._idle_one(signature, parameters, cores)
+            if is_extra and not (decoder or has_room):
+                return None
+            self._free_cores -= cores
+            self._on_nvdec += not cores
+            if decoder:
+                self._idle.remove(decoder)
+                self._lent.add(decoder)
+                return decoder
+            self._free_bytes -= REFERENCE_PICTURES * signature.picture_bytes
+            self._made_at = self._made_at if cores else time.monotonic()
+            unused = [idle for idle in self._idle if idle.signature not in self._readers]
+            outdated = unused[:1] if has_room else unused
+            self._idle = [idle for idle in self._idle if idle not in outdated]
+        for idle in outdated:
+            self._destroy(idle)
+        try:
+            decoder = PooledDecoder(signature, parameters, cores, self.nvdec, self._uploads)
+        except BaseException as error:
+            self._release(cores, REFERENCE_PICTURES * signature.picture_bytes)
+            if not isinstance(error, av.FFmpegError):
+                raise
+            if is_extra:
+                return None
+            raise SourceError(f"No decoder could be made: {reason(error)}.") from None
+        with self._lock:
+            self._lent.add(decoder)
+        return decoder
+
+    def reserve(self, decoder: PooledDecoder, pictures: int, *, is_extra: bool) -> bool:
+        """Whether that many more may wait. A file's next few may, on its producer's share."""
+        with self._lock:
+            more = max(0, decoder.held + pictures - decoder.most_held)
+            if not more or more * decoder.signature.picture_bytes <= self._free_bytes:
+                self._free_bytes -= more * decoder.signature.picture_bytes
+                decoder.most_held += more
+            elif is_extra:
+                return False
+            decoder.held += pictures
+            return True
+
+    def collected(self, decoder: PooledDecoder, pictures: int) -> None:
+        with self._lock:
+            decoder.held -= pictures
+
+    def take_back(self, decoder: PooledDecoder, *, is_reusable: bool) -> None:
+        with self._lock:
+            self._lent.remove(decoder)
+            self._idle += [decoder] * is_reusable
+        if not is_reusable:
+            self._destroy(decoder)
+        self._release(decoder.cores)
+
+    def close(self) -> None:
+        while self._idle:
+            self._destroy(self._idle.pop())
+
+    def _release(self, cores: int, byte_count: int = 0) -> None:
+        with self._lock:
+            self._free_bytes += byte_count
+            self._free_cores += cores
+            self._on_nvdec -= not cores
+            # Any waiter can use NVDEC, but not every one the CPU.
+            self._lock.notify_all() if cores else self._lock.notify()
+
+    def _has_more_on_nvdec(self, signature: CodecParameters, parameters: frozenset[bytes]) -> bool:
+        if self._idle_one(signature, parameters, 0):
+            return True
+        is_due = time.monotonic() > self._made_at + _THEN_ONE_IN_S
+        is_driver_busy = any(decoder.is_starting for decoder in self._lent)
+        return (is_due or self._on_nvdec < self._made_soon) and not is_driver_busy
+
+    def _cores_to_lend(self, is_denied_nvdec: bool) -> int:
+        cores = min(self._cores, _THREADS_FOR_A_FEW_FILES if self.share > 1 else 1)
+        # If NVDEC's decoders wait for their readers, the CPU would only add to what holds those up.
+        at_work = sum(decoder.is_at_work for decoder in self._lent if not decoder.cores)
+        is_useful = at_work >= self._filling or is_denied_nvdec
+        return cores if is_useful and cores <= self._free_cores else 0
+
+    def _idle_one(
+        self, signature: CodecParameters, parameters: frozenset[bytes], cores: int
+    ) -> PooledDecoder | None:
+        wanted = (cores, signature, parameters)
+        fitting = (d for d in self._idle if (d.cores, d.signature, d.parameters) == wanted)
+        return min(fitting, key=lambda decoder: decoder.held - decoder.most_held, default=None)
+
+    def _destroy(self, decoder: PooledDecoder) -> None:
+        decoder.close()
+        pictures = REFERENCE_PICTURES + decoder.most_held
+        with self._lock:
+            self._free_bytes += pictures * decoder.signature.picture_bytes

@@ -1,0 +1,89 @@
+"""The README's commands, on stand-ins for the files and cameras that it names."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from tests.helpers import media
+from tests.helpers.command import pipeline
+from tests.helpers.needs import ROOT, need_download
+
+README = (ROOT / "README.md").read_text()
+
+
+def blocks(language):
+    return re.findall(f"```{language}\n(.*?)```", README, re.DOTALL)
+
+
+COMMANDS = [shlex.split(line, comments=True) for text in blocks("sh") for line in text.splitlines()]
+
+
+@pytest.fixture
+def folder(tmp_path, toy, clip):
+    shutil.copy(toy, tmp_path / "model.onnx")
+    (tmp_path / "archive").mkdir()
+    for name in ("lobby.mp4", "archive/lobby.mp4"):
+        shutil.copy(clip, tmp_path / name)
+    media.write_image(tmp_path / "photos/a.jpg", media.scene(0))
+    return tmp_path
+
+
+@pytest.mark.parametrize("words", [c[1:] for c in COMMANDS if c[0] == "pipeline"], ids=" ".join)
+def test_a_command_runs_and_writes_what_it_names(words, folder, request):
+    shorter = ["--seconds", 0.2] * (words[0] == "profile")
+    if "doors.yaml" in words:
+        server, clip = map(request.getfixturevalue, ("mediamtx", "camera_clip"))
+        config = re.sub(r"rtsp://.*@(\w+).*", lambda m: server.publish(m[1], clip), *blocks("yaml"))
+        (folder / "doors.yaml").write_text(config)
+        shorter = ["--max-frames", 3]
+    run = pipeline(*words, *shorter, cwd=folder, env=os.environ | {"BROWSER": "true"})
+    assert run.returncode == 0, run.stderr
+    assert all((folder / word).stat().st_size for word in words if "." in word or "/" in word)
+    if "doors.yaml" in words:
+        lines = media.read_lines(folder / "doors.jsonl")
+        assert {line["stream"] for line in lines if "door" in line["counts"]} == {"front", "back"}
+
+
+def test_the_other_commands_name_what_exists():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    assert {command[0] for command in COMMANDS} == {"pipeline", "make", "pip", "."}
+    assert {"serve"} < set(re.findall(r"pipeline\[(.*?)\]", README)) <= set(extras)
+    for command in (command for command in COMMANDS if command[0] == "make"):
+        subprocess.run([*command, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
+
+
+def test_the_demo(tmp_path):
+    need_download()
+    recipe = subprocess.check_output(
+        ["make", "--dry-run", "--no-print-directory", "demo"], cwd=ROOT, text=True
+    )
+    for name in ("configs", "samples"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    run = pipeline(*shlex.split(recipe.splitlines()[-1])[1:], "--max-frames", 1, cwd=tmp_path)
+    assert run.returncode == 0, run.stderr
+    [line] = media.read_lines(tmp_path / "out/demo.jsonl")
+    assert {"person", "cat", "cup"} <= {found["label"] for found in line["detections"]}
+
+
+def test_the_python_example(folder):
+    printed = subprocess.check_output(
+        [sys.executable, "-c", *blocks("python")], cwd=folder, text=True
+    )
+    assert printed.count("lobby.mp4 ") == 20 and "photos 0 " in printed
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            headings = re.findall("^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in {h.lower().replace(" ", "-") for h in headings}, (page.name, anchor)

@@ -1,0 +1,36 @@
+"""What only a real GPU shows."""
+
+import logging
+import os
+from importlib.util import find_spec
+
+import pytest
+
+from pipeline import Pipeline
+from tests.helpers import media
+from tests.helpers.needs import need_gpu
+
+
+@pytest.fixture
+def gpu():
+    need_gpu()
+    from pipeline.gpu.device import Gpu
+
+    gpu = Gpu(0)
+    yield gpu
+    gpu.close()
+
+
+def test_pycuda_is_used_where_it_is_installed(gpu):
+    usual = "pycuda" if find_spec("pycuda") else "cuda-bindings"
+    assert gpu.driver.name == (os.environ.get("PIPELINE_CUDA") or usual)
+
+
+def test_many_nvdec_streams_keep_their_frames_apart_in_cuda_graphs(gpu, toy, tmp_path, caplog):
+    scenes = [range(first, first + 150) for first in range(12)]
+    clips = [media.write_video(tmp_path / f"{s[0]}.mp4", map(media.scene, s)) for s in scenes]
+    with caplog.at_level(logging.INFO, "pipeline"), Pipeline(clips, toy, device="cuda") as video:
+        for frame in video:
+            media.assert_shows_scene(frame, int(frame.stream.removesuffix(".mp4")) + frame.index)
+    assert {(s["delivered"], s["decoder"]) for s in video.stats()["streams"]} == {(150, "nvdec")}
+    assert "Running with" in caplog.text and "cannot be a CUDA graph" not in caplog.text

@@ -1,0 +1,82 @@
+"""One way to call the CPU kernels and the CUDA ones, on a GPU or in Numba's simulator."""
+
+import os
+
+import numpy as np
+
+from pipeline.kernels import boxes_cpu, preprocess_cpu
+from pipeline.kernels.tables import BOX_COLUMNS, FRAME, fill_table
+from tests.helpers.needs import need_gpu
+
+SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
+
+
+def runner_for(target):
+    if target == "cpu":
+        return OnCpu()
+    if not SIMULATED:
+        need_gpu()
+    return OnCuda()
+
+
+def table_for(layouts, takes, size):
+    table = np.zeros(len(layouts), FRAME)
+    fill_table(table, layouts, takes, size)
+    return table
+
+
+class OnCpu:
+    def preprocess(self, pictures, takes, size):
+        table = table_for([layout for _, layout in pictures], takes, size)
+        out = np.full((len(pictures), 3, size.height, size.width), np.nan, np.float32)
+        for index, (memory, _) in enumerate(pictures):
+            preprocess_cpu.preprocess(memory, table, index, out[index])
+        return out
+
+    def find_boxes(self, outputs, decoding, table, cap):
+        names, *constants = decoding
+        flat = [outputs[name].reshape(-1) for name in names]
+        rows = np.full((len(table), cap, BOX_COLUMNS), np.nan, np.float32)
+        counts = [
+            boxes_cpu.find_boxes(*flat, *constants, table, index, rows[index])
+            for index in range(len(table))
+        ]
+        return rows, counts
+
+
+class OnCuda:
+    def preprocess(self, pictures, takes, size):
+        from numba import cuda
+
+        from pipeline.kernels.preprocess_cuda import preprocess
+
+        table = table_for([layout for _, layout in pictures], takes, size)
+        table["address"] = np.cumsum([0] + [len(memory) for memory, _ in pictures[:-1]])
+        memory = held = cuda.to_device(np.concatenate([memory for memory, _ in pictures]))
+        if not SIMULATED:
+            table["address"] += held.__cuda_array_interface__["data"][0]
+            memory = 0
+        out = cuda.to_device(np.full((len(table), 3, size.height, size.width), np.nan, np.float32))
+        preprocess(memory, cuda.to_device(table), out, len(table), 0)
+        return out.copy_to_host()
+
+    def find_boxes(self, outputs, decoding, table, cap):
+        from numba import cuda
+
+        from pipeline.kernels.boxes_cuda import find_boxes
+
+        names, *constants = decoding
+        shape = (len(table), len(decoding.cells))
+        rows = cuda.to_device(np.full((len(table), cap, BOX_COLUMNS), np.nan, np.float32))
+        counts = cuda.to_device(np.full(len(table), -7, np.int32))
+        find_boxes(
+            tuple(cuda.to_device(outputs[name].reshape(-1)) for name in names),
+            tuple(map(cuda.to_device, constants)),
+            (cuda.device_array((*shape, 6), np.float32), cuda.device_array(shape, np.int32)),
+            cuda.to_device(table),
+            rows,
+            counts,
+            len(table),
+            0,
+        )
+        return rows.copy_to_host(), counts.copy_to_host().tolist()

@@ -1,0 +1,115 @@
+"""MQTT, against Mosquitto."""
+
+import json
+import subprocess
+import threading
+from collections import defaultdict
+from contextlib import contextmanager
+
+import pytest
+from paho.mqtt.client import Client
+from paho.mqtt.enums import CallbackAPIVersion
+
+from pipeline import Pipeline
+from pipeline.sinks import mqtt
+from tests.helpers import media, servers
+from tests.helpers.command import command_line
+from tests.helpers.servers import MARKER, ODD_PASSWORD, assert_no_secret, eventually
+from tests.helpers.watching import watching
+
+pytestmark = pytest.mark.timeout(180)
+
+
+@pytest.fixture
+def broker(tmp_path):
+    with servers.Mosquitto(tmp_path) as server:
+        server.url = f"mqtt://viewer:{ODD_PASSWORD}@127.0.0.1:{server.port}/site/one"
+        yield server
+
+
+@contextmanager
+def listening(broker):
+    heard, ready, client = defaultdict(list), threading.Event(), Client(CallbackAPIVersion.VERSION2)
+    client.username_pw_set("viewer", ODD_PASSWORD)
+    client.on_connect = lambda *_: client.subscribe("site/one/#", 1)
+    client.on_subscribe = lambda *_: ready.set()
+    client.on_message = lambda _, __, m: heard[m.topic[9:]].append(m.payload.decode())
+    client.connect("127.0.0.1", broker.port)
+    client.loop_start()
+    try:
+        assert ready.wait(20)
+        yield heard
+    finally:
+        client.disconnect()
+        client.loop_stop()
+
+
+def test_results_and_states_arrive_by_topic(toy, clip, broker, tmp_path):
+    lines, url = tmp_path / "a.jsonl", broker.url.replace("%", "%25")
+    with listening(broker) as heard:
+        stats = Pipeline(model=toy, cameras={"a/+#": clip}, mqtt=url, jsonl=lines).run()
+        eventually(lambda: heard["status"] == ["online", "offline"])
+    assert list(map(json.loads, heard["a%2F%2B%23/results"])) == media.read_lines(lines)
+    assert [json.loads(e)["state"] for e in heard["a%2F%2B%23/events"]] == ["running", "ended"]
+    assert stats["mqtt"]["lost"] == 0 and stats["mqtt"]["sent"] == sum(map(len, heard.values()))
+    with listening(broker) as retained:
+        eventually(lambda: dict(retained) == {"status": ["offline"], "a%2F%2B%23/state": ["ended"]})
+
+
+def test_zone_events_and_totals_arrive(toy, clip, broker):
+    zones = {"all": [[0, 0], [1, 0], [1, 1], [0, 1]]}
+    with listening(broker) as heard:
+        [ledger] = Pipeline(clip, toy, zones=zones, mqtt=broker.url.replace("%", "%25")).run()[
+            "streams"
+        ]
+        eventually(lambda: "offline" in heard["status"])
+    entered = [e for e in map(json.loads, heard["clip.mp4/events"]) if e["type"] == "entered"]
+    assert entered[0].items() >= {"stream": "clip.mp4", "frame": 0, "track_id": 1}.items()
+    assert len(entered) == ledger["counts"]["all"]["entered"]
+    assert json.loads(heard["clip.mp4/counts"][-1]) == ledger["counts"]
+
+
+def test_a_killed_run_leaves_its_last_will(toy, broker):
+    with listening(broker) as heard:
+        flags = ["--mqtt", broker.url, "--serve", 0, "--duration", 90]
+        with subprocess.Popen(command_line("run", "-m", toy, *flags)) as process:
+            eventually(lambda: heard["status"], 60)
+            process.kill()
+        eventually(lambda: heard["status"] == ["online", "offline"])
+
+
+@pytest.mark.parametrize("fault", ["killed", "paused"])
+def test_while_the_broker_is_away_the_queue_is_bounded_and_losses_are_counted(
+    toy, broker, tmp_path, monkeypatch, caplog, fault
+):
+    monkeypatch.setattr(mqtt, "_MOST_RESULTS_WAITING", 10)
+    source = media.write_video(tmp_path / "a.mp4", map(media.scene, range(900)))
+    with watching(source, toy, realtime=True, mqtt=broker.url) as run:
+
+        def counts():
+            return run.video.stats()["mqtt"]
+
+        def overflow():
+            lost = counts()["lost"]
+            eventually(lambda: counts()["lost"] > lost + 10)
+            assert counts()["waiting"] == 10
+
+        eventually(lambda: counts()["connected"] and not counts()["waiting"])
+        if fault == "killed":
+            broker.kill()
+            overflow()
+            broker.start()
+        else:
+            with broker.paused():
+                overflow()
+        eventually(lambda: counts()["connected"] and not counts()["waiting"])
+    assert 0 < counts()["sent"] + counts()["lost"] - run.ledger("a.mp4")["delivered"] <= 10
+    assert "messages did not reach" in caplog.text
+    assert_no_secret(caplog.text)
+
+
+def test_a_refused_password_is_called_that(toy, clip, broker, caplog):
+    stats = Pipeline(clip, toy, mqtt=f"mqtt://viewer:{MARKER}@127.0.0.1:{broker.port}").run()
+    assert "the user or password was refused" in caplog.text
+    assert stats["mqtt"]["sent"] == 0 and stats["mqtt"]["lost"] >= 20
+    assert_no_secret(caplog.text)
