@@ -18,7 +18,7 @@ from benchmarks.clips import as_h264, looped
 from pipeline import Frame, Pipeline
 from pipeline.config.settings import Settings
 from pipeline.core.pictures import Size
-from pipeline.media.encoders import Encoding, thread_count
+from pipeline.media.encoders import EncoderOptions, Encoding, thread_count
 from pipeline.media.frames import AvPicture
 from pipeline.media.layouts import Orientation
 from pipeline.models.labels import COCO
@@ -33,7 +33,7 @@ _COMPARED_EVERY = 10
 
 def encoder_alone(frames: list[av.VideoFrame], count: int, rate: Fraction) -> float:
     """The default settings on frames that are ready."""
-    encoding = Encoding.of(Settings(), "out.mp4")
+    encoding = Encoding.of(Settings().part(EncoderOptions), "out.mp4")
     name, start = encoding.encoders[0], time.perf_counter()
     codec = av.CodecContext.create(name, "w")
     codec.width, codec.height, codec.pix_fmt = frames[0].width, frames[0].height, "yuv420p"

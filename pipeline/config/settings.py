@@ -1,6 +1,6 @@
 """The one settings model behind flags, YAML keys and Python arguments."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta
@@ -8,6 +8,7 @@ from msgspec import Meta
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.shapes import ShapeSettings
 
+Part = TypeVar("Part")
 Text = Annotated[str, Meta(min_length=1)]
 Count = Annotated[int, Meta(ge=1)]
 BatchSize = Annotated[int, Meta(ge=1, le=1024)]
@@ -198,7 +199,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Positive | None,
         _about("Read the first S seconds of each file, and cameras for S seconds.", "S"),
     ] = None
+    start: Annotated[
+        Annotated[float, Meta(ge=0, le=1e30)] | None,
+        _about("Begin each file at this time, such as 90, 5m or 1:30.", "T"),
+    ] = None
+    end: Annotated[Positive | None, _about("Stop each file before this time.", "T")] = None
     keep_frames: Annotated[bool, _about("Keep pictures, so that frame.image() works.")] = False
+
+    def part(self, kind: type[Part]) -> Part:
+        """The few values that a lower layer needs: a named tuple whose fields are settings."""
+        return kind(*(getattr(self, name) for name in kind._fields))  # type: ignore[attr-defined]
 
     @property
     def gpu_index(self) -> int:

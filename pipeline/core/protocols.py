@@ -31,23 +31,35 @@ class Picture(Protocol):
 Packets = list[Any]
 
 
+# Timestamps are rounded, so a picture this close to a limit counts as being at it.
+TIME_SLACK_S = 0.0006
+
+
 class Source(Protocol):
-    """Gives the pictures of one stream."""
+    """Gives the pictures of one stream. A subclass has the defaults of a plain file."""
 
     name: str
-    decoder: str | None
-    is_live: bool
+    decoder: str | None = "cpu"
+    is_live: bool = False  # it is read at once and by a thread of its own, like a camera
+    can_wait: bool = True  # for the pipeline; a camera on the network does not
+    first_index: int = 0  # of the first picture that `pictures` gives, once it has given it
 
     def pictures(
         self, on_damage: Callable[[str], None], on_packets: Callable[[Packets], None] | None
     ) -> Generator[Picture]:
         """Pictures in display order. Raises `SourceError` if the stream cannot go on."""
 
+    def seek(self, start: float) -> None:
+        """Before `pictures`: those before this time are not wanted, and may be left out."""
+        return
+
     def interrupt(self) -> None:
         """From any thread: end a read that is waiting."""
+        return
 
     def time_is_up(self) -> None:
         """From any thread: the run's duration has passed on the wall clock."""
+        return
 
 
 class FrameBuffer(Protocol):

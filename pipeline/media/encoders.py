@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import av
 
-from pipeline.config.settings import PRESETS, Settings
+from pipeline.config.settings import PRESETS
 from pipeline.core.pictures import Size
 from pipeline.errors import InputError
 
@@ -26,6 +26,15 @@ _CODECS_OF = {".webm": ("vp9", "av1"), ".mov": ("h264", "hevc")}
 os.environ.setdefault("SVT_LOG", "1")
 
 
+class EncoderOptions(NamedTuple):
+    """The settings that shape an encoding, by their own names."""
+
+    codec: str
+    quality: int
+    preset: str
+    output_size: str | None
+
+
 class Encoding(NamedTuple):
     codec: str
     encoders: tuple[str, ...]  # those that open here, best first
@@ -36,12 +45,12 @@ class Encoding(NamedTuple):
     is_live: bool = False
 
     @classmethod
-    def of(cls, settings: Settings, path: str, *, is_published: bool = False) -> "Encoding":
+    def of(cls, wanted: EncoderOptions, path: str, *, is_published: bool = False) -> "Encoding":
         suffix = "" if is_published else Path(path).suffix.lower()
-        if is_published and settings.codec in ("av1", "vp9"):
-            raise InputError(f"{settings.codec} cannot be published. Use --codec h264 or hevc.")
+        if is_published and wanted.codec in ("av1", "vp9"):
+            raise InputError(f"{wanted.codec} cannot be published. Use --codec h264 or hevc.")
         allowed = _CODECS_OF.get(suffix, tuple(_ENCODERS))
-        codec = allowed[0] if settings.codec == "auto" else settings.codec
+        codec = allowed[0] if wanted.codec == "auto" else wanted.codec
         if codec not in allowed:
             raise InputError(
                 f"A {suffix} file cannot hold {codec}. Use .mp4, or --codec {' or '.join(allowed)}."
@@ -49,8 +58,8 @@ class Encoding(NamedTuple):
         encoders = tuple(filter(opens, _ENCODERS[codec]))
         if not encoders:
             raise InputError(f"This FFmpeg has no {codec} encoder. Choose another --codec.")
-        bounds = Size.parse(settings.output_size) if settings.output_size else None
-        return cls(codec, encoders, settings.quality, settings.preset, bounds, is_published)
+        bounds = Size.parse(wanted.output_size) if wanted.output_size else None
+        return cls(codec, encoders, wanted.quality, wanted.preset, bounds, is_published)
 
     def options(self, encoder: str) -> dict[str, str]:
         at_once = _AT_ONCE_ON_NVENC if encoder.endswith("nvenc") else {"tune": "zerolatency"}

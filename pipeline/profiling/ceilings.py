@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from pipeline.backends.choose import LoadedBackend
 from pipeline.core.pictures import Size
-from pipeline.core.protocols import Backend, Picture, Recorder, Slot
+from pipeline.core.protocols import Backend, Picture, Recorder, Slot, Source
 from pipeline.core.results import Frame
 from pipeline.errors import SourceError
 from pipeline.profiling.bench import Bench
@@ -124,23 +124,14 @@ def _decode(run: Run, seconds: float) -> tuple[int, float]:
     return measured
 
 
-class _Replay:
+class _Replay(Source):
     """A source that costs nothing."""
-
-    decoder: str | None = None
-    is_live = False
 
     def __init__(self, name: str, stills: Sequence[HostPicture]) -> None:
         self.name, self._stills = name, stills
 
     def pictures(self, on_damage: Any, on_packets: Any) -> Generator[Picture]:
         yield from to_and_fro(self._stills, _REPLAY_RATE)
-
-    def interrupt(self) -> None:
-        pass
-
-    def time_is_up(self) -> None:
-        pass
 
 
 class _PatientBackend:

@@ -7,7 +7,7 @@ from pipeline.config.settings import Settings
 from pipeline.config.urls import is_url
 from pipeline.core.protocols import Recorder
 from pipeline.errors import InputError
-from pipeline.media.encoders import Encoding
+from pipeline.media.encoders import EncoderOptions, Encoding
 from pipeline.media.muxing import CONTAINERS
 from pipeline.render.style import Style
 from pipeline.sinks import paths
@@ -33,7 +33,9 @@ class LiveVideos:
         else:
             self._pattern = paths.pattern_of(output, ".mp4")
             paths.check_suffixes("video", [self._pattern], CONTAINERS)
-        encoding = Encoding.of(settings, self._pattern, is_published=self.is_published)
+        encoding = Encoding.of(
+            settings.part(EncoderOptions), self._pattern, is_published=self.is_published
+        )
         self.encoding = encoding._replace(is_live=True)
 
     def __contains__(self, name: str) -> bool:

@@ -12,7 +12,7 @@ from pipeline.core.heads import BoxHead, DepthHead, RawHead
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Recorder, Sink
 from pipeline.errors import InputError
-from pipeline.media.encoders import Encoding
+from pipeline.media.encoders import EncoderOptions, Encoding
 from pipeline.media.muxing import CONTAINERS, Muxer
 from pipeline.models.labels import class_ids
 from pipeline.models.model import Model
@@ -69,7 +69,9 @@ class Outputs:
         images = [path for stream in self._images.values() for path in stream.values()]
         self._media = [*self._videos.values(), *images, *self._overlays.values()]
         check_outputs(self._media + self._texts, inputs)
-        self._encoding = next((Encoding.of(settings, p) for p in self._videos.values()), None)
+        self._encoding = next(
+            (Encoding.of(settings.part(EncoderOptions), p) for p in self._videos.values()), None
+        )
         self.files = OutputFiles()
 
     def add(self, source: AnySource) -> None:

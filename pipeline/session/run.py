@@ -24,7 +24,7 @@ from pipeline.session.resources import Resources
 from pipeline.session.services import Services
 from pipeline.session.streams import AnySource, StreamSet
 from pipeline.sinks.files import STANDARD_OUTPUT
-from pipeline.sources.camera.source import USUAL_SHAPE, Camera
+from pipeline.sources.camera.source import USUAL_SHAPE
 from pipeline.sources.discover import SourceSpec
 from pipeline.sources.file.video import VideoFile
 from pipeline.stages.flow import Flow
@@ -84,7 +84,7 @@ class Run:
     def is_live(self) -> bool:
         """Whether no file is left unread, so that a stop is the run's proper end."""
         sources = list(self.roster.sources.values())
-        finite = [s for s in sources if not s.is_live or (isinstance(s, Camera) and s.is_finite)]
+        finite = [source for source in sources if source.can_wait]
         files = [self.roster.statistics[source.name].health for source in finite]
         return (len(files) < len(sources) or not sources) and all(f.is_complete for f in files)
 
@@ -103,7 +103,7 @@ class Run:
             analysis.warm_up()
         if is_live:
             warm_up(ready)
-        files = [s for s in sources if not s.is_live and not isinstance(s, Camera)]
+        files = [s for s in sources if not s.is_live]
         picture_bytes = [file.first.byte_count for file in files]
         producers, quota = self._resources.plan_producers(ready, picture_bytes)
         # Cameras and encoders need the cores more.
@@ -239,6 +239,8 @@ class Run:
         name, roster = source.name, self.roster
         ready, threads = self.plan().ready, self.threads_for(source)
         source.use(None if self.settings.decoder == "cpu" else ready.gpu, threads)
+        if self.settings.start:
+            source.seek(self.settings.start)
         own = self.model.input_size(source.size)
         # A stream that is added late takes the nearest size that there are slots for.
         size = min(ready.slots, key=lambda other: math.dist(own, other))

@@ -70,7 +70,8 @@ class OverlayWriter(Recorder):
     def write(self, picture: Picture, frame: Frame) -> None:
         lead = min(_LEAD_S, (picture.time - self._time) / 2)
         self._time, start_ms = picture.time, round(1000 * (picture.time - lead))
-        has_changed = frame is not self._frame or frame._scene is not None  # tracks move on
+        # Tracks move on between analysed frames.
+        has_changed = frame is not self._frame or frame.detections.tracker_id is not None
         if has_changed or start_ms - self._since_ms >= _LONGEST_EVENT_MS:
             self._end_events(start_ms)
         if has_changed:

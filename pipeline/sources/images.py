@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import av
 
 from pipeline.core.pictures import Gamut
+from pipeline.core.protocols import Source
 from pipeline.errors import SourceError, reason
 from pipeline.media.containers import open_video
 from pipeline.media.conversion import Converter
@@ -19,9 +20,9 @@ if TYPE_CHECKING:
     from pipeline.gpu.device import Gpu
 
 
-class Images:
-    decoder: str | None = "cpu"
-    is_live = False
+class Images(Source):
+    """Image files, as the frames of one stream."""
+
     rate = DEFAULT_RATE  # images carry no time, and a video of them needs one
     gamut = Gamut()
     open_header = None
@@ -41,12 +42,6 @@ class Images:
 
     def use(self, gpu: "Gpu | None", threads: int) -> None:
         """Starting NVDEC or a thread pool takes longer than decoding an image."""
-
-    def interrupt(self) -> None:
-        """No read waits for long."""
-
-    def time_is_up(self) -> None:
-        """They end by their own times."""
 
     def pictures(
         self, on_damage: Callable[[str], None], on_packets: OnPackets | None = None

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import dropwhile, islice
 
 from pipeline.config.settings import Settings
-from pipeline.core.protocols import FrameBuffer, Picture
+from pipeline.core.protocols import TIME_SLACK_S, FrameBuffer, Picture
 from pipeline.errors import SourceError
 from pipeline.runtime.batcher import Batcher
 from pipeline.runtime.meter import Meter
@@ -52,13 +52,23 @@ class Producer:
         stats, health = stream.stats, stream.stats.health
         on_packets = self.recording.add_packets if self.recording else None
         with closing(stream.source.pictures(stats.error, on_packets)) as pictures:
-            wanted = islice(pictures, self.settings.max_frames)
+            early = 0
+
+            def is_early(picture: Picture) -> bool:
+                nonlocal early
+                early += (found := picture.time < (self.settings.start or 0) - TIME_SLACK_S)
+                return found
+
+            wanted = islice(dropwhile(is_early, pictures), self.settings.max_frames)
             for picture in self.meter.pictures(stream.source.name, wanted):
                 if self.is_stopping() or stream.is_removed:
                     return
-                if duration is not None and picture.time >= duration:
+                if duration is not None and picture.time >= duration + (self.settings.start or 0):
                     return
-                index = stats.enter()
+                if self.settings.end and picture.time >= self.settings.end - TIME_SLACK_S:
+                    return
+                self._first = stream.source.first_index + early
+                index = self._first + stats.enter()
                 try:
                     if health.state != "running" and (gap := health.up()):
                         stream.events.append((index, gap))
@@ -69,7 +79,7 @@ class Producer:
 
     def _forward(self, index: int, picture: Picture) -> None:
         stream, now, is_live = self.stream, time.monotonic(), picture.arrived is not None
-        analysed = index % self.settings.every == 0 and self._is_due(picture.time)
+        analysed = (index - self._first) % self.settings.every == 0 and self._is_due(picture.time)
         # The recorder first, so that it has the picture for every result that is delivered.
         is_recorded = self._record(index, picture, analysed)
         if not analysed:

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from pipeline.config.settings import Settings
+from pipeline.core import protocols
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Results
 from pipeline.runtime.statistics import StreamStatistics
@@ -36,7 +37,7 @@ class Rig:
             for number, length in enumerate(lengths)
         ]
         for stream in self.streams[:live]:
-            stream.source.is_live = True
+            stream.source.is_live, stream.source.can_wait = True, False
         for stream in self.streams if record else ():
             stream.open_recorder = lambda name=stream.source.name: Recorder(self, name)
         self.slots = {size: [LateSlot(self, 4) for _ in range(3)] for size in sizes}
@@ -52,19 +53,12 @@ class Rig:
         self.written += batch
 
 
-class Source:
+class Source(protocols.Source):
     decoder = "fake"
-    is_live = False
 
     def __init__(self, rig, number, length):
         self.name, self.rig, self.length = str(number), rig, length
         self.yielded, self.is_open = 0, False
-
-    def interrupt(self):
-        pass
-
-    def time_is_up(self):
-        pass
 
     def pictures(self, on_damage, on_packets):
         self.is_open = True

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import av
 
 from pipeline.core.pictures import Gamut, Layout, Size
+from pipeline.core.protocols import Source
 from pipeline.errors import SourceError, reason
 from pipeline.media import native, nvdec
 from pipeline.media.containers import check_size, fraction
@@ -139,7 +140,7 @@ class CameraDecoder:
         return frames
 
 
-class Camera:
+class Camera(Source):
     # Its real size is unknown until it answers, and no engine can be built in mid-run.
     size = USUAL_SHAPE
     is_live = True
@@ -159,7 +160,7 @@ class Camera:
         self._threads = 1
         self._stopping = threading.Event()
         self._connection: Connection | None = None
-        self.is_finite = False
+        self.can_wait = False  # unless it turns out to be a finished file on a web server
         self._is_watched = False
         self._seen: deque[int] = deque(maxlen=_REMEMBERED_PACKETS)
         self._began: float | None = None
@@ -175,7 +176,7 @@ class Camera:
             connection.interrupt()
 
     def time_is_up(self) -> None:
-        if not self.is_finite:
+        if not self.can_wait:
             self.interrupt()
 
     def pictures(
@@ -192,9 +193,9 @@ class Camera:
             # A server that sends anything but video can hold a reader for ever.
             self._is_watched |= bool(before and before.is_reading and self._connection.is_reading)
             before = self._connection
-            if self._stopping.is_set() or (self.is_finite and fault is None):
+            if self._stopping.is_set() or (self.can_wait and fault is None):
                 return
-            if self.is_finite:
+            if self.can_wait:
                 raise SourceError(f"{self.name} ended early: {fault}.")
             if fault == REFUSED and self._address.try_other_spelling():
                 continue
@@ -224,7 +225,7 @@ class Camera:
         video, stored = decoding.video, None
         if video.is_finite and self._began:
             return  # the recording that a live stream has left behind
-        self.is_finite, self.rate = video.is_finite, video.rate
+        self.can_wait, self.rate = video.is_finite, video.rate
         for frame, when in deinterlaced(self._timed(decoding), self._threads):
             is_new = stored != (frame.width, frame.height)
             if is_new:

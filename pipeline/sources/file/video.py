@@ -10,6 +10,7 @@ import av
 from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 
+from pipeline.core.protocols import Source
 from pipeline.errors import SourceError
 from pipeline.media import nvdec
 from pipeline.media.containers import check_size, fraction, is_bare, open_video, rate_of
@@ -33,7 +34,7 @@ _MOST_THREADS = 16  # FFmpeg's advice
 OnPackets = Callable[[list[Packet]], None]
 
 
-class VideoFile:
+class VideoFile(Source):
     def __init__(self, origin: str | Pipe, name: str) -> None:
         """Decodes the first picture, so that an unusable file is known before the run."""
         self.name = name
@@ -84,10 +85,8 @@ class VideoFile:
 
     def pace(self, on_passed_over: Callable[[], None]) -> None:
         """Play it like a camera, from the moment that its decoder is ready."""
-        self.is_live, self._arrivals = True, PacketGate(on_passed_over)
-
-    def time_is_up(self) -> None:
-        """It ends by its own timestamps."""
+        self.is_live, self.can_wait = True, False
+        self._arrivals = PacketGate(on_passed_over)
 
     def open_header(self) -> tuple[InputContainer, av.VideoStream]:
         """For an output that copies tracks. Their packets come from `pictures`."""
