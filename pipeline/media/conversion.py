@@ -45,6 +45,8 @@ def scaler_rgb(frame: av.VideoFrame, pixel_format: str) -> NDArray[Any]:
 
 
 class Converter:
+    """Turns a frame into 8-bit SDR in a format that the kernels read, if it is not already."""
+
     def __init__(self, threads: int = 1) -> None:
         self._threads = threads
         self._scaler = VideoReformatter()
@@ -102,7 +104,7 @@ def _over_black(frame: av.VideoFrame) -> av.VideoFrame:
 
 
 def deinterlaced(frames: Iterable[Timed], threads: int) -> Iterator[Timed]:
-    active: _Filter | None = None
+    active: _Deinterlacer | None = None
     for frame, time in frames:
         if active is None and not frame.interlaced_frame:
             yield frame, time
@@ -115,7 +117,7 @@ def deinterlaced(frames: Iterable[Timed], threads: int) -> Iterator[Timed]:
         if min(frame.width, frame.height) < _SMALLEST_SIDE:
             yield frame, time
             continue
-        active = active or _Filter(_kind(frame), threads)
+        active = active or _Deinterlacer(_kind(frame), threads)
         yield from active.feed((frame, time))
     if active:
         yield from active.feed(None)
@@ -128,8 +130,8 @@ def _kind(frame: av.VideoFrame) -> str:
     )
 
 
-class _Filter:
-    """It looks one frame ahead."""
+class _Deinterlacer:
+    """FFmpeg's bwdif for frames of one size and format. It looks one frame ahead."""
 
     def __init__(self, kind: str, threads: int) -> None:
         self.kind = kind

@@ -36,6 +36,8 @@ class EncoderOptions(NamedTuple):
 
 
 class Encoding(NamedTuple):
+    """How one output is encoded: its codec, the encoders to try, and their options."""
+
     codec: str
     encoders: tuple[str, ...]  # those that open here, best first
     quality: int

@@ -10,6 +10,8 @@ from pipeline.core.pictures import RGB, Colour, Gamut, Layout, Matrix, Plane, Si
 
 
 class _Channel(NamedTuple):
+    """Where one colour component's samples lie in a frame's planes."""
+
     plane: int
     byte: int = 0
     step: int = 1
@@ -43,6 +45,8 @@ class Orientation(NamedTuple):
 
 
 class StoredPlane(NamedTuple):
+    """A plane as it lies in memory, before any rotation."""
+
     offset: int  # of its lowest address
     pitch: int  # negative for rows stored bottom up
     width: int

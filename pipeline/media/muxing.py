@@ -50,20 +50,22 @@ def sound_track(
     return EncodedSound(container, source, name)
 
 
-def _twin(packet: Packet, stream: av.stream.Stream | None) -> Packet:
+def _clone(packet: Packet, stream: av.stream.Stream | None) -> Packet:
     """It shares the data. Writing changes a packet, and several outputs get the same one."""
-    twin: Packet = av.Packet(packet)
-    twin.pts = packet.dts if packet.pts is None else packet.pts
-    twin.dts, twin.duration, twin.time_base = packet.dts, packet.duration, packet.time_base
-    twin.is_keyframe = packet.is_keyframe
+    clone: Packet = av.Packet(packet)
+    clone.pts = packet.dts if packet.pts is None else packet.pts
+    clone.dts, clone.duration, clone.time_base = packet.dts, packet.duration, packet.time_base
+    clone.is_keyframe = packet.is_keyframe
     for side_data in packet.iter_sidedata():
-        twin.set_sidedata(side_data)
+        clone.set_sidedata(side_data)
     if stream:
-        twin.stream = stream
-    return twin
+        clone.stream = stream
+    return clone
 
 
 class CopiedVideo:
+    """Stream copy of video, with timestamps put in the order that a muxer accepts."""
+
     def __init__(self, container: OutputContainer, source: av.VideoStream) -> None:
         self._stream = container.add_stream_from_template(source, opaque=True)
         self._last_dts: int | None = None
@@ -72,21 +74,23 @@ class CopiedVideo:
     def take(self, packet: Packet | None) -> list[Packet]:
         if packet is None:
             return []
-        twin = _twin(packet, self._stream)
-        if twin.pts is None:
-            twin.pts = self._last_dts or 0
-        self._started = self._started or packet.is_keyframe or twin.pts >= 0
+        clone = _clone(packet, self._stream)
+        if clone.pts is None:
+            clone.pts = self._last_dts or 0
+        self._started = self._started or packet.is_keyframe or clone.pts >= 0
         if not self._started:
             return []
         # Matroska stores no decoding times, but FFmpeg wants them in order.
-        earliest = twin.pts - round(1 / twin.time_base) if twin.dts is None else twin.dts
-        twin.dts = earliest if self._last_dts is None else max(earliest, self._last_dts)
-        twin.pts = max(twin.pts, twin.dts)
-        self._last_dts = twin.dts
-        return [twin]
+        earliest = clone.pts - round(1 / clone.time_base) if clone.dts is None else clone.dts
+        clone.dts = earliest if self._last_dts is None else max(earliest, self._last_dts)
+        clone.pts = max(clone.pts, clone.dts)
+        self._last_dts = clone.dts
+        return [clone]
 
 
 class CopiedSound:
+    """Stream copy of sound, without the packets that would put it out of step."""
+
     def __init__(self, container: OutputContainer, source: av.AudioStream) -> None:
         self._stream = container.add_stream_from_template(source)
         _keep_tags(source, self._stream)
@@ -99,14 +103,14 @@ class CopiedSound:
     def take(self, packet: Packet | None) -> list[Packet]:
         if packet is None:
             return []
-        twin = _twin(packet, self._stream)
-        if twin.pts is None or not self._is_next(twin, twin.pts * twin.time_base):
+        clone = _clone(packet, self._stream)
+        if clone.pts is None or not self._is_next(clone, clone.pts * clone.time_base):
             return []
-        self._last_time, twin.dts = twin.pts * twin.time_base, twin.pts
+        self._last_time, clone.dts = clone.pts * clone.time_base, clone.pts
         if self._unwrap is None:
-            return [twin]
+            return [clone]
         try:
-            unwrapped = self._unwrap.filter(twin)
+            unwrapped = self._unwrap.filter(clone)
         except av.FFmpegError:
             return []  # a damaged packet, which a player would skip too
         for each in unwrapped:
@@ -127,6 +131,8 @@ class CopiedSound:
 
 
 class EncodedSound:
+    """Sound that the container cannot hold as it is, transcoded to AAC or Opus."""
+
     def __init__(self, container: OutputContainer, source: av.AudioStream, name: str) -> None:
         self._name = name
         self._decoder = source.codec_context
@@ -144,7 +150,7 @@ class EncodedSound:
 
     def take(self, packet: Packet | None) -> list[Packet]:
         try:
-            frames = self._decoder.decode(packet and _twin(packet, None))
+            frames = self._decoder.decode(packet and _clone(packet, None))
         except av.FFmpegError:
             frames = []
             if not self._warned:
@@ -192,11 +198,15 @@ def _keep_tags(source: av.stream.Stream, target: av.stream.Stream) -> None:
 
 
 class Track(Protocol):
+    """An output stream that is made from one of the source's."""
+
     def take(self, packet: Packet | None) -> list[Packet]:
         """The packets to write for one of the source's, or for None at the end."""
 
 
 class Muxer:
+    """An output container, written so that a killed run leaves a file that plays."""
+
     def __init__(self, path: str, pipe: Any = None) -> None:
         """With `pipe`, anything that can `write`, the path is only a name."""
         self.path = path
@@ -220,7 +230,7 @@ class Muxer:
                     "Track %d of %s is unreadable sound, and is left out.", stream.index, name
                 )
 
-    def carry(self, packets: Packets) -> None:
+    def copy_packets(self, packets: Packets) -> None:
         for packet in packets:
             if track := self._tracks.get(packet.stream_index):
                 self.write(track.take(packet))

@@ -4,7 +4,8 @@ With twenty decoders, waking one thread after another caps a run near 4,000 fram
 called directly, many packets at a time, on PyAV's own objects, which are used again and again.
 
 That needs the pointer inside each object, which PyAV does not publish. Its place is checked
-without risk, and where the check fails, PyAV does the work.
+without risk, and where the check fails, PyAV does the work. No other module touches PyAV's
+internals. The checks come first here, then demuxing, then decoding.
 """
 
 import ctypes
@@ -30,26 +31,25 @@ from pipeline.media.packets import Packet
 
 log = logging.getLogger(__name__)
 
-READING = ("av_read_frame", "av_packet_unref")
-DECODING = ("avcodec_send_packet", "avcodec_receive_frame", "av_frame_unref")
-FRAME_SHAPE, FRAME_SHAPE_AT = struct.Struct("iixxxxi"), 104  # an AVFrame's width, height, format
+_DEMUXING = ("av_read_frame", "av_packet_unref")
+_DECODING = ("avcodec_send_packet", "avcodec_receive_frame", "av_frame_unref")
+_FRAME_SHAPE, _FRAME_SHAPE_AT = struct.Struct("iixxxxi"), 104  # AVFrame's width, height, format
 _POINTER_AT = object.__basicsize__ + 8  # after Cython's table of methods
-
-_AT_ONCE = 60
+_AT_ONCE = 60  # packets that are demuxed in one call
 _MOST_KEPT = 4096  # packet objects that are watched, to be used again
+_MOST_DELAYED = 40  # frames that may come out at once: a full reordering buffer, and the threads'
 
 Outcome = tuple[list[av.VideoFrame], int]  # of one packet: its frames, and how many were lost
 
-_MOST_DELAYED = 40  # frames that may come out at once: a full reordering buffer, and the threads'
 
-
-def pointer_in(wrapper: object, further: int = 0) -> int:
+def _pointer_in(wrapper: object, further: int = 0) -> int:
+    """The address of the FFmpeg structure behind one of PyAV's objects."""
     return ctypes.c_int64.from_address(id(wrapper) + _POINTER_AT + further).value
 
 
-def pointer_in_container(container: InputContainer) -> int:
+def _pointer_in_container(container: InputContainer) -> int:
     """0 once it is closed."""
-    return pointer_in(container, _container_offsets()[0])
+    return _pointer_in(container, _container_offsets()[0])
 
 
 @cache
@@ -62,7 +62,7 @@ def ffmpeg() -> Any:
 
 
 @cache
-def functions(names: tuple[str, ...]) -> native_loops.Addresses:
+def _functions(names: tuple[str, ...]) -> native_loops.Addresses:
     return np.array([ctypes.cast(ffmpeg()[n], ctypes.c_void_p).value for n in names], np.int64)
 
 
@@ -72,8 +72,8 @@ def can_call_directly() -> bool:
         if _is_as_expected():
             # The kernels are loaded now, while no decoder waits for them.
             nothing = np.empty(0, np.int64)
-            native_loops.read(functions(READING), 0, nothing, 0)
-            native_loops.decode(functions(DECODING), 0, nothing, nothing)
+            native_loops.read(_functions(_DEMUXING), 0, nothing, 0)
+            native_loops.decode(_functions(_DECODING), 0, nothing, nothing)
             return True
     except AttributeError:
         pass
@@ -85,9 +85,9 @@ def _is_as_expected() -> bool:
     packet, frame = av.Packet(bytes(7)), av.VideoFrame(22, 14, "yuv420p")
     codec = av.CodecContext.create("h264", "r")
     return (
-        _holds(pointer_in(packet) + 24, struct.pack("Pi", packet.buffer_ptr, 7))
-        and _holds(pointer_in(frame) + FRAME_SHAPE_AT, FRAME_SHAPE.pack(22, 14, 0))
-        and _holds(pointer_in(codec) + 24, struct.pack("i", codec.codec.id))
+        _holds(_pointer_in(packet) + 24, struct.pack("Pi", packet.buffer_ptr, 7))
+        and _holds(_pointer_in(frame) + _FRAME_SHAPE_AT, _FRAME_SHAPE.pack(22, 14, 0))
+        and _holds(_pointer_in(codec) + 24, struct.pack("i", codec.codec.id))
         and len(_container_offsets()) == 1
     )
 
@@ -98,7 +98,7 @@ def _container_offsets() -> list[int]:
     its_class = struct.pack("P", ffmpeg().avformat_get_class())
     with av.open(io.BytesIO(bytes(2)), "r", format="s16le") as container:
         places = range(0, type(container).__basicsize__ - _POINTER_AT, 8)
-        return [at for at in places if _holds(pointer_in(container, at), its_class)]
+        return [at for at in places if _holds(_pointer_in(container, at), its_class)]
 
 
 def _holds(address: int, expected: bytes) -> bool:
@@ -114,24 +114,24 @@ def _holds(address: int, expected: bytes) -> bool:
         os.close(writer)
 
 
-def one_by_one(container: InputContainer, streams: Sequence[Stream]) -> Iterator[Packet]:
+def demux(container: InputContainer, streams: Sequence[Stream]) -> Iterator[Packet]:
     # PyAV 18 trips after the last packet if a track has appeared since the file was opened.
     with suppress(IndexError):
         yield from container.demux(*streams)
 
 
-def in_bulk(container: InputContainer, streams: Sequence[Stream]) -> Iterator[Packet]:
+def demux_in_bulk(container: InputContainer, streams: Sequence[Stream]) -> Iterator[Packet]:
     """It reads ahead, so it is for files only."""
     if not can_call_directly():
-        yield from one_by_one(container, streams)
+        yield from demux(container, streams)
         return
     wanted: dict[int, tuple[Stream, Any]] = {s.index: (s, s.time_base) for s in streams}
-    pool, status = _Pool(), 0
+    pool, status = _PacketPool(), 0
     while not status:
-        if not (address := pointer_in_container(container)):
+        if not (address := _pointer_in_container(container)):
             raise ValueError("the container is closed")
         packets, addresses = pool.free(_AT_ONCE)
-        count, status = native_loops.read(functions(READING), address, addresses, _AT_ONCE)
+        count, status = native_loops.read(_functions(_DEMUXING), address, addresses, _AT_ONCE)
         for packet in packets[:count]:
             if track := wanted.get(packet.stream_index):
                 packet.stream, packet.time_base = track
@@ -140,11 +140,12 @@ def in_bulk(container: InputContainer, streams: Sequence[Stream]) -> Iterator[Pa
         av.error.err_check(status, container.name)
 
 
-class _Pool:
-    """A packet's object is used again once nothing else refers to it."""
+class _PacketPool:
+    """Packet objects to demux into. Each is used again once nothing else refers to it."""
 
     def __init__(self) -> None:
         self._lent = deque([(av.Packet(), 0)], maxlen=_MOST_KEPT)
+        # Measured, since Python's versions count the references of a call differently.
         self._unused = self._oldest_references()
         self._lent.clear()
         self._spare: list[tuple[Packet, int]] = []
@@ -155,7 +156,7 @@ class _Pool:
         while self._lent and self._oldest_references() == self._unused:
             returned.append(self._lent.popleft())
         while len(returned) < count:
-            returned.append(self._spare.pop() if self._spare else _new())
+            returned.append(self._spare.pop() if self._spare else _new_packet())
         self._lent += returned[:count]
         self._spare += returned[count:]
         addresses = np.array([address for _, address in returned], np.int64)
@@ -165,12 +166,12 @@ class _Pool:
         return sys.getrefcount(self._lent[0][0])
 
 
-def _new() -> tuple[Packet, int]:
+def _new_packet() -> tuple[Packet, int]:
     packet: Packet = av.Packet()
-    return packet, pointer_in(packet)
+    return packet, _pointer_in(packet)
 
 
-def single(codec: av.VideoCodecContext, packet: Packet | None) -> Outcome:
+def decode_one(codec: av.VideoCodecContext, packet: Packet | None) -> Outcome:
     """None, as a packet, ends the stream."""
     # At the end, PyAV would drop the threads' frames behind an error, and may not even tell.
     ends_threads = packet is None and codec.is_open and codec.thread_count != 1
@@ -183,23 +184,23 @@ def single(codec: av.VideoCodecContext, packet: Packet | None) -> Outcome:
 
 
 def decode_each(codec: av.VideoCodecContext, packets: Sequence[Packet | None]) -> list[Outcome]:
-    return [single(codec, packet) for packet in packets]
+    return [decode_one(codec, packet) for packet in packets]
 
 
 class _PooledFrame:
-    """A frame object. PyAV notes a frame's shape when it is made, so it must keep that."""
+    """A frame to decode into. PyAV notes a frame's shape when it is made, so that must stay."""
 
     __slots__ = ("address", "frame", "shape", "shape_now")
 
     def __init__(self, shape: bytes) -> None:
-        width, height, code = FRAME_SHAPE.unpack(shape)
+        width, height, code = _FRAME_SHAPE.unpack(shape)
         name = ffmpeg().av_get_pix_fmt_name(code).decode()
         self.frame = (
             av.VideoFrame(0, 0, name) if name == "cuda" else av.VideoFrame(width, height, name)
         )
-        self.address, self.shape = pointer_in(self.frame), shape
-        at = self.address + FRAME_SHAPE_AT
-        self.shape_now = (ctypes.c_char * FRAME_SHAPE.size).from_address(at)
+        self.address, self.shape = _pointer_in(self.frame), shape
+        at = self.address + _FRAME_SHAPE_AT
+        self.shape_now = (ctypes.c_char * _FRAME_SHAPE.size).from_address(at)
 
     @property
     def references(self) -> int:
@@ -207,10 +208,12 @@ class _PooledFrame:
 
 
 class BulkDecoder:
+    """Decodes many packets in one call that holds no GIL."""
+
     def __init__(self, codec: av.VideoCodecContext) -> None:
         codec.open(strict=False)
         self._codec = codec
-        self._pool = [_PooledFrame(FRAME_SHAPE.pack(0, 0, 0))]
+        self._pool = [_PooledFrame(_FRAME_SHAPE.pack(0, 0, 0))]
         self._shape, self._unused = self._pool[0].shape, self._pool[0].references
 
     def decode(self, packets: Sequence[Packet | None]) -> list[Outcome]:
@@ -220,9 +223,11 @@ class BulkDecoder:
             self._pool.append(_PooledFrame(self._shape))
             free.append(self._pool[-1])
         counts = native_loops.decode(
-            functions(DECODING),
-            pointer_in(self._codec),
-            np.array([0 if packet is None else pointer_in(packet) for packet in packets], np.int64),
+            _functions(_DECODING),
+            _pointer_in(self._codec),
+            np.array(
+                [0 if packet is None else _pointer_in(packet) for packet in packets], np.int64
+            ),
             np.array([pooled.address for pooled in free], np.int64),
         )
         frames = map(self._frame_in, free)

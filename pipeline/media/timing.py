@@ -23,13 +23,13 @@ class Clock:
 
     def advance(self, timestamp: int | None) -> float:
         expected = self.time + self.period
-        stamp = self.origin + expected if timestamp is None else timestamp * self._tick
-        if not self.timelines or stamp - self.origin < self.time - JUMP_S:
-            self.origin = stamp - expected
+        seconds = self.origin + expected if timestamp is None else timestamp * self._tick
+        if not self.timelines or seconds - self.origin < self.time - JUMP_S:
+            self.origin = seconds - expected
             self.timelines += 1
         # Half a step lets the timestamps catch up after a repeated one.
-        is_later = stamp - self.origin > self.time
-        self.time = stamp - self.origin if is_later else self.time + self.period / 2
+        is_later = seconds - self.origin > self.time
+        self.time = seconds - self.origin if is_later else self.time + self.period / 2
         return self.time
 
 
@@ -42,7 +42,7 @@ class TimestampFiller:
     def __init__(self) -> None:
         self._count = 0
         self._waiting: deque[tuple[int, Packet]] = deque()
-        self._stamps: dict[int, int] = {}
+        self._timestamps: dict[int, int] = {}
         self._latest = -1
 
     def number(self, packet: Packet) -> None:
@@ -50,21 +50,21 @@ class TimestampFiller:
         self._waiting.append((self._count, packet))
         self._count += 1
 
-    def shown(self, number: int | None, stamp: int) -> None:
-        self._latest = stamp
+    def shown(self, number: int | None, timestamp: int) -> None:
+        self._latest = timestamp
         if number is not None and self._waiting and number >= self._waiting[0][0]:
-            self._stamps[number] = stamp
+            self._timestamps[number] = timestamp
 
-    def stamped(self, *, at_end: bool = False) -> list[Packet]:
+    def filled(self, *, at_end: bool = False) -> list[Packet]:
         """In decoding order. At the end, that includes all that the pictures shown depend on."""
         packets = []
         while self._waiting and (
-            self._waiting[0][0] in self._stamps
+            self._waiting[0][0] in self._timestamps
             or len(self._waiting) > _LONGEST_DECODER_DELAY
-            or (at_end and self._stamps)
+            or (at_end and self._timestamps)
         ):
             number, packet = self._waiting.popleft()
-            packet.dts = min(self._stamps.values(), default=self._latest)
-            packet.pts = self._stamps.pop(number, self._latest + 1 if at_end else packet.dts)
+            packet.dts = min(self._timestamps.values(), default=self._latest)
+            packet.pts = self._timestamps.pop(number, self._latest + 1 if at_end else packet.dts)
             packets.append(packet)
         return packets

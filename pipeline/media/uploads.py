@@ -33,19 +33,21 @@ class DeviceCopy:
 
 
 @dataclass
-class _Route:
+class _Staging:
+    """A CUDA stream with its pinned staging buffer, which one thread uses at a time."""
+
     stream: int
     pinned: Bytes | None = None
 
 
 class Uploader:
-    """For any number of threads. Its memory is used again, and is freed with the GPU's."""
+    """Copies pictures to the GPU, for any thread. Its memory is reused, and freed with the GPU."""
 
     def __init__(self, gpu: "Gpu", byte_count: int) -> None:
         self._gpu, self._free_bytes = gpu, byte_count
         self._spare: dict[int, deque[int]] = {}  # addresses, by the size that they have room for
         self._lock = threading.Lock()
-        self._routes: deque[_Route] = deque()
+        self._stagings: deque[_Staging] = deque()
         with gpu.activate():  # loads the kernel
             self._send(np.empty((0, 0, 2), np.int64), np.empty(0, np.int64), _ALIGNMENT)
 
@@ -54,38 +56,38 @@ class Uploader:
         planes = np.array(pictures, np.int64)
         size = -(-int(planes[..., 1].sum(1).max()) // _ALIGNMENT) * _ALIGNMENT
         with self._gpu.activate():
-            copies = self._places(len(planes), size)
+            copies = self._allocate(len(planes), size)
             targets = np.array([copy.address for copy in copies], np.int64)
             self._send(planes[: len(copies)], targets, size)
         return copies
 
-    def _places(self, count: int, size: int) -> list[DeviceCopy]:
-        places: list[DeviceCopy] = []
+    def _allocate(self, count: int, size: int) -> list[DeviceCopy]:
+        copies: list[DeviceCopy] = []
         with self._lock:
             for room in sorted(room for room in self._spare if room >= size):
-                while len(places) < count and self._spare[room]:
-                    places.append(DeviceCopy(self._spare[room].pop(), self._spare[room]))
-            if not (missing := min(count - len(places), self._free_bytes // size)):
-                return places
+                while len(copies) < count and self._spare[room]:
+                    copies.append(DeviceCopy(self._spare[room].pop(), self._spare[room]))
+            if not (missing := min(count - len(copies), self._free_bytes // size)):
+                return copies
             self._free_bytes -= missing * size
             spare = self._spare.setdefault(size, deque())
         start = self._gpu.driver.allocate(missing * size)
-        return places + [DeviceCopy(start + index * size, spare) for index in range(missing)]
+        return copies + [DeviceCopy(start + index * size, spare) for index in range(missing)]
 
     def _send(self, planes: native_loops.Addresses, to: native_loops.Addresses, step: int) -> None:
         driver = self._gpu.driver
         try:
-            route = self._routes.pop()
+            staging = self._stagings.pop()
         except IndexError:
-            route = _Route(driver.create_stream())
-        if route.pinned is None or len(route.pinned) < 2 * step:
-            if route.pinned is not None:
-                driver.free_pinned(route.pinned)
-            route.pinned = driver.allocate_pinned(2 * step)
-        halves = route.pinned.ctypes.data, route.pinned.ctypes.data + step
-        if status := native_loops.upload(_functions(), route.stream, halves, planes, to):
+            staging = _Staging(driver.create_stream())
+        if staging.pinned is None or len(staging.pinned) < 2 * step:
+            if staging.pinned is not None:
+                driver.free_pinned(staging.pinned)
+            staging.pinned = driver.allocate_pinned(2 * step)
+        halves = staging.pinned.ctypes.data, staging.pinned.ctypes.data + step
+        if status := native_loops.upload(_functions(), staging.stream, halves, planes, to):
             raise RunError(f"CUDA reported error {status} when pictures were copied to the GPU.")
-        self._routes.append(route)
+        self._stagings.append(staging)
 
 
 @cache

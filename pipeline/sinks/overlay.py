@@ -78,7 +78,7 @@ class OverlayWriter(Recorder):
             self._frame, self._events = frame, self._script.events(frame, picture.time)
 
     def carry(self, packets: Packets) -> None:
-        self._muxer.carry(packets)
+        self._muxer.copy_packets(packets)
 
     def close(self) -> None:
         with self._cleanup:

@@ -53,7 +53,7 @@ class SourceInfo(Protocol):
 
 @dataclass
 class SilentSource:
-    """A stretch of a stream, without its sound."""
+    """A part of a stream, without its sound."""
 
     name: str
     first: Layout
@@ -67,7 +67,7 @@ class SilentSource:
 
 
 class VideoWriter(Recorder):
-    """The caller's thread draws, while another encodes and writes."""
+    """Writes an annotated video. The caller's thread draws, while another encodes and muxes."""
 
     def __init__(
         self,
@@ -113,7 +113,7 @@ class VideoWriter(Recorder):
     def carry(self, packets: Packets) -> None:
         if self._packets:  # the sound goes on after the last picture
             self._wait(0)
-            self._muxer.carry(self._packets)
+            self._muxer.copy_packets(self._packets)
         self._packets = packets
 
     def close(self) -> None:
@@ -138,8 +138,8 @@ class VideoWriter(Recorder):
         while len(self._pending) > most_pending:
             self._pending.popleft().result()
 
-    def _encode(self, frame: av.VideoFrame | None, carried: Packets) -> None:
-        self._muxer.carry(carried)
+    def _encode(self, frame: av.VideoFrame | None, copied: Packets) -> None:
+        self._muxer.copy_packets(copied)
         packets = self._stream.encode(frame)
         self._frame_count += frame is not None
         for packet in packets:

@@ -22,7 +22,10 @@ def is_pipe(argument: str) -> bool:
 
 
 class Pipe:
-    """Its start is kept until `commit`, as a source is opened several times before it is read."""
+    """Input that cannot seek, made to look as if it could be opened again.
+
+    Its start is kept until `commit`, as a source is opened several times before it is read.
+    """
 
     def __init__(self, path: str) -> None:
         self._path = path
@@ -115,6 +118,8 @@ class Pipe:
 
 
 class _Reader:
+    """The file object that FFmpeg reads: one pass over a pipe, from its first byte."""
+
     def __init__(self, pipe: Pipe, head_only: bool) -> None:
         self._pipe = pipe
         self._head_only = head_only

@@ -1,4 +1,4 @@
-"""A file that is decoded in pieces gives what one decoder gives."""
+"""A file that is decoded in segments gives what one decoder gives."""
 
 import ctypes
 import gc
@@ -50,7 +50,7 @@ def drifting(count):
 
 @pytest.fixture(scope="module")
 def videos(tmp_path_factory):
-    folder, pictures = tmp_path_factory.mktemp("pieces"), drifting(FRAMES)
+    folder, pictures = tmp_path_factory.mktemp("segments"), drifting(FRAMES)
     return {
         name: media.write_video(folder / name, pictures, codec, options=options)
         for name, (codec, options) in KINDS.items()
@@ -157,7 +157,7 @@ def test_an_open_gop_has_keyframes_but_no_cuts(videos, name):
     with av.open(str(videos[name])) as container:
         codec = container.streams.video[0].codec_context
         cuts = CutScanner(codec.name, codec.extradata)
-        marks = [(p.is_keyframe, cuts.allow(p)) for p in container.demux(video=0) if p.size]
+        marks = [(p.is_keyframe, cuts.can_cut_at(p)) for p in container.demux(video=0) if p.size]
     assert sum(is_key for is_key, _ in marks) == 10
     assert [index for index, (_, is_cut) in enumerate(marks) if is_cut] == [0]
 
@@ -165,13 +165,13 @@ def test_an_open_gop_has_keyframes_but_no_cuts(videos, name):
 def test_a_broken_keyframe_is_no_cut(videos):
     with av.open(str(videos["closed.mp4"])) as container:
         codec, packet = container.streams.video[0].codec_context, list(container.demux())[20]
-        assert CutScanner("h264", codec.extradata).allow(packet)
-        assert not CutScanner("h264", codec.extradata).allow(av.Packet(bytes(packet)[:-9]))
+        assert CutScanner("h264", codec.extradata).can_cut_at(packet)
+        assert not CutScanner("h264", codec.extradata).can_cut_at(av.Packet(bytes(packet)[:-9]))
 
 
 @pytest.mark.parametrize("longest", [7, 16, 40])
-def test_a_long_piece_is_read_a_stretch_at_a_time(videos, monkeypatch, longest):
-    monkeypatch.setattr(segments, "_LONGEST_STRETCH", longest)
+def test_a_long_segment_is_read_ahead_in_steps(videos, monkeypatch, longest):
+    monkeypatch.setattr(segments, "_MOST_VIDEO_PACKETS", longest)
     with closing(stand_ins()) as decoders:
         for name in ("one-keyframe.mp4", "closed.ts"):
             assert read(videos[name], decoders) == read(videos[name])
@@ -263,7 +263,7 @@ def test_a_slow_reader_gets_no_more_decoders(videos, made):
     assert len(made) <= 2
 
 
-def test_other_decoders_go_on_past_a_piece_that_is_slow_on_the_cpu(tmp_path, made, monkeypatch):
+def test_other_decoders_go_on_past_a_segment_that_is_slow_on_the_cpu(tmp_path, made, monkeypatch):
     path = media.write_video(tmp_path / "a.mp4", drifting(800), options={"g": "1"})
     decode, stuck, passed, has_passed = PooledDecoder._decode, [], [], threading.Event()
 
@@ -278,7 +278,7 @@ def test_other_decoders_go_on_past_a_piece_that_is_slow_on_the_cpu(tmp_path, mad
         return decode(self, packets, is_last)
 
     monkeypatch.setattr(PooledDecoder, "_decode", stick_once)
-    monkeypatch.setattr(decoder_module, "_WAITING_FOR_MORE", -1)
+    monkeypatch.setattr(decoder_module, "_WAIT_SHARE_TO_GROW", -1)
     with closing(stand_ins()) as decoders:
         assert read(path, decoders) == read(path)
     assert has_passed.is_set() and not any(decoder.held for decoder in made)
@@ -339,10 +339,10 @@ def test_results_ids_and_sound_are_those_of_a_serial_run(
     with monkeypatch.context() as patch, closing(stand_ins()) as decoders:
         if device == "cpu":
             patch.setattr(Resources, "decoders", lambda *_, **__: decoders)
-        _, in_pieces = outputs(path, toy, tmp_path, device=device, **settings)
-    assert len(made) > 1 and '"track_id"' in in_pieces[0]
+        _, in_segments = outputs(path, toy, tmp_path, device=device, **settings)
+    assert len(made) > 1 and '"track_id"' in in_segments[0]
     monkeypatch.setattr(Resources, "decoders", lambda *_, **__: None)
-    assert in_pieces == outputs(path, toy, tmp_path, device=device, **settings)[1]
+    assert in_segments == outputs(path, toy, tmp_path, device=device, **settings)[1]
 
 
 @pytest.mark.parametrize("copies", [1, 24])

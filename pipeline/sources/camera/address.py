@@ -13,7 +13,7 @@ SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https")
 # A playlist or a redirect must not lead to this machine's files.
 _PROTOCOLS = "tcp,tls,udp,rtp,rtmp,rtmps,http,https,httpproxy,crypto"
 _DEVICE = re.compile(r"/dev/(video[0-9]+|v4l/.+)")
-SEGMENT_WAIT_S = 30.0  # for the next piece of an HLS stream
+SEGMENT_WAIT_S = 30.0  # for the next segment of an HLS stream
 
 
 def is_camera(argument: str) -> bool:
@@ -22,6 +22,8 @@ def is_camera(argument: str) -> bool:
 
 
 class Address:
+    """A camera's URL or device, and the options that FFmpeg opens it with."""
+
     def __init__(self, camera: CameraSettings) -> None:
         self._options = {name: str(value) for name, value in camera.options.items()}
         self.device: str | None = None

@@ -25,7 +25,7 @@ from pipeline.sources.camera.address import SEGMENT_WAIT_S, Address
 from pipeline.sources.pacing import SegmentPacer
 
 _BACKLOG_PACKETS = 256
-_PARTING_S = 0.5
+_JOIN_TIMEOUT_S = 0.5
 _HIGHEST_RATE = 240
 REFUSED = "the user or password was refused"
 _FAULTS: dict[type[Exception], str] = {
@@ -41,10 +41,12 @@ _FAULTS: dict[type[Exception], str] = {
 
 
 class ConnectionLostError(Exception):
-    """Its message is the cause, and never holds the URL."""
+    """A connection failed. The message is the cause, and never holds the URL."""
 
 
-class Video(NamedTuple):
+class VideoInfo(NamedTuple):
+    """The video stream that a connection found, and how it is delivered."""
+
     decoder: av.VideoCodecContext
     time_base: Fraction
     rate: Fraction
@@ -55,9 +57,11 @@ class Video(NamedTuple):
 
 
 class Connection:
+    """Opens and demuxes a camera on a thread, and queues its packets with their arrival times."""
+
     def __init__(self, address: Address, timeout_s: float, *, watched: bool) -> None:
         self._timeout_s = timeout_s
-        self._opened: Channel[Video] = Channel(1)
+        self._opened: Channel[VideoInfo] = Channel(1)
         self._packets: Channel[tuple[Packet, float]] = Channel(_BACKLOG_PACKETS)
         self._closing = threading.Event()
         self._fault: str | None = None
@@ -70,7 +74,7 @@ class Connection:
     def is_reading(self) -> bool:
         return self._reader.is_alive()
 
-    def video(self) -> Video:
+    def video(self) -> VideoInfo:
         try:
             return self._opened.get(2 * self._timeout_s)
         except TimeoutError:
@@ -98,7 +102,7 @@ class Connection:
         """A reader that waits for a silent server is left to end by its own deadline."""
         self.interrupt()
         self._packets.drain()
-        self._reader.join(_PARTING_S)
+        self._reader.join(_JOIN_TIMEOUT_S)
 
     def _read(self, address: Address, watched: bool) -> None:
         # Every exception of PyAV's holds the URL, so none may leave this thread.
@@ -122,7 +126,7 @@ class Connection:
         stream, kind = choose_video(address.name, container), container.format.name
         rate = rate_of(stream)
         rate = rate if rate <= _HIGHEST_RATE else DEFAULT_RATE
-        video = Video(
+        video = VideoInfo(
             stream.codec_context,
             fraction(stream.time_base) or 1 / rate,
             rate,
@@ -137,7 +141,7 @@ class Connection:
             if not video.is_finite:  # seconds of video come at once
                 pacer = SegmentPacer(video.time_base, rate, self._closing)
         self._opened.put(video)
-        for packet in native.one_by_one(container, list(container.streams)):
+        for packet in native.demux(container, list(container.streams)):
             if self._closing.is_set():
                 return
             if packet.size and packet.stream_index == stream.index:

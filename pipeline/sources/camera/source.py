@@ -38,9 +38,6 @@ _NVDEC_CODECS = ("h264", "hevc")
 _MOST_REPLAYED = 64  # packets
 _LONGEST_WITHOUT_PICTURE_S = 60.0  # longer than any camera's wait for a keyframe
 
-if TYPE_CHECKING:
-    from pipeline.gpu.device import Gpu
-
 USUAL_SHAPE = Size(16, 9)
 _LONGEST_RETRY_S = 1.5
 _REMEMBERED_PACKETS = 1024
@@ -50,7 +47,10 @@ _SMALLEST_STEP_S = 0.001
 
 
 class CameraDecoder:
-    """The CPU decodes the first picture, which shows whether the stream suits NVDEC."""
+    """Decodes the packets of one connection.
+
+    The CPU decodes the first picture, which shows whether the stream suits NVDEC.
+    """
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class CameraDecoder:
         """`seen` has the latest packets of earlier connections, and gets this one's."""
         self._seen = seen
         self.video = connection.video()
-        self.arrivals = PacketGate(stats.health.pass_over)
+        self.gate = PacketGate(stats.health.pass_over)
         self.orientation = Orientation()
         self.decoder = self.video.decoder
         self._connection = connection
@@ -74,18 +74,19 @@ class CameraDecoder:
         use_threads(self.decoder, threads)
 
     def frames(self) -> Iterator[av.VideoFrame]:
+        # The packets up to the first picture, which NVDEC decodes again if it takes over.
         start: list[Packet] | None = []
-        pictured_at = time.monotonic()
+        last_picture_at = time.monotonic()
         while (item := self._connection.next_packet()) and not self._is_stopping():
             packet, arrived = item
-            if arrived - pictured_at > _LONGEST_WITHOUT_PICTURE_S and not self.video.is_finite:
+            if arrived - last_picture_at > _LONGEST_WITHOUT_PICTURE_S and not self.video.is_finite:
                 raise ConnectionLostError("it sends video that cannot be decoded")
             if self.video.is_segmented and self._is_replayed(packet, is_at_start=start == []):
                 continue
             # A connection starts wherever the camera happens to be.
             if start == [] and not packet.is_keyframe:
                 continue
-            if not self.video.is_finite and not self.arrivals.admit(packet, arrived, self.decoder):
+            if not self.video.is_finite and not self.gate.admit(packet, arrived, self.decoder):
                 continue
             frames = self._decode(packet)
             if start is not None:
@@ -94,7 +95,7 @@ class CameraDecoder:
                 if frames:
                     frames, start = self._choose_decoder(frames, start), None
             for frame in frames:
-                pictured_at = arrived
+                last_picture_at = arrived
                 if frame.format.name == "cuda" and not nvdec.suits(self.decoder.name, frame):
                     frame = frame.reformat(format="yuv420p")
                 yield frame
@@ -132,7 +133,7 @@ class CameraDecoder:
 
     def _decode(self, packet: Packet | None) -> list[av.VideoFrame]:
         note = self._stats.error if self.video.is_finite else self._stats.note
-        frames, lost = native.single(self.decoder, packet)
+        frames, lost = native.decode_one(self.decoder, packet)
         if lost:
             note(f"A frame of {self._stats.name} could not be decoded.")
         if any(frame.is_corrupt for frame in frames):
@@ -141,6 +142,8 @@ class CameraDecoder:
 
 
 class Camera(Source):
+    """The source for a camera. It reconnects, and keeps one timeline across connections."""
+
     # Its real size is unknown until it answers, and no engine can be built in mid-run.
     size = USUAL_SHAPE
     is_live = True
@@ -165,7 +168,7 @@ class Camera(Source):
         self._seen: deque[int] = deque(maxlen=_REMEMBERED_PACKETS)
         self._began: float | None = None
         self._time = -math.inf
-        self._pictured_at = 0.0
+        self._last_picture_at = 0.0
 
     def use(self, gpu: "Gpu | None", threads: int) -> None:
         self._gpu, self._threads = gpu, threads
@@ -183,7 +186,7 @@ class Camera(Source):
         self, on_damage: Callable[[str], None], on_packets: OnPackets | None = None
     ) -> Generator[AvPicture]:
         backoff, health = Backoff(_LONGEST_RETRY_S), self._stats.health
-        self._pictured_at = time.monotonic()
+        self._last_picture_at = time.monotonic()
         health.connecting()
         before: Connection | None = None
         while not self._stopping.is_set():
@@ -199,12 +202,12 @@ class Camera(Source):
                 raise SourceError(f"{self.name} ended early: {fault}.")
             if fault == REFUSED and self._address.try_other_spelling():
                 continue
-            if time.monotonic() - self._pictured_at < SEGMENT_WAIT_S:
+            if time.monotonic() - self._last_picture_at < SEGMENT_WAIT_S:
                 self._seen.clear()  # no dead playlist; a new start may well look like the last
             fault = fault or "the stream ended"
-            if health.down(fault, self._pictured_at):
+            if health.down(fault, self._last_picture_at):
                 self._stats.note(f"{self.name} is down: {fault}.", logged=True)
-            if self._pictured_at - started > _STEADY_AFTER_S:
+            if self._last_picture_at - started > _STEADY_AFTER_S:
                 backoff.reset()
             self._stopping.wait(backoff.next_s() + AFTER_REFUSAL_S * (fault == REFUSED))
 
@@ -236,7 +239,7 @@ class Camera(Source):
                 self.decoder = "nvdec" if frame.format.name == "cuda" else "cpu"
             frame = converter.readable(frame)
             picture = AvPicture(frame, when, decoding.orientation, aspect, self._gpu)
-            picture.arrived = None if video.is_finite else self._pictured_at
+            picture.arrived = None if video.is_finite else self._last_picture_at
             if is_new:
                 self.first, self.gamut = picture.layout, gamut_of(frame)
             yield picture
@@ -246,9 +249,9 @@ class Camera(Source):
         video = decoding.video
         clock, shift = Clock(video.time_base, video.rate), None
         for frame in decoding.frames():
-            self._pictured_at = decoding.arrivals.of(frame)
-            self._began = self._began or self._pictured_at
-            own, ours = clock.advance(frame.pts), self._pictured_at - self._began
+            self._last_picture_at = decoding.gate.of(frame)
+            self._began = self._began or self._last_picture_at
+            own, ours = clock.advance(frame.pts), self._last_picture_at - self._began
             if shift is None or not (
                 video.is_finite
                 or (video.has_timestamps and abs(own + shift - ours) < _LARGEST_DRIFT_S)

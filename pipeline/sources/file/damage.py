@@ -17,6 +17,8 @@ _LARGEST_OVERHEAD_BYTES = 512  # of Matroska, between two packets
 
 
 class Damage:
+    """The faults found in one file, counted by kind, for a single warning at the end."""
+
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._first_times: dict[str, float | None] = {}
@@ -48,12 +50,13 @@ class PacketAudit:
         self._format = video.container.format.name
         # Matroska's reader skips what it cannot parse, and only the other tracks tell how much.
         self.needs_all = self._format.startswith("matroska")
-        self._step = 1.5 * clock.period / float(video.time_base or 1)  # that is more than a frame
-        self._count = self._hidden = 0
+        # In ticks. Timestamps that are further apart have a frame missing between them.
+        self._max_step = 1.5 * clock.period / float(video.time_base or 1)
+        self._count = self._discarded = 0
         self._before_keyframe: int | None = None
-        self._flagged_at: int | None = None
+        self._corrupt_at: int | None = None  # the count at a corrupt packet not yet reported
         self._restarted = False
-        self._latest: int | None = None
+        self._latest_timestamp: int | None = None
         self._end_byte: int | None = None
         self._skipped_bytes = False
 
@@ -68,13 +71,13 @@ class PacketAudit:
             self._see_video(packet)
 
     def forget_last(self) -> None:
-        """The decoder has refused it, which says more."""
-        if self._flagged_at == self._count:
-            self._flagged_at = None
+        """The decoder has refused the last packet and reports that, so it is not noted twice."""
+        if self._corrupt_at == self._count:
+            self._corrupt_at = None
 
     def close(self, frame_count: int) -> None:
-        self._settle_flag()
-        undecoded = self._count - self._hidden - frame_count
+        self._report_corrupt()
+        undecoded = self._count - self._discarded - frame_count
         if (lost := min(undecoded, self._before_keyframe or 0)) > 0:
             self._damage.note("{frames} before its first keyframe could not be decoded", lost)
         is_indexed = self._format.startswith(("mov", "avi"))
@@ -82,31 +85,34 @@ class PacketAudit:
             self._damage.note("{frames} went missing", missing)
 
     def _see_video(self, packet: Packet) -> None:
-        stamp = packet.pts if self.needs_all else packet.dts
-        leaps = stamp is not None and self._latest is not None and stamp - self._latest > self._step
-        if self._skipped_bytes and leaps:
+        timestamp = packet.pts if self.needs_all else packet.dts
+        latest = self._latest_timestamp
+        has_gap = (
+            timestamp is not None and latest is not None and timestamp - latest > self._max_step
+        )
+        if self._skipped_bytes and has_gap:
             self._damage.note("a stretch could not be read", time=max(0, self._clock.time))
         self._skipped_bytes = False
-        self._latest = max(stamp or 0, self._latest or 0) if self.needs_all else stamp
+        self._latest_timestamp = max(timestamp or 0, latest or 0) if self.needs_all else timestamp
         if self._before_keyframe is None and packet.is_keyframe:
-            self._before_keyframe = self._count - self._hidden
+            self._before_keyframe = self._count - self._discarded
         self._count += 1
-        self._hidden += packet.is_discard  # by an edit list, which is no damage
-        if self._flagged_at is not None:
+        self._discarded += packet.is_discard  # by an edit list, which is no damage
+        if self._corrupt_at is not None:
             # Where two transport streams were joined, the last packets of the first are flagged.
             self._restarted |= self._format == "mpegts" and packet.is_keyframe
-            has_waited = self._count - self._flagged_at >= _JOIN_PACKETS
-            if has_waited and self._restarted and not leaps:
-                self._flagged_at = None
-            elif has_waited or leaps or packet.is_corrupt:
-                self._settle_flag()
+            has_waited = self._count - self._corrupt_at >= _JOIN_PACKETS
+            if has_waited and self._restarted and not has_gap:
+                self._corrupt_at = None
+            elif has_waited or has_gap or packet.is_corrupt:
+                self._report_corrupt()
         if packet.is_corrupt:
-            self._flagged_at, self._restarted = self._count, False
+            self._corrupt_at, self._restarted = self._count, False
 
-    def _settle_flag(self) -> None:
-        if self._flagged_at is not None:
+    def _report_corrupt(self) -> None:
+        if self._corrupt_at is not None:
             self._damage.note("{frames} had data missing", time=max(0, self._clock.time))
-        self._flagged_at = None
+        self._corrupt_at = None
 
 
 def missing_bytes(path: str) -> int:

@@ -24,6 +24,8 @@ _SOUND_LAG_PACKETS = 120  # of video: how far behind its pictures a file may sto
 
 
 class FileDecoder:
+    """Demuxes and decodes an open file once, timing its frames and noting its damage."""
+
     def __init__(
         self,
         container: InputContainer,
@@ -42,27 +44,27 @@ class FileDecoder:
         # AVI tells only when a frame is decoded, and a bare stream not even that.
         self._is_bare = is_bare(container)
         self._is_avi = container.format.name == "avi"
-        self._stamper = (
-            TimestampFiller() if on_packets and (self._is_bare or self._is_avi) else None
-        )
+        self._filler = TimestampFiller() if on_packets and (self._is_bare or self._is_avi) else None
         self._audit = PacketAudit(self.damage, stream, self.clock)
         sound = container.streams.audio if on_packets else ()
-        self._tracks = list(container.streams) if self._audit.needs_all else [stream, *sound]
-        self._packets = native.one_by_one(container, self._tracks)
+        self._streams = list(container.streams) if self._audit.needs_all else [stream, *sound]
+        self._packets = native.demux(container, self._streams)
         self.decoder: av.VideoCodecContext | ParallelDecoder = stream.codec_context
         self._avi_start: int | None = None
         self._avi_delay: int | None = None
         self._rate = rate
         self._pacing: tuple[Pacer, PacketGate] | None = None
 
-    def pace(self, arrivals: PacketGate, stopping: threading.Event) -> None:
-        self._pacing = Pacer(self._time_base, self._rate, stopping), arrivals
+    def pace(self, gate: PacketGate, stopping: threading.Event) -> None:
+        """Decode each packet only when it is due, as if a camera sent it."""
+        self._pacing = Pacer(self._time_base, self._rate, stopping), gate
 
-    def split(self, decoders: DecoderPool, picture_bytes: int) -> ParallelDecoder:
-        packets = native.in_bulk(self.container, self._tracks)
-        self.decoder = pieces = ParallelDecoder(self.stream, packets, decoders, picture_bytes)
-        self._packets = pieces.packets
-        return pieces
+    def decode_in_parallel(self, pool: DecoderPool, picture_bytes: int) -> ParallelDecoder:
+        """Decode on the pool's decoders from here on. Call it before `frames`."""
+        packets = native.demux_in_bulk(self.container, self._streams)
+        self.decoder = parallel = ParallelDecoder(self.stream, packets, pool, picture_bytes)
+        self._packets = parallel.packets
+        return parallel
 
     def uploaded(self, frame: av.VideoFrame) -> DeviceCopy | None:
         """The copy on the GPU, if the CPU's decoder has made one."""
@@ -78,7 +80,7 @@ class FileDecoder:
                 self.decoder.close()
 
     def frames(self) -> Iterator[tuple[av.VideoFrame, float]]:
-        """Each with its time."""
+        """In display order, each with its time."""
         index = self.stream.index
         try:
             for packet in self._packets:
@@ -86,8 +88,8 @@ class FileDecoder:
                     continue
                 self._audit.see(packet)
                 if packet.stream_index != index:
-                    self._carry_sound(packet)
-                elif self._await(packet):
+                    self._pass_sound(packet)
+                elif self._wait_until_due(packet):
                     yield from self._decode(packet)
         except av.FFmpegError as error:
             self.is_cut_off = isinstance(error, OSError)
@@ -99,15 +101,15 @@ class FileDecoder:
         """Hand on the packets that belong to the pictures before `until`."""
         if self.passthrough is None:
             return
-        self._carry_stamped(at_end=True)
-        passed = 0
+        self._pass_filled(at_end=True)
+        video_packets = 0
         with suppress(av.FFmpegError):
             for packet in self._packets if read_on and self.container.streams.audio else ():
                 if packet.stream_index == self.stream.index:
-                    passed += 1
+                    video_packets += 1
                 elif packet.size:
-                    self._carry_sound(packet)
-                if passed == _SOUND_LAG_PACKETS:
+                    self._pass_sound(packet)
+                if video_packets == _SOUND_LAG_PACKETS:
                     break
         self.passthrough.release(until)
 
@@ -115,13 +117,13 @@ class FileDecoder:
     def _now(self) -> float:
         return max(0, self.clock.time)
 
-    def _await(self, packet: Packet) -> bool:
-        """Whether it is to be decoded."""
+    def _wait_until_due(self, packet: Packet) -> bool:
+        """Waits until a paced packet is due. False if it is dropped, to catch up."""
         if self._pacing is None or not self.frame_count:
             return True
-        pacer, arrivals = self._pacing
+        pacer, gate = self._pacing
         due = pacer.wait_for(packet)
-        if arrivals.admit(packet, due, self.stream.codec_context):
+        if gate.admit(packet, due, self.stream.codec_context):
             return True
         if self._is_bare:
             self.clock.advance(None)
@@ -131,35 +133,35 @@ class FileDecoder:
         if packet is not None:
             if self._avi_start is None and packet.is_keyframe:
                 self._avi_start = packet.dts
-            if self._stamper:
-                self._stamper.number(packet)
-        frames, lost = self._outcome(packet)
+            if self._filler:
+                self._filler.number(packet)
+        frames, lost = self._send_packet(packet)
         if lost:
             self.damage.note("{frames} could not be decoded", lost, self._now)
             self._audit.forget_last()
-        if packet is not None and self.passthrough and not self._stamper:
+        if packet is not None and self.passthrough and not self._filler:
             self.passthrough.hold(packet)
         for frame in frames:
             time = self.clock.advance(self._timestamp(frame))
             if frame.is_corrupt:
                 self.damage.note("{frames} decoded with errors", time=time)
-            if self._stamper:
-                self._stamper.shown(frame.pts, round((self.clock.origin + time) / self._time_base))
+            if self._filler:
+                self._filler.shown(frame.pts, round((self.clock.origin + time) / self._time_base))
             self.frame_count += 1
             yield frame, time
-        self._carry_stamped(at_end=packet is None)
+        self._pass_filled(at_end=packet is None)
 
-    def _outcome(self, packet: Packet | None) -> native.Outcome:
+    def _send_packet(self, packet: Packet | None) -> native.Outcome:
         if isinstance(self.decoder, ParallelDecoder):
             return self.decoder.decode(packet)
-        return native.single(self.decoder, packet)
+        return native.decode_one(self.decoder, packet)
 
-    def _carry_stamped(self, *, at_end: bool) -> None:
-        if self._stamper and self.passthrough:
-            for packet in self._stamper.stamped(at_end=at_end):
+    def _pass_filled(self, *, at_end: bool) -> None:
+        if self._filler and self.passthrough:
+            for packet in self._filler.filled(at_end=at_end):
                 self.passthrough.hold(packet)
 
-    def _carry_sound(self, packet: Packet) -> None:
+    def _pass_sound(self, packet: Packet) -> None:
         if self.passthrough and packet.stream.type == "audio":
             self.passthrough.hold(packet)
 

@@ -1,4 +1,4 @@
-"""Carries a file's packets to the outputs that copy them, in step with its pictures."""
+"""Stream copy: a file's packets go to the outputs that remux them, in step with its pictures."""
 
 import math
 from collections import defaultdict, deque
@@ -8,21 +8,26 @@ from dataclasses import dataclass, field
 from pipeline.media.packets import Packet
 from pipeline.media.timing import JUMP_S, Clock
 
-_MOST_HELD = 4096  # of one track
+_MOST_HELD = 4096  # packets of one track, which bounds memory in a badly interleaved file
 
 
 @dataclass
 class _Track:
+    """The packets of one stream that wait for the pictures, and its place on their timeline."""
+
     # Each with its timestamp in seconds, and whether that starts a new timeline.
     held: deque[tuple[Packet, float, bool]] = field(default_factory=deque)
-    last_stamp: float = -math.inf
+    last_dts_s: float = -math.inf
     origin: float = 0.0
     timelines: int = 0
 
 
 class Passthrough:
-    """Packets wait until the pictures reach their time, so that a run that ends early ends its
-    sound there too. They leave with timestamps that count from the first picture."""
+    """Holds demuxed packets back until the pictures reach their time.
+
+    So a run that ends early ends its sound there too. Packets leave with timestamps that count
+    from the first picture.
+    """
 
     def __init__(self, clock: Clock, deliver: Callable[[list[Packet]], None]) -> None:
         self._clock = clock
@@ -32,12 +37,12 @@ class Passthrough:
     def hold(self, packet: Packet) -> None:
         track = self._tracks[packet.stream_index]
         timestamp = packet.pts if packet.dts is None else packet.dts
-        stamp = track.last_stamp if timestamp is None else float(timestamp * packet.time_base)
+        seconds = track.last_dts_s if timestamp is None else float(timestamp * packet.time_base)
         # A presentation time may go back by itself.
-        jumps = packet.dts is not None and stamp < track.last_stamp - JUMP_S
+        jumps = packet.dts is not None and seconds < track.last_dts_s - JUMP_S
         if packet.dts is not None:
-            track.last_stamp = stamp
-        track.held.append((packet, stamp, jumps))
+            track.last_dts_s = seconds
+        track.held.append((packet, seconds, jumps))
         if len(track.held) > _MOST_HELD:
             if self._clock.timelines:
                 self._deliver([self._take(track)])
@@ -58,10 +63,10 @@ class Passthrough:
                 self._deliver([self._take(track) for _ in range(len(track.held))])
 
     def _next_time(self, track: _Track) -> float:
-        _, stamp, jumps = track.held[0]
+        _, seconds, jumps = track.held[0]
         if jumps and track.timelines == self._clock.timelines:
             return math.inf  # the pictures have yet to jump
-        return stamp - (self._clock.origin if jumps or not track.timelines else track.origin)
+        return seconds - (self._clock.origin if jumps or not track.timelines else track.origin)
 
     def _take(self, track: _Track) -> Packet:
         packet, _, jumps = track.held.popleft()

@@ -35,6 +35,8 @@ OnPackets = Callable[[list[Packet]], None]
 
 
 class VideoFile(Source):
+    """The source for a file or a pipe. It chooses the decoder, and gives upright pictures."""
+
     def __init__(self, origin: str | Pipe, name: str) -> None:
         """Decodes the first picture, so that an unusable file is known before the run."""
         self.name = name
@@ -42,15 +44,15 @@ class VideoFile(Source):
         self.is_live = False
         self.origin = origin
         self._gpu: Gpu | None = None
-        self._decoders: DecoderPool | None = None
+        self._pool: DecoderPool | None = None
         self._threads = 1
         self._interrupted = threading.Event()
-        self._arrivals: PacketGate | None = None
+        self._gate: PacketGate | None = None
         container, stream = open_video(origin)
         with container, closing(Converter()) as converter:
             self.rate = rate_of(stream)
-            self._seconds = (container.duration or 0) / av.time_base
-            self.frame_count = stream.frames or round(self._seconds * self.rate) or None
+            self._duration_s = (container.duration or 0) / av.time_base
+            self.frame_count = stream.frames or round(self._duration_s * self.rate) or None
             self._first_aspect = float(fraction(stream.sample_aspect_ratio) or 1)
             frame, _ = next(FileDecoder(container, stream, self.rate).frames(), (None, 0))
             if frame is None:
@@ -67,16 +69,16 @@ class VideoFile(Source):
             self._suits_nvdec = nvdec.suits(stream.codec_context.name, frame)
             # AVI and bare streams get their times from the order in which one decoder answers.
             is_timed = not is_bare(container) and container.format.name != "avi"
-            self._can_be_cut = is_timed and stream.codec_context.name in segments.CODECS
+            self._can_be_segmented = is_timed and stream.codec_context.name in segments.CODECS
 
     def use(self, gpu: "Gpu | None", threads: int) -> None:
         self._gpu = gpu if self._suits_nvdec else None
         self._threads = min(threads, _MOST_THREADS)
 
-    def borrow_from(self, decoders: DecoderPool) -> None:
-        """A pipe does not, as reading ahead would delay a live one."""
-        if self._suits_nvdec and self._can_be_cut and not isinstance(self.origin, Pipe):
-            self._decoders = decoders
+    def borrow_from(self, pool: DecoderPool) -> None:
+        """Decode segments in parallel. A pipe does not, as reading ahead would delay a live one."""
+        if self._suits_nvdec and self._can_be_segmented and not isinstance(self.origin, Pipe):
+            self._pool = pool
 
     @property
     def could_use_nvdec(self) -> bool:
@@ -86,7 +88,7 @@ class VideoFile(Source):
     def pace(self, on_passed_over: Callable[[], None]) -> None:
         """Play it like a camera, from the moment that its decoder is ready."""
         self.is_live, self.can_wait = True, False
-        self._arrivals = PacketGate(on_passed_over)
+        self._gate = PacketGate(on_passed_over)
 
     def open_header(self) -> tuple[InputContainer, av.VideoStream]:
         """For an output that copies tracks. Their packets come from `pictures`."""
@@ -113,9 +115,9 @@ class VideoFile(Source):
                     picture = AvPicture(shown, time, self._orientation, aspect, self._gpu)
                     if (uploaded := decoding.uploaded(frame)) and shown is frame:
                         picture.use_copy(uploaded)
-                    picture.arrived = self._arrivals.of(frame) if self._arrivals else None
+                    picture.arrived = self._gate.of(frame) if self._gate else None
                     yield picture
-                self._note_cut(decoding)
+                self._note_truncation(decoding)
                 if decoding.passthrough:
                     decoding.passthrough.release_all()
                 is_cut_off = is_file and decoding.is_cut_off
@@ -139,7 +141,7 @@ class VideoFile(Source):
 
     def _start(self, on_packets: OnPackets | None) -> tuple[FileDecoder, Iterator[Timed]]:
         with nvdec.STARTING if self.is_live else nullcontext():
-            is_wanted = (self._gpu or self._decoders) and not self._interrupted.is_set()
+            is_wanted = (self._gpu or self._pool) and not self._interrupted.is_set()
             started = self._try_nvdec(on_packets) if is_wanted else None
         self.decoder = "nvdec" if started else "cpu"
         if started is None:
@@ -155,20 +157,20 @@ class VideoFile(Source):
     ) -> tuple[FileDecoder, Iterator[Timed]] | None:
         """Only the first picture shows whether this card takes the stream."""
         with suppress(SourceError), ExitStack() as cleanup:
-            own = nvdec.accelerator(self._gpu) if self._gpu and not self._decoders else None
+            own = nvdec.accelerator(self._gpu) if self._gpu and not self._pool else None
             # NVDEC works in parallel by itself; threads would only hold more surfaces.
             decoding = cleanup.enter_context(closing(self._open(own, 1, on_packets)))
-            pieces = self._decoders and decoding.split(self._decoders, self.first.byte_count)
+            parallel = self._pool and decoding.decode_in_parallel(self._pool, self.first.byte_count)
             frames = decoding.frames()
             first = next(frames, None)
-            if first and (not pieces.is_refused if pieces else first[0].format.name == "cuda"):
+            if first and (not parallel.is_refused if parallel else first[0].format.name == "cuda"):
                 cleanup.pop_all()
                 return decoding, chain(iter([first]), frames)
         return None
 
     def _name_decoders(self, decoding: FileDecoder) -> None:
-        if isinstance(pieces := decoding.decoder, ParallelDecoder) and pieces.used_cpu:
-            self.decoder = "nvdec+cpu" if pieces.used_nvdec else "cpu"
+        if isinstance(parallel := decoding.decoder, ParallelDecoder) and parallel.used_cpu:
+            self.decoder = "nvdec+cpu" if parallel.used_nvdec else "cpu"
 
     def _open(
         self, accelerator: HWAccel | None, threads: int, on_packets: OnPackets | None
@@ -176,9 +178,9 @@ class VideoFile(Source):
         container, stream = open_video(self.origin, accelerator)
         stream.codec_context.thread_count, stream.codec_context.thread_type = threads, "AUTO"
         decoding = FileDecoder(container, stream, self.rate, on_packets)
-        if self._arrivals:
+        if self._gate:
             use_threads(stream.codec_context, threads)
-            decoding.pace(self._arrivals, self._interrupted)
+            decoding.pace(self._gate, self._interrupted)
         return decoding
 
     def _pixel_aspect(self, frame: av.VideoFrame, decoding: FileDecoder) -> float:
@@ -189,11 +191,11 @@ class VideoFile(Source):
         check_size(self.origin, round(frame.width * max(1, aspect)), frame.height)
         return aspect
 
-    def _note_cut(self, decoding: FileDecoder) -> None:
+    def _note_truncation(self, decoding: FileDecoder) -> None:
         with suppress(OSError):
             if isinstance(self.origin, str) and (missing := missing_bytes(self.origin)):
                 end = decoding.clock.time + decoding.clock.period
-                promised = f" of {self._seconds:.1f} s" if self._seconds > end + 0.1 else ""
+                promised = f" of {self._duration_s:.1f} s" if self._duration_s > end + 0.1 else ""
                 decoding.damage.note(
                     f"its end is missing: it stops at {end:.1f} s{promised}, "
                     f"at least {missing:,} bytes short"

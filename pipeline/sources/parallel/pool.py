@@ -22,8 +22,8 @@ from pipeline.media.packets import Packet
 from pipeline.media.uploads import DeviceCopy, Uploader
 from pipeline.runtime.threads import WorkerPool
 
-_BACKLOG = 512  # chunks; more than the longest piece that is sent whole
-ALIKE_ON_THE_CPU = {"yuv420p", "yuvj420p"}  # deeper pictures would be rounded differently
+_BACKLOG = 512  # chunks; more than the longest segment that is sent whole
+BIT_EXACT_FORMATS = {"yuv420p", "yuvj420p"}  # deeper pictures would be rounded differently
 # What a container may say, and the stream leave out.
 _SETTINGS = (
     *("extradata", "width", "height", "reorder_depth"),
@@ -31,15 +31,15 @@ _SETTINGS = (
 )
 
 REFERENCE_PICTURES = 20  # that a decoder keeps for itself
-_TO_FILL_AN_ENGINE = 2
-_THREADS_FOR_A_FEW_FILES = 3  # or a piece on the CPU holds up the NVDEC pieces behind it
+_TO_SATURATE_AN_ENGINE = 2
+_THREADS_FOR_A_FEW_FILES = 3  # or a segment on the CPU holds up the NVDEC segments behind it
 # While the driver makes a decoder, all others slow down. So a file takes those that add little
 # only slowly, and a short one never.
 _SOON_FOR_AN_ENGINE, _THEN_ONE_IN_S = 1.5, 1.0
 
 
 class CodecParameters(NamedTuple):
-    """Streams with the same one can use each other's decoders. NVDEC takes 70 ms to make one."""
+    """A decoder's settings. Streams with equal ones share decoders, which take 70 ms to make."""
 
     codec: str
     settings: tuple[Any, ...]
@@ -51,32 +51,38 @@ class CodecParameters(NamedTuple):
 
 
 class Decoded(NamedTuple):
+    """What a decoder's thread made of one chunk of packets."""
+
     outcomes: list[native.Outcome]
-    rest: native.Outcome  # what was still inside at the piece's end
+    flushed: native.Outcome  # what draining the decoder gave at the segment's end
     sample_aspect_ratio: Any
     uploaded: dict[av.VideoFrame, DeviceCopy]
 
 
 class PooledDecoder:
-    """It has a thread of its own. With no `cores`, it is NVDEC's."""
+    """One decoder of the pool, on a thread of its own. With no `cores`, it is NVDEC's."""
 
     def __init__(
         self,
-        signature: CodecParameters,
-        parameters: frozenset[bytes],
+        codec_parameters: CodecParameters,
+        parameter_sets: frozenset[bytes],
         cores: int,
         nvdec: HWAccel | None,
         uploads: Uploader | None,
     ) -> None:
-        self.signature, self.parameters, self.cores = signature, parameters, cores
+        self.codec_parameters, self.parameter_sets, self.cores = (
+            codec_parameters,
+            parameter_sets,
+            cores,
+        )
         self.held = 0  # pictures that are asked for and not yet collected
         self.most_held = 0  # FFmpeg keeps the memory of that many pictures for good
-        codec = av.CodecContext.create(signature.codec, "r", None if cores else nvdec)
+        codec = av.CodecContext.create(codec_parameters.codec, "r", None if cores else nvdec)
         assert isinstance(codec, av.VideoCodecContext)
-        for name, value in zip(_SETTINGS, signature.settings, strict=True):
+        for name, value in zip(_SETTINGS, codec_parameters.settings, strict=True):
             setattr(codec, name, value)
         is_direct = native.can_call_directly()
-        # Through PyAV, threads would lose the frames behind an error at a piece's end.
+        # Through PyAV, threads would lose the frames behind an error at a segment's end.
         codec.thread_count, codec.thread_type = max(1, cores * is_direct), "FRAME"
         self._codec, self._uploads = codec, uploads if cores else None
         self._run = (
@@ -93,7 +99,7 @@ class PooledDecoder:
         return decoded
 
     @property
-    def is_at_work(self) -> bool:
+    def is_busy(self) -> bool:
         if self._latest is None:
             return True  # it is about to start
         return (decoded := self._latest()) is not None and not decoded.done()
@@ -102,9 +108,9 @@ class PooledDecoder:
     def is_starting(self) -> bool:
         return self._starting is STARTING
 
-    def forget(self) -> None:
-        """Give up the piece that is under way."""
-        self._is_skipping = True
+    def abandon_segment(self) -> None:
+        """Give up the segment that is in flight."""
+        self._is_skipping = True  # the chunks that are queued before the flush see this
         self._worker.submit(self._codec.flush_buffers).result()
         self._is_skipping = False
 
@@ -118,23 +124,26 @@ class PooledDecoder:
                 return Decoded([], ([], 0), None, {})
             outcomes = self._run([*packets, *[None] * is_last])
         self._starting = nullcontext()
-        rest, aspect = outcomes.pop() if is_last else ([], 0), self._codec.sample_aspect_ratio
+        flushed, aspect = outcomes.pop() if is_last else ([], 0), self._codec.sample_aspect_ratio
         if is_last:
             self._codec.flush_buffers()
-        return Decoded(outcomes, rest, aspect, self._upload([*outcomes, rest]))
+        return Decoded(outcomes, flushed, aspect, self._upload([*outcomes, flushed]))
 
     def _upload(self, outcomes: list[native.Outcome]) -> dict[av.VideoFrame, DeviceCopy]:
         """Here, as one reader has no time to copy what several decoders give it."""
         if self._uploads is None:
             return {}
-        frames = [f for some, _ in outcomes for f in some if f.format.name in ALIKE_ON_THE_CPU]
+        frames = [f for some, _ in outcomes for f in some if f.format.name in BIT_EXACT_FORMATS]
         planes = [[VideoPlane(frame, index) for index in range(3)] for frame in frames]
         spans = [[(plane.buffer_ptr, plane.buffer_size) for plane in own] for own in planes]
         return dict(zip(frames, self._uploads.upload(spans), strict=False)) if frames else {}
 
 
 class DecoderPool:
-    """A file waits its turn for one decoder, and gets more while engines and memory are left."""
+    """Lends decoders to the files of a run, within a budget of engines, cores and memory.
+
+    A file waits its turn for one decoder, and gets extra ones only while some budget is left.
+    """
 
     def __init__(
         self,
@@ -145,9 +154,9 @@ class DecoderPool:
         uploads: Uploader | None = None,
     ) -> None:
         self.nvdec, self._uploads = nvdec, uploads
-        self._filling = _TO_FILL_AN_ENGINE * engines
+        self._saturating = _TO_SATURATE_AN_ENGINE * engines
         # Some always wait for their readers.
-        self._most_on_nvdec = self._filling + engines
+        self._most_on_nvdec = self._saturating + engines
         self._cores = self._free_cores = cores
         self._free_bytes = byte_count
         self._on_nvdec = 0
@@ -160,40 +169,42 @@ class DecoderPool:
 
     @property
     def share(self) -> int:
-        """How many pieces one file may have under way."""
+        """How many segments one file may have in flight."""
         in_all = self._most_on_nvdec + self._cores // _THREADS_FOR_A_FEW_FILES
         return math.ceil(in_all / max(1, self._readers.total()))
 
-    def enter(self, signature: CodecParameters) -> None:
+    def enter(self, codec_parameters: CodecParameters) -> None:
         with self._lock:
-            self._readers[signature] += 1
+            self._readers[codec_parameters] += 1
 
-    def leave(self, signature: CodecParameters) -> None:
+    def leave(self, codec_parameters: CodecParameters) -> None:
         with self._lock:
-            self._readers -= Counter([signature])
+            self._readers -= Counter([codec_parameters])
 
     def lend(
         self,
-        signature: CodecParameters,
-        parameters: frozenset[bytes],
+        codec_parameters: CodecParameters,
+        parameter_sets: frozenset[bytes],
         *,
         is_extra: bool,
         may_use_cpu: bool,
     ) -> PooledDecoder | None:
-        """None only for an extra one."""
+        """Waits for a file's first decoder. An extra one is never waited for, and may be None."""
         with self._lock:
             while True:
-                has_room = self._free_bytes >= REFERENCE_PICTURES * signature.picture_bytes
-                is_denied = is_extra and not self._has_more_on_nvdec(signature, parameters)
+                has_room = self._free_bytes >= REFERENCE_PICTURES * codec_parameters.picture_bytes
+                is_denied = is_extra and not self._has_more_on_nvdec(
+                    codec_parameters, parameter_sets
+                )
                 cores = self._cores_to_lend(is_denied) if may_use_cpu else 0
-                if not (has_room or self._idle_one(signature, parameters, cores)):
+                if not (has_room or self._find_idle(codec_parameters, parameter_sets, cores)):
                     cores = 0
                 if cores or (self._on_nvdec < self._most_on_nvdec and not is_denied):
                     break
                 if is_extra:
                     return None
                 self._lock.wait()
-            decoder = self._idle_one(signature, parameters, cores)
+            decoder = self._find_idle(codec_parameters, parameter_sets, cores)
             if is_extra and not (decoder or has_room):
                 return None
             self._free_cores -= cores
@@ -202,17 +213,20 @@ class DecoderPool:
                 self._idle.remove(decoder)
                 self._lent.add(decoder)
                 return decoder
-            self._free_bytes -= REFERENCE_PICTURES * signature.picture_bytes
+            self._free_bytes -= REFERENCE_PICTURES * codec_parameters.picture_bytes
             self._made_at = self._made_at if cores else time.monotonic()
-            unused = [idle for idle in self._idle if idle.signature not in self._readers]
+            unused = [idle for idle in self._idle if idle.codec_parameters not in self._readers]
             outdated = unused[:1] if has_room else unused
             self._idle = [idle for idle in self._idle if idle not in outdated]
+        # Outside the lock, as destroying or making a decoder waits for the driver.
         for idle in outdated:
             self._destroy(idle)
         try:
-            decoder = PooledDecoder(signature, parameters, cores, self.nvdec, self._uploads)
+            decoder = PooledDecoder(
+                codec_parameters, parameter_sets, cores, self.nvdec, self._uploads
+            )
         except BaseException as error:
-            self._release(cores, REFERENCE_PICTURES * signature.picture_bytes)
+            self._release(cores, REFERENCE_PICTURES * codec_parameters.picture_bytes)
             if not isinstance(error, av.FFmpegError):
                 raise
             if is_extra:
@@ -226,8 +240,8 @@ class DecoderPool:
         """Whether that many more may wait. A file's next few may, on its producer's share."""
         with self._lock:
             more = max(0, decoder.held + pictures - decoder.most_held)
-            if not more or more * decoder.signature.picture_bytes <= self._free_bytes:
-                self._free_bytes -= more * decoder.signature.picture_bytes
+            if not more or more * decoder.codec_parameters.picture_bytes <= self._free_bytes:
+                self._free_bytes -= more * decoder.codec_parameters.picture_bytes
                 decoder.most_held += more
             elif is_extra:
                 return False
@@ -258,8 +272,10 @@ class DecoderPool:
             # Any waiter can use NVDEC, but not every one the CPU.
             self._lock.notify_all() if cores else self._lock.notify()
 
-    def _has_more_on_nvdec(self, signature: CodecParameters, parameters: frozenset[bytes]) -> bool:
-        if self._idle_one(signature, parameters, 0):
+    def _has_more_on_nvdec(
+        self, codec_parameters: CodecParameters, parameter_sets: frozenset[bytes]
+    ) -> bool:
+        if self._find_idle(codec_parameters, parameter_sets, 0):
             return True
         is_due = time.monotonic() > self._made_at + _THEN_ONE_IN_S
         is_driver_busy = any(decoder.is_starting for decoder in self._lent)
@@ -268,19 +284,21 @@ class DecoderPool:
     def _cores_to_lend(self, is_denied_nvdec: bool) -> int:
         cores = min(self._cores, _THREADS_FOR_A_FEW_FILES if self.share > 1 else 1)
         # If NVDEC's decoders wait for their readers, the CPU would only add to what holds those up.
-        at_work = sum(decoder.is_at_work for decoder in self._lent if not decoder.cores)
-        is_useful = at_work >= self._filling or is_denied_nvdec
+        busy = sum(decoder.is_busy for decoder in self._lent if not decoder.cores)
+        is_useful = busy >= self._saturating or is_denied_nvdec
         return cores if is_useful and cores <= self._free_cores else 0
 
-    def _idle_one(
-        self, signature: CodecParameters, parameters: frozenset[bytes], cores: int
+    def _find_idle(
+        self, codec_parameters: CodecParameters, parameter_sets: frozenset[bytes], cores: int
     ) -> PooledDecoder | None:
-        wanted = (cores, signature, parameters)
-        fitting = (d for d in self._idle if (d.cores, d.signature, d.parameters) == wanted)
+        wanted = (cores, codec_parameters, parameter_sets)
+        fitting = (
+            d for d in self._idle if (d.cores, d.codec_parameters, d.parameter_sets) == wanted
+        )
         return min(fitting, key=lambda decoder: decoder.held - decoder.most_held, default=None)
 
     def _destroy(self, decoder: PooledDecoder) -> None:
         decoder.close()
         pictures = REFERENCE_PICTURES + decoder.most_held
         with self._lock:
-            self._free_bytes += pictures * decoder.signature.picture_bytes
+            self._free_bytes += pictures * decoder.codec_parameters.picture_bytes
