@@ -63,6 +63,13 @@ def _clone(packet: Packet, stream: av.stream.Stream | None) -> Packet:
     return clone
 
 
+def _shifted(packet: Packet, seconds: float) -> Packet:
+    clone, ticks = _clone(packet, None), round(seconds / packet.time_base)
+    clone.pts = None if clone.pts is None else clone.pts + ticks
+    clone.dts = None if clone.dts is None else clone.dts + ticks
+    return clone
+
+
 class CopiedVideo:
     """Stream copy of video, with timestamps put in the order that a muxer accepts."""
 
@@ -230,10 +237,11 @@ class Muxer:
                     "Track %d of %s is unreadable sound, and is left out.", stream.index, name
                 )
 
-    def copy_packets(self, packets: Packets) -> None:
+    def copy_packets(self, packets: Packets, origin: float = 0.0) -> None:
+        """`origin` is the time of the source at which this file starts."""
         for packet in packets:
             if track := self._tracks.get(packet.stream_index):
-                self.write(track.take(packet))
+                self.write(track.take(_shifted(packet, -origin) if origin else packet))
 
     def write(self, packets: list[Packet]) -> None:
         # FFmpeg crashes if it is given more packets after a failed write.

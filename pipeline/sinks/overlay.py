@@ -50,6 +50,8 @@ class OverlayWriter(Recorder):
         self._events: list[str] = []
         self._since_ms = 0
         self._time = 0.0
+        self._origin: float | None = None  # the time of the source at which this file starts
+        self._early: Packets = []  # that came before the first picture
         with ExitStack() as cleanup:
             header, video = source.open_header()
             cleanup.enter_context(header)
@@ -58,6 +60,7 @@ class OverlayWriter(Recorder):
                 video.codec_context.sample_aspect_ratio or 1
             ):
                 log.warning("%s loses its source's pixel aspect; the boxes still fit.", path)
+            self._video_index = video.index
             self._muxer.copy_video(video)
             self._muxer.add_sound(header, source.name)
             self._track = track = self._muxer.container.add_stream("ass")
@@ -68,8 +71,9 @@ class OverlayWriter(Recorder):
             self._cleanup = cleanup.pop_all()
 
     def write(self, picture: Picture, frame: Frame) -> None:
-        lead = min(_LEAD_S, (picture.time - self._time) / 2)
-        self._time, start_ms = picture.time, round(1000 * (picture.time - lead))
+        time = picture.time - (self._begin(picture) if self._origin is None else self._origin)
+        lead = min(_LEAD_S, (time - self._time) / 2)
+        self._time, start_ms = time, round(1000 * (time - lead))
         # Tracks move on between analysed frames.
         has_changed = frame is not self._frame or frame.detections.tracker_id is not None
         if has_changed or start_ms - self._since_ms >= _LONGEST_EVENT_MS:
@@ -78,11 +82,23 @@ class OverlayWriter(Recorder):
             self._frame, self._events = frame, self._script.events(frame, picture.time)
 
     def carry(self, packets: Packets) -> None:
-        self._muxer.copy_packets(packets)
+        if self._origin is None:
+            self._early += packets
+        else:
+            self._muxer.copy_packets(packets, self._origin)
 
     def close(self) -> None:
         with self._cleanup:
             self._end_events(round(1000 * (self._time + self._period)))
+
+    def _begin(self, first: Picture) -> float:
+        """Copied video has to start at a keyframe, which may lie before the first picture."""
+        video = (packet for packet in self._early if packet.stream_index == self._video_index)
+        times = [float(p.pts * p.time_base) for p in video if p.pts is not None]
+        self._origin = max(0.0, min([first.time, *times]))
+        self._muxer.copy_packets(self._early, self._origin)
+        self._early = []
+        return self._origin
 
     def _end_events(self, end_ms: int) -> None:
         packets = []

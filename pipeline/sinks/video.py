@@ -85,7 +85,7 @@ class VideoWriter(Recorder):
         self._frame_count = 0
         self._keyframe_at = 0.0 if encoding.is_published else None
         self._origin: float | None = None
-        self._has_tracks = source.open_header is not None
+        self._sound_origin = 0.0
         self._packets: Packets = []
         self._pending: deque[Future[None]] = deque()
         self._muxer, self._stream = _open_encoder(muxer, source, encoding, canvases[0], threads)
@@ -113,7 +113,7 @@ class VideoWriter(Recorder):
     def carry(self, packets: Packets) -> None:
         if self._packets:  # the sound goes on after the last picture
             self._wait(0)
-            self._muxer.copy_packets(self._packets)
+            self._muxer.copy_packets(self._packets, self._sound_origin)
         self._packets = packets
 
     def close(self) -> None:
@@ -122,9 +122,9 @@ class VideoWriter(Recorder):
             self._wait(0)
 
     def _time_of(self, picture: Picture) -> float:
-        """Without sound to stay in step with, the video starts at its own first picture."""
+        """The video starts at its own first picture, and its sound is moved with it."""
         if self._origin is None:
-            self._origin = 0.0 if self._has_tracks else picture.time
+            self._origin = self._sound_origin = picture.time
         if picture.arrived is not None:
             latest = float(self._last_pts * _TICK) + _LONGEST_STILL_S
             self._origin = max(self._origin, picture.time - latest)
@@ -139,7 +139,7 @@ class VideoWriter(Recorder):
             self._pending.popleft().result()
 
     def _encode(self, frame: av.VideoFrame | None, copied: Packets) -> None:
-        self._muxer.copy_packets(copied)
+        self._muxer.copy_packets(copied, self._sound_origin)
         packets = self._stream.encode(frame)
         self._frame_count += frame is not None
         for packet in packets:

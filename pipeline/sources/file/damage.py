@@ -52,7 +52,7 @@ class PacketAudit:
         self.needs_all = self._format.startswith("matroska")
         # In ticks. Timestamps that are further apart have a frame missing between them.
         self._max_step = 1.5 * clock.period / float(video.time_base or 1)
-        self._count = self._discarded = 0
+        self._count = self._discarded = self._skipped = 0
         self._before_keyframe: int | None = None
         self._corrupt_at: int | None = None  # the count at a corrupt packet not yet reported
         self._restarted = False
@@ -70,6 +70,10 @@ class PacketAudit:
         if packet.stream_index == self._video.index:
             self._see_video(packet)
 
+    def skip(self, count: int) -> None:
+        """A seek has passed that many of the index's entries, which are not missing."""
+        self._skipped = count
+
     def forget_last(self) -> None:
         """The decoder has refused the last packet and reports that, so it is not noted twice."""
         if self._corrupt_at == self._count:
@@ -81,7 +85,8 @@ class PacketAudit:
         if (lost := min(undecoded, self._before_keyframe or 0)) > 0:
             self._damage.note("{frames} before its first keyframe could not be decoded", lost)
         is_indexed = self._format.startswith(("mov", "avi"))
-        if is_indexed and (missing := len(self._video.index_entries) - self._count) > 0:
+        seen = self._skipped + self._count
+        if is_indexed and (missing := len(self._video.index_entries) - seen) > 0:
             self._damage.note("{frames} went missing", missing)
 
     def _see_video(self, packet: Packet) -> None:

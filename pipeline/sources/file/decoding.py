@@ -1,9 +1,12 @@
 """One pass over a video: every frame that can be decoded, and a note of what could not."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from copy import copy
 from fractions import Fraction
+from itertools import dropwhile
 
 import av
 from av.container import InputContainer
@@ -16,6 +19,7 @@ from pipeline.media.timing import Clock, TimestampFiller
 from pipeline.media.uploads import DeviceCopy
 from pipeline.sources.file.damage import Damage, PacketAudit
 from pipeline.sources.file.passthrough import Passthrough
+from pipeline.sources.file.seekpoint import SeekPoint
 from pipeline.sources.pacing import Pacer, PacketGate
 from pipeline.sources.parallel.decoder import ParallelDecoder
 from pipeline.sources.parallel.pool import DecoderPool
@@ -32,6 +36,7 @@ class FileDecoder:
         stream: av.VideoStream,
         rate: Fraction,
         on_packets: Callable[[list[Packet]], None] | None = None,
+        seek_point: SeekPoint | None = None,
     ) -> None:
         self.container = container
         self.stream = stream
@@ -39,7 +44,7 @@ class FileDecoder:
         self.frame_count = 0
         self.is_cut_off = False  # by the system, and not by what the file holds
         self._time_base = fraction(stream.time_base) or 1 / rate
-        self.clock = Clock(self._time_base, rate)
+        self.clock = copy(seek_point.clock) if seek_point else Clock(self._time_base, rate)
         self.passthrough = Passthrough(self.clock, on_packets) if on_packets else None
         # AVI tells only when a frame is decoded, and a bare stream not even that.
         self._is_bare = is_bare(container)
@@ -48,20 +53,25 @@ class FileDecoder:
         self._audit = PacketAudit(self.damage, stream, self.clock)
         sound = container.streams.audio if on_packets else ()
         self._streams = list(container.streams) if self._audit.needs_all else [stream, *sound]
-        self._packets = native.demux(container, self._streams)
+        self._seek_point = seek_point
+        # Until the keyframe that was sought comes out: its timestamp.
+        self._awaited = seek_point.timestamp if seek_point else None
+        self._packets = self._from_seek_point(native.demux(container, self._streams))
         self.decoder: av.VideoCodecContext | ParallelDecoder = stream.codec_context
         self._avi_start: int | None = None
-        self._avi_delay: int | None = None
+        self.avi_delay = seek_point.avi_delay if seek_point else None
         self._rate = rate
         self._pacing: tuple[Pacer, PacketGate] | None = None
+        self._paced_from = -math.inf
 
-    def pace(self, gate: PacketGate, stopping: threading.Event) -> None:
-        """Decode each packet only when it is due, as if a camera sent it."""
+    def pace(self, gate: PacketGate, stopping: threading.Event, start: float) -> None:
+        """Decode each packet only when it is due, as if a camera sent it from `start` on."""
         self._pacing = Pacer(self._time_base, self._rate, stopping), gate
+        self._paced_from = start
 
     def decode_in_parallel(self, pool: DecoderPool, picture_bytes: int) -> ParallelDecoder:
         """Decode on the pool's decoders from here on. Call it before `frames`."""
-        packets = native.demux_in_bulk(self.container, self._streams)
+        packets = self._from_seek_point(native.demux_in_bulk(self.container, self._streams))
         self.decoder = parallel = ParallelDecoder(self.stream, packets, pool, picture_bytes)
         self._packets = parallel.packets
         return parallel
@@ -113,13 +123,36 @@ class FileDecoder:
                     break
         self.passthrough.release(until)
 
+    def _from_seek_point(self, demuxed: Iterator[Packet]) -> Iterator[Packet]:
+        return self._packets_after(self._seek_point, demuxed) if self._seek_point else demuxed
+
+    def _packets_after(self, point: SeekPoint, demuxed: Iterator[Packet]) -> Iterator[Packet]:
+        entries = self.stream.index_entries
+        is_listed = len(entries) > point.packets_before
+        *sound, keyframe = point.reach(self.stream, demuxed)
+        # An index that grows as fragments are read has no entries for those that a jump passed.
+        before = point.packets_before if is_listed else entries.search_timestamp(keyframe.dts or 0)
+        self._audit.skip(before)
+        yield from (*sound, keyframe)
+        yield from demuxed
+
+    def _without_leading(self, frames: list[av.VideoFrame], awaited: int) -> list[av.VideoFrame]:
+        """An open GOP has frames before its keyframe, which refer to pictures that were skipped."""
+
+        def is_leading(frame: av.VideoFrame) -> bool:
+            return (timestamp := self.timestamp(frame)) is None or timestamp < awaited
+
+        frames = list(dropwhile(is_leading, frames))
+        self._awaited = None if frames else awaited
+        return frames
+
     @property
     def _now(self) -> float:
         return max(0, self.clock.time)
 
     def _wait_until_due(self, packet: Packet) -> bool:
         """Waits until a paced packet is due. False if it is dropped, to catch up."""
-        if self._pacing is None or not self.frame_count:
+        if self._pacing is None or not self.frame_count or self.clock.time < self._paced_from:
             return True
         pacer, gate = self._pacing
         due = pacer.wait_for(packet)
@@ -141,8 +174,10 @@ class FileDecoder:
             self._audit.forget_last()
         if packet is not None and self.passthrough and not self._filler:
             self.passthrough.hold(packet)
+        if self._awaited is not None:
+            frames = self._without_leading(frames, self._awaited)
         for frame in frames:
-            time = self.clock.advance(self._timestamp(frame))
+            time = self.clock.advance(self.timestamp(frame))
             if frame.is_corrupt:
                 self.damage.note("{frames} decoded with errors", time=time)
             if self._filler:
@@ -165,12 +200,13 @@ class FileDecoder:
         if self.passthrough and packet.stream.type == "audio":
             self.passthrough.hold(packet)
 
-    def _timestamp(self, frame: av.VideoFrame) -> int | None:
+    def timestamp(self, frame: av.VideoFrame) -> int | None:
+        """When it is shown, in the stream's time base."""
         if not self._is_avi:
             return None if self._is_bare else frame.pts
         if frame.dts is None:
             return None
         # That is the time of the packet that let the frame out, some frames after its own.
-        if self._avi_delay is None:
-            self._avi_delay = 0 if self._avi_start is None else frame.dts - self._avi_start
-        return frame.dts - self._avi_delay
+        if self.avi_delay is None:
+            self.avi_delay = 0 if self._avi_start is None else frame.dts - self._avi_start
+        return frame.dts - self.avi_delay

@@ -5,10 +5,12 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from pipeline.core.protocols import TIME_SLACK_S
 from pipeline.media.packets import Packet
 from pipeline.media.timing import JUMP_S, Clock
 
 _MOST_HELD = 4096  # packets of one track, which bounds memory in a badly interleaved file
+_SOUND_PRE_ROLL_S = 0.5  # a sound decoder needs what comes just before
 
 
 @dataclass
@@ -76,3 +78,42 @@ class Passthrough:
         packet.pts = None if packet.pts is None else packet.pts - shift
         packet.dts = None if packet.dts is None else packet.dts - shift
         return packet
+
+
+class PreRoll:
+    """Stands between a `Passthrough` and the outputs of a run that starts late.
+
+    Up to the first picture that is wanted, it keeps only what an output needs in order to begin:
+    the video from the latest keyframe on, and the sound that goes with it.
+    """
+
+    def __init__(self, deliver: Callable[[list[Packet]], None]) -> None:
+        self._deliver = deliver
+        self._kept: list[Packet] | None = []
+        self._keyframes: deque[Packet] = deque()  # that the pictures have yet to reach
+
+    def add(self, packets: list[Packet]) -> None:
+        if self._kept is None:
+            self._deliver(packets)
+            return
+        self._kept += packets
+        self._keyframes += (p for p in packets if p.is_keyframe and p.stream.type == "video")
+
+    def advance(self, time: float) -> None:
+        """The pictures have reached this time."""
+        while self._kept and self._keyframes and _time_of(self._keyframes[0]) < time + TIME_SLACK_S:
+            keyframe = self._keyframes.popleft()
+            at, since = self._kept.index(keyframe), _time_of(keyframe) - _SOUND_PRE_ROLL_S
+            self._kept[:at] = [
+                p for p in self._kept[:at] if p.stream.type == "audio" and _time_of(p) >= since
+            ]
+
+    def end(self) -> None:
+        kept, self._kept = self._kept, None
+        self._keyframes.clear()
+        if kept:
+            self._deliver(kept)
+
+
+def _time_of(packet: Packet) -> float:
+    return float(((packet.dts or 0) if packet.pts is None else packet.pts) * packet.time_base)

@@ -1,16 +1,17 @@
 """A video file or pipe, decoded by NVDEC where it can be and on the CPU otherwise."""
 
+import math
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, nullcontext, suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 import av
 from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 
-from pipeline.core.protocols import Source
+from pipeline.core.protocols import TIME_SLACK_S, Source
 from pipeline.errors import SourceError
 from pipeline.media import nvdec
 from pipeline.media.containers import check_size, fraction, is_bare, open_video, rate_of
@@ -20,6 +21,9 @@ from pipeline.media.layouts import gamut_of, orientation_of
 from pipeline.media.packets import Packet
 from pipeline.sources.file.damage import missing_bytes
 from pipeline.sources.file.decoding import FileDecoder
+from pipeline.sources.file.passthrough import PreRoll
+from pipeline.sources.file.seeking import Seeker
+from pipeline.sources.file.seekpoint import SeekPoint
 from pipeline.sources.pacing import PacketGate, use_threads
 from pipeline.sources.parallel import segments
 from pipeline.sources.parallel.decoder import ParallelDecoder
@@ -48,6 +52,8 @@ class VideoFile(Source):
         self._threads = 1
         self._interrupted = threading.Event()
         self._gate: PacketGate | None = None
+        self._start_s, self._end_s = 0.0, math.inf
+        self._seek_point: SeekPoint | None = None
         container, stream = open_video(origin)
         with container, closing(Converter()) as converter:
             self.rate = rate_of(stream)
@@ -90,6 +96,13 @@ class VideoFile(Source):
         self.is_live, self.can_wait = True, False
         self._gate = PacketGate(on_passed_over)
 
+    def seek(self, start: float) -> None:
+        self._start_s = start
+
+    def stop_at(self, end: float) -> None:
+        """The reader stops at the first picture from this time on, so its sound is not wanted."""
+        self._end_s = end
+
     def open_header(self) -> tuple[InputContainer, av.VideoStream]:
         """For an output that copies tracks. Their packets come from `pictures`."""
         return open_video(self.origin, head_only=True)
@@ -102,12 +115,19 @@ class VideoFile(Source):
     def pictures(
         self, on_damage: Callable[[str], None], on_packets: OnPackets | None = None
     ) -> Generator[AvPicture]:
-        decoding, frames = self._start(on_packets)
+        seeker = self._run_seeker()
+        if seeker and (seeker.is_past_the_end or self._interrupted.is_set()):
+            return
+        pre_roll = PreRoll(on_packets) if on_packets and self._start_s else None
+        decoding, frames = self._start(pre_roll.add if pre_roll else on_packets)
+        frames = self._deinterlaced(frames, seeker.interlaced if seeker else None)
+        if self._start_s:
+            frames = self._from_start(frames, decoding, pre_roll)
         is_file = not isinstance(self.origin, Pipe)
         time, is_cut_off = 0.0, False
         with closing(decoding), closing(Converter(self._threads)) as converter:
             try:
-                for frame, time in deinterlaced(frames, self._threads):
+                for frame, time in frames:
                     aspect = self._pixel_aspect(frame, decoding)
                     if decoding.passthrough:
                         decoding.passthrough.release(time)
@@ -117,18 +137,59 @@ class VideoFile(Source):
                         picture.use_copy(uploaded)
                     picture.arrived = self._gate.of(frame) if self._gate else None
                     yield picture
-                self._note_truncation(decoding)
+                # An interrupt ends the frames before the start early, which is no truncation.
+                if not (self._start_s and self._interrupted.is_set()):
+                    self._note_truncation(decoding)
                 if decoding.passthrough:
                     decoding.passthrough.release_all()
                 is_cut_off = is_file and decoding.is_cut_off
             except (GeneratorExit, SourceError):
-                decoding.finish_early(time + 0.99 * decoding.clock.period, read_on=is_file)
+                decoding.finish_early(self._end_of(time, decoding), read_on=is_file)
                 raise
             finally:
                 self._name_decoders(decoding)
                 # Interrupting a pipe cuts it in the middle of a frame.
                 if decoding.damage and (is_file or not self._interrupted.is_set()):
                     self._report_damage(decoding, on_damage, is_cut_off)
+
+    def _run_seeker(self) -> Seeker | None:
+        """Here and not in `seek`, since a scan takes time and this is the file's own thread."""
+        if not self._start_s or isinstance(self.origin, Pipe):
+            return None
+        seeker = Seeker(self.origin, self.rate, self._start_s, self._interrupted)
+        self._seek_point = seeker.find()
+        return seeker
+
+    def _deinterlaced(self, frames: Iterator[Timed], seen: av.VideoFrame | None) -> Iterator[Timed]:
+        """The filter treats its first interlaced frame differently, so it gets one from before."""
+        if seen is None or self._seek_point is None:
+            return deinterlaced(frames, self._threads)
+        return islice(deinterlaced(chain([(seen, 0.0)], frames), self._threads), 1, None)
+
+    def _from_start(
+        self, frames: Iterator[Timed], decoding: FileDecoder, pre_roll: PreRoll | None
+    ) -> Iterator[Timed]:
+        """Counts the frames before the start, and spares them all further work."""
+        self.first_index = self._seek_point.frames_before if self._seek_point else 0
+        for frame, time in frames:
+            if pre_roll and decoding.passthrough:
+                decoding.passthrough.release(time + TIME_SLACK_S)  # with this frame's own packet
+                pre_roll.advance(time)
+            if time >= self._start_s - TIME_SLACK_S:
+                if pre_roll:
+                    pre_roll.end()
+                yield frame, time
+                del frame  # or it would keep its memory to the end
+                yield from frames
+                return
+            if self._interrupted.is_set():
+                return
+            self.first_index += 1
+
+    def _end_of(self, time: float, decoding: FileDecoder) -> float:
+        """Where the outputs end, if the picture at this time was the last that was given."""
+        is_used = time < self._end_s - TIME_SLACK_S
+        return time + (0.99 * decoding.clock.period if is_used else -TIME_SLACK_S)
 
     def _report_damage(
         self, decoding: FileDecoder, on_damage: Callable[[str], None], is_cut_off: bool
@@ -177,10 +238,10 @@ class VideoFile(Source):
     ) -> FileDecoder:
         container, stream = open_video(self.origin, accelerator)
         stream.codec_context.thread_count, stream.codec_context.thread_type = threads, "AUTO"
-        decoding = FileDecoder(container, stream, self.rate, on_packets)
+        decoding = FileDecoder(container, stream, self.rate, on_packets, self._seek_point)
         if self._gate:
             use_threads(stream.codec_context, threads)
-            decoding.pace(self._gate, self._interrupted)
+            decoding.pace(self._gate, self._interrupted, self._start_s - TIME_SLACK_S)
         return decoding
 
     def _pixel_aspect(self, frame: av.VideoFrame, decoding: FileDecoder) -> float:

@@ -34,6 +34,7 @@ CODECS = {
 }
 _START_CODE = re.compile(b"\0\0\1")
 _HIDES_EARLIER_PICTURES = 0x40  # HEVC's no_output_of_prior_pics_flag
+_BROKEN_LINKS = (16, 17, 18)  # HEVC's BLA: a splice, after which some pictures are left out
 _MOST_PARAMETER_SETS = 32
 
 
@@ -75,6 +76,20 @@ class CutScanner:
             self.parameter_sets = frozenset([b"", *news] if is_full else self.parameter_sets | news)
         # A new decoder knows only the extradata and this packet.
         return bool(is_idr) and own == self.parameter_sets and not self._is_broken
+
+    def inspect(self, packet: Packet) -> tuple[list[bytes], bool]:
+        """Its parameter sets, and whether it adds exactly one picture to a decoder's output."""
+        syntax, data, self._is_broken = self._syntax, memoryview(packet), False
+        units = self._length_prefixed_units if self._length_size else self._annex_b_units
+        parameter_sets, has_slice, drops_others = [], False, False
+        for unit in units(data):
+            kind = unit[0] >> syntax.shift & syntax.mask
+            if kind in syntax.parameter_sets:
+                parameter_sets.append(bytes(unit).rstrip(b"\0"))
+            has_slice |= kind in syntax.slices
+            hides = kind in syntax.idr and unit[2] & _HIDES_EARLIER_PICTURES
+            drops_others |= self._is_hevc and bool(hides or kind in _BROKEN_LINKS)
+        return parameter_sets, has_slice and not (drops_others or self._is_broken)
 
     def _length_prefixed_units(self, data: memoryview) -> Iterator[memoryview]:
         end = 0
