@@ -343,7 +343,7 @@ def test_a_real_open_gop(data, counts):
     path = data / "clips/Retail02_short.mp4"
     with av.open(str(path)) as container:
         stream = container.streams.video[0]
-        stream.thread_type = "AUTO"
+        stream.codec_context.thread_type = "AUTO"
         frames = enumerate(container.decode(stream))
         index, frame = next((n, frame) for n, frame in frames if n and frame.key_frame)
         expected = frame.to_ndarray()
@@ -429,6 +429,13 @@ def test_an_overlay_of_an_open_gop_has_its_boxes_on_their_frames(toy, tmp_path, 
     assert shown(overlay) == list(range(20, 48))
     first = media.times_of(overlay)[round(10 * start) - 20]
     assert subtitle_span(overlay) == pytest.approx((first, first + 4.8 - start), abs=0.02)
+
+
+def test_an_overlay_starts_early_enough_for_a_gradual_refresh(video, toy, tmp_path):
+    path, overlay = video("refresh.mp4"), tmp_path / "o.mkv"
+    Pipeline(path, toy, start=14, overlay=overlay).run()
+    copied, whole = ([rgb.tobytes() for _, rgb in media.read_video(p)] for p in (overlay, path))
+    assert copied[-60:] == whole[140:] and len(copied) <= 100
 
 
 @pytest.mark.parametrize("start", [4.5, 8.3])

@@ -91,6 +91,8 @@ class PreRoll:
         self._deliver = deliver
         self._kept: list[Packet] | None = []
         self._keyframes: deque[Packet] = deque()  # that the pictures have yet to reach
+        self._previous: Packet | None = None  # the last keyframe that they reached
+        self._intra_at = -math.inf
 
     def add(self, packets: list[Packet]) -> None:
         if self._kept is None:
@@ -99,20 +101,28 @@ class PreRoll:
         self._kept += packets
         self._keyframes += (p for p in packets if p.is_keyframe and p.stream.type == "video")
 
-    def advance(self, time: float) -> None:
+    def advance(self, time: float, *, is_intra: bool) -> None:
         """The pictures have reached this time."""
+        self._intra_at = time if is_intra else self._intra_at
         while self._kept and self._keyframes and _time_of(self._keyframes[0]) < time + TIME_SLACK_S:
             keyframe = self._keyframes.popleft()
-            at, since = self._kept.index(keyframe), _time_of(keyframe) - _SOUND_PRE_ROLL_S
-            self._kept[:at] = [
-                p for p in self._kept[:at] if p.stream.type == "audio" and _time_of(p) >= since
-            ]
+            # A gradual refresh is flagged as a keyframe, but shows nothing until the next one.
+            is_whole = self._intra_at > _time_of(keyframe) - TIME_SLACK_S
+            if first := keyframe if is_whole else self._previous:
+                self._kept = _from_keyframe(self._kept, first)
+            self._previous = keyframe
 
     def end(self) -> None:
         kept, self._kept = self._kept, None
         self._keyframes.clear()
         if kept:
             self._deliver(kept)
+
+
+def _from_keyframe(packets: list[Packet], keyframe: Packet) -> list[Packet]:
+    at, since = packets.index(keyframe), _time_of(keyframe) - _SOUND_PRE_ROLL_S
+    sound = [p for p in packets[:at] if p.stream.type == "audio" and _time_of(p) >= since]
+    return sound + packets[at:]
 
 
 def _time_of(packet: Packet) -> float:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import av
 from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
+from av.video.frame import PictureType
 
 from pipeline.core.protocols import TIME_SLACK_S, Source
 from pipeline.errors import SourceError
@@ -174,7 +175,7 @@ class VideoFile(Source):
         for frame, time in frames:
             if pre_roll and decoding.passthrough:
                 decoding.passthrough.release(time + TIME_SLACK_S)  # with this frame's own packet
-                pre_roll.advance(time)
+                pre_roll.advance(time, is_intra=frame.pict_type == PictureType.I)
             if time >= self._start_s - TIME_SLACK_S:
                 if pre_roll:
                     pre_roll.end()
