@@ -1,4 +1,4 @@
-"""The README's commands, on stand-ins for the files and cameras that it names."""
+"""The README's commands and the manual's programs, on stand-ins for what they name."""
 
 import os
 import re
@@ -17,8 +17,8 @@ from tests.helpers.needs import ROOT, need_download
 README = (ROOT / "README.md").read_text()
 
 
-def blocks(language):
-    return re.findall(f"```{language}\n(.*?)```", README, re.DOTALL)
+def blocks(language, page=README):
+    return re.findall(f"```{language}\n(.*?)```", page, re.DOTALL)
 
 
 COMMANDS = [shlex.split(line, comments=True) for text in blocks("sh") for line in text.splitlines()]
@@ -80,8 +80,19 @@ def test_the_python_example(folder):
     assert printed.count("lobby.mp4 ") == 20 and "photos 0 " in printed
 
 
+@pytest.mark.parametrize("page", ["python.md", "steps.md", "predictor.md"])
+def test_the_programs_of_a_page_run_one_after_another(page, folder):
+    media.write_image(folder / "street.jpg", media.scene(0))
+    program = "\n".join(blocks("python", (ROOT / "docs" / page).read_text()))
+    program = program.replace('classes=["person"]', 'classes=["red"]')
+    printed = subprocess.check_output([sys.executable, "-c", program], cwd=folder, text=True)
+    assert "red" in printed
+    for promised in re.findall(r"print\(.*\)  # (.*)", program):
+        assert promised in printed
+
+
 def test_every_link_in_the_manual_leads_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "samples/README.md"):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)

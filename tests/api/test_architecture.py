@@ -1,0 +1,68 @@
+"""The examples in docs/architecture.md, added to a copy of the package as a contributor would."""
+
+import csv
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+
+from tests.helpers import media
+from tests.helpers.command import pipeline
+from tests.helpers.needs import ROOT
+
+PAGE = (ROOT / "docs/architecture.md").read_text()
+
+
+@pytest.fixture
+def folder(tmp_path, toy, clip):
+    """`python -m pipeline` takes the package in its current folder before the installed one."""
+    shutil.copytree(ROOT / "pipeline", tmp_path / "pipeline")
+    shutil.copy(toy, tmp_path / "model.onnx")
+    shutil.copy(clip, tmp_path / "lobby.mp4")
+    return tmp_path
+
+
+def follow(heading, folder):
+    """Makes the section's one new file and adds its one line. Returns its command's arguments."""
+    section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    [(new, code)] = re.findall(r"`(\S+)`:\n\n```python\n(.*?)```", section, re.DOTALL)
+    [(old, before, added)] = re.findall(r"`(\S+)`:\n\n```diff\n (.*\n)\+(.*\n)```", section)
+    [command] = re.findall(r"```sh\npipeline (.*)\n```", section)
+    assert not (folder / new).exists()
+    (folder / new).write_text(code)
+    text = (folder / old).read_text()
+    assert text.count(before) == 1
+    (folder / old).write_text(text.replace(before, before + added))
+    return shlex.split(command)
+
+
+@pytest.mark.parametrize("more", [[], ["--batch", 8]], ids=["plain", "batched"])
+def test_a_step_takes_one_file_and_one_line(folder, more):
+    run = pipeline(*follow("Adding a step", folder), *more, cwd=folder)
+    assert run.returncode == 0, run.stderr
+    share = pytest.approx(media.CELL**2 / (media.WIDTH * media.HEIGHT), abs=1e-3)
+    lines = media.read_lines(folder / "results.jsonl")
+    assert [box["data"]["share"] for line in lines for box in line["detections"]] == [share] * 20
+    rows = csv.DictReader((folder / "results.csv").read_text().splitlines())
+    assert [json.loads(row["data"])["share"] for row in rows] == [share] * 20
+
+
+def test_an_output_takes_one_file_and_one_line(folder):
+    words, tally = follow("Adding an output", folder), folder / "results.jsonl.tally"
+    tally.write_text("of an earlier run")
+    run = pipeline(*words, cwd=folder)
+    assert run.returncode == 0, run.stderr
+    assert json.loads(tally.read_text()) == {"red": 7, "green": 7, "blue": 6}
+    assert not list(folder.glob("*.previous"))
+
+    refused = pipeline(*words, "--csv", tally, cwd=folder)
+    assert refused.returncode == 2 and "Two outputs" in refused.stderr
+
+
+def test_every_path_that_the_page_names_exists():
+    new = set(re.findall(r"Create\s`(\S+)`", PAGE))
+    paths = set(re.findall(r"`((?:\w+/)+(?:\w+\.py)?|\w+\.py)`", PAGE)) - new
+    assert len(paths) > 30
+    assert not [p for p in paths if not ((ROOT / p).exists() or (ROOT / "pipeline" / p).exists())]
