@@ -21,7 +21,6 @@ from pipeline.core.pictures import Size
 from pipeline.media.encoders import EncoderOptions, Encoding, thread_count
 from pipeline.media.frames import AvPicture
 from pipeline.media.layouts import Orientation
-from pipeline.models.labels import COCO
 from pipeline.render.canvas import Canvas
 from pipeline.render.painter import Painter
 from pipeline.render.style import Style, text_height
@@ -50,7 +49,7 @@ def with_boxes(source: list[av.VideoFrame], results: list[Frame]) -> list[av.Vid
     """Boxes that waver from frame to frame are extra work for an encoder."""
     pictures = [AvPicture(frame, 0, Orientation(), 1) for frame in source]
     canvases = [Canvas(picture.layout) for picture in pictures]
-    painter = Painter(canvases[0].colour, Style(COCO, (), None))
+    painter = Painter(canvases[0].colour, Style())
     for canvas, picture, result in zip(canvases, pictures, results, strict=False):
         painter.paint(canvas.show(picture), result)
     return [canvas.frame for canvas in canvases]

@@ -9,11 +9,12 @@ import time
 from contextlib import closing
 
 from pipeline import PipelineError
-from pipeline.backends.checks.trial import Photograph, try_slot
-from pipeline.backends.choose import load_model, open_backend
+from pipeline.backends.checks.trial import try_slot
 from pipeline.config.settings import Settings
+from pipeline.core.arrays import ArrayPicture
 from pipeline.core.pictures import Size
 from pipeline.models.probe import probe_photographs
+from pipeline.session.backend import load_model, open_backend
 
 _RUNS = 20
 
@@ -25,7 +26,7 @@ def batch_ms(settings: Settings) -> tuple[float, str]:
     backend, slots, _ = open_backend(model, settings, [size])
     slot = slots[size][0]
     with closing(backend), backend.activate():
-        pictures = [Photograph(rgb) for rgb in probe_photographs(slot.capacity)]
+        pictures = [ArrayPicture(rgb[..., ::-1]) for rgb in probe_photographs(slot.capacity)]
         try_slot(slot, backend.make_buffer, pictures, slot.capacity)
         times = []
         for _ in range(5):

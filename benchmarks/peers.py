@@ -24,12 +24,12 @@ import av
 from benchmarks import limits, plain_loop
 from benchmarks.clips import as_h264, looped
 from benchmarks.many_streams import whole_pipeline
-from pipeline.backends.checks.trial import Photograph
-from pipeline.backends.choose import load_model, open_backend
 from pipeline.config.settings import Settings
+from pipeline.core.arrays import ArrayPicture
 from pipeline.core.pictures import Size
 from pipeline.models.probe import probe_photographs
 from pipeline.profiling.ceilings import engine_fps
+from pipeline.session.backend import load_model, open_backend
 
 _OURS, _DECODING, _ENGINE = "this project", "decoding alone", "the engine alone"
 
@@ -40,7 +40,9 @@ def engine_alone(model: Path, device: str) -> float:
     size = loaded.input_size(Size(16, 9))
     ready = open_backend(loaded, settings, [size], for_throughput=True)
     with closing(ready.backend):
-        return engine_fps(ready, size, [Photograph(rgb) for rgb in probe_photographs(4)], 3)
+        return engine_fps(
+            ready, size, [ArrayPicture(rgb[..., ::-1]) for rgb in probe_photographs(4)], 3
+        )
 
 
 def ultralytics(path: Path, device: str, seconds: float) -> float:

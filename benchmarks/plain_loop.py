@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 import onnxruntime
 
-from pipeline.backends.choose import gpu_backend, load_model
 from pipeline.config.settings import Settings
 from pipeline.core.pictures import Size
+from pipeline.session.backend import gpu_backend, load_model
 
 Infer = Callable[[np.ndarray], np.ndarray]
 _SIDE, _STRIDES = 416, (8, 16, 32)

@@ -14,9 +14,9 @@ from contextlib import closing
 from multiprocessing import get_context
 
 from benchmarks import preprocess
-from pipeline.backends.choose import load_model, open_backend
 from pipeline.config.settings import Settings
-from pipeline.core.protocols import FrameBuffer, Slot
+from pipeline.core.protocols import Region, Slot
+from pipeline.session.backend import load_model, open_backend
 from pipeline.sources.file.video import VideoFile
 
 
@@ -31,12 +31,12 @@ def first_result_s(clip: str, model: str) -> float:
     return seconds
 
 
-def device_ms(slot: Slot, buffers: list[FrameBuffer]) -> float:
+def device_ms(slot: Slot, regions: list[Region]) -> float:
     """Without the time that the waiting thread takes to wake."""
     slot.time_device()
     spans = []
     for _ in range(300):
-        slot.load(buffers)
+        slot.load(regions)
         slot.run()
         slot.wait()
         spans.append(slot.device_spans()[0])
@@ -54,14 +54,15 @@ def preprocessing(clip: str, model: str) -> dict[str, tuple[float, float | None]
         buffers = [backend.make_buffer() for _ in range(slot.capacity)]
         for buffer, picture in zip(buffers, source.pictures(print), strict=False):
             buffer.fill(picture)
+        regions = [Region(buffer, None) for buffer in buffers]
 
         def batch() -> None:
-            slot.load(buffers)
+            slot.load(regions)
             slot.wait()
 
         times = preprocess.timed({f"a batch on {backend.device}": batch, **preprocess.ways(clip)})
         if gpu:
-            times["that batch by CUDA events"] = device_ms(slot, buffers), None
+            times["that batch by CUDA events"] = device_ms(slot, regions), None
         return times
 
 

@@ -15,11 +15,10 @@ import numpy as np
 import psutil
 
 from pipeline import Detections, Pipeline, Tracker
-from pipeline.analytics.analysis import warm_up
-from pipeline.analytics.stream import StreamAnalysis
 from pipeline.config.shapes import check_shapes
 from pipeline.core.pictures import Size
 from tests.helpers import mot
+from tests.helpers.tracking import TrackedStream
 
 _FRAMES, _PARTS = 1_000_000, 5
 _OBJECTS, _LIFE = 10, 20
@@ -53,7 +52,7 @@ def counts(folder: Path, video_and_model: tuple[str, ...]) -> None:
 def endurance() -> None:
     shapes = check_shapes({"line": [[0.5, 0], [0.5, 1]]}, "lines", "")
     shapes |= check_shapes({"zone": [[0.2, 0.2], [0.8, 0.2], [0.5, 0.9]]}, "zones", "")
-    analysis, size = StreamAnalysis("a", shapes, ["thing"], 0.25), Size(1920, 1080)
+    stream, size = TrackedStream(shapes, ["thing"], 0.25), Size(1920, 1080)
     random = np.random.default_rng(0)
     corners = random.uniform(0, 1000, (_OBJECTS, 2)).astype(np.float32)
     scores, classes = np.full(_OBJECTS, 0.9, np.float32), np.zeros(_OBJECTS, np.int32)
@@ -64,15 +63,14 @@ def endurance() -> None:
             if index % (_LIFE // _OBJECTS) == 0:
                 corners[index // (_LIFE // _OBJECTS) % _OBJECTS] = random.uniform(0, 1000, 2)
             found = Detections(np.hstack([corners, corners + 60]), scores, classes)
-            analysis.step(found, index / 30, size, is_drawn=True)
+            stream.step(found, index / 30, size)
         each_ms = 1000 * (time.process_time() - start) / each
         memory = psutil.Process().memory_info().rss / 2**20
-        tracks = analysis.summary()["tracks"]
+        tracks = stream.summary()["tracks"]
         print(f"{index + 1:,} frames, {tracks:,} tracks: {each_ms:.3f} ms each, {memory:.1f} MiB")
 
 
 def main(folder: str, *video_and_model: str) -> None:
-    warm_up()
     accuracy_and_speed(Path(folder))
     counts(Path(folder), video_and_model)
     endurance()

@@ -1,8 +1,9 @@
 """Video inference at the hardware's limit. Start with `Pipeline`."""
 
 from pipeline.analytics.tracker import Tracker
-from pipeline.api import Pipeline
-from pipeline.core.results import Batch, Classes, Detections, Frame
+from pipeline.api import Pipeline, Predictor
+from pipeline.core.detections import Detections
+from pipeline.core.results import Batch, Classes, Frame
 from pipeline.errors import InputError, PipelineError, RunError
 
 __version__ = "0.1.0"
@@ -14,6 +15,7 @@ __all__ = [
     "InputError",
     "Pipeline",
     "PipelineError",
+    "Predictor",
     "RunError",
     "Tracker",
 ]

@@ -1,26 +1,44 @@
 """The Python API."""
 
+import asyncio
 import atexit
 import os
 import threading
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Self, overload
 
-from pipeline.config.cameras import check_camera
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.config.cameras import check_camera, check_changes
 from pipeline.config.loading import load_settings
+from pipeline.config.options import without
+from pipeline.config.settings import LIVE, OUTPUTS
+from pipeline.core.arrays import checked_array
 from pipeline.core.results import Batch, Frame
 from pipeline.errors import InputError
 from pipeline.runtime.queues import Closed
+from pipeline.sources.arrays import Arrays, paths_or_arrays
 from pipeline.stages.flow import Flow
+from pipeline.stages.requests import Prediction
 
 PathName = str | os.PathLike[str]
+Array = NDArray[np.uint8]
+
+_ASYNC_POLL_S = 0.1  # so that a task that was cancelled soon gives its thread back
+# A `Predictor` has no streams and writes nothing.
+_FOR_STREAMS = (
+    *(*LIVE, *OUTPUTS, "sources", "track", "zones", "lines", "every", "max_fps", "max_frames"),
+    *("duration", "start", "end", "frame_rate", "font", "codec", "quality", "preset"),
+    *("output_size", "decoder"),
+)
 
 
 class Pipeline:
-    """Runs a model over videos, images and cameras, once.
+    """Runs a model over videos, images, cameras or arrays, once.
 
         with Pipeline("lobby.mp4", model="yolox_nano.onnx") as video:
             for frame in video:
@@ -33,28 +51,30 @@ class Pipeline:
 
     def __init__(
         self,
-        sources: PathName | int | Iterable[PathName | int] | None = None,
+        sources: PathName | int | Iterable[PathName | int] | Array | Iterable[Array] | None = None,
         model: PathName | None = None,
         *,
         config: PathName | None = None,
         **settings: Any,
     ) -> None:
         config = None if config is None else os.fspath(config)
-        checked = load_settings(config, {"sources": sources, "model": model, **settings})
+        paths, given = paths_or_arrays(sources)
+        checked = load_settings(config, {"sources": paths, "model": model, **settings})
+        arrays = None if given is None else Arrays(given, checked.frame_rate)
         # Imported only now: the media libraries take a second to load.
         from pipeline.session.run import Run
 
-        self._run = Run(checked, config)
+        self._run = Run.of(checked, config, arrays=arrays)
         self._flow: Flow | None = None
         self._unread: deque[Frame] = deque()
         self._stop_asked = False
         self._closed = False
-        self._closing = threading.Lock()
+        self._starting, self._closing, self._filling = (threading.Lock() for _ in range(3))
 
     @property
     def labels(self) -> tuple[str, ...]:
         """The name of each class, by its id."""
-        return self._run.model.labels
+        return self._run.names.labels
 
     def __enter__(self) -> Self:
         self._start()
@@ -72,6 +92,34 @@ class Pipeline:
             for batch in batches:
                 self._unread.extend(batch)
                 yield from self._unread_frames()
+
+    async def __aenter__(self) -> Self:
+        try:
+            await asyncio.to_thread(self._start)
+        except asyncio.CancelledError:  # the thread goes on, and nobody else would stop the run
+            await asyncio.to_thread(self.close)
+            raise
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        await asyncio.to_thread(self.close)
+
+    async def __aiter__(self) -> AsyncIterator[Frame]:
+        """Like `for`, while the event loop goes on."""
+        in_with_block = self._flow is not None
+        try:
+            for frame in self._unread_frames():
+                yield frame
+            flow = await asyncio.to_thread(self._start)
+            while await asyncio.to_thread(self._fill, flow):
+                for frame in self._unread_frames():
+                    yield frame
+            await asyncio.to_thread(self._finish)
+        finally:
+            if not in_with_block:
+                await asyncio.to_thread(self.close)
 
     def batches(self) -> Generator[Batch]:
         """The same frames, in the groups in which they were analysed."""
@@ -96,6 +144,14 @@ class Pipeline:
         """From any thread, while running. `settings` are those of a camera in YAML."""
         self._run.add_camera(name, check_camera(name, {"url": url, **settings}, "add_camera()"))
 
+    def update_camera(self, name: str, **settings: Any) -> None:
+        """From any thread, while running: change a stream's settings, all or none of them.
+
+        They are `conf`, `classes`, `rename`, `ignore`, `zones`, `lines` and `max_fps`. Zones and
+        lines change by name, and None removes one. None for a whole setting resets it.
+        """
+        self._run.update_camera(name, check_changes(settings, "update_camera()"))
+
     def remove_camera(self, name: str) -> None:
         """From any thread. The run goes on until it is stopped, even if no stream is left."""
         self._run.remove_camera(name)
@@ -109,8 +165,12 @@ class Pipeline:
     def close(self) -> None:
         """Stop, finalise the outputs and free everything. Raises an error not yet raised."""
         self.stop()
-        if self._flow:
-            self._flow.leave()
+        with self._starting:
+            flow = self._flow
+        if flow and flow.is_own_thread:
+            return  # on_frame cannot wait for its own thread; whoever iterates does the rest
+        if flow:
+            flow.leave()
         self._finish()
 
     def stats(self) -> dict[str, Any]:
@@ -122,15 +182,26 @@ class Pipeline:
         while self._unread:
             yield self._unread.popleft()
 
+    def _fill(self, flow: Flow) -> bool:
+        """False at the end. Frames go to `_unread`, so that a cancelled task loses none."""
+        with self._filling, suppress(TimeoutError):
+            try:
+                if not self._unread:
+                    self._unread.extend(flow.results.get(_ASYNC_POLL_S))
+            except Closed:
+                return False
+        return True
+
     def _start(self) -> Flow:
-        if self._closed:
-            raise InputError("This Pipeline has finished. Make a new one to run again.")
-        if self._flow is None:
-            self._flow = self._run.start()
-            atexit.register(self.close)
-            if self._stop_asked:
-                self._flow.stop()
-        return self._flow
+        with self._starting:
+            if self._closed:
+                raise InputError("This Pipeline has finished. Make a new one to run again.")
+            if self._flow is None:
+                self._flow = self._run.start()
+                atexit.register(self.close)
+                if self._stop_asked:
+                    self._flow.stop()
+            return self._flow
 
     def _finish(self) -> None:
         with self._closing:
@@ -140,3 +211,91 @@ class Pipeline:
             if self._flow:
                 atexit.unregister(self.close)
                 self._run.finish(was_stopped=self._stop_asked)
+
+
+class Predictor:
+    """Keeps a model loaded, and answers for arrays. Calls from many threads share batches.
+
+        with Predictor("yolox_nano.onnx", conf=0.4) as predict:
+            frame = predict(bgr)
+
+    It takes the settings of `Pipeline` that concern the model and single frames, and passes over
+    the others in `config`. A call that fails concerns no other.
+    """
+
+    def __init__(
+        self, model: PathName | None = None, *, config: PathName | None = None, **settings: Any
+    ) -> None:
+        config = None if config is None else os.fspath(config)
+        checked = load_settings(config, {"model": model, **settings}, "Predictor()")
+        if name := next((name for name in _FOR_STREAMS if settings.get(name)), None):
+            raise InputError(f"{name} is for streams. Give the arrays to Pipeline instead.")
+        from pipeline.session.predictions import Predictions
+
+        self._predictions = Predictions(without(checked, *_FOR_STREAMS))
+        self._queue = self._predictions.queue
+        self._closing = threading.Lock()
+        atexit.register(self.close)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The name of each class, by its id."""
+        return self._predictions.names.labels
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close()
+
+    @overload
+    def __call__(self, arrays: Array) -> Frame: ...
+
+    @overload
+    def __call__(self, arrays: Sequence[Array]) -> list[Frame]: ...
+
+    def __call__(self, arrays: Array | Sequence[Array]) -> Frame | list[Frame]:
+        """A frame for an array, or a list of frames for a list or a stack of arrays."""
+        self._check_thread("wait for a result")
+        if isinstance(arrays, list | tuple) or getattr(arrays, "ndim", 0) == 4:
+            checked = [checked_array(array, f"Array {n}") for n, array in enumerate(arrays)]
+            futures = [self._queue.submit(array, may_wait=True) for array in checked]
+            return [future.result() for future in futures]
+        return self._queue.submit(checked_array(arrays, "The array"), may_wait=True).result()
+
+    def submit(self, array: Array) -> Prediction:
+        """A `concurrent.futures.Future` of the frame, which can also be awaited.
+
+        The array may be reused once this returns. While the model is behind, it waits, but never
+        in an event loop. An array that is wrong fails its future.
+        """
+        try:
+            checked = checked_array(array, "The array")
+        except InputError as error:
+            failed = Prediction()
+            failed.set_exception(error)
+            return failed
+        may_wait = not (self._queue.is_own_thread or _is_in_event_loop())
+        return self._queue.submit(checked, may_wait=may_wait)
+
+    def close(self) -> None:
+        """Answer the calls that are under way, and free the model."""
+        self._check_thread("close it")
+        with self._closing:
+            atexit.unregister(self.close)
+            self._predictions.close()
+
+    def _check_thread(self, deed: str) -> None:
+        if self._queue.is_own_thread:
+            raise InputError(
+                f"Code that this Predictor calls cannot {deed}: it would wait for itself."
+            )
+
+
+def _is_in_event_loop() -> bool:
+    try:
+        return bool(asyncio.get_running_loop())
+    except RuntimeError:
+        return False

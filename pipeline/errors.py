@@ -1,6 +1,7 @@
 """The errors that users are expected to meet. Each message names a cause and a remedy."""
 
 import difflib
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -21,8 +22,23 @@ class RunError(PipelineError):
     """The run failed after it had started."""
 
 
+class UserCodeError(RunError):
+    """The user's own function or iterator failed. `__cause__` is what it raised, if anything."""
+
+    def user_traceback(self) -> str:
+        """From the user's code on, without our frame that called it."""
+        if (cause := self.__cause__) is None:
+            return ""
+        calls = cause.__traceback__ and cause.__traceback__.tb_next
+        return "".join(traceback.format_exception(type(cause), cause, calls))
+
+
 class GpuUnavailableError(InputError):
     """The GPU cannot be used at all, which `device="auto"` answers by using the CPU."""
+
+
+class UnknownStreamError(InputError):
+    """No stream of the run has this name."""
 
 
 class SourceError(PipelineError):

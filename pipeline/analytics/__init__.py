@@ -1,1 +1,1 @@
-"""Tracks, zones and lines."""
+"""The steps of postprocessing: ignored areas, the user's functions, tracks, zones and lines."""

@@ -1,17 +1,17 @@
 """The zones and lines of one stream: their events and their totals."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pipeline.analytics.kernels import counting
-from pipeline.config.shapes import ShapeSettings
+from pipeline.core import events
+from pipeline.core.detections import Labels
 from pipeline.core.pictures import Size
-from pipeline.core.results import Counts, Event
-from pipeline.models.labels import class_ids
+from pipeline.core.results import Counts, Outlines
+from pipeline.core.stream_settings import Shape
 
 log = logging.getLogger(__name__)
 
@@ -19,72 +19,91 @@ _ANCHORS = {"bottom": 1.0, "center": 0.5}
 
 
 class Counter:
-    def __init__(
-        self, stream: str, shapes: Mapping[str, ShapeSettings], labels: Sequence[str]
-    ) -> None:
-        self.outlines: dict[str, NDArray[np.float64]] = {}  # in pixels
-        self._counts: Counts = {
-            name: {"in": 0, "out": 0}
-            if shape.is_line
-            else {"inside": 0, "entered": 0, "left": 0, "dwell": 0.0}
-            for name, shape in shapes.items()
-        }
-        self._stream = stream
-        self._named = list(shapes.items())
-        self._labels = labels
-        self._table = np.zeros(len(shapes), counting.SHAPE)
-        self._wanted = np.zeros((len(shapes), len(labels)), bool)
-        end = 0
-        for number, shape in enumerate(shapes.values()):
-            start, end = end, end + len(shape.points)
-            self._table[number] = start, end, _ANCHORS[shape.anchor]
-            self._wanted[number, list(class_ids(shape.classes, labels)) or slice(None)] = True
-        self._size: Size | None = None
-        self._warned_of: set[str] = set()
-        self._states = np.zeros((0, len(shapes)), counting.SHAPE_STATE)
+    """Holds the counting kernel's state for one stream, and adds up what the kernel finds."""
 
-    def arrays(self, slot_count: int, size: Size) -> tuple[Any, ...]:
-        """What the kernel works on, fitted to the tracker and to the picture."""
-        if size != self._size:
-            self._fit(size)
+    def __init__(self, stream: str) -> None:
+        self.outlines: Outlines = {}
+        self._stream = stream
+        self._named: list[tuple[str, Shape]] = []
+        self._labels: Labels = ()
+        self._counts: Counts = {}
+        self._size: Size | None = None
+        self._warned_of: set[tuple[str, Shape]] = set()
+        self._states = np.zeros((0, 0), counting.SHAPE_STATE)
+
+    def configure(self, shapes: Mapping[str, Shape], labels: Labels, size: Size) -> None:
+        """Between two frames. Shapes that stay keep their totals, also if they move."""
+        states = np.zeros((len(self._states), len(shapes)), counting.SHAPE_STATE)
+        before = {name: (number, shape) for number, (name, shape) in enumerate(self._named)}
+        table = np.zeros(len(shapes), counting.SHAPE)
+        wanted, end = np.zeros((len(shapes), len(labels)), bool), 0
+        for number, (name, shape) in enumerate(shapes.items()):
+            start, end = end, end + len(shape.points)
+            table[number] = start, end, _ANCHORS[shape.anchor]
+            wanted[number, list(shape.class_ids) or slice(None)] = True
+            if name in before and _goes_on(before[name][1], shape):
+                states[:, number] = self._states[:, before[name][0]]
+        for field, factor in zip("xy", np.divide(size, self._size or size), strict=True):
+            states[field] *= factor
+        self._counts = self.counts(shapes)
+        self._states, self._named, self._labels = states, list(shapes.items()), labels
+        self._size, self.outlines = size, {n: s.in_pixels(size) for n, s in shapes.items()}
+        points = np.concatenate([np.empty((0, 2)), *self.outlines.values()])
+        self._geometry = table, points, wanted, np.array(size, float)
+        self._warn_of_overhangs(size)
+
+    def arrays(self, slot_count: int) -> tuple[Any, ...]:
+        """What the kernel works on, fitted to the tracker."""
         if (more := slot_count - len(self._states)) > 0:
             fresh = np.zeros((more, len(self._named)), counting.SHAPE_STATE)
             self._states = np.concatenate([self._states, fresh])
         return self._states, *self._geometry
 
-    def counts(self) -> Counts:
-        return {name: dict(totals) for name, totals in self._counts.items()}
+    def counts(self, shapes: Mapping[str, Shape]) -> Counts:
+        """From any thread: a copy of the totals, with zeros for a shape that is new."""
+        known, counts = self._counts, {}
+        for name, shape in shapes.items():
+            totals = known.get(name)
+            is_same_kind = totals is not None and ("in" in totals) == shape.is_line
+            counts[name] = dict(totals) if totals and is_same_kind else _zeros(shape)
+        return counts
 
-    def event(self, number: float, way: float, track: float, kind: float, dwell: float) -> Event:
+    def event(
+        self, number: float, way: float, track: float, kind: float, dwell: float
+    ) -> events.Event:
         """Adds one of the kernel's events to the totals."""
         (name, shape), is_in = self._named[int(number)], way == counting.IN
-        who = {"track_id": int(track), "class_id": int(kind), "label": self._labels[int(kind)]}
+        who = events.Track(int(track), int(kind), self._labels[int(kind)])
         totals = self._counts[name]
         if shape.is_line:
-            direction = "in" if is_in else "out"
-            totals[direction] += 1
-            return {"type": "crossed", "line": name, "direction": direction, **who}
+            totals["in" if is_in else "out"] += 1
+            return events.crossed(name, "in" if is_in else "out", who)
         totals["entered" if is_in else "left"] += 1
         totals["inside"] += 1 if is_in else -1
         if is_in:
-            return {"type": "entered", "zone": name, **who}
+            return events.entered(name, who)
         totals["dwell"] = round(totals["dwell"] + dwell, 3)
-        return {"type": "left", "zone": name, "dwell": round(dwell, 3), **who}
+        return events.left(name, dwell, who)
 
-    def _fit(self, size: Size) -> None:
-        outlines = {
-            name: np.multiply(shape.points, size if shape.is_in_fractions else 1, dtype=float)
-            for name, shape in self._named
-        }
-        for name, points in outlines.items():
-            if (points > size).any() and name not in self._warned_of:
-                self._warned_of.add(name)
+    def _warn_of_overhangs(self, size: Size) -> None:
+        self._warned_of &= set(self._named)
+        for name, shape in self._named:
+            if (self.outlines[name] > size).any() and (name, shape) not in self._warned_of:
+                self._warned_of.add((name, shape))
                 log.warning(
                     "%s reaches beyond the %s picture of %s. Fractions fit any size.",
                     *(name, size, self._stream),
                 )
-        for field, factor in zip("xy", np.divide(size, self._size or size), strict=True):
-            self._states[field] *= factor
-        points = np.concatenate([np.empty((0, 2)), *outlines.values()])
-        self._geometry = self._table, points, self._wanted, np.array(size, float)
-        self._size, self.outlines = size, outlines
+
+
+def _goes_on(old: Shape, new: Shape) -> bool:
+    """Whoever is in a zone must still leave it. A line that moves over a track counts nothing."""
+    if old.is_line or new.is_line:
+        return (old.points, old.anchor) == (new.points, new.anchor)
+    return True
+
+
+def _zeros(shape: Shape) -> dict[str, float]:
+    if shape.is_line:
+        return {"in": 0, "out": 0}
+    return {"inside": 0, "entered": 0, "left": 0, "dwell": 0.0}

@@ -5,7 +5,6 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pipeline.config.settings import weak_score
 from pipeline.errors import InputError
 
 _FIRST_SLOTS, MOST_SLOTS = 32, 4096
@@ -32,7 +31,7 @@ class Tracker:
 
         self._kernels = tracking
         self._period = 1 / float(frame_rate)
-        self._scores = float(conf), float(weak_score(conf))
+        self._conf = float(conf)
         self._tracks = np.zeros(_FIRST_SLOTS, motion.TRACK)
         self._counters = np.zeros(4, np.int64)
         self._time: float | None = None
@@ -59,7 +58,7 @@ class Tracker:
         self._make_room(len(boxes))
         ids, slots = np.empty(len(boxes), np.int64), np.empty(len(boxes), np.int64)
         last_step = self._last_step
-        found, step = (boxes, scores, classes), self._step_to(now)
+        found, step = (boxes, scores, classes, np.full(len(boxes), self._conf)), self._step_to(now)
         if self._kernels.step(self._tracks, self._counters, *found, *step, ids, slots):
             self._time, self._last_step = before, last_step
             raise InputError("A box or a score is not finite. Leave such rows out.")
@@ -71,12 +70,12 @@ class Tracker:
             more = np.zeros(min(2 * needed, MOST_SLOTS) - len(tracks), tracks.dtype)
             self._tracks = np.concatenate([tracks, more])
 
-    def _step_to(self, now: float) -> tuple[float, float, bool, float, float]:
+    def _step_to(self, now: float) -> tuple[float, float, bool]:
         """Moves the clock, and returns what the kernel is told of the step."""
         dt = 0.0 if self._time is None else now - self._time
         is_after_a_gap = dt > _GAP_S and dt > 3 * self._last_step
         self._time, self._last_step = now, dt or self._last_step
-        return now, dt, is_after_a_gap, *self._scores
+        return now, dt, is_after_a_gap
 
 
 def _checked(

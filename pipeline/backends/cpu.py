@@ -10,16 +10,17 @@ from numpy.typing import NDArray
 
 from pipeline.backends.checks.trial import check_slot
 from pipeline.backends.model_io import ModelIo
-from pipeline.config.settings import Settings
+from pipeline.core.heads import Selection
 from pipeline.core.pictures import Layout, Size
 from pipeline.core.protocols import Picture, Results
+from pipeline.core.stream_settings import ClassRule
 from pipeline.errors import InputError, RunError
 from pipeline.kernels.boxes_cpu import find_boxes
 from pipeline.kernels.preprocess_cpu import preprocess
-from pipeline.kernels.tables import BOX_COLUMNS, FRAME, fill_table
+from pipeline.kernels.tables import BOX_COLUMNS, FRAME, fill_classes, fill_table
 from pipeline.models import batching, graphs
 from pipeline.models.model import Model
-from pipeline.models.prepare import choose_precision, prepare
+from pipeline.models.prepare import EngineOptions, choose_precision, prepare
 from pipeline.models.probe import probe_inputs
 from pipeline.runtime.host import core_count, free_host_bytes
 
@@ -65,12 +66,17 @@ class CpuSlot:
         self._rows = np.full((capacity, io.selection.max_detections, BOX_COLUMNS), 0, np.float32)
         self._outputs: graphs.Outputs = {}
         self._count = 0
+        self._rules: list[ClassRule | None] = []
+        if self._decoding:
+            self._classes = np.stack([self._decoding.classes] * capacity)
 
-    def load(self, buffers: Sequence[Any]) -> None:
-        self._count = len(buffers)
-        fill_table(self._table, [b.layout for b in buffers], self._io.takes, self._io.size)
-        for index, buffer in enumerate(buffers):
-            preprocess(buffer.memory, self._table, index, self._input[index])
+    def load(self, regions: Sequence[Any]) -> None:
+        self._count, self._rules = len(regions), [region.rule for region in regions]
+        if self._decoding:
+            fill_classes(self._classes, self._rules, self._decoding.classes)
+        fill_table(self._table, [r.layout for r in regions], self._io.takes, self._io.size)
+        for index, region in enumerate(regions):
+            preprocess(region.buffer.memory, self._table, index, self._input[index])
 
     def run(self) -> None:
         self._outputs = self._session.run(self._input[: None if self._always_full else self._count])
@@ -87,11 +93,11 @@ class CpuSlot:
                     "Export the model with a fixed number of rows, or without NMS."
                 )
         if self._decoding is None:
-            return self._io.read_tensors(self._outputs, self._table[: self._count])
-        names, rule, cells, wanted = self._decoding
+            return self._io.read_tensors(self._outputs, self._table, self._rules)
+        names, rule, cells, _ = self._decoding
         boxes, scores, extra = (self._outputs[name].reshape(-1) for name in names)
         counts = [
-            find_boxes(boxes, scores, extra, rule, cells, wanted, self._table, index, rows)
+            find_boxes(boxes, scores, extra, rule, cells, self._classes, self._table, index, rows)
             for index, rows in enumerate(self._rows[: self._count])
         ]
         return Results(self._rows[: self._count], np.array(counts, np.int32))
@@ -116,21 +122,22 @@ class CpuBackend:
     def __init__(
         self,
         model: Model,
-        settings: Settings,
+        options: EngineOptions,
+        selection: Selection,
         *,
         checked: bool = True,
         for_throughput: bool = False,
     ) -> None:
         """`for_throughput` runs a batch on each core: more frames a second, and each one later."""
         self.infer_threads = min(core_count(), _MOST_INFER_THREADS) if for_throughput else 1
-        self.precision = choose_precision(settings, "fp32")
+        self.precision = choose_precision(options, "fp32")
         if self.precision != "fp32":
             log.warning("A CPU only imitates %s: fp32 is faster there.", self.precision)
         self._model = model
-        self._selection = model.selection(settings)
+        self._selection = selection
         self._checked = checked
         # Larger batches only push a CPU's working set out of its caches.
-        self._batch = settings.batch or 1
+        self._batch = options.batch or 1
 
     def activate(self) -> AbstractContextManager[object]:
         return nullcontext()

@@ -1,5 +1,6 @@
 """What a slot needs to know of the model, on either device."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 from pipeline.core.heads import BoxHead, Head, Selection, Shapes
 from pipeline.core.pictures import InputFormat, Size
 from pipeline.core.protocols import Results
+from pipeline.core.stream_settings import ClassRule
 from pipeline.kernels.tables import BoxDecoding, plan_decoding
 from pipeline.models.graphs import Outputs
 from pipeline.models.readers import read_tensors
@@ -26,5 +28,9 @@ class ModelIo(NamedTuple):
             return plan_decoding(self.head, self.shapes, self.size, self.selection)
         return None
 
-    def read_tensors(self, outputs: Outputs, table: NDArray[Any]) -> Results:
-        return read_tensors(self.head, outputs, table["placement"], self.size, self.selection)
+    def read_tensors(
+        self, outputs: Outputs, table: NDArray[Any], rules: Sequence[ClassRule | None]
+    ) -> Results:
+        """Of as many frames as there are `rules`."""
+        placements = table["placement"][: len(rules)]
+        return read_tensors(self.head, outputs, placements, self.size, self.selection, rules)

@@ -10,18 +10,19 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, Protocol
 
-from pipeline.analytics.analysis import Analyses
-from pipeline.backends.choose import load_model
 from pipeline.batch.inputs import LINES_END, MEDIA_ENDS, Video, find_videos
 from pipeline.batch.local import Group, LocalWorkers
 from pipeline.batch.recipe import digest_of
 from pipeline.batch.state import OutputFolder, Record
-from pipeline.batch.worker import Outcome
+from pipeline.batch.worker import LinesOutput, Outcome
 from pipeline.config.settings import Settings
 from pipeline.config.text import printable
 from pipeline.errors import RunError, needing
 from pipeline.models.files import read_model
+from pipeline.session.backend import load_model
 from pipeline.session.outputs import Outputs
+from pipeline.session.resolver import NOTHING_STATED
+from pipeline.session.run import checked_parts
 
 log = logging.getLogger(__name__)
 
@@ -106,13 +107,10 @@ class Archive:
     def _check_model(self) -> str:
         """Returns its digest. An engine file can be checked only where there is a GPU."""
         settings, file = self._settings, read_model(self._settings.model)
-        outputs = Outputs(settings, [], [], is_lenient=True)
+        outputs = Outputs(settings, [], [], [LinesOutput])
         if not file.is_plan:
-            model = load_model(settings, file)
-            model.selection(settings)
-            outputs.use(model, is_written=True)
-            if settings.is_tracking:
-                Analyses(settings, model, [printable(video.name) for video in self.videos])
+            streams = {printable(video.name): NOTHING_STATED for video in self.videos}
+            checked_parts(settings, load_model(settings, file), outputs, streams)
         return file.digest
 
     def _groups(self, most: int, workers: int) -> list[Group]:

@@ -12,12 +12,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pipeline.backends.choose import gpu_count
 from pipeline.batch.inputs import Video
 from pipeline.batch.state import OutputFolder
 from pipeline.batch.worker import Outcome, Worker
 from pipeline.config.settings import Settings
 from pipeline.runtime.host import share_cores
+from pipeline.session.backend import gpu_count
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pipeline.config.functions import source_of
 from pipeline.config.options import stated, without
-from pipeline.config.settings import LIVE, OUTPUTS, Settings
+from pipeline.config.settings import FUNCTIONS, LIVE, OUTPUTS, Settings
 from pipeline.models.fetch import is_remote
 
 _FILES = ("labels", "calibration", "font")
@@ -20,6 +21,9 @@ def for_batch(settings: Settings, *, video: bool, overlay: bool) -> Settings:
     local = {name: path for name in _FILES if (path := getattr(settings, name))}
     if settings.model and settings.model != "default" and not is_remote(settings.model):
         local["model"] = settings.model
+    for name in FUNCTIONS:
+        if ".py:" in (function := getattr(settings, name) or ""):
+            local[name] = function
     return replace(
         without(settings, *LIVE, *OUTPUTS, "sources", "keep_frames"),
         **{name: str(Path(path).absolute()) for name, path in local.items()},
@@ -34,5 +38,8 @@ def digest_of(settings: Settings, model_digest: str) -> str:
     values = stated(without(settings, *_NEUTRAL))
     for name in values.keys() & _FILES:
         values[name] = hashlib.sha256(Path(values[name]).read_bytes()).hexdigest()
+    for name in values.keys() & FUNCTIONS:  # changed code gives other results
+        code = hashlib.sha256(source_of(values[name], name)).hexdigest()
+        values[name] = [values[name].rpartition(":")[2], code]
     text = json.dumps(values | {"model": model_digest}, sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:32]

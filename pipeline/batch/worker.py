@@ -14,14 +14,19 @@ from pipeline.batch.state import OutputFolder, fingerprint
 from pipeline.config.settings import Settings
 from pipeline.config.text import printable
 from pipeline.core.results import Batch
-from pipeline.errors import InputError, PipelineError, RunError, reason, writing
+from pipeline.errors import InputError, PipelineError, RunError, UserCodeError, reason, writing
+from pipeline.session.outputs import Outputs
+from pipeline.session.outputs.base import Output
+from pipeline.session.outputs.video import AnnotatedOutput, OverlayOutput
 from pipeline.session.resources import Resources
 from pipeline.session.run import Run
-from pipeline.sinks.jsonl import Records
+from pipeline.session.streams import AnySource, StreamSet
+from pipeline.sinks.files import OutputFiles
+from pipeline.sinks.jsonl import records_of
 from pipeline.sinks.paths import NAME
 from pipeline.sources.discover import SourceSpec
 from pipeline.stages.flow import Flow
-from pipeline.stages.work import Stream
+from pipeline.stages.stream import Stream
 
 _GATHERED_BYTES = 1 << 18
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
@@ -40,7 +45,7 @@ class Worker:
 
     def __init__(self, settings: Settings, folder: OutputFolder) -> None:
         self._settings, self._folder = settings, folder
-        self._resources = Resources(settings)
+        self._resources = Resources(settings, always_for_throughput=True)
 
     def process(self, videos: Sequence[Video]) -> Outcome:
         failures: dict[str, str] = {}
@@ -50,6 +55,9 @@ class Worker:
         except _RunFailed as failure:
             if _is_out_of_space(failure.error):
                 return Outcome(failures, fatal=RunError(str(failure.error)))
+            if isinstance(failure.error, UserCodeError):  # another try would only repeat it
+                told = f"{failure.error}\n{failure.error.user_traceback()}".rstrip()
+                return Outcome(failures, fatal=RunError(told))
             return Outcome(failures, crash=str(failure.error))
         except PipelineError as error:
             kind = InputError if isinstance(error, InputError) else RunError
@@ -70,16 +78,25 @@ def _is_out_of_space(error: BaseException | None) -> bool:
     return error is not None
 
 
-class _Lines:
+class LinesOutput(Output):
     """JSON lines, a file for each stream. They are gathered, and no file stays open."""
 
-    def __init__(self, scratch: Path, labels: Sequence[str], streams: Sequence[str]) -> None:
-        self._paths = {stream: scratch / f"{number}.lines" for number, stream in enumerate(streams)}
-        self._records, self._encoder = Records(labels), msgspec.json.Encoder()
+    folder: Path
+
+    def __init__(
+        self, settings: Settings, sources: Sequence[AnySource], files: OutputFiles
+    ) -> None:
+        super().__init__(settings, sources, files)
+        self._numbers = {source.name: number for number, source in enumerate(sources)}
+        self._encoder = msgspec.json.Encoder()
         self._gathered: defaultdict[str, bytearray] = defaultdict(bytearray)
 
+    @classmethod
+    def is_wanted(cls, settings: Settings) -> bool:
+        return True
+
     def write(self, batch: Batch) -> None:
-        for record in self._records.of(batch):
+        for record in records_of(batch):
             lines = self._gathered[record.stream]
             self._encoder.encode_into(record, lines, -1)
             lines.append(ord("\n"))
@@ -87,7 +104,7 @@ class _Lines:
                 self.flush(record.stream)
 
     def flush(self, stream: str) -> Path:
-        path = self._paths[stream]
+        path = self.folder / f"{self._numbers[stream]}.lines"
         with writing(str(path)), path.open("ab") as file:
             file.write(self._gathered.pop(stream, b""))
         return path
@@ -107,14 +124,20 @@ class _Group:
             except OSError as error:
                 self._failures[video.name] = f"Cannot read {video.path}: {reason(error)}."
         found = [SourceSpec(stream, [video.path]) for stream, (video, _) in self._videos.items()]
-        self._run = run = Run(self._own(settings), None, resources, found)
-        for name, fault in (run.roster.faults | run.outputs.faults).items():
+        settings = self._own(settings)
+        self._has_start = bool(settings.start)
+        streams = StreamSet(settings, found)
+        self._outputs = Outputs(settings, list(streams.sources.values()), [], [LinesOutput])
+        run = Run(settings, streams, self._outputs, resources)
+        for name, fault in (run.streams.faults | run.outputs.faults).items():
             self._failures[self._videos.pop(name)[0].name] = fault
         if not self._videos:
             return
         waiting = [s for s in run.plan().streams if s.source.name in self._videos]
-        self._lines = _Lines(self._scratch, run.model.labels, list(run.roster.sources))
-        flow = run.start(sinks=[self._lines])
+        lines = self._outputs.find(LinesOutput)
+        assert lines
+        self._lines, lines.folder = lines, self._scratch
+        flow = run.start()
         try:
             try:
                 self._publish_as_completed(flow, waiting)
@@ -154,11 +177,20 @@ class _Group:
     def _publish(self, stream: Stream) -> None:
         name, ledger = stream.source.name, stream.stats.summary()
         (video, source), errors = self._videos[name], ledger["error_messages"]
-        if stream.fault or not ledger["delivered"]:  # a fault may pass, unlike damage
+        is_out_of_range = self._has_start and not (ledger["decoded"] or errors)
+        if stream.fault or not (
+            ledger["delivered"] or is_out_of_range
+        ):  # a fault may pass, unlike damage
             self._failures[video.name] = stream.fault or f"{video.path} gave no frame."
             return
-        media = zip(MEDIA_ENDS, self._run.outputs.media_of(name), strict=True)
-        outputs = {LINES_END: self._lines.flush(name), **{e: Path(p) for e, p in media if p}}
+        kinds = self._outputs.find(AnnotatedOutput), self._outputs.find(OverlayOutput)
+        media = zip(
+            MEDIA_ENDS, (kind.videos.get(name) if kind else None for kind in kinds), strict=True
+        )
+        outputs = {
+            LINES_END: self._lines.flush(name),
+            **{e: Path(p) for e, p in media if p and ledger["delivered"]},
+        }
         try:
             self._folder.publish(video, source, outputs, ledger["delivered"], errors)
         except OSError as error:

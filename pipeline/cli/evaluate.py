@@ -15,7 +15,7 @@ from pipeline.errors import InputError
 from pipeline.sinks.files import STANDARD_OUTPUT, check_writable
 
 _CONF, _IOU = "0.01", "0.65"
-_IGNORED = (*LIVE, *OUTPUTS, "every", "max_frames", "duration", "track", "zones", "lines")
+_IGNORED = (*LIVE, *OUTPUTS, *shared.READING, "track", "zones", "lines")
 
 
 @with_flags("model", *shared.ENGINE, *shared.MODEL, *shared.SELECTION)
@@ -43,9 +43,9 @@ def evaluate(
         if not isinstance(video.plan.model.head(), BoxHead):
             raise InputError(f"{video.plan.model.name} finds no boxes. Give a detector.")
         check_writable(
-            [json_file], [*video.plan.roster.files, annotations, config, *settings.input_files]
+            [json_file], [*video.plan.streams.files, annotations, config, *settings.input_files]
         )
-        evaluation.prepare(video.plan.roster.files, video.labels)
+        evaluation.prepare(video.plan.streams.files, video.labels)
         with video:
             figures = evaluation.score(
                 frame for batch in video.batches_with_progress() for frame in batch

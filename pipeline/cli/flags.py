@@ -16,6 +16,8 @@ MODEL = ("family", "input_size", "labels")
 ENGINE = ("device", "precision", "calibration", "batch", "min_batch", "opt_batch", "workspace")
 ENCODING = ("codec", "quality", "preset", "output_size")
 SELECTION = ("conf", "iou", "classes", "max_detections")
+FUNCTIONS = ("on_detect", "on_frame")
+READING = ("every", "max_fps", "max_frames", "duration", "start", "end")
 
 Sources = Annotated[
     list[str] | None,

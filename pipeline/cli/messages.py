@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import typer
 
 from pipeline.config.text import printable
-from pipeline.errors import PipelineError
+from pipeline.errors import PipelineError, UserCodeError
 from pipeline.runtime.terminal import console
 from pipeline.sinks.files import STANDARD_OUTPUT, write_whole
 
@@ -87,6 +87,8 @@ def reporting(
     except PipelineError as error:
         if verbose:
             console.print_exception()
+        elif isinstance(error, UserCodeError) and error.user_traceback():
+            say(error.user_traceback().rstrip())
         say(f"Error: {error}", "red")
         _give_up_broken_stdout()
         raise typer.Exit(error.exit_code) from None

@@ -2,7 +2,7 @@
 
 import json
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +16,7 @@ from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, JsonFile, Sources, Verbose, settings_from, with_flags
 from pipeline.cli.messages import EXIT_DAMAGED, harmless, reporting, write_json, write_result
 from pipeline.config.options import check_setting
+from pipeline.config.text import seconds_in
 from pipeline.errors import InputError
 from pipeline.sinks.files import STANDARD_OUTPUT, check_writable
 from pipeline.sinks.paths import numbered
@@ -27,20 +28,29 @@ def _file(flag: str, about: str) -> Any:
     return typer.Option(flag, help=about, metavar="FILE")
 
 
+def _seconds(text: str) -> float:
+    seconds = seconds_in(str(text))
+    with suppress(ValueError):
+        seconds = float(text)
+    if seconds is None or not 0.1 <= seconds <= 3600:
+        raise typer.BadParameter("Give 0.1 to 3600 seconds; 90s, 5m and 1:30 work too.")
+    return seconds
+
+
 def _list(about: str) -> Any:
     return typer.Option(help=f"{about} for --compare.", metavar="a,b")
 
 
 @with_flags(
     *("model", *shared.ENGINE, "decoder", *shared.MODEL, *shared.SELECTION),
-    *("every", "max_frames", "duration", "track", "realtime"),
+    *(*shared.READING, "track", *shared.FUNCTIONS, "realtime"),
     *("output", "overlay", "jsonl", "csv", "blur", *shared.ENCODING),
 )
 def profile(
     sources: Sources = None,
     *,
     seconds: Annotated[
-        float, typer.Option(min=0.1, max=3600, help="How long to measure.", metavar="S")
+        float, typer.Option(parser=_seconds, help="How long to measure, up to 1h.", metavar="S")
     ] = 10,
     json_file: JsonFile = None,
     html: Annotated[str | None, _file("--html", "A page with charts.")] = None,

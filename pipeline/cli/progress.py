@@ -30,10 +30,10 @@ class _Cameras(progress.ProgressColumn):
 
     def __init__(self, video: "CommandPipeline") -> None:
         super().__init__()
-        self._accounts = video.plan.roster.statistics
+        self._statistics = video.plan.streams.statistics
 
     def render(self, task: progress.Task) -> Text:
-        states = Counter(stats.health.state for stats in list(self._accounts.values()))
+        states = Counter(stats.health.state for stats in list(self._statistics.values()))
         return Text(", ".join(f"{count} {state}" for state, count in sorted(states.items())))
 
 
@@ -48,7 +48,7 @@ class CommandPipeline(Pipeline):
         return self._run
 
     def has_errors(self) -> bool:
-        return any(stats.is_damaged for stats in self.plan.roster.statistics.values())
+        return any(stats.is_damaged for stats in self.plan.streams.statistics.values())
 
     def batches_with_progress(self) -> Iterator[Batch]:
         """The batches, with a progress bar on a terminal."""

@@ -22,8 +22,8 @@ _OUTPUTS = ("jsonl", "csv", "report", "output", "mqtt", "snapshots", "address_to
 
 @with_flags(
     *("model", "output", "overlay", "jsonl", "csv", "report", *shared.SELECTION, "blur"),
-    *("every", "max_frames", "duration", "start", "end", *shared.ENCODING, "font"),
-    *("track", "mot", "snapshots"),
+    *(*shared.READING, *shared.ENCODING, "font"),
+    *("track", "mot", "snapshots", *shared.FUNCTIONS),
     *("realtime", "camera_timeout", "segment", "retention", "serve", "show", "token", "mqtt"),
     *(*shared.ENGINE, "decoder", *shared.MODEL, "top_k", "depth_scale"),
 )

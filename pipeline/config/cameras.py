@@ -1,11 +1,14 @@
 """The settings of named cameras. No message here repeats a value, as it may be a secret."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
 
+from pipeline.config.filters import ClassList, Conf, check_classes, check_conf, check_rename
+from pipeline.config.shapes import Polygons, ShapeSettings, check_ignore, check_shapes
 from pipeline.config.text import Placed, check_name, place_of
 from pipeline.errors import InputError, nearest
 
@@ -13,16 +16,41 @@ _ADVICE = {"max_fps": "a number above 0", "options": "FFmpeg's options, each as 
 
 
 class CameraSettings(msgspec.Struct, frozen=True, kw_only=True):
-    """What is stated under one name of `cameras`."""
+    """What is stated under one name of `cameras`. None leaves a key to the top level."""
 
     url: Annotated[str, Meta(min_length=1)]
     user: str | None = None
     password: str | None = None
     max_fps: Annotated[float, Meta(gt=0, le=1e6)] | None = None
     options: dict[str, str | int] = {}
+    conf: Conf | None = None
+    classes: ClassList | None = None
+    rename: dict[str, str] | None = None
+    ignore: Polygons | None = None
+    zones: dict[str, ShapeSettings] | None = None
+    lines: dict[str, ShapeSettings] | None = None
 
     def __repr__(self) -> str:
         return "CameraSettings(...)"
+
+
+def _check_own_shapes(setting: str, shapes: Any, place: str) -> dict[str, ShapeSettings]:
+    checked = check_shapes(shapes, setting, place)
+    if name := next((name for name, shape in checked.items() if shape.streams), None):
+        raise InputError(f"{place}: {name} is one camera's own. Remove its streams.")
+    return checked
+
+
+_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "conf": check_conf,
+    "classes": check_classes,
+    "rename": check_rename,
+    "ignore": check_ignore,
+    "zones": partial(_check_own_shapes, "zones"),
+    "lines": partial(_check_own_shapes, "lines"),
+}
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(CameraSettings)}
+CHANGEABLE = (*_CHECKS, "max_fps")  # while the camera runs
 
 
 def check_cameras(cameras: Any, place: str) -> dict[str, CameraSettings]:
@@ -39,25 +67,47 @@ def check_camera(name: Any, camera: Any, place: str) -> CameraSettings:
     if isinstance(camera, CameraSettings):
         return camera
     keys = camera if isinstance(camera, Mapping) else {"url": camera}
-    kinds = {field.name: field.type for field in msgspec.structs.fields(CameraSettings)}
     checked = {}
     for key, value in keys.items():
         where = place_of(key, keys, place)
-        if key not in kinds:
-            raise InputError(f"{where}: {name} has an unknown key. {nearest(str(key), kinds)}")
+        if key not in _TYPES:
+            raise InputError(f"{where}: {name} has an unknown key. {nearest(str(key), _TYPES)}")
         if value is None and key == "password" and isinstance(keys, Placed):
             raise InputError(f"{where}: the password is empty. Put it in 'single quotes'.")
-        if value is None:
-            continue
-        if key == "url" and not isinstance(value, list | Mapping):
-            value = str(value)  # a path, or the number of a local camera
-        try:
-            checked[key] = msgspec.convert(value, kinds[key], strict=False)
-        except msgspec.ValidationError:
-            wanted = _ADVICE.get(key, "text")
-            raise InputError(f"{where}: the {key} of {name} is not valid. Give {wanted}.") from None
+        if value is not None:
+            checked[key] = _check_value(name, key, value, where)
     if "url" not in checked:
         raise InputError(f"{place}: the camera {name} has no url. Add one.")
     if "password" in checked and "user" not in checked:
         raise InputError(f"{place}: the camera {name} has a password and no user. Add one.")
     return CameraSettings(**checked)
+
+
+def check_changes(changes: Mapping[str, Any], place: str) -> dict[str, Any]:
+    """Of a running camera. None stays, for a whole key and for a single zone or line."""
+    checked: dict[str, Any] = {}
+    for key, value in changes.items():
+        if key not in CHANGEABLE:
+            if key in _TYPES:
+                raise InputError(f"{place}: to change its {key}, remove the camera and add it.")
+            raise InputError(f"{place}: a key is unknown. {nearest(key, CHANGEABLE)}")
+        removed = {}
+        if key in ("zones", "lines") and isinstance(value, Mapping):
+            removed = {name: None for name, shape in value.items() if shape is None}
+            value = {name: shape for name, shape in value.items() if shape is not None}
+        checked[key] = None if value is None else _check_value("the camera", key, value, place)
+        if removed:
+            checked[key] |= removed
+    return checked
+
+
+def _check_value(name: str, key: str, value: Any, place: str) -> Any:
+    if key in _CHECKS:
+        return _CHECKS[key](value, place)
+    if key == "url" and not isinstance(value, list | Mapping):
+        value = str(value)  # a path, or the number of a local camera
+    try:
+        return msgspec.convert(value, _TYPES[key], strict=False)
+    except msgspec.ValidationError:
+        wanted = _ADVICE.get(key, "text")
+        raise InputError(f"{place}: the {key} of {name} is not valid. Give {wanted}.") from None

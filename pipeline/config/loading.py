@@ -16,14 +16,19 @@ from pipeline.errors import InputError
 _DEEPEST_NESTING = 8
 
 
-def load_settings(config: str | None, arguments: Mapping[str, Any]) -> Settings:
+def load_settings(
+    config: str | None, arguments: Mapping[str, Any], caller: str = "Pipeline()"
+) -> Settings:
     """The file's settings, overridden by every argument that is not None."""
     values = _read_config(config) if config is not None else {}
     for name, value in arguments.items():
-        checked = check_setting(name, value, "Pipeline()")
+        checked = check_setting(name, value, caller)
         if value is not None:
             values[name] = checked
-    return Settings(**values)
+    settings = Settings(**values)
+    if settings.end is not None and settings.end <= (settings.start or 0):
+        raise InputError(f"end is {settings.end:g} s, which is not after start. Give a later end.")
+    return settings
 
 
 def _read_config(path: str) -> dict[str, Any]:

@@ -1,18 +1,28 @@
 """Each setting by itself: its description, its default, and the check of a value for it."""
 
+from collections.abc import Callable, Mapping
+from datetime import timedelta
 from typing import Any
 
 import msgspec
 from msgspec import inspect
 
 from pipeline.config.cameras import check_cameras
-from pipeline.config.settings import Settings
-from pipeline.config.shapes import check_shapes
-from pipeline.config.text import plain
+from pipeline.config.filters import check_conf, check_rename
+from pipeline.config.functions import check_function
+from pipeline.config.settings import FUNCTIONS, SECONDS, Settings
+from pipeline.config.shapes import check_ignore, check_shapes
+from pipeline.config.text import plain, seconds_in
 from pipeline.config.urls import is_mistyped_url, is_url, without_secrets
 from pipeline.errors import InputError, nearest
 
+_OWN_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "cameras": check_cameras,
+    "rename": check_rename,
+    "ignore": check_ignore,
+}
 _SIZES = ("input_size", "output_size")
+_TIMES = " It is in seconds; 90s, 5m, 2h, 30d and 1:30 work too."
 _CLASS_LISTS = ("classes", "blur")
 _MAY_BE_URLS = ("sources", "model", "output", "mqtt", "token")
 
@@ -30,11 +40,19 @@ class Option(msgspec.Struct, frozen=True):
 
     def check(self, value: Any, place: str) -> Any:
         """`value` in this setting's type. Text is parsed, as flags and YAML give it."""
-        if self.name == "cameras":
-            return check_cameras(value, place)
         if self.name in ("zones", "lines"):
             return check_shapes(value, self.name, place)
+        if self.name in FUNCTIONS:
+            return check_function(value, self.name, place)
+        if self.name == "conf" and isinstance(value, Mapping):
+            return check_conf(value, place)
+        if self.name in _OWN_CHECKS:
+            return _OWN_CHECKS[self.name](value, place)
         value = plain(value)
+        if self.name in SECONDS:
+            seconds = seconds_in(value) if isinstance(value, str) else None
+            value = value.total_seconds() if isinstance(value, timedelta) else value
+            value = value if seconds is None else seconds
         if self.name == "serve" and type(value) is int:
             value = str(value)
         if self.name in _SIZES and isinstance(value, int | list):
@@ -53,7 +71,7 @@ class Option(msgspec.Struct, frozen=True):
             return msgspec.convert(value, self.annotation, strict=False)
         except msgspec.ValidationError:
             shown = "this" if self.name == "token" else without_secrets(repr(value))
-            advice = self._advice(value)
+            advice = self._advice(value) + _TIMES * (self.name in SECONDS)
             raise InputError(f"{place}: {shown} is not a valid {self.name}. {advice}") from None
 
     def _advice(self, value: Any) -> str:
@@ -70,6 +88,7 @@ class Option(msgspec.Struct, frozen=True):
                 meant = "cuda" if str(value).lower() == "gpu" else str(value)
                 return nearest(meant, self.value_name.replace("[:N]", "|cuda:0").split("|"))
             case inspect.IntType(ge=low, le=high) | inspect.FloatType(ge=low, le=high, gt=None):
+                high = None if high == 1e30 else high
                 noun = "a whole number" if isinstance(self.kind, inspect.IntType) else "a number"
                 return f"Give {noun} from {low}" + (" up." if high is None else f" to {high}.")
             case inspect.FloatType(gt=low):

@@ -1,12 +1,13 @@
 """The one settings model behind flags, YAML keys and Python arguments."""
 
-from typing import Annotated, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import Meta
 
 from pipeline.config.cameras import CameraSettings
-from pipeline.config.shapes import ShapeSettings
+from pipeline.config.filters import USUAL_CONF, Share
+from pipeline.config.shapes import Polygons, ShapeSettings
 
 Part = TypeVar("Part")
 Text = Annotated[str, Meta(min_length=1)]
@@ -14,7 +15,6 @@ Count = Annotated[int, Meta(ge=1)]
 BatchSize = Annotated[int, Meta(ge=1, le=1024)]
 Positive = Annotated[float, Meta(gt=0, le=1e30)]
 Number = Annotated[float, Meta(ge=-1e30, le=1e30)]
-Share = Annotated[float, Meta(ge=0, le=1)]
 SizeText = Annotated[str, Meta(pattern=r"^[1-9][0-9]{0,3}([xX×][1-9][0-9]{0,3})?\Z")]
 Preset = Literal[
     "ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow"
@@ -33,6 +33,8 @@ LIVE = (
 )
 OUTPUTS = ("output", "overlay", "blur", "jsonl", "csv", "report", "mot", "snapshots")
 PATHS = ("sources", "model", "labels", "calibration", "font", *(o for o in OUTPUTS if o != "blur"))
+FUNCTIONS = ("on_detect", "on_frame")
+SECONDS = ("camera_timeout", "segment", "retention", "duration", "start", "end")
 MAY_HOLD_SECRETS = ("sources", "cameras", "model", "output", "mqtt", "token")
 
 
@@ -175,11 +177,15 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
     top_k: Annotated[Count, _about("Classes that a classifier reports.", "K")] = 5
     depth_scale: Annotated[Positive, _about("Depth is this over the model's output.", "X")] = 1.0
-    conf: Annotated[Share, _about("Lowest score that is reported.", "X")] = 0.25
+    conf: Annotated[Share | dict[str, Share], _about("Lowest score that is reported.", "X")] = (
+        USUAL_CONF
+    )
     iou: Annotated[Share, _about("Overlap above which the weaker box of a class goes.", "X")] = 0.45
     classes: Annotated[
         tuple[Text | int, ...], _about("Report only these classes, by name or number.", "a,b")
     ] = ()
+    rename: Annotated[dict[str, str], _about("New names for classes. Equal ones merge.")] = {}
+    ignore: Annotated[Polygons, _about("Polygons in which boxes are dropped.")] = ()
     max_detections: Annotated[
         Annotated[int, Meta(ge=1, le=10_000)], _about("Most boxes for one frame.", "N")
     ] = 300
@@ -193,33 +199,43 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Text | None, _about("Tracks in MOTChallenge format: a file, a folder or a pattern.", "PATH")
     ] = None
     snapshots: Annotated[Text | None, _about("A folder for one crop of each track.", "DIR")] = None
+    on_detect: Annotated[
+        Any, _about("Your function, called with each frame before tracking.", "MODULE:FUNCTION")
+    ] = None
+    on_frame: Annotated[
+        Any, _about("Your function, called with each frame before the outputs.", "MODULE:FUNCTION")
+    ] = None
     every: Annotated[Count, _about("Analyse every Nth frame.", "N")] = 1
+    max_fps: Annotated[
+        Annotated[float, Meta(gt=0, le=1e6)] | None,
+        _about("Analyse at most this many frames a second of each stream.", "N"),
+    ] = None
     max_frames: Annotated[Count | None, _about("Read at most N frames of each stream.", "N")] = None
     duration: Annotated[
         Positive | None,
-        _about("Read the first S seconds of each file, and cameras for S seconds.", "S"),
+        _about("Read S seconds of each file, and cameras for S seconds.", "S"),
     ] = None
     start: Annotated[
         Annotated[float, Meta(ge=0, le=1e30)] | None,
         _about("Begin each file at this time, such as 90, 5m or 1:30.", "T"),
     ] = None
     end: Annotated[Positive | None, _about("Stop each file before this time.", "T")] = None
+    frame_rate: Annotated[
+        Annotated[float, Meta(ge=0.001, le=1000)], _about("Frames a second of arrays and images.")
+    ] = 25.0
     keep_frames: Annotated[bool, _about("Keep pictures, so that frame.image() works.")] = False
 
     def part(self, kind: type[Part]) -> Part:
         """The few values that a lower layer needs: a named tuple whose fields are settings."""
         return kind(*(getattr(self, name) for name in kind._fields))  # type: ignore[attr-defined]
 
-    @property
-    def gpu_index(self) -> int:
-        return int(self.device.partition(":")[2] or 0)
-
     def __repr__(self) -> str:
         return "Settings(...)"  # they may hold secrets
 
     @property
     def is_tracking(self) -> bool:
-        return bool(self.track or self.zones or self.lines or self.mot or self.snapshots)
+        own = any(camera.zones or camera.lines for camera in (self.cameras or {}).values())
+        return bool(self.track or self.zones or self.lines or own or self.mot or self.snapshots)
 
     @property
     def address_to_serve(self) -> str | None:
@@ -229,8 +245,3 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def input_files(self) -> list[str]:
         """Besides the sources."""
         return [path for path in (self.model, self.labels, self.calibration, self.font) if path]
-
-
-def weak_score(conf: float) -> float:
-    """The lowest score of a box that can keep a track alive."""
-    return min(conf, 0.1)

@@ -11,7 +11,8 @@ from pipeline.config.text import check_name, place_of, plain
 from pipeline.errors import InputError, nearest
 
 Point = tuple[float, float]
-_MOST_SHAPES = _MOST_POINTS = 256
+Polygons = tuple[tuple[Point, ...], ...]
+MOST_SHAPES = _MOST_POINTS = 256
 _FARTHEST = 100_000
 _ADVICE = {
     "points": "a list like [[100, 200], [300, 200]]",
@@ -29,24 +30,35 @@ class ShapeSettings(msgspec.Struct, frozen=True, kw_only=True):
     streams: tuple[str, ...] = ()
     anchor: Literal["bottom", "center"] = "bottom"
 
-    @property
-    def is_line(self) -> bool:
-        return len(self.points) == 2
-
-    @property
-    def is_in_fractions(self) -> bool:
-        return max(map(max, self.points)) <= 1
-
 
 def check_shapes(shapes: Any, setting: str, place: str) -> dict[str, ShapeSettings]:
     """`setting` is zones or lines."""
-    if not isinstance(shapes, Mapping) or len(shapes) > _MOST_SHAPES:
+    if not isinstance(shapes, Mapping) or len(shapes) > MOST_SHAPES:
         example = "'door: [[100, 200], [300, 200], ...]'"
-        raise InputError(f"{place}: give up to {_MOST_SHAPES} {setting} by name, as in {example}.")
+        raise InputError(f"{place}: give up to {MOST_SHAPES} {setting} by name, as in {example}.")
     return {
         name: _check_shape(name, shape, setting[:-1], place_of(name, shapes, place))
         for name, shape in shapes.items()
     }
+
+
+def check_ignore(polygons: Any, place: str) -> Polygons:
+    try:
+        checked: Polygons = msgspec.convert(plain(polygons), Polygons, strict=False)
+    except msgspec.ValidationError:
+        example = "[[[0, 0], [0.2, 0], [0.2, 0.4]]]"
+        raise InputError(f"{place}: give ignore as a list of polygons, like {example}.") from None
+    if len(checked) > MOST_SHAPES:
+        raise InputError(f"{place}: give up to {MOST_SHAPES} polygons to ignore.")
+    checked = tuple(map(_without_closing_point, checked))
+    for number, points in enumerate(checked, 1):
+        if fault := _fault_of(points, "zone"):
+            raise InputError(f"{place}: polygon {number} of ignore {fault}")
+    return checked
+
+
+def _without_closing_point(points: tuple[Point, ...]) -> tuple[Point, ...]:
+    return points[:-1] if len(points) > 3 and points[0] == points[-1] else points
 
 
 def _check_shape(name: Any, shape: Any, kind: str, place: str) -> ShapeSettings:
@@ -66,8 +78,8 @@ def _check_shape(name: Any, shape: Any, kind: str, place: str) -> ShapeSettings:
         except msgspec.ValidationError:
             raise InputError(f"{where}: for the {key} of {name}, give {_ADVICE[key]}.") from None
     points = checked.get("points", ())
-    if kind == "zone" and len(points) > 3 and points[0] == points[-1]:
-        points = points[:-1]
+    if kind == "zone":
+        points = _without_closing_point(points)
     if fault := _fault_of(points, kind):
         raise InputError(f"{place_of('points', keys, place)}: the {kind} {name} {fault}")
     return ShapeSettings(**checked | {"points": points})

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,9 @@ from pipeline.errors import InputError, reason
 
 _LARGEST_BYTES = 16 << 20
 _LONGEST_NAME = 100
+_UNITS_S = {"d": 86_400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_AMOUNT = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|d|h|m(?:in)?|s) ?")
+_CLOCK = re.compile(r"(?:([0-9]{1,9}):(?=[0-5]?[0-9]:))?([0-9]{1,9}):([0-5][0-9](?:\.[0-9]+)?)")
 
 
 def read_text(path: str, what: str) -> str:
@@ -69,3 +73,14 @@ def plain(value: Any) -> Any:
     if hasattr(value, "__iter__") and not isinstance(value, str | bytes | dict):
         return [plain(item) for item in value]
     return value
+
+
+def seconds_in(text: str) -> float | None:
+    """From 90s, 5m, 1h30m, 30d, 1:30 or 1:02:03.5. None for anything else."""
+    text = text.strip().lower()
+    if clock := _CLOCK.fullmatch(text):
+        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
+    if text and not _AMOUNT.sub("", text):
+        amounts = _AMOUNT.findall(text)
+        return sum(float(n) * _UNITS_S[unit.removesuffix("in")] for n, unit in amounts)
+    return None

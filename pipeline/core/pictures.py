@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 
+LARGEST_SIDE = 16_384
+
 
 class Size(NamedTuple):
     """In pixels."""

@@ -1,14 +1,18 @@
-"""What the stages need from sources, backends and sinks."""
+"""What the stages need from sources, backends and recorders."""
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.core.pictures import Bytes, Layout, Size
-from pipeline.core.results import Batch, Counts, Detections, Event, Frame, Scene
+from pipeline.core.results import Frame
+from pipeline.core.stream_settings import ClassRule
+
+Parent = TypeVar("Parent", covariant=True)
 
 
 class Picture(Protocol):
@@ -53,6 +57,10 @@ class Source(Protocol):
         """Before `pictures`: those before this time are not wanted, and may be left out."""
         return
 
+    def stop_at(self, end: float) -> None:
+        """Before `pictures`: the first picture from this time on will be read, and not used."""
+        return
+
     def interrupt(self) -> None:
         """From any thread: end a read that is waiting."""
         return
@@ -64,6 +72,8 @@ class Source(Protocol):
 
 class FrameBuffer(Protocol):
     """Holds one picture where a backend's kernels can read it."""
+
+    layout: Layout  # of the picture that it holds
 
     def fill(self, picture: Picture) -> None: ...
 
@@ -81,7 +91,30 @@ class Results(NamedTuple):
 
     rows: NDArray[np.float32]  # [frame, row]: x1, y1, x2, y2, score, class
     counts: NDArray[np.int32]  # above the number of rows if boxes were cut
-    fields: Sequence[dict[str, Any]] = ()  # for each `Frame`, where the model is no detector
+    fields: dict[str, list[Any]] | None = None  # columns of a batch, if the model is no detector
+
+
+class Rectangle(NamedTuple):
+    """A part of a picture, in pixels."""
+
+    left: int
+    top: int
+    size: Size
+
+
+@dataclass(slots=True)
+class Region(Generic[Parent]):
+    """The unit of inference: a rectangle of a picture. To a slot, a frame is just the largest."""
+
+    buffer: FrameBuffer
+    parent: Parent  # the row that its results belong to. It owns the buffer
+    rule: ClassRule | None = None  # None for the slot's own selection
+    rectangle: Rectangle | None = None  # None for the whole picture
+
+    @property
+    def layout(self) -> Layout:
+        whole = self.buffer.layout
+        return whole.cropped(*self.rectangle) if self.rectangle else whole
 
 
 class Slot(Protocol):
@@ -89,7 +122,7 @@ class Slot(Protocol):
 
     capacity: int
 
-    def load(self, buffers: Sequence[FrameBuffer]) -> None:
+    def load(self, regions: Sequence[Region[Any]]) -> None:
         """Preprocess. It may return before the buffers have been read."""
 
     def run(self) -> None:
@@ -133,33 +166,16 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-class Findings(NamedTuple):
-    events: Sequence[Event]
-    counts: Counts | None
-    scene: Scene | None
-
-
-class Analysis(Protocol):
-    def track_batch(
-        self,
-        frames: Sequence[tuple[str, float, Size, bool]],
-        found: Detections,
-        offsets: NDArray[np.int64],
-    ) -> tuple[NDArray[np.int64], list[Findings]]:
-        """From each frame's stream, time, size and whether it is drawn: ids, and findings."""
-
-
-class Sink(Protocol):
-    """Takes the results of all streams, in order within each."""
-
-    def write(self, batch: Batch) -> None: ...
-
-
 class Recorder(Protocol):
     """Takes every picture of one stream, analysed or not, in order."""
 
     def write(self, picture: Picture, frame: Frame) -> None:
         """`frame` is the last that was analysed."""
+        return
+
+    def analysed(self, picture: Picture, frame: Frame) -> None:
+        """Each result with its own picture. A slow model's comes to `write` with a later one."""
+        return
 
     def carry(self, packets: Packets) -> None:
         """They come in step with the pictures, and must not be changed."""

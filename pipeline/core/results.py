@@ -1,41 +1,22 @@
 """Results, as users get them. Nothing here is a view of pooled memory."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, fields, replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.core.detections import Detections, Labels, as_objects, joined, unchecked
+from pipeline.core.events import Event
 from pipeline.errors import InputError
 
-Event = dict[str, Any]  # as in JSON; "type" says which other keys it has
 Counts = dict[str, dict[str, float]]  # totals, by the name of a zone or a line
-
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Detections:
-    """Parallel arrays with a row for each object, best score first within a frame."""
-
-    xyxy: NDArray[np.float32]
-    confidence: NDArray[np.float32]
-    class_id: NDArray[np.int32]
-    tracker_id: NDArray[np.int64] | None = None
-
-    @classmethod
-    def _none(cls) -> "Detections":
-        return cls(np.zeros((0, 4), np.float32), np.zeros(0, np.float32), np.zeros(0, np.int32))
-
-    def __len__(self) -> int:
-        return len(self.confidence)
-
-    def __getitem__(self, rows: Any) -> "Detections":
-        """The rows picked by an index, a slice, a list of indices or a mask."""
-        if isinstance(rows, int | np.integer):
-            rows = [rows]
-        tracker_id = None if self.tracker_id is None else self.tracker_id[rows]
-        return Detections(self.xyxy[rows], self.confidence[rows], self.class_id[rows], tracker_id)
+Outlines = dict[str, NDArray[np.float64]]  # the points of zones and lines, in pixels
+Columns = dict[str, list[Any]]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -44,15 +25,6 @@ class Classes:
 
     class_id: NDArray[np.int32]
     confidence: NDArray[np.float32]
-
-
-class Scene(NamedTuple):
-    """What drawing needs of a frame's tracks. There is a row for each box that has an id."""
-
-    velocities: NDArray[np.float64]  # of x1, y1, x2, y2, in pixels a second
-    trails: NDArray[np.float64]
-    outlines: dict[str, NDArray[np.float64]]  # of zones and lines
-    alive: NDArray[np.int64]  # the ids of all tracks, lost ones too
 
 
 @dataclass(slots=True, eq=False)
@@ -66,7 +38,7 @@ class Frame:
     height: int
     detections: Detections
     file: str | None = None
-    _render: Callable[[], NDArray[np.uint8]] | None = field(default=None, repr=False)
+    _image: Callable[[], NDArray[np.uint8]] | None = field(default=None, repr=False)
     # Models that are not detectors set one of these, and leave `detections` empty.
     classes: Classes | None = None
     depth: NDArray[np.float32] | None = None  # of the whole picture, at the model's resolution
@@ -74,29 +46,152 @@ class Frame:
     utc: datetime | None = None  # of a live stream: when the picture reached this machine
     events: Sequence[Event] = ()
     counts: Counts | None = None
-    _scene: Scene | None = field(default=None, repr=False)
-    _picture: Any = field(default=None, repr=False)  # only in a recorder's copy
+    outlines: Outlines | None = field(default=None, repr=False)
+    data: dict[str, Any] = field(default_factory=dict)  # the user's own values
 
     def image(self) -> NDArray[np.uint8]:
         """A new height × width × 3 BGR array."""
-        if self._render is None:
-            raise InputError("Pictures are not kept. Pass keep_frames=True to Pipeline().")
-        return self._render()
+        if self._image is None:
+            raise InputError(
+                "The picture is gone. Call image() inside on_detect or on_frame, or pass "
+                "keep_frames=True."
+            )
+        return self._image()
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+FRAME_KEYS = ("stream", "index", "time", "width", "height")  # every batch has these columns
+_OPTIONAL = [f.name for f in fields(Frame) if f.name not in (*FRAME_KEYS, "detections")]
+# For each frame, an empty array in the type of each of its data columns; None for one it lacks.
+_DATA_TYPES = "_data_types"
+
+
 class Batch:
-    """Frames that were analysed together, of any streams.
+    """Frames that were analysed together, of any streams, as columns.
 
     `detections` holds the objects of all frames; rows `offsets[i]:offsets[i + 1]` are frame i's.
+    `columns` has a list for each other field of `Frame` that is in use, with an entry for each
+    frame. The frames themselves are views of these, and are made when they are first asked for.
     """
 
-    frames: Sequence[Frame]
-    detections: Detections
-    offsets: NDArray[np.int64]
+    __slots__ = ("_frames", "columns", "detections", "offsets")
+
+    def __init__(
+        self, frames: Sequence[Frame], detections: Detections, offsets: NDArray[np.int64]
+    ) -> None:
+        self.columns, self.detections, self.offsets = _columns_of(frames), detections, offsets
+        self._frames: Sequence[Frame] | None = frames
+
+    @property
+    def frames(self) -> Sequence[Frame]:
+        if self._frames is None:
+            self._frames = _views(self)
+        return self._frames
+
+    def select(self, mask: NDArray[np.bool_]) -> "Batch":
+        """The same frames, with those rows of `detections` for which the mask is true."""
+        if mask.dtype != bool:
+            raise InputError("Batch.select takes a mask, such as batch.detections.area > 900.")
+        kept_before = np.concatenate([[0], mask.cumsum()], dtype=np.int64)
+        return batch_of(self.columns, self.detections[mask], kept_before[self.offsets])
 
     def __len__(self) -> int:
-        return len(self.frames)
+        return len(self.offsets) - 1
 
     def __iter__(self) -> Iterator[Frame]:
         return iter(self.frames)
+
+    def __repr__(self) -> str:
+        return f"Batch({len(self)} frames, {len(self.detections)} detections)"
+
+
+def batch_of(columns: Columns, detections: Detections, offsets: NDArray[np.int64]) -> Batch:
+    """Without making its frames. A column that is no field of `Frame` only travels along."""
+    batch = object.__new__(Batch)
+    batch.columns, batch.detections, batch.offsets = columns, detections, offsets
+    batch._frames = None
+    return batch
+
+
+def gathered(frames: Sequence[Frame], labels: Labels, before: Batch) -> Batch:
+    """From the first frames of `before`, which were changed one by one and then checked."""
+    parts = [frame.detections for frame in frames]
+    others = {
+        name: values[: len(frames)]
+        for name, values in before.columns.items()
+        if name not in _OPTIONAL and name != _DATA_TYPES
+    }
+    columns, found = others | _columns_of(frames), joined(parts, labels)
+    if found.data:
+        # So that no frame's columns depend on which other frames were in its batch.
+        columns[_DATA_TYPES] = [
+            {name: part.data[name][:0] if name in part.data else None for name in found.data}
+            for part in parts
+        ]
+    return batch_of(columns, found, np.cumsum([0, *map(len, parts)], dtype=np.int64))
+
+
+def column(batch: Batch, name: str) -> Iterator[Any]:
+    """An optional column, with None for every frame if the batch lacks it."""
+    return iter(batch.columns.get(name) or repeat(None, len(batch)))
+
+
+def events_of(batch: Batch) -> list[Event]:
+    """The frames' events, each with what it needs to stand alone."""
+    columns = batch.columns
+    places = zip(columns["stream"], columns["index"], columns["time"], strict=True)
+    return [
+        {"stream": stream, "frame": index, "time": round(time, 6)} | event
+        for (stream, index, time), events in zip(places, columns.get("events", ()), strict=False)
+        for event in events
+    ]
+
+
+def private_copy(frame: Frame) -> Frame:
+    """For drawing in another thread, as the caller may change the frame meanwhile."""
+    return replace(
+        frame,
+        detections=frame.detections[np.arange(len(frame.detections))],
+        _image=None,
+        classes=deepcopy(frame.classes),
+        depth=deepcopy(frame.depth),
+        counts=frame.counts and {name: dict(totals) for name, totals in frame.counts.items()},
+        outlines=frame.outlines and dict(frame.outlines),
+        data=dict(frame.data),
+    )
+
+
+def _columns_of(frames: Sequence[Frame]) -> Columns:
+    columns = {name: [getattr(frame, name) for frame in frames] for name in FRAME_KEYS}
+    for name in _OPTIONAL:
+        values = [getattr(frame, name) for frame in frames]
+        if any(values) if name in ("events", "data") else any(v is not None for v in values):
+            columns[name] = values
+    return columns
+
+
+def _views(batch: Batch) -> list[Frame]:
+    found, bounds = batch.detections, batch.offsets.tolist()
+    xyxy, scores, classes, ids = found.xyxy, found.confidence, found.class_id, found.tracker_id
+    rows = list(map(slice, bounds, bounds[1:]))
+    parts = [
+        unchecked(xyxy[r], scores[r], classes[r], None if ids is None else ids[r], {}, found.labels)
+        for r in rows
+    ]
+    for name, values in found.data.items():
+        for part, own, types in zip(parts, rows, column(batch, _DATA_TYPES), strict=True):
+            if (like := (types or {}).get(name, values)) is not None:
+                part.data[name] = _as_given(values[own], like)
+    frames = list(map(Frame, *(batch.columns[name] for name in FRAME_KEYS), parts))
+    for name in batch.columns.keys() & _OPTIONAL:
+        for frame, value in zip(frames, batch.columns[name], strict=True):
+            setattr(frame, name, value)
+    return frames
+
+
+def _as_given(values: NDArray[Any], like: NDArray[Any]) -> NDArray[Any]:
+    """A frame's share of a joined column, back in the type that this frame gave it."""
+    if values.dtype == like.dtype and values.shape[1:] == like.shape[1:]:
+        return values
+    if like.dtype == object and like.ndim == 1:
+        return as_objects(values)
+    return np.array(list(values), like.dtype).reshape(len(values), *like.shape[1:])

@@ -25,13 +25,13 @@ def find_boxes(
     extra: Floats,
     rules: NDArray[Any],
     cells: Floats,
-    wanted: NDArray[np.uint8],
+    class_tables: Floats,
     table: NDArray[Any],
     frame: int,
     rows: Floats,
 ) -> int:
     """Write one frame's boxes to `rows`, best first, and return their count."""
-    rule = rules[0]
+    rule, classes = rules[0], class_tables[frame]
     candidates = np.empty((len(cells), BOX_COLUMNS), np.float32)
     passed = 0
     for index in range(len(cells)):
@@ -40,9 +40,9 @@ def find_boxes(
         )
         if not finite:
             return NOT_FINITE
-        if score >= rule["conf"] and class_id < 0:
-            return UNKNOWN_CLASS
-        if score >= rule["conf"] and wanted[class_id]:
+        if score >= classes[class_id + 1, 0]:
+            if class_id < 0:
+                return UNKNOWN_CLASS
             row = candidates[passed]
             row[0], row[1], row[2], row[3], row[4], row[5] = x1, y1, x2, y2, score, class_id
             passed += 1
@@ -57,11 +57,11 @@ def find_boxes(
         if best < 0:
             break
         kept = candidates[best]
-        count = _emit(kept, table[frame], rows, count)
+        count = _emit(kept, table[frame], classes, rows, count)
         kept[4] = REJECTED
         for index in range(passed):
             if candidates[index, 4] != REJECTED and _suppresses(
-                kept, candidates[index], rule["iou"]
+                kept, candidates[index], rule, classes
             ):
                 candidates[index, 4] = REJECTED
     return count

@@ -19,11 +19,12 @@ _emit = _device_function(formulas.emit)
 THREADS = 128  # a power of two, for the reduction
 
 _FLAT, _ROWS, _RULES = types.float32[::1], types.float32[:, :, ::1], from_dtype(RULE)[::1]
-DECODE_SIGNATURE = (_FLAT, _FLAT, _FLAT, _RULES, types.float32[:, ::1], types.uint8[::1], _ROWS)
+DECODE_SIGNATURE = (_FLAT, _FLAT, _FLAT, _RULES, types.float32[:, ::1], _ROWS, _ROWS)
 SELECT_SIGNATURE = (
     _ROWS,
     types.int32[:, ::1],
     _RULES,
+    _ROWS,
     from_dtype(FRAME)[::1],
     _ROWS,
     types.int32[::1],
@@ -31,7 +32,7 @@ SELECT_SIGNATURE = (
 
 
 def decode_kernel(
-    boxes: Any, scores: Any, extra: Any, rules: Any, cells: Any, wanted: Any, candidates: Any
+    boxes: Any, scores: Any, extra: Any, rules: Any, cells: Any, classes: Any, candidates: Any
 ) -> None:
     """A thread for each candidate."""
     index, frame = cuda.grid(2)
@@ -44,18 +45,18 @@ def decode_kernel(
     row = candidates[frame, index]
     if not finite:
         row[4] = math.nan
-    elif score >= rule["conf"] and (class_id < 0 or wanted[class_id]):
+    elif score >= classes[frame, class_id + 1, 0]:
         row[0], row[1], row[2], row[3], row[4], row[5] = x1, y1, x2, y2, score, class_id
     else:
         row[4] = REJECTED
 
 
 def select_kernel(
-    candidates: Any, passed: Any, rules: Any, table: Any, rows: Any, counts: Any
+    candidates: Any, passed: Any, rules: Any, classes: Any, table: Any, rows: Any, counts: Any
 ) -> None:
     """A block for each frame: keep the best candidate, reject its twins, and repeat."""
     frame, thread = cuda.blockIdx.x, cuda.threadIdx.x
-    own = candidates[frame]
+    own, own_classes = candidates[frame], classes[frame]
     best_scores = cuda.shared.array(THREADS, types.float32)
     best_indices = cuda.shared.array(THREADS, types.int32)
     count = cuda.shared.array(1, types.int32)
@@ -82,7 +83,9 @@ def select_kernel(
             index = passed[frame, place]
             if own[index, 4] == REJECTED:
                 continue
-            if kept >= 0 and (index == kept or _suppresses(own[kept], own[index], rules[0]["iou"])):
+            if kept >= 0 and (
+                index == kept or _suppresses(own[kept], own[index], rules[0], own_classes)
+            ):
                 own[index, 4] = REJECTED
             elif own[index, 4] > best_score:
                 best, best_score = index, own[index, 4]
@@ -104,7 +107,7 @@ def select_kernel(
         if kept < 0:
             break
         if thread == 0:
-            count[0] = _emit(own[kept], table[frame], rows[frame], count[0])
+            count[0] = _emit(own[kept], table[frame], own_classes, rows[frame], count[0])
         cuda.syncthreads()
 
     if thread == 0:
@@ -131,8 +134,8 @@ def find_boxes(
 ) -> None:
     """Queue both kernels for the first `frames` frames. Arrays are named as in the kernels."""
     decode, select = _compiled()
-    rules, cells, wanted = decoding
+    rules, cells, classes = decoding
     candidates, passed = scratch
     blocks = -(-cells.shape[0] // THREADS)
-    decode[(blocks, frames), (THREADS, 1), stream](*outputs, rules, cells, wanted, candidates)
-    select[frames, THREADS, stream](candidates, passed, rules, table, rows, counts)
+    decode[(blocks, frames), (THREADS, 1), stream](*outputs, rules, cells, classes, candidates)
+    select[frames, THREADS, stream](candidates, passed, rules, classes, table, rows, counts)

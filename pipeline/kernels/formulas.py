@@ -87,18 +87,22 @@ def read_candidate(
     return a * unit[0], b * unit[1], c * unit[0], d * unit[1], score, class_id, poison == ZERO
 
 
-def suppresses(kept: Any, other: Any, iou: Any) -> Any:
-    """Whether two rows are of one class and overlap by more than `iou`."""
+def suppresses(kept: Any, other: Any, rule: Any, classes: Any) -> Any:
+    """Whether two rows are reported as one class, and overlap by more than the rule's `iou`."""
+    if kept[5] == other[5]:
+        is_rival = rule["needs_nms"] != 0
+    else:  # a model that needs no NMS still gives twins in classes that were merged
+        is_rival = classes[int(kept[5]) + 1, 1] == classes[int(other[5]) + 1, 1]
     width = max(min(kept[2], other[2]) - max(kept[0], other[0]), ZERO)
     height = max(min(kept[3], other[3]) - max(kept[1], other[1]), ZERO)
     shared = width * height
     areas = (kept[2] - kept[0]) * (kept[3] - kept[1]) + (other[2] - other[0]) * (
         other[3] - other[1]
     )
-    return kept[5] == other[5] and shared > ZERO and shared > iou * (areas - shared)
+    return is_rival and shared > ZERO and shared > rule["iou"] * (areas - shared)
 
 
-def emit(candidate: Any, frame: Any, rows: Any, count: int) -> int:
+def emit(candidate: Any, frame: Any, classes: Any, rows: Any, count: int) -> int:
     """Append a box in the picture's own pixels, unless it lies outside. Returns the new count.
 
     Past the end of `rows` it only counts, which tells the reader that boxes were cut.
@@ -113,6 +117,6 @@ def emit(candidate: Any, frame: Any, rows: Any, count: int) -> int:
     if x2 > x1 and y2 > y1:
         if count < rows.shape[0]:
             rows[count, 0], rows[count, 1], rows[count, 2], rows[count, 3] = x1, y1, x2, y2
-            rows[count, 4], rows[count, 5] = candidate[4], candidate[5]
+            rows[count, 4], rows[count, 5] = candidate[4], classes[int(candidate[5]) + 1, 1]
         count += 1
     return count

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pipeline.core.heads import BoxHead, Columns, Selection, Shapes
 from pipeline.core.pictures import RGB, Colour, InputFormat, Layout, Size
+from pipeline.core.stream_settings import ClassRule
 
 # One record serves the way into the model and the way back, so the two cannot disagree.
 FRAME = np.dtype(
@@ -40,7 +41,7 @@ RULE = np.dtype(
         ("coding", np.int32),
         ("activation", np.int32),
         ("unit", np.float32, (2,)),  # input pixels for one unit of a box's x and y
-        ("conf", np.float32),
+        ("needs_nms", np.int32),
         ("iou", np.float32),
     ],
     align=True,
@@ -78,7 +79,7 @@ class BoxDecoding(NamedTuple):
     outputs: tuple[str, str, str]  # those that hold boxes, scores and the extra column
     rule: NDArray[Any]
     cells: NDArray[np.float32]  # for each candidate: column, row and stride of its grid cell
-    wanted: NDArray[np.uint8]  # for each class
+    classes: NDArray[np.float32]  # a `ClassRule`'s table, for frames that bring none
 
 
 def plan_decoding(head: BoxHead, shapes: Shapes, size: Size, selection: Selection) -> BoxDecoding:
@@ -101,12 +102,13 @@ def plan_decoding(head: BoxHead, shapes: Shapes, size: Size, selection: Selectio
     rule["coding"] = head.coding
     rule["activation"] = head.activation
     rule["unit"] = size if head.normalised else (1, 1)
-    rule["conf"] = selection.conf
-    rule["iou"] = selection.iou if head.needs_nms else np.inf
-    wanted = np.full(head.class_count, not selection.class_ids, np.uint8)
-    wanted[list(selection.class_ids)] = 1
+    rule["needs_nms"] = head.needs_nms
+    rule["iou"] = selection.iou
+    classes = np.array([(selection.conf, i) for i in range(-1, head.class_count)], np.float32)
+    if selection.class_ids:
+        classes[1:][~np.isin(classes[1:, 1], selection.class_ids), 0] = np.inf
     outputs = (head.boxes.output, head.scores.output, extra.output)
-    return BoxDecoding(outputs, rule, _grid_cells(head, size), wanted)
+    return BoxDecoding(outputs, rule, _grid_cells(head, size), classes)
 
 
 def _grid_cells(head: BoxHead, size: Size) -> NDArray[np.float32]:
@@ -119,3 +121,11 @@ def _grid_cells(head: BoxHead, size: Size) -> NDArray[np.float32]:
         for column in range(size.width // stride)
     ]
     return np.array(cells, np.float32)
+
+
+def fill_classes(
+    tables: NDArray[np.float32], rules: Sequence[ClassRule | None], usual: NDArray[np.float32]
+) -> None:
+    """Through a memoryview, since NumPy would give up the GIL for a copy of this size."""
+    content = b"".join([(rule.table if rule else usual).data for rule in rules])
+    tables.data.cast("B")[: len(content)] = content

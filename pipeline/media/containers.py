@@ -13,10 +13,10 @@ from av.container import InputContainer
 from av.format import Flags
 from av.stream import Disposition
 
+from pipeline.core.pictures import LARGEST_SIDE
 from pipeline.errors import SourceError, reason
 from pipeline.media.timing import DEFAULT_RATE
 
-LARGEST_SIDE = 16_384
 _NOT_THE_VIDEO = Disposition.attached_pic | Disposition.timed_thumbnails
 # PyAV 18 refuses a file whose tags are not UTF-8 unless told; 19 takes it, and has no such option.
 LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__[:3] == "18." else {}

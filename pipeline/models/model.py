@@ -5,12 +5,11 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 
-from pipeline.config.settings import Settings, weak_score
-from pipeline.core.heads import BoxHead, ClassHead, Head, Selection, Shapes
+from pipeline.core.heads import BoxHead, ClassHead, Head, Shapes
 from pipeline.core.pictures import InputFormat, Size
 from pipeline.errors import InputError
 from pipeline.models import families, graphs
@@ -18,7 +17,7 @@ from pipeline.models.adapt import adapt
 from pipeline.models.calibration import Calibration, read_table
 from pipeline.models.families.base import UNIT_STRETCHED, Family, Sample, Signature
 from pipeline.models.files import ModelFile
-from pipeline.models.labels import choose_labels, class_ids
+from pipeline.models.labels import choose_labels
 from pipeline.models.probe import probe_inputs
 
 log = logging.getLogger(__name__)
@@ -27,6 +26,24 @@ _LONG_SIDE = 640
 _STRIDE = 32
 
 Sides = tuple[int | None, int | None]  # width and height, where the model fixes them
+
+
+class ModelOptions(NamedTuple):
+    """The settings that say how a model is read, by their own names."""
+
+    model: str | None
+    calibration: str | None
+    family: str | None
+    labels: str | None
+    input_size: str | None
+    input_channels: str | None
+    input_range: float | None
+    input_mean: tuple[float, float, float] | None
+    input_std: tuple[float, float, float] | None
+    input_fit: str | None
+    input_pad: float | None
+    input_resize: str | None
+    input_crop: float | None
 
 
 @dataclass(frozen=True)
@@ -64,14 +81,8 @@ class Model:
         head = _head(self.name, self.family, signature)
         return replace(head, class_count=len(self.labels)) if isinstance(head, BoxHead) else head
 
-    def selection(self, settings: Settings) -> Selection:
-        wanted = class_ids(settings.classes, self.labels)
-        limits = (settings.max_detections, settings.top_k, settings.depth_scale)
-        conf = weak_score(settings.conf) if settings.is_tracking else settings.conf
-        return Selection(conf, settings.iou, wanted, *limits)
 
-
-def from_onnx(file: ModelFile, settings: Settings) -> Model:
+def from_onnx(file: ModelFile, options: ModelOptions) -> Model:
     graph = file.content
     assert isinstance(graph, onnx.ModelProto)
     adapt(file.name, graph)
@@ -93,10 +104,10 @@ def from_onnx(file: ModelFile, settings: Settings) -> Model:
             return {name: tuple(filter(None, shape)) for name, shape in declared.items()}
         return {name: values.shape for name, values in run(size).items()}
 
-    model = describe(file, (width, height), shapes_at, run, settings)
-    if settings.calibration is None:
+    model = describe(file, (width, height), shapes_at, run, options)
+    if options.calibration is None:
         return model
-    return replace(model, calibration=read_table(settings.calibration, file, settings.model))
+    return replace(model, calibration=read_table(options.calibration, file, options.model))
 
 
 def describe(
@@ -104,11 +115,11 @@ def describe(
     sides: Sides,
     shapes_at: Callable[[Size], Shapes],
     run: Callable[[Size], Sample],
-    settings: Settings,
+    options: ModelOptions,
 ) -> Model:
     """Recognise a model, from its metadata, its output shapes and if need be a run."""
-    sides = _chosen_sides(file.name, sides, settings.input_size)
-    stated = families.named(settings.family) if settings.family else None
+    sides = _chosen_sides(file.name, sides, options.input_size)
+    stated = families.named(options.family) if options.family else None
     stated = stated or families.FAMILIES.get(file.metadata.get("family", ""))
     size = _input_size(sides, stated, file.metadata, None)
 
@@ -122,11 +133,11 @@ def describe(
 
     signature = Signature(shapes_at(size), size, file.metadata, sample)
     family = stated or families.recognise(file.name, signature)
-    head, takes = _head(file.name, family, signature), _input_format(family, file, settings)
+    head, takes = _head(file.name, family, signature), _input_format(family, file, options)
     log.info("Model: %s is %s, and takes %s.", file.name, family.name, takes)
     labels: tuple[str, ...] = ()
     if isinstance(head, BoxHead | ClassHead):
-        labels = choose_labels(head.class_count, settings.labels, file.metadata)
+        labels = choose_labels(head.class_count, options.labels, file.metadata)
     return Model(file, family, takes, labels, sides, signature)
 
 
@@ -139,13 +150,13 @@ def _head(name: str, family: Family, signature: Signature) -> Head:
     )
 
 
-def _input_format(family: Family, file: ModelFile, settings: Settings) -> InputFormat:
+def _input_format(family: Family, file: ModelFile, options: ModelOptions) -> InputFormat:
     stated: dict[str, Any] = {
-        field: getattr(settings, f"input_{field}")
+        field: getattr(options, f"input_{field}")
         for field in InputFormat._fields
         if field != "scale"
     }
-    stated["scale"] = settings.input_range and settings.input_range / 255
+    stated["scale"] = options.input_range and options.input_range / 255
     usual = InputFormat.from_text(file.metadata.get("input_format")) or family.takes
     return usual._replace(**{field: v for field, v in stated.items() if v is not None})
 

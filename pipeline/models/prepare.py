@@ -1,8 +1,9 @@
 """The graph that really runs: one size, the batches asked for, and a precision."""
 
+from typing import NamedTuple
+
 import onnx
 
-from pipeline.config.settings import Settings
 from pipeline.core.pictures import Size
 from pipeline.errors import InputError
 from pipeline.models import batching, quantise
@@ -11,18 +12,35 @@ from pipeline.models.half import imitate_half, to_half
 from pipeline.models.model import Model
 
 
-def choose_precision(settings: Settings, usual: str) -> str:
-    if settings.precision == "auto":
-        return "int8" if settings.calibration else usual
-    if settings.precision == "fp8":
+class EngineOptions(NamedTuple):
+    """The settings that say where and how a model runs, by their own names."""
+
+    model: str | None
+    device: str
+    precision: str
+    calibration: str | None
+    batch: int | None
+    min_batch: int
+    opt_batch: int | None
+    workspace: int | None
+
+    @property
+    def gpu_index(self) -> int:
+        return int(self.device.partition(":")[2] or 0)
+
+
+def choose_precision(options: EngineOptions, usual: str) -> str:
+    if options.precision == "auto":
+        return "int8" if options.calibration else usual
+    if options.precision == "fp8":
         raise InputError(
             "fp8 is not supported: the FP8 engines that were tried gave wrong results. "
             "Use --precision fp16, or int8 with a calibration table."
         )
-    if settings.precision == "int8" and not settings.calibration:
-        command = regenerate_command(settings.model, "table.json")
+    if options.precision == "int8" and not options.calibration:
+        command = regenerate_command(options.model, "table.json")
         raise InputError(f"int8 needs --calibration TABLE. Make one: {command}")
-    return settings.precision
+    return options.precision
 
 
 def prepare(model: Model, size: Size, batch: int, precision: str, *, gpu: bool) -> onnx.ModelProto:

@@ -1,5 +1,6 @@
 """Results that are not boxes: from a batch's output tensors to each frame's fields."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from pipeline.core.heads import ClassHead, DepthHead, Head, Selection
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import NOT_FINITE, Results
 from pipeline.core.results import Classes
+from pipeline.core.stream_settings import ClassRule
 from pipeline.kernels.tables import BOX_COLUMNS
 from pipeline.models.graphs import Outputs
 
@@ -16,24 +18,31 @@ _SMALLEST_INVERSE_DEPTH = 1e-6
 
 
 def read_tensors(
-    head: Head, outputs: Outputs, placements: NDArray[np.int32], size: Size, selection: Selection
+    head: Head,
+    outputs: Outputs,
+    placements: NDArray[np.int32],
+    size: Size,
+    selection: Selection,
+    rules: Sequence[ClassRule | None],
 ) -> Results:
     """`outputs` may be pooled memory; the fields are copies."""
     count = len(placements)
     finite = [np.isfinite(v[:count]).reshape(count, -1).all(axis=1) for v in outputs.values()]
     counts = np.where(np.all(finite, axis=0), 0, NOT_FINITE).astype(np.int32)
-    fields: list[dict[str, Any]] = []
-    if not counts.any():
+    fields: dict[str, list[Any]]
+    with np.errstate(invalid="ignore"):  # `counts` tells which frames' fields mean nothing
         match head:
             case ClassHead(output):
-                best = _best_classes(probabilities(outputs[output][:count]), selection)
-                fields = [{"classes": classes} for classes in best]
+                shares = probabilities(outputs[output][:count])
+                fields = {"classes": _best_classes(shares, selection, rules)}
             case DepthHead(output):
-                for inverse, placement in zip(outputs[output], placements, strict=False):
-                    fields.append({"depth": _depth(inverse, placement, size, selection)})
+                maps = zip(outputs[output], placements, strict=False)
+                fields = {"depth": [_depth(*pair, size, selection) for pair in maps]}
             case _:
-                for index in range(count):
-                    fields.append({"tensors": {n: v[index].copy() for n, v in outputs.items()}})
+                own = [
+                    {name: v[index].copy() for name, v in outputs.items()} for index in range(count)
+                ]
+                fields = {"tensors": own}
     return Results(np.empty((count, 0, BOX_COLUMNS), np.float32), counts, fields)
 
 
@@ -45,10 +54,20 @@ def probabilities(output: NDArray[np.float32]) -> NDArray[np.float32]:
     return np.where(applied[:, None], rows, powers / powers.sum(axis=1, keepdims=True))
 
 
-def _best_classes(shares: NDArray[np.float32], selection: Selection) -> list[Classes]:
-    wanted = np.unique(selection.class_ids or np.arange(shares.shape[1])).astype(np.int32)
-    ids = wanted[np.argsort(-shares[:, wanted], axis=1, kind="stable")[:, : selection.top_k]]
-    return list(map(Classes, ids, np.take_along_axis(shares, ids, axis=1)))
+def _best_classes(
+    shares: NDArray[np.float32], selection: Selection, rules: Sequence[ClassRule | None]
+) -> list[Classes]:
+    best: dict[int, Classes] = {}
+    for rule in set(rules):
+        frames = [index for index, own in enumerate(rules) if own is rule]
+        usual = selection.class_ids or range(shares.shape[1])
+        wanted, own = (rule.model_classes if rule else np.unique(usual)), shares[frames]
+        order = np.argsort(-own[:, wanted], axis=1, kind="stable")[:, : selection.top_k]
+        ids = wanted[order].astype(np.int32)
+        best.update(
+            zip(frames, map(Classes, ids, np.take_along_axis(own, ids, axis=1)), strict=True)
+        )
+    return [best[index] for index in range(len(rules))]
 
 
 def _depth(

@@ -45,7 +45,7 @@ class Bench:
 
     def input_files(self) -> list[str]:
         with self.unplanned() as run:
-            return [*run.roster.files, *self.settings.input_files]
+            return [*run.streams.files, *self.settings.input_files]
 
     def close(self) -> None:
         self.resources.close()
@@ -75,7 +75,9 @@ class Bench:
     def unplanned(self, **changes: Any) -> Iterator[Run]:
         """A run whose sources are open. The engine is not loaded for it."""
         with tempfile.TemporaryDirectory(prefix="pipeline-profile-") as folder:
-            yield Run(replace(_writing_to(folder, self.settings), **changes), None, self.resources)
+            yield Run.of(
+                replace(_writing_to(folder, self.settings), **changes), None, self.resources
+            )
 
 
 def _writing_to(folder: str, settings: Settings) -> Settings:

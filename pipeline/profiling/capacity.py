@@ -40,7 +40,7 @@ Trial = dict[str, Any]
 def recordings(bench: Bench) -> list[tuple[str, Fraction]]:
     """The path and the rate of each source."""
     with bench.unplanned() as run:
-        sources = list(run.roster.sources.values())
+        sources = list(run.streams.sources.values())
     videos = [source for source in sources if isinstance(source, VideoFile)]
     if len(videos) < len(sources):
         raise InputError(
@@ -87,7 +87,7 @@ def _try(bench: Bench, paths: list[str], count: int, seconds: float) -> Trial:
         live = {"sources": tuple(islice(cycle(long), count)), "realtime": True}
         with bench.running(watch, **live, cameras=None, max_frames=None, duration=None) as pair:
             run, flow = pair
-            healths = [stats.health for stats in run.roster.statistics.values()]
+            healths = [stats.health for stats in run.streams.statistics.values()]
             ticks = flow.batches_and_ticks()
 
             def wait(seconds: float, until: Callable[[], bool] = lambda: False) -> bool:

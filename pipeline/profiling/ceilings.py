@@ -6,25 +6,26 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from typing import Any, cast
 
-from msgspec.structs import replace
-
-from pipeline.backends.choose import LoadedBackend
 from pipeline.core.pictures import Size
-from pipeline.core.protocols import Backend, Picture, Recorder, Slot, Source
+from pipeline.core.protocols import Backend, Picture, Recorder, Region, Slot, Source
 from pipeline.core.results import Frame
 from pipeline.errors import SourceError
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.stills import HostPicture, to_and_fro
-from pipeline.profiling.stopwatch import GPU_STEPS, Stopwatch
+from pipeline.profiling.stopwatch import GPU_STAGES, Stopwatch
 from pipeline.runtime.statistics import StreamStatistics
+from pipeline.session.backend import LoadedBackend
+from pipeline.session.outputs.video import AnnotatedOutput
 from pipeline.session.run import Run
 from pipeline.sources.images import Images
 from pipeline.stages.flow import Flow
-from pipeline.stages.work import Stream
+from pipeline.stages.produce import Reading
+from pipeline.stages.stream import Stream
 
 _REPLAY_RATE = 30
 
@@ -36,16 +37,18 @@ def ceilings(
     every = bench.settings.every
     with bench.prepared() as run, ExitStack() as cleanup:
         plan = run.plan()
-        size = next(own.input_size for own in plan.streams if own.source.name == stream)
-        watch, frames = _replay(run, cleanup, stream, size, stills, seconds)
-        found: dict[str, float] = {s: min(watch.host[s].fps, watch.gpu[s].fps) for s in GPU_STEPS}
+        like = next(own for own in plan.streams if own.source.name == stream)
+        watch, frames = _replay(run, cleanup, like, stills, seconds)
+        size = like.input_size
+        found: dict[str, float] = {s: min(watch.host[s].fps, watch.gpu[s].fps) for s in GPU_STAGES}
+        found |= {step.stage: watch.host[step.stage].fps for step in run.steps if step.stage}
         # Slots may work side by side.
         found["infer"] = max(found["infer"], engine_fps(plan.ready, size, stills, seconds))
         if any((run.settings.jsonl, run.settings.csv, run.settings.mot)):
             found["sink"] = watch.host["sink"].fps
         if encode := _encode_fps(run, stills, frames, seconds):
             found["encode"] = encode / every
-    if not any(own.source.is_live for own in plan.streams):
+    if not any(own.is_live for own in plan.streams):
         found["decode"] = decode_fps(bench, seconds) / every
     return found
 
@@ -60,7 +63,7 @@ def engine_fps(
         for buffer, still in zip(buffers, stills, strict=False):
             buffer.fill(still)
         for slot in slots:
-            slot.load(list(islice(cycle(buffers), slot.capacity)))
+            slot.load([Region(buffer, None) for buffer in islice(cycle(buffers), slot.capacity)])
             slot.run()
             slot.wait()
         for buffer in buffers:
@@ -147,23 +150,32 @@ class _PatientBackend:
 def _replay(
     run: Run,
     cleanup: ExitStack,
-    name: str,
-    size: Size,
+    like: Stream,
     stills: Sequence[HostPicture],
     seconds: float,
 ) -> tuple[Stopwatch, list[Frame]]:
     """Through a single slot, the stages take turns."""
     ready, watch = run.plan().ready, Stopwatch()
+    name, size = like.source.name, like.input_size
     slot = ready.slots[size][0]
+    run.outputs.open(cleanup, run, run.streams.events)
     flow = Flow(
-        [Stream(_Replay(name, stills), size, StreamStatistics(name))],
+        [
+            Stream(
+                _Replay(name, stills),
+                size,
+                StreamStatistics(name),
+                replace(like.settings, max_fps=None),
+            )
+        ],
         cast(Backend, _PatientBackend(ready.backend)),
         {size: [slot]},
-        run.outputs.open(cleanup),
-        replace(run.settings, every=1, max_frames=None, duration=None),
+        Reading(keep_frames=run.settings.keep_frames),
+        labels=lambda: run.names.labels,
+        steps=run.steps,
+        write=run.outputs.write,
         producers=1,
         quota=slot.capacity,
-        analysis=run.analyses,
         meter=watch,
     )
     frames: list[Frame] = []
@@ -189,10 +201,11 @@ def _encode_fps(
     run: Run, stills: Sequence[HostPicture], frames: list[Frame], seconds: float
 ) -> float | None:
     """Drawing and encoding, with as many encoders side by side as the run has."""
-    plan, sources = run.plan(), list(run.roster.sources.values())
+    plan, sources = run.plan(), list(run.streams.sources.values())
     videos = [source for source in sources if not isinstance(source, Images)]
     at_once = videos[: plan.producers + sum(source.is_live for source in videos)]
-    openers = [run.outputs.annotated_opener(s, run.threads_for(s)) for s in at_once]
+    annotated = run.outputs.find(AnnotatedOutput)
+    openers = [annotated.recorder(s, run.threads_for(s)) for s in at_once] if annotated else []
     if not (writers := list(filter(None, openers))):
         return None
     with ThreadPoolExecutor(len(writers)) as threads:

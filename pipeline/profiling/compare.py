@@ -14,7 +14,7 @@ from pipeline.errors import InputError, PipelineError
 from pipeline.profiling import diagnosis
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.ceilings import engine_fps
-from pipeline.profiling.diagnosis import NAMES, Profile
+from pipeline.profiling.diagnosis import Profile, name_of
 from pipeline.profiling.measure import measure
 from pipeline.profiling.stills import HostPicture
 from pipeline.runtime.terminal import activity
@@ -141,7 +141,9 @@ def _advice(profile: Profile, rows: list[Row], baseline: Row) -> Iterator[str]:
     engine, whole = quickest["engine_speed_up"], quickest["speed_up"]
     if engine > (1 + 2 * _NOISE) * whole and engine > 1 + _NOISE:
         limit = quickest["bottleneck"]
-        cause = "other stages take time too" if limit == "infer" else f"{NAMES[limit]} is the limit"
+        cause = (
+            "other stages take time too" if limit == "infer" else f"{name_of(limit)} is the limit"
+        )
         yield (
             f"Against {describe(baseline)}, the engine alone is {engine:.2f} times as fast on "
             f"{describe(quickest)}, but the whole run only {whole:.2f} times: {cause}."

@@ -8,11 +8,13 @@ from pipeline.profiling.measure import Measurement
 
 Profile = dict[str, Any]  # as --json writes it
 
-NAMES = {
+_NAMES = {
     "decode": "decoding",
     "preprocess": "preprocessing",
     "infer": "the model",
     "postprocess": "postprocessing",
+    "on_detect": "your on_detect function",
+    "on_frame": "your on_frame function",
     "sink": "writing the results",
     "encode": "drawing and encoding",
 }
@@ -21,11 +23,15 @@ _SATURATED = 0.9
 _BUSY_CORES = 0.85
 
 
+def name_of(stage: str) -> str:
+    return _NAMES.get(stage, stage)
+
+
 def busy_shares(run: Measurement) -> dict[str, float]:
     """For each stage, the share of the time in which it was at work and not waiting."""
     host, gpu = run.watch.host, run.watch.gpu
-    steps: Any = ("preprocess", "infer", "postprocess", "sink")
-    shares = {step: max(host[step].busy_s, gpu[step].busy_s) / run.seconds for step in steps}
+    stages = ("preprocess", "infer", "postprocess", *run.own_stages, "sink")
+    shares = {name: max(host[name].busy_s, gpu[name].busy_s) / run.seconds for name in stages}
     shares["infer"] /= run.infer_threads
     decoding_s = host["decode"].busy_s + host["upload"].busy_s
     held_up_s = run.blocked_s["buffers"] + run.blocked_s["recorder"]
@@ -45,10 +51,11 @@ def busiest(run: Measurement) -> str:
     if run.watch.gpu["infer"].calls and not run.is_live:
         # A GPU takes as long for a batch that is half empty, and would fill it if it were behind.
         shares["infer"] *= run.frames / run.batches / run.report["batch"]
-    # These two take turns in one thread, so the slower answers for both.
-    together = (run.watch.host["postprocess"].busy_s + run.watch.host["sink"].busy_s) / run.seconds
-    slower = max(("postprocess", "sink"), key=shares.__getitem__)
-    shares[slower] = max(shares[slower], together)
+    # These take turns in one thread, so the slowest answers for all.
+    in_turn = ("postprocess", *run.own_stages, "sink")
+    together = sum(run.watch.host[stage].busy_s for stage in in_turn) / run.seconds
+    slowest = max(in_turn, key=shares.__getitem__)
+    shares[slowest] = max(shares[slowest], together)
     if any(share > _SATURATED for stage, share in shares.items() if stage != "decode"):
         shares.pop("decode", None)  # it delivers all that is taken
     return max(shares, key=shares.__getitem__)
@@ -65,17 +72,18 @@ def known_ceilings(profile: Profile) -> dict[str, float]:
 def advice(profile: Profile, stage: str, settings: Settings, *, is_size_free: bool) -> list[str]:
     if profile["live"] and not any(profile["lost"].values()):
         return [
-            f"The sources set the pace, and no frame was lost. With more of them {NAMES[stage]} "
+            f"The sources set the pace, and no frame was lost. With more of them {name_of(stage)} "
             f"would be the limit: it is busy {profile['stages'][stage]['busy']:.0%} of the time."
         ]
     ceilings = known_ceilings(profile)
     slowest = min(ceilings, key=ceilings.__getitem__)
     if ceilings[slowest] < _NEAR_ITS_CEILING * ceilings.get(stage, 0):
         return [
-            f"The figures disagree: {NAMES[stage]} was the busiest, but {NAMES[slowest]} is slower "
-            "alone. Use longer sources, more --seconds, or a machine with nothing else to do."
+            f"The figures disagree: {name_of(stage)} was the busiest, but {name_of(slowest)} is "
+            "slower alone. Use longer sources, more --seconds, or a machine with nothing else "
+            "to do."
         ]
-    lines = [*_finding(profile, stage), *_REMEDIES[stage](profile, settings)]
+    lines = [*_finding(profile, stage), *_REMEDIES.get(stage, _for_a_function)(profile, settings)]
     if is_size_free and stage in ("preprocess", "infer"):
         lines.append(f"Try an --input-size below {' and '.join(profile['input_sizes'])}.")
     return lines
@@ -83,14 +91,14 @@ def advice(profile: Profile, stage: str, settings: Settings, *, is_size_free: bo
 
 def _finding(profile: Profile, stage: str) -> Iterator[str]:
     stages, fps, load = profile["stages"], profile["fps"], profile["load"]
-    name, busy, ceiling = NAMES[stage], stages[stage]["busy"], stages[stage]["ceiling_fps"]
+    name, busy, ceiling = name_of(stage), stages[stage]["busy"], stages[stage]["ceiling_fps"]
     lost = sum(profile["lost"].values())
     text = f"The limit is {name}" + (f", busy {busy:.0%} of the time" if busy else "")
     text += f". Alone it makes {ceiling:,.0f} frames/s." if ceiling else "."
     others = {other: rate for other, rate in known_ceilings(profile).items() if other != stage}
     if others:
         second = min(others, key=others.__getitem__)
-        text += f" Next comes {NAMES[second]}, at {others[second]:,.0f}."
+        text += f" Next comes {name_of(second)}, at {others[second]:,.0f}."
     yield text + (f" {lost:,} live frames were lost." if lost else "")
     if not ceiling or fps >= _NEAR_ITS_CEILING * min(ceiling, *others.values()):
         return
@@ -155,9 +163,18 @@ def _for_the_model(profile: Profile, settings: Settings) -> Iterator[str]:
 
 def _for_postprocessing(profile: Profile, settings: Settings) -> Iterator[str]:
     tracking = ", and each is tracked" if settings.is_tracking else ""
+    conf = "the present one" if isinstance(settings.conf, dict) else settings.conf
     yield (
         f"A frame has {profile['boxes_per_frame']:.1f} boxes{tracking}. There are fewer with a "
-        f"--conf above {settings.conf}, with --classes or with a lower --max-detections."
+        f"--conf above {conf}, with --classes or with a lower --max-detections."
+    )
+    yield from _every(profile, settings)
+
+
+def _for_a_function(profile: Profile, settings: Settings) -> Iterator[str]:
+    yield (
+        "All streams wait while it runs. Work on whole columns, call frame.image() only when you "
+        "need it, and hand slow work to a thread of your own."
     )
     yield from _every(profile, settings)
 

@@ -36,6 +36,7 @@ class Measurement:
     is_damaged: bool = False
     unfit_for_nvdec: int = 0  # streams
     input_sizes: list[str] = field(default_factory=list)
+    own_stages: list[str] = field(default_factory=list)  # steps that are timed apart
     report: dict[str, Any] = field(default_factory=dict)  # of the last pass
     load: Load = field(init=False)
 
@@ -60,9 +61,9 @@ def measure(bench: Bench, seconds: float, *, whole_passes: bool = False) -> Meas
         measurement.unfit_for_nvdec = sum(
             source.decoder == "cpu"
             and not (isinstance(source, VideoFile) and source.could_use_nvdec)
-            for source in run.roster.sources.values()
+            for source in run.streams.sources.values()
         )
-        measurement.is_damaged = any(a.is_damaged for a in run.roster.statistics.values())
+        measurement.is_damaged = any(a.is_damaged for a in run.streams.statistics.values())
     measurement.load.note(measurement.seconds, measurement.cpu_s, measurement.frames, is_last=True)
     return measurement
 
@@ -76,9 +77,10 @@ class _Pass:
         self._batches = flow.batches_and_ticks()
         self._started_at = self._heard_at = time.monotonic()
         plan = run.plan()
-        total.is_live = any(stream.source.is_live for stream in plan.streams)
-        total.readers = plan.producers + sum(stream.source.is_live for stream in plan.streams)
+        total.is_live = any(stream.is_live for stream in plan.streams)
+        total.readers = plan.producers + sum(stream.is_live for stream in plan.streams)
         total.infer_threads = plan.ready.backend.infer_threads
+        total.own_stages = [step.stage for step in run.steps if step.stage]
         total.input_sizes = list(map(str, plan.ready.slots))
         if not hasattr(total, "load"):
             total.load = Load(plan.ready.gpu)
@@ -130,12 +132,12 @@ class _Pass:
         if has_batch or not self._run.is_live:
             self._heard_at = now
         elif now - self._heard_at > _CAMERA_TRIES * self._run.settings.camera_timeout:
-            statistics = self._run.roster.statistics.values()
+            statistics = self._run.streams.statistics.values()
             if not any(stats.health.state == "running" for stats in statistics):
                 raise InputError("No camera gives pictures, so there is nothing to measure.")
 
 
 def lost_frames(run: Run) -> Counter[str]:
-    streams = [stats.summary() for stats in run.roster.statistics.values()]
+    streams = [stats.summary() for stats in run.streams.statistics.values()]
     kinds = ("dropped", "undecoded", "unrecorded")
     return Counter({kind: sum(stream[kind] for stream in streams) for kind in kinds})

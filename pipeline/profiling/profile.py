@@ -11,19 +11,9 @@ from pipeline.profiling.diagnosis import Profile
 from pipeline.profiling.measure import Measurement, measure
 from pipeline.profiling.stopwatch import Tally
 from pipeline.runtime.host import core_count
-from pipeline.runtime.meter import Step
 from pipeline.runtime.terminal import activity
 
 VERSION = 1
-_STEPS: dict[str, Step] = {
-    "decode": "decode",
-    "upload": "upload",
-    "preprocess": "preprocess",
-    "infer": "infer",
-    "postprocess": "postprocess",
-    "sink": "sink",
-    "encode": "record",
-}
 
 
 def take_profile(bench: Bench, seconds: float) -> tuple[Profile, Measurement]:
@@ -76,15 +66,16 @@ def _stages(run: Measurement, alone: dict[str, float]) -> dict[str, Any]:
         return tally.times.percentiles_ms() if tally.calls else None
 
     busy = diagnosis.busy_shares(run)
+    stages = ("decode", "upload", "preprocess", "infer", "postprocess", *run.own_stages, "sink")
     return {
         stage: {
-            "host_ms": times(run.watch.host[step]),
-            "gpu_ms": times(run.watch.gpu[step]),
+            "host_ms": times(run.watch.host[span]),
+            "gpu_ms": times(run.watch.gpu[span]),
             "busy": round(busy[stage], 3) if stage in busy else None,
             "ceiling_fps": round(fps, 1)
             if math.isfinite(fps := alone.get(stage, math.inf))
             else None,
         }
-        for stage, step in _STEPS.items()
-        if run.watch.host[step].calls or stage not in ("upload", "encode")
+        for stage, span in ({stage: stage for stage in stages} | {"encode": "record"}).items()
+        if run.watch.host[span].calls or stage not in ("upload", "encode")
     }

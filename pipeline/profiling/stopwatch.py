@@ -1,4 +1,4 @@
-"""A meter that listens: it times every step, inside the windows that it is given."""
+"""A meter that listens: it times every stage, inside the windows that it is given."""
 
 import math
 import threading
@@ -10,22 +10,23 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pipeline.core.protocols import Picture, Slot
-from pipeline.runtime.meter import Meter, Step
+from pipeline.runtime.meter import Meter, Stage
 from pipeline.runtime.statistics import Latencies
 
-GPU_STEPS: tuple[Step, ...] = ("preprocess", "infer", "postprocess")
+GPU_STAGES: tuple[Stage, ...] = ("preprocess", "infer", "postprocess")
 _MOST_TRACED = 200_000
 
 
 class Span(NamedTuple):
     """One call of one stage."""
 
-    step: Step
+    stage: Stage
     start: float
     end: float
     frames: int
     place: tuple[str, int]  # a thread, or a slot's CUDA stream
     is_on_gpu: bool = False
+    inner_s: float = 0.0  # in spans inside it, which count for their own stages
 
 
 @dataclass
@@ -48,25 +49,29 @@ class _Timing(threading.local):
 
     def __init__(self) -> None:
         self.place = threading.current_thread().name, threading.get_native_id()
+        self.inner_s = 0.0
 
 
 class _OpenSpan:
     """A span that is being timed."""
 
-    __slots__ = ("_frames", "_range", "_start", "_step", "_watch")
+    __slots__ = ("_earlier_s", "_frames", "_range", "_stage", "_start", "_watch")
 
     def __init__(
-        self, watch: "Stopwatch", step: Step, frames: int, nvtx: AbstractContextManager[object]
+        self, watch: "Stopwatch", stage: Stage, frames: int, nvtx: AbstractContextManager[object]
     ) -> None:
-        self._watch, self._step, self._frames, self._range = watch, step, frames, nvtx
+        self._watch, self._stage, self._frames, self._range = watch, stage, frames, nvtx
 
     def __enter__(self) -> None:
         self._range.__enter__()
-        self._start = time.monotonic()
+        self._earlier_s = self._watch.thread.inner_s
+        self._watch.thread.inner_s, self._start = 0.0, time.monotonic()
 
     def __exit__(self, *error: Any) -> None:
-        place = self._watch.thread.place
-        self._watch.ended.append((self._step, self._start, time.monotonic(), self._frames, place))
+        thread, end = self._watch.thread, time.monotonic()
+        span = (self._stage, self._start, end, self._frames, thread.place, False, thread.inner_s)
+        self._watch.ended.append(span)
+        thread.inner_s = self._earlier_s + end - self._start
         self._range.__exit__(*error)
 
 
@@ -75,8 +80,8 @@ class Stopwatch(Meter):
 
     def __init__(self) -> None:
         super().__init__()
-        self.host: defaultdict[Step, Tally] = defaultdict(Tally)
-        self.gpu: defaultdict[Step, Tally] = defaultdict(Tally)
+        self.host: defaultdict[Stage, Tally] = defaultdict(Tally)
+        self.gpu: defaultdict[Stage, Tally] = defaultdict(Tally)
         self.latencies = Latencies()
         self.trace: list[Span] = []
         self.ended: deque[tuple[Any, ...]] = deque()
@@ -92,16 +97,16 @@ class Stopwatch(Meter):
     def close_window(self) -> None:
         self._end = time.monotonic()
 
-    def span(self, step: Step, frames: int = 1) -> AbstractContextManager[object]:
-        return _OpenSpan(self, step, frames, super().span(step))
+    def span(self, stage: Stage, frames: int = 1) -> AbstractContextManager[object]:
+        return _OpenSpan(self, stage, frames, super().span(stage))
 
     def pictures(self, stream: str, pictures: Iterator[Picture]) -> Iterator[Picture]:
         return self._timed(pictures)
 
     def finished(self, slot: Slot, frames: int) -> None:
         place = "slot", self._slots.setdefault(id(slot), len(self._slots) + 1)
-        for step, (start, end) in zip(GPU_STEPS, slot.device_spans(), strict=False):
-            self.ended.append((step, start, end, frames, place, True))
+        for stage, (start, end) in zip(GPU_STAGES, slot.device_spans(), strict=False):
+            self.ended.append((stage, start, end, frames, place, True))
 
     def delivered(self, latencies_s: Sequence[float]) -> None:
         self._delivered.append((time.monotonic(), latencies_s))
@@ -117,13 +122,13 @@ class Stopwatch(Meter):
                 self.latencies.add(latency_s)
 
     def _add(self, span: Span) -> None:
-        tally = (self.gpu if span.is_on_gpu else self.host)[span.step]
+        tally = (self.gpu if span.is_on_gpu else self.host)[span.stage]
         start, end = max(span.start, self._start), min(span.end, self._end)
         if span.is_on_gpu:  # slots work side by side, and a moment counts once
             start, tally.busy_until = max(start, tally.busy_until), max(end, tally.busy_until)
-        tally.busy_s += max(0, end - start)
+        tally.busy_s += max(0, end - start - span.inner_s)
         if span.frames:
-            tally.times.add(span.end - span.start)
+            tally.times.add(span.end - span.start - span.inner_s)
             tally.frames += span.frames
             tally.calls += 1
         if len(self.trace) < _MOST_TRACED:

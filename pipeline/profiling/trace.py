@@ -23,7 +23,7 @@ def trace_of(spans: Sequence[Span]) -> dict[str, Any]:
     events += [
         {
             "ph": "X",
-            "name": "encode" if span.step == "record" else span.step,
+            "name": "encode" if span.stage == "record" else span.stage,
             "pid": _GPU if span.is_on_gpu else _HOST,
             "tid": span.place[1],
             "ts": (start := round(1e6 * (span.start - origin))),

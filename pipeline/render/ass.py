@@ -10,9 +10,10 @@ import numpy as np
 from pipeline.core.pictures import Size
 from pipeline.core.results import Frame
 from pipeline.render import figures
+from pipeline.render.history import TrackHistory
 from pipeline.render.style import (
     MARKER_RGB,
-    Style,
+    caption,
     class_rgb,
     ids_and_percents,
     line_width,
@@ -46,9 +47,9 @@ _LEFT, _RIGHT = 7, 9  # alignments, by the top edge
 class Script:
     """Turns frames into the subtitle events of one stream."""
 
-    def __init__(self, size: Size, style: Style) -> None:
+    def __init__(self, size: Size) -> None:
         self._size = size
-        self._style = style
+        self._history = TrackHistory()
         self._line = line_width(size)
         self._font = round(text_height(size) * 1.2)  # ASS gives the height of a whole line
         self._pad = max(1, self._font // 10)
@@ -63,14 +64,18 @@ class Script:
         if frame.classes:
             step = self._label_height + self._line
             best = ids_and_percents(frame.classes)[: self._size.height // step]
+            names = frame.detections.labels
             return [
-                self._label(self._line, step * row, self._style.caption(*s), _colour(s[0]))
+                self._label(self._line, step * row, caption(names, *s), _colour(s[0]))
                 for row, s in enumerate(best, 1)
             ]
+        self._history.add(frame)
         scale = np.divide(self._size, (frame.width, frame.height))
-        boxes = (figures.boxes_at(frame, time) * (*scale, *scale)).round().astype(int).tolist()
+        boxes = (
+            (self._history.boxes_at(frame, time) * (*scale, *scale)).round().astype(int).tolist()
+        )
         colours = map(_colour, frame.detections.class_id.tolist())
-        objects = list(zip(boxes, colours, figures.captions(frame, self._style), strict=True))
+        objects = list(zip(boxes, colours, figures.captions(frame), strict=True))
         paths: defaultdict[str, str] = defaultdict(str)
         labels = []
         for box, colour, text in objects[::-1]:  # weakest first, so that the best lie on top
@@ -101,8 +106,8 @@ class Script:
         has_hole = x1 < x2 and y1 < y2
         return f"{outer}m {x1} {y1} l {x1} {y2} {x2} {y2} {x2} {y1} " if has_hole else outer
 
-    def _label(self, x: int, y: int, caption: str, colour: str) -> str:
-        text, most_width = self._caption(caption, colour)
+    def _label(self, x: int, y: int, words: str, colour: str) -> str:
+        text, most_width = self._caption(words, colour)
         top = y - self._label_height if y >= self._label_height else y
         # The player picks the font, so a label that may not fit hangs from the right edge.
         fits = x + most_width <= self._size.width

@@ -11,9 +11,11 @@ from pipeline.core.pictures import Bytes, Colour, Size
 from pipeline.core.results import Classes, Frame
 from pipeline.kernels import draw_cpu
 from pipeline.render import figures
+from pipeline.render.history import TrackHistory
 from pipeline.render.style import (
     MARKER_RGB,
     Style,
+    caption,
     class_rgb,
     even,
     ids_and_percents,
@@ -34,6 +36,7 @@ class Painter:
     def __init__(self, colour: Colour, style: Style) -> None:
         self._from_rgb = colour.from_rgb()[:3]
         self._steps = (1, 1, 1) if colour.matrix == "rgb" else (1, 2, 2)
+        self.history = TrackHistory()
         self._style = style
         self._atlas = GlyphAtlas(style.font)
         self._black = self._values_of((0, 0, 0))
@@ -42,6 +45,7 @@ class Painter:
 
     def paint(self, planes: Sequence[Bytes], frame: Frame, time: float | None = None) -> None:
         """`time` is the picture's, where that may be later than the frame's."""
+        self.history.add(frame)
         self._planes = planes
         self._strokes: list[figures.Points] = []
         self._marks: list[tuple[int, ...]] = []
@@ -51,8 +55,8 @@ class Painter:
         if frame.depth is not None:
             self._paint_depth(frame.depth)
         if frame.classes:
-            self._list_classes(frame.classes)
-        if len(frame.detections) or frame.counts:
+            self._list_classes(frame.classes, frame.detections.labels)
+        if len(frame.detections) or frame.outlines:
             self._draw(frame, time)
         if self._marks or self._strokes:
             marks = np.concatenate([*self._strokes, np.reshape(self._marks, _MARKS)]).astype(
@@ -64,10 +68,10 @@ class Painter:
     def _draw(self, frame: Frame, time: float | None) -> None:
         found, scale = frame.detections, np.divide(self._size, (frame.width, frame.height))
         to_halves = np.tile(scale / 2, 2)
-        halves = figures.boxes_at(frame, time) * to_halves
+        halves = self.history.boxes_at(frame, time) * to_halves
         if self._style.blurred:
             # Where it was seen and where it should be now, as either may be the truth.
-            both = np.array([halves, found.xyxy * to_halves])[
+            both = np.array([halves, found.xyxy.clip(0) * to_halves])[
                 :, np.isin(found.class_id, self._style.blurred)
             ]
             outward = np.hstack([np.floor(both.min(0)[:, :2]), np.ceil(both.max(0)[:, 2:])])
@@ -76,12 +80,12 @@ class Painter:
         markers = figures.markers(frame)
         for stroke in (stroke for marker in markers for stroke in marker.strokes):
             self._stroke(stroke * scale, self._marker_values)
-        for class_id, trail in figures.trails(frame):
+        for class_id, trail in self.history.trails(frame):
             self._stroke(trail * scale, self._values(class_id))
         boxes = np.minimum(halves.round().astype(int) * 2, np.tile(self._size, 2)).tolist()
         colours = map(self._values, found.class_id.tolist())
         # Weakest first, and labels after all boxes, so that the best stay readable.
-        objects = list(zip(boxes, colours, figures.captions(frame, self._style), strict=True))[::-1]
+        objects = list(zip(boxes, colours, figures.captions(frame), strict=True))[::-1]
         for box, values, _ in objects:
             self._outline(box, values)
         for box, values, text in objects:
@@ -96,10 +100,10 @@ class Painter:
         marks[:, 1:3], marks[:, 3:5] = points[:-1], points[1:]
         self._strokes.append(marks)
 
-    def _list_classes(self, best: Classes) -> None:
+    def _list_classes(self, best: Classes, labels: Sequence[str]) -> None:
         y = margin = 2 * self._line
         for scored in ids_and_percents(best):
-            text = self._style.caption(*scored)
+            text = caption(labels, *scored)
             y += self._atlas.of(text, self._text_height).height
             if y <= self._size.height:
                 self._label(margin, y, text, self._values(scored[0]))

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline.core.detections import Detections
 from pipeline.core.pictures import Size
-from pipeline.core.results import Classes, Detections
+from pipeline.core.results import Classes
 
 BUILT_IN_FONT = "sans"
 MARKER_RGB = (255, 224, 64)  # of zones and lines
@@ -17,14 +18,14 @@ _GOLDEN_TURN = 0.618034  # steps of it keep neighbouring classes' hues far apart
 class Style(NamedTuple):
     """The choices that drawing has."""
 
-    labels: Sequence[str]
     blurred: tuple[int, ...] = ()  # class ids
     font: str = BUILT_IN_FONT
 
-    def caption(self, class_id: int, percent: int, track: int = -1) -> str:
-        name = self.labels[class_id]
-        name = name if name.isprintable() else "".join(c if c.isprintable() else " " for c in name)
-        return f"{name} #{track}" if track > 0 else f"{name} {percent}%"
+
+def caption(labels: Sequence[str], class_id: int, percent: int, track: int = -1) -> str:
+    name = labels[class_id]
+    name = name if name.isprintable() else "".join(c if c.isprintable() else " " for c in name)
+    return f"{name} #{track}" if track > 0 else f"{name} {percent}%"
 
 
 def class_rgb(class_id: int) -> tuple[float, float, float]:

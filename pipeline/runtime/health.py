@@ -6,18 +6,14 @@ import time
 from collections import deque
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
-from pipeline.core.results import Event
+from pipeline.core import events
+from pipeline.core.events import Event, State, utc_text
 
 log = logging.getLogger(__name__)
 
-State = Literal["waiting", "connecting", "running", "down", "ended", "removed"]
 _KEPT_GAPS = 20
-
-
-def utc_text(moment: datetime | None = None) -> str:
-    return (moment or datetime.now(UTC)).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
 class Health:
@@ -47,7 +43,7 @@ class Health:
             self._reconnects += 1
             log.info("%s is back after %.1f s.", self._name, gap["seconds"])
         self._change("running")
-        return gap and {"type": "gap", **gap}
+        return gap and events.gap(**gap)
 
     def down(self, fault: str, since: float) -> bool:
         """`since` is when the last picture came. Returns whether this is news."""
@@ -113,5 +109,4 @@ class Health:
 
     def _change(self, state: State, fault: str | None = None) -> None:
         self.state, self._fault = state, fault
-        event = {"type": "state", "stream": self._name, "utc": utc_text(), "state": state}
-        self.announce(event | ({"cause": fault} if state == "down" else {}))
+        self.announce(events.state_changed(self._name, state, fault))

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
-from typing import Literal
 
 from pipeline.core.protocols import Picture, Slot
 
 # `upload` copies a picture to where the kernels read it, and `record` draws and encodes it.
-Step = Literal["decode", "upload", "preprocess", "infer", "postprocess", "sink", "record"]
+# The others are decode, preprocess, infer, postprocess and sink, and each step with a `stage`.
+Stage = str
 _NOTHING = nullcontext()
 
 
@@ -23,8 +23,8 @@ class Meter:
 
                 self._range = nvtx.annotate
 
-    def span(self, step: Step, frames: int = 1) -> AbstractContextManager[object]:
-        return self._range(step, domain="pipeline") if self._range else _NOTHING
+    def span(self, stage: Stage, frames: int = 1) -> AbstractContextManager[object]:
+        return self._range(stage, domain="pipeline") if self._range else _NOTHING
 
     def pictures(self, stream: str, pictures: Iterator[Picture]) -> Iterator[Picture]:
         return self._timed(pictures) if self._range else pictures

@@ -131,6 +131,15 @@ class Pool(Generic[T]):
             self._lent.add(id(item))
             return item
 
+    def try_acquire(self) -> T | None:
+        with self._lock:
+            if self._aborted:
+                raise Closed
+            if not self._free:
+                return None
+            self._lent.add(id(self._free[-1]))
+            return self._free.pop()
+
     def release(self, item: T) -> None:
         with self._lock:
             if id(item) not in self._lent:

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
 from typing import Any, TypeVar
 
-from pipeline.errors import PipelineError, RunError, reason
+from pipeline.errors import PipelineError, RunError, UserCodeError, reason
 from pipeline.runtime.queues import Channel, Closed
 
 T = TypeVar("T")
@@ -58,16 +58,18 @@ class ThreadGroup:
 
     def fail(self, stage: str, streams: Iterable[str], error: BaseException) -> None:
         """Abort the run. Only the first error is kept: later ones are its consequences."""
-        names = list(dict.fromkeys(streams))
-        where = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-        cause = reason(error)
-        if not isinstance(error, PipelineError):
-            cause = f"{type(error).__name__}: {cause}"
-        failure = RunError(f"The {stage} stage failed{where and ' on ' + where}: {cause}")
-        failure.__cause__ = error
-        with self._lock:
-            self.error = self.error or failure
+        self.note(error if isinstance(error, UserCodeError) else _failure(stage, streams, error))
         self._abort()
+
+    def note(self, error: RunError) -> None:
+        """Keep an error for the end, and let the threads finish what they have."""
+        with self._lock:
+            self.error = self.error or error
+
+    @property
+    def has_current_thread(self) -> bool:
+        with self._lock:
+            return threading.current_thread() in self._threads
 
     def join(self) -> None:
         # A thread may spawn another before it ends.
@@ -118,3 +120,14 @@ def _run(task: Callable[[], T], done: Future[T]) -> None:
         done.set_result(task())
     except BaseException as error:
         done.set_exception(error)
+
+
+def _failure(stage: str, streams: Iterable[str], error: BaseException) -> RunError:
+    names = list(dict.fromkeys(streams))
+    where = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    cause = reason(error)
+    if not isinstance(error, PipelineError):
+        cause = f"{type(error).__name__}: {cause}"
+    failure = RunError(f"The {stage} stage failed{where and ' on ' + where}: {cause}")
+    failure.__cause__ = error
+    return failure

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
-from pipeline.backends.choose import LoadedBackend, load_model, open_backend
 from pipeline.config.settings import Settings
 from pipeline.core.pictures import Size
 from pipeline.errors import InputError
@@ -11,6 +10,7 @@ from pipeline.media import nvdec
 from pipeline.media.uploads import Uploader
 from pipeline.models.model import Model
 from pipeline.runtime.host import core_count, free_host_bytes
+from pipeline.session.backend import LoadedBackend, load_model, open_backend
 from pipeline.sources.parallel.decoder import READ_AHEAD
 from pipeline.sources.parallel.pool import REFERENCE_PICTURES, DecoderPool
 from pipeline.stages.flow import share_of_slots
@@ -24,23 +24,23 @@ _BURST = 20  # pictures that a producer has room for beyond its share of the slo
 class Resources:
     """The model, its backend and the decoders, each made when it is first needed."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, always_for_throughput: bool = False) -> None:
+        """`always_for_throughput` spares an archive a new backend for each short group."""
         if settings.decoder == "nvdec" and settings.device == "cpu":
             raise InputError("NVDEC needs a GPU, and the device is cpu. Leave out --decoder.")
         self._settings = settings
         self._ready: LoadedBackend | None = None
-        self._for_throughput = False
+        self._for_throughput = self._always_for_throughput = always_for_throughput
         self._decoders: DecoderPool | None = None
 
     @cached_property
     def model(self) -> Model:
-        model = load_model(self._settings)
-        model.selection(self._settings)  # so that a wrong class is known now
-        return model
+        return load_model(self._settings)
 
     def ready(self, sizes: Iterable[Size], *, for_throughput: bool) -> LoadedBackend:
         """The backend, with slots for these input sizes."""
         sizes = list(dict.fromkeys(sizes))
+        for_throughput |= self._always_for_throughput
         is_crowded = self._ready and len(self._ready.slots.keys() - sizes) > _MOST_UNUSED_SIZES
         if self._ready is None or is_crowded or for_throughput != self._for_throughput:
             self.close()

@@ -1,19 +1,30 @@
-"""The streams of a run by name: their sources and their accounts."""
+"""The streams of a run by name: their sources and their statistics."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from fractions import Fraction
 
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.settings import Settings
 from pipeline.config.urls import without_secrets
-from pipeline.core.results import Event
-from pipeline.errors import InputError, SourceError, nearest
+from pipeline.core.events import EventBus
+from pipeline.errors import InputError, SourceError, UnknownStreamError, nearest
 from pipeline.runtime.statistics import StreamStatistics
+from pipeline.session.resolver import NOTHING_STATED
+from pipeline.sources.arrays import Arrays
 from pipeline.sources.camera.address import Address, is_camera
 from pipeline.sources.camera.source import Camera
-from pipeline.sources.discover import FileSource, SourceSpec, find_streams, named, open_sources
+from pipeline.sources.discover import (
+    FileSource,
+    SourceSpec,
+    find_streams,
+    named,
+    none_readable,
+    open_sources,
+)
 from pipeline.sources.file.video import VideoFile
+from pipeline.sources.images import Images
 
-AnySource = FileSource | Camera
+AnySource = FileSource | Camera | Arrays
 MOST_CAMERAS = 1000
 _MOST_REMOVED = 100  # that stay in the report
 
@@ -21,23 +32,23 @@ _MOST_REMOVED = 100  # that stay in the report
 class StreamSet:
     """Making one opens every file, and connects to no camera."""
 
-    def __init__(self, settings: Settings, archived: Sequence[SourceSpec] | None = None) -> None:
-        """`archived` files stand in for the settings' sources, and may all be unreadable."""
+    def __init__(
+        self, settings: Settings, found: Sequence[SourceSpec], arrays: Arrays | None = None
+    ) -> None:
         self.statistics: dict[str, StreamStatistics] = {}
         self.sources: dict[str, AnySource] = {}
-        self.max_fps: dict[str, float | None] = {}
-        self.listeners: list[Callable[[Event], None]] = []
+        self.stated: dict[str, CameraSettings] = {}
+        self.faults: dict[str, str] = {}  # by stream: why it cannot be read
+        self.events = EventBus()
         self._settings = settings
-        starts_empty = settings.cameras is not None or settings.address_to_serve
-        found = list(archived or ())
-        if archived is None and (settings.sources or settings.cameras or not starts_empty):
-            found = find_streams(settings.sources, settings.cameras)
         self.pipes = [stream.pipe for stream in found if stream.pipe]
         self.files = [path for stream in found for path in stream.paths]
         files = [stream for stream in found if stream.paths]
-        may_all_fail = archived is not None or len(files) < len(found)
-        opened = iter(open_sources(files, may_all_fail=may_all_fail) if files else ())
-        self.faults: dict[str, str] = {}  # by stream: why it cannot be read
+        opened = iter(open_sources(files, may_all_fail=True) if files else ())
+        if arrays:
+            if any(stream.name == arrays.name for stream in found):
+                raise InputError(f"The arrays are the stream {arrays.name}. Rename the camera.")
+            self._enter(SourceSpec(arrays.name, []), arrays, is_paced=settings.realtime)
         for stream in found:
             source = next(opened) if stream.paths else None
             if isinstance(source, SourceError):
@@ -46,8 +57,25 @@ class StreamSet:
             else:
                 self._enter(stream, source, is_paced=settings.realtime)
 
+    @classmethod
+    def of(cls, settings: Settings, arrays: Arrays | None = None) -> "StreamSet":
+        """Those that the settings name. It is an error if none of them can be read."""
+        may_be_none = arrays or settings.cameras is not None or settings.address_to_serve
+        is_sought = settings.sources or settings.cameras or not may_be_none
+        found = find_streams(settings.sources, settings.cameras) if is_sought else []
+        streams = cls(settings, found, arrays)
+        if streams.faults and not streams.sources:
+            raise none_readable(list(streams.faults.values()))
+        return streams
+
+    @property
+    def may_keep_waiting(self) -> bool:
+        """Whether a source that is not live may still give its pictures only as they happen."""
+        endless = (isinstance(s, Arrays) and not s.frame_count for s in self.sources.values())
+        return bool(self.pipes) or any(endless)
+
     def add(self, name: str, camera: CameraSettings) -> AnySource:
-        """A name that was removed goes on with its account."""
+        """A name that was removed goes on with its statistics."""
         if name in self.statistics and self.statistics[name].health.state != "removed":
             raise InputError(f"There is a stream called {name} already. Choose another name.")
         removed = [
@@ -64,29 +92,36 @@ class StreamSet:
         return added
 
     def forget(self, name: str) -> None:
-        del self.statistics[name], self.sources[name], self.max_fps[name]
+        del self.statistics[name], self.sources[name], self.stated[name]
+
+    def names(self) -> list[str]:
+        """Of those that have a source, and were not removed."""
+        return [name for name in self.sources if self.statistics[name].health.state != "removed"]
 
     def live_names(self) -> list[str]:
-        return [
-            name
-            for name, source in self.sources.items()
-            if source.is_live and self.statistics[name].health.state != "removed"
-        ]
+        return [name for name in self.names() if self.sources[name].is_live]
 
-    def check_live(self, name: str) -> None:
-        live = self.live_names()
-        if name not in live:
-            advice = nearest(name, live) if live else "There is none."
-            raise InputError(f"No camera is called {without_secrets(name)}. {advice}")
+    def check_name(self, name: str, among: Sequence[str]) -> None:
+        if name not in among:
+            advice = nearest(name, among) if among else "There is none."
+            raise UnknownStreamError(f"No camera is called {without_secrets(name)}. {advice}")
 
-    def _enter(self, stream: SourceSpec, file: FileSource | None, *, is_paced: bool) -> AnySource:
+    def _enter(
+        self, stream: SourceSpec, file: FileSource | Arrays | None, *, is_paced: bool
+    ) -> AnySource:
         source: AnySource
         if file is None:
             assert stream.camera
+            if self._settings.start or self._settings.end:
+                raise InputError(
+                    f"start and end are for files, and {stream.name} is a camera. Use duration."
+                )
             address = Address(stream.camera)
             source = Camera(address, self._stats(stream.name), self._settings.camera_timeout)
         else:
             source = file
+            if isinstance(source, Images):
+                source.rate = Fraction(self._settings.frame_rate).limit_denominator(1001)
             if is_paced and not isinstance(source, VideoFile):
                 raise InputError(f"{stream.name} is no video, so it cannot be played in real time.")
             health = self._stats(stream.name).health
@@ -94,15 +129,11 @@ class StreamSet:
                 source.pace(health.pass_over)
         self.statistics[stream.name].health.state = "waiting"
         self.sources[stream.name] = source
-        self.max_fps[stream.name] = stream.camera.max_fps if stream.camera else None
+        self.stated[stream.name] = stream.camera or NOTHING_STATED
         return source
 
     def _stats(self, name: str) -> StreamStatistics:
         if name not in self.statistics:
             self.statistics[name] = StreamStatistics(name)
-            self.statistics[name].health.announce = self._announce
+            self.statistics[name].health.announce = self.events.publish
         return self.statistics[name]
-
-    def _announce(self, event: Event) -> None:
-        for listener in self.listeners:
-            listener(event)

@@ -4,33 +4,42 @@ import csv
 import io
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import chain, repeat
+from itertools import chain, islice, repeat
 
-import numpy as np
+import msgspec
 
 from pipeline.config.text import printable
+from pipeline.core.events import utc_text
 from pipeline.core.results import Batch, Frame
-from pipeline.runtime.health import utc_text
 from pipeline.sinks.files import LineFile
-from pipeline.sinks.jsonl import track_ids
+from pipeline.sinks.jsonl import box_data, frame_data, track_ids
 
 _COLUMNS = (
     *("stream", "frame", "time", "file", "x1", "y1", "x2", "y2"),
     *("score", "class_id", "label", "track_id", "utc"),
 )
+_DATA_COLUMNS = ("data", "frame_data")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 class CsvRows:
     """Writes a row for each detection or class."""
 
-    def __init__(self, path: str, labels: Sequence[str]) -> None:
-        self._labels = np.array([_as_text(label) for label in labels], object)
+    def __init__(self, path: str, *, has_data: bool = False) -> None:
+        """The names in `data` are not known when the header is written, so it goes in as JSON."""
         self._file = LineFile(path)
-        self._has_header = False
+        self._has_data = has_data
+        self._header: list[Sequence[object]] = [_COLUMNS + _DATA_COLUMNS * has_data]
 
     def write(self, batch: Batch) -> None:
-        self._write(chain.from_iterable(map(self._rows, batch)))
+        of_boxes, rows = iter(box_data(batch)), []
+        for frame, data in zip(batch, frame_data(batch), strict=False):
+            more: list[Iterable[str]] = []
+            if self._has_data:
+                own = [_as_json(item) for item in islice(of_boxes, len(frame.detections))]
+                more = [repeat("") if frame.classes else own, repeat(_as_json(data))]
+            rows.append(_rows(frame, more))
+        self._write(chain.from_iterable(rows))
 
     def close(self) -> None:
         try:
@@ -38,30 +47,36 @@ class CsvRows:
         finally:
             self._file.close()
 
-    def _rows(self, frame: Frame) -> Iterable[Sequence[object]]:
-        found = frame.classes or frame.detections
-        place = (_as_text(frame.stream), frame.index, round(frame.time, 6), _as_text(frame.file))
-        corners = frame.detections.xyxy.T.astype(float).round(2).tolist()
-        # Built by zip, so that no Python code runs for each box.
-        return zip(
-            *map(repeat, place),
-            *([repeat("")] * 4 if frame.classes else corners),
-            found.confidence.astype(float).round(4).tolist(),
-            found.class_id.tolist(),
-            self._labels[found.class_id].tolist(),
-            track_ids(frame.detections),
-            repeat(frame.utc and utc_text(frame.utc)),
-            strict=False,
-        )
-
     def _write(self, rows: Iterable[Sequence[object]]) -> None:
-        text = io.StringIO()
-        csv.writer(text).writerows(rows if self._has_header else chain([_COLUMNS], rows))
-        self._has_header = True
+        text, header, self._header = io.StringIO(), self._header, []
+        csv.writer(text).writerows(chain(header, rows))
         self._file.write(text.getvalue().encode())
 
 
-@lru_cache(maxsize=256)
+def _rows(frame: Frame, more: list[Iterable[str]]) -> Iterable[Sequence[object]]:
+    found = frame.classes or frame.detections
+    place = (_as_text(frame.stream), frame.index, round(frame.time, 6), _as_text(frame.file))
+    corners, class_ids = frame.detections.xyxy.T.astype(float).round(2), found.class_id.tolist()
+    # Built by zip, so that no Python code runs for each box.
+    return zip(
+        *map(repeat, place),
+        *([repeat("")] * 4 if frame.classes else corners.tolist()),
+        found.confidence.astype(float).round(4).tolist(),
+        class_ids,
+        map(_as_text, map(frame.detections.labels.__getitem__, class_ids)),
+        track_ids(frame.detections),
+        repeat(frame.utc and utc_text(frame.utc)),
+        *more,
+        strict=False,
+    )
+
+
+def _as_json(data: object) -> str:
+    """An object starts with a brace, which no spreadsheet takes for a formula."""
+    return msgspec.json.encode(data).decode() if data else ""
+
+
+@lru_cache(maxsize=4096)
 def _as_text(text: str | None) -> str:
     """An apostrophe keeps a spreadsheet from running a name as a formula."""
     text = printable(text or "")

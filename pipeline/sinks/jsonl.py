@@ -1,15 +1,20 @@
 """A frame's results as JSON: the same in files, on the page's event stream and over MQTT."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import repeat
+from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.config.text import printable
-from pipeline.core.results import Batch, Classes, Counts, Detections, Event
+from pipeline.core.detections import Detections
+from pipeline.core.events import Event
+from pipeline.core.results import Batch, Classes, Counts, column
+from pipeline.core.values import as_json
 from pipeline.kernels.rounding import rounded
 from pipeline.sinks.files import LineFile
 
@@ -22,6 +27,7 @@ class _Detection(msgspec.Struct, omit_defaults=True, gc=False):
     class_id: int
     label: str
     track_id: int | None = None
+    data: dict[str, Any] | None = None
 
 
 class _Class(msgspec.Struct, gc=False):
@@ -47,48 +53,76 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     utc: datetime | None = None
     events: Sequence[Event] | None = None
     counts: Counts | None = None
+    data: dict[str, Any] | None = None
 
 
-class Records:
-    def __init__(self, labels: Sequence[str]) -> None:
-        self._labels = np.array(labels, object)
-        rounded(np.zeros(1, np.float32), 0)  # loads the kernel before a frame waits for it
+def load_kernel() -> None:
+    """So that no frame waits for it."""
+    rounded(np.zeros(1, np.float32), 0)
 
-    def of(self, batch: Batch) -> list[Record]:
-        found = batch.detections
-        # Built by map, so that no Python code runs for each box.
-        detections = list(
-            map(
-                _Detection,
-                rounded(found.xyxy, 2).tolist(),
-                rounded(found.confidence, 4).tolist(),
-                found.class_id.tolist(),
-                self._labels[found.class_id].tolist(),
-                track_ids(found),
-            )
+
+def records_of(batch: Batch) -> list[Record]:
+    """Built by map, so that no Python code runs for each box."""
+    found, columns, bounds = batch.detections, batch.columns, batch.offsets.tolist()
+    class_ids = found.class_id.tolist()
+    detections = list(
+        map(
+            _Detection,
+            rounded(found.xyxy, 2).tolist(),
+            rounded(found.confidence, 4).tolist(),
+            class_ids,
+            map(found.labels.__getitem__, class_ids),
+            track_ids(found),
+            box_data(batch),
         )
-        bounds = batch.offsets.tolist()
-        return [
-            Record(
-                frame.stream,
-                frame.index,
-                round(frame.time, 6),
-                frame.width,
-                frame.height,
-                detections[start:end],
-                frame.file and printable(frame.file),
-                None if frame.classes is None else self._classes(frame.classes),
-                None if frame.depth is None else _summary(frame.depth),
-                frame.utc,
-                frame.events or None,
-                frame.counts,
-            )
-            for frame, start, end in zip(batch, bounds, bounds[1:], strict=False)
-        ]
+    )
+    return list(
+        map(
+            Record,
+            columns["stream"],
+            columns["index"],
+            map(round, columns["time"], repeat(6)),
+            columns["width"],
+            columns["height"],
+            map(detections.__getitem__, map(slice, bounds, bounds[1:])),
+            _optional(batch, "file", printable),
+            _optional(batch, "classes", partial(_classes, found.labels)),
+            _optional(batch, "depth", _summary),
+            column(batch, "utc"),
+            [events or None for events in column(batch, "events")],
+            column(batch, "counts"),
+            frame_data(batch),
+        )
+    )
 
-    def _classes(self, best: Classes) -> list[_Class]:
-        scores = rounded(best.confidence, 4).tolist()
-        return list(map(_Class, best.class_id.tolist(), self._labels[best.class_id], scores))
+
+def box_data(batch: Batch) -> Iterable[dict[str, Any] | None]:
+    """For each detection, those of its `data` that are not None."""
+    if not (data := batch.detections.data):
+        return repeat(None)
+    columns = [as_json(values, f"detections.data[{name!r}]") for name, values in data.items()]
+    return [
+        {name: value for name, value in zip(data, row, strict=True) if value is not None} or None
+        for row in zip(*columns, strict=True)
+    ]
+
+
+def frame_data(batch: Batch) -> Iterable[dict[str, Any] | None]:
+    def converted(data: dict[str, Any]) -> dict[str, Any] | None:
+        return {name: as_json(v, f"frame.data[{name!r}]") for name, v in data.items()} or None
+
+    return _optional(batch, "data", converted)
+
+
+def _optional(batch: Batch, name: str, convert: Callable[[Any], Any]) -> Iterable[Any]:
+    if name not in batch.columns:
+        return repeat(None)
+    return [None if value is None else convert(value) for value in batch.columns[name]]
+
+
+def _classes(labels: Sequence[str], best: Classes) -> list[_Class]:
+    ids, scores = best.class_id.tolist(), rounded(best.confidence, 4).tolist()
+    return list(map(_Class, ids, map(labels.__getitem__, ids), scores))
 
 
 def track_ids(found: Detections) -> Iterable[int | None]:
@@ -99,15 +133,6 @@ def track_ids(found: Detections) -> Iterable[int | None]:
     return ids
 
 
-def events_of(batch: Batch) -> list[Event]:
-    """The frames' events, each with what it needs to stand alone."""
-    return [
-        {"stream": frame.stream, "frame": frame.index, "time": round(frame.time, 6)} | event
-        for frame in batch
-        for event in frame.events
-    ]
-
-
 def _summary(depth: NDArray[np.float32]) -> dict[str, float]:
     values = (depth.min(), np.median(depth[::4, ::4]), depth.max())
     return {k: float(f"{v:.5g}") for k, v in zip(("min", "median", "max"), values, strict=True)}
@@ -116,13 +141,13 @@ def _summary(depth: NDArray[np.float32]) -> dict[str, float]:
 class JsonLines:
     """Writes a line for each frame."""
 
-    def __init__(self, path: str, labels: Sequence[str]) -> None:
-        self._records = Records(labels)
+    def __init__(self, path: str) -> None:
+        load_kernel()
         self._encoder = msgspec.json.Encoder()
         self._file = LineFile(path)
 
     def write(self, batch: Batch) -> None:
-        self._file.write(self._encoder.encode_lines(self._records.of(batch)))
+        self._file.write(self._encoder.encode_lines(records_of(batch)))
 
     def close(self) -> None:
         self._file.close()

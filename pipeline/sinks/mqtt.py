@@ -4,7 +4,6 @@ import logging
 import re
 import secrets
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -15,10 +14,11 @@ from paho.mqtt.client import MQTT_ERR_QUEUE_SIZE, Client
 from paho.mqtt.enums import CallbackAPIVersion
 
 from pipeline.config.urls import Url
-from pipeline.core.results import Batch, Event
+from pipeline.core.events import Event
+from pipeline.core.results import Batch
 from pipeline.errors import InputError
 from pipeline.runtime.backoff import AFTER_REFUSAL_S
-from pipeline.sinks.jsonl import Records, events_of
+from pipeline.sinks.jsonl import load_kernel, records_of
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +49,8 @@ class Mqtt:
         self._fault: str | None = None
         self._is_connected = self._is_closing = False
 
-    def open(self, labels: Sequence[str]) -> None:
-        self._records = Records(labels)
+    def open(self) -> None:
+        load_kernel()
         # One id for the run, so that a new connection ends the old one before its will is sent.
         client_id = f"pipeline{secrets.token_hex(7)}"
         self._client = client = Client(CallbackAPIVersion.VERSION2, client_id)
@@ -69,15 +69,13 @@ class Mqtt:
         client.loop_start()
 
     def write(self, batch: Batch) -> None:
-        for record in self._records.of(batch):
+        for record in records_of(batch):
             topic = _topic(self._prefix, record.stream, "results")
             self._publish(topic, msgspec.json.encode(record), _MOST_RESULTS_WAITING)
-            if record.counts:
-                topic = _topic(self._prefix, record.stream, "counts")
-                if record.events or topic not in self._retained:  # or an earlier run's would stand
-                    self._retain(topic, msgspec.json.encode(record.counts))
-        for event in events_of(batch):
-            self.announce(event)
+            topic = _topic(self._prefix, record.stream, "counts")
+            counts = msgspec.json.encode(record.counts) if record.counts else b""
+            if counts != self._retained.get(topic, b""):
+                self._retain(topic, counts)
 
     def announce(self, event: Event) -> None:
         payload = msgspec.json.encode(event)

@@ -14,7 +14,6 @@ from pipeline.core.protocols import Packets, Picture, Recorder
 from pipeline.core.results import Frame
 from pipeline.media.muxing import Muxer
 from pipeline.render.ass import Script
-from pipeline.render.style import Style
 from pipeline.sinks.video import SourceInfo
 
 log = logging.getLogger(__name__)
@@ -41,9 +40,9 @@ def why_not_copyable(source: SourceInfo) -> str | None:
 class OverlayWriter(Recorder):
     """Copies one file's packets, and adds its results as subtitles."""
 
-    def __init__(self, path: str, source: SourceInfo, style: Style) -> None:
+    def __init__(self, path: str, source: SourceInfo) -> None:
         assert source.open_header
-        self._script = Script(source.first.size, style)
+        self._script = Script(source.first.size)
         self._period = float(1 / source.rate)
         self._numbers = count()
         self._frame: Frame | None = None

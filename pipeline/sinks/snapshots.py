@@ -1,6 +1,5 @@
 """One good crop of each track, written when the track ends."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -20,6 +19,7 @@ from pipeline.sinks.paths import file_stem
 _BETTER_BY = 1.15  # before another crop is worth its cost
 _SURROUND = 0.1
 _EDGE_PIXELS = 2
+_ENDED_AFTER_S = 2.0  # longer than the tracker looks for a lost track
 
 
 class _Best(NamedTuple):
@@ -33,31 +33,37 @@ class _Best(NamedTuple):
 class SnapshotWriter(Recorder):
     """Keeps the best crop of each track, and writes it when the track has ended."""
 
-    def __init__(self, folder: str, stem: str, labels: Sequence[str]) -> None:
+    def __init__(self, folder: str, stem: str) -> None:
         self._folder, self._stem = Path(folder), stem
-        self._labels = labels
         self._best: dict[int, _Best] = {}
         self._memory = np.empty(0, np.uint8)
-        self._last_index = -1
+        self._seen_at: dict[int, float] = {}
+        self._time = 0.0  # of the frame before
 
-    def write(self, picture: Picture, frame: Frame) -> None:
-        # A slow model's result comes with a later picture than its own.
-        found, picture = frame.detections, frame._picture
-        if frame.index == self._last_index or frame._scene is None or found.tracker_id is None:
+    def analysed(self, picture: Picture, frame: Frame) -> None:
+        found = frame.detections
+        if found.tracker_id is None:
             return
-        self._last_index = frame.index
-        for ended in self._best.keys() - frame._scene.alive.tolist():
-            self._save(ended)
+        found.xyxy = found.xyxy.clip(0, np.array((frame.width, frame.height) * 2, np.float32))
         ids, qualities = found.tracker_id.tolist(), _qualities(frame)
+        self._seen_at |= dict.fromkeys(ids, frame.time)
+        # However far apart frames are, a track outlasts one in which it is missing.
+        oldest = min(self._time, frame.time - _ENDED_AFTER_S)
+        self._time = frame.time
+        for ended in [track for track, time in self._seen_at.items() if time < oldest]:
+            del self._seen_at[ended]
+            if ended in self._best:
+                self._save(ended)
         known = [self._best[i].quality if i in self._best else -1 for i in ids]
-        rows = np.flatnonzero((qualities > np.multiply(known, _BETTER_BY)) & (found.tracker_id > 0))
+        is_shown = (found.tracker_id > 0) & (found.area > 0)
+        rows = np.flatnonzero((qualities > np.multiply(known, _BETTER_BY)) & is_shown)
         if len(rows):
             if len(self._memory) < picture.layout.byte_count:
                 self._memory = np.empty(picture.layout.byte_count, np.uint8)
             picture.copy_to(self._memory)
         for row in rows:
             jpeg = cv2.imencode(".jpg", self._crop(picture, found.xyxy[row]))[1].tobytes()
-            self._best[ids[row]] = _Best(qualities[row], self._labels[found.class_id[row]], jpeg)
+            self._best[ids[row]] = _Best(qualities[row], found.labels[found.class_id[row]], jpeg)
 
     def rest(self) -> None:
         self.close()

@@ -105,9 +105,13 @@ def open_sources(
                 pipe.interrupt()
             raise
     if not may_all_fail and all(isinstance(source, SourceError) for source in sources):
-        others = f" The other {len(sources) - 1} cannot be read either." if sources[1:] else ""
-        raise InputError(f"{sources[0]}{others}")
+        raise none_readable(list(map(str, sources)))
     return sources
+
+
+def none_readable(faults: Sequence[str]) -> InputError:
+    others = f" The other {len(faults) - 1} cannot be read either." if faults[1:] else ""
+    return InputError(f"{faults[0]}{others}")
 
 
 def _open(stream: SourceSpec) -> FileSource | SourceError:

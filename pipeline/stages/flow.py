@@ -3,25 +3,25 @@
 import math
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from pipeline.config.settings import Settings
+from pipeline.core.detections import Labels
 from pipeline.core.pictures import Size
-from pipeline.core.protocols import Analysis, Backend, FrameBuffer, Sink, Slot
+from pipeline.core.protocols import Backend, FrameBuffer, Slot
 from pipeline.core.results import Batch
-from pipeline.errors import InputError, RunError
-from pipeline.runtime.batcher import LIVE_DEPTH, Batcher
+from pipeline.core.steps import Step
+from pipeline.errors import InputError, RunError, UserCodeError
+from pipeline.runtime.batcher import LIVE_DEPTH
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.queues import Channel, Closed, Pool
 from pipeline.runtime.threads import ThreadGroup
-from pipeline.stages.infer import Inference
 from pipeline.stages.postprocess import Postprocessor
-from pipeline.stages.preprocess import preprocess
-from pipeline.stages.produce import Producer
+from pipeline.stages.produce import Producer, Reading
 from pipeline.stages.record import LIVE_BACKLOG, Recording
-from pipeline.stages.work import InFlightBatch, Job, Stream, drop
+from pipeline.stages.runner import ModelRunner
+from pipeline.stages.stream import Job, Stream
 
 _UNREAD_BATCHES = 4
 _LIVE_QUOTA = LIVE_DEPTH + 4
@@ -38,7 +38,7 @@ def share_of_slots(slots: Mapping[Size, Sequence[Slot]], producers: int) -> int:
 
 
 class Flow:
-    """Each input size has its own lanes, slots and preprocess thread; the rest is shared.
+    """The threads of a run: producers, the model runner, postprocessing and recorders.
 
     Files take turns with a fixed number of producers. Each live stream has its own.
     """
@@ -48,24 +48,24 @@ class Flow:
         streams: Sequence[Stream],
         backend: Backend,
         slots: Mapping[Size, Sequence[Slot]],
-        sinks: Sequence[Sink],
-        settings: Settings,
+        reading: Reading,
         *,
+        labels: Callable[[], Labels],
+        steps: Sequence[Step],
+        write: Callable[[Batch], None],
         producers: int,
         quota: int,
-        analysis: Analysis | None = None,
         meter: Meter | None = None,
     ) -> None:
         self._first_streams = streams
-        self._files = [stream for stream in streams if not stream.source.is_live]
+        self._files = [stream for stream in streams if not stream.is_live]
         # Results that wait for a slow caller grow old.
         is_all_files = streams and len(self._files) == len(streams)
         self.results: Channel[Batch] = Channel(_UNREAD_BATCHES if is_all_files else 1)
         self._backend = backend
-        self._sinks = sinks
-        self._analysis = analysis
+        self._holds_pictures = any(step.needs_pictures for step in steps)
         self._meter = meter or Meter()
-        self._settings = settings
+        self._reading = reading
         self._quota = quota
         self._threads = ThreadGroup(backend.activate, self._abort)
         self._waiting: Channel[Stream] = Channel(len(self._files))
@@ -73,62 +73,36 @@ class Flow:
         self._file_pools = [self._new_pool(quota, burst) for _ in range(producers)]
         self._pools = list(self._file_pools)
         self._spare_pools: list[Pool[FrameBuffer]] = []
-        self._batchers = {size: Batcher[Job]() for size in slots}
-        self._slots = {size: Pool(group) for size, group in slots.items()}
-        slot_count = sum(map(len, slots.values()))
-        self._loaded: Channel[InFlightBatch] = Channel(slot_count)
-        self._running: Channel[InFlightBatch] = Channel(slot_count)
+        self._runner = ModelRunner[Job](slots, self._threads, self._meter)
+        self._postprocessor = Postprocessor(
+            self._runner, labels, steps, write, self.results, self._threads, self._meter
+        )
         self._stopping = threading.Event()
         self._input_ended = threading.Event()
         self._lock = threading.RLock()
         self._live: set[Stream] = set()
         self.files_read_at = math.inf if self._files else 0.0
-        self._waits_for_cameras = not streams and settings.max_frames is None
+        self._waits_for_cameras = not streams and reading.max_frames is None
         self._is_time_up = False
         self._recordings: set[Recording] = set()
         self._waited_for_recorders_s = 0.0
         self._results_ended = False
 
     def start(self) -> None:
-        threads, meter = self._threads, self._meter
+        threads = self._threads
         for stream in self._files:
             self._waiting.put(stream)
         self._waiting.close()
-        postprocessor = Postprocessor(
-            self._running,
-            self._sinks,
-            self.results,
-            threads,
-            self._settings.conf,
-            self._analysis,
-            meter,
-        )
-        preprocessors = [
-            partial(
-                preprocess,
-                batcher,
-                self._slots[size],
-                self._batch_wait_s,
-                self._loaded,
-                threads,
-                meter,
-            )
-            for size, batcher in self._batchers.items()
-        ]
         readers = [partial(self._read_files, pool) for pool in self._file_pools]
         try:
-            threads.spawn("postprocess", [postprocessor.run], then=self._end_results)
-            inference = Inference(self._loaded, self._running, threads, meter)
-            threads.spawn(
-                "infer", [inference.run] * self._backend.infer_threads, then=self._running.close
-            )
-            threads.spawn("preprocess", preprocessors, then=self._loaded.close)
-            if self._settings.duration:
+            threads.spawn("postprocess", [self._postprocessor.run], then=self._end_results)
+            self._runner.start(self._backend.infer_threads, self._batch_wait_s)
+            if self._reading.duration:
                 threads.spawn("timer", [self._keep_time])
             with self._lock:  # or a short stream could end the run before the next has begun
                 threads.spawn("producer", readers, then=self._end_files)
                 for stream in self._first_streams:
-                    if stream.source.is_live:
+                    if stream.is_live:
                         self.add(stream)
         except BaseException:
             self._abort()
@@ -167,8 +141,7 @@ class Flow:
             stream.source.interrupt()
         for pool in pools:
             pool.abort()
-        for batcher in self._batchers.values():
-            batcher.abort()
+        self._runner.stop()
 
     def leave(self) -> None:
         """Stop, for a caller who takes no more results."""
@@ -189,13 +162,7 @@ class Flow:
         """Wait for every thread, take back what was left in the queues, and raise any error."""
         self._threads.join()
         with self._backend.activate():
-            for work in self._loaded.drain() + self._running.drain():
-                work.abandon(self._threads)
-            for batcher in self._batchers.values():
-                jobs = batcher.drain()
-                for job in jobs:
-                    job.release()
-                drop(jobs, self._threads)
+            self._runner.drain()
         if self._threads.error:
             raise self._threads.error
         if self.lent or any(stream.stats.in_flight for stream in self._first_streams):
@@ -204,10 +171,15 @@ class Flow:
     @property
     def lent(self) -> int:
         """Buffers and slots that are not in their pools."""
-        return sum(p.lent for p in self._pools) + sum(p.lent for p in self._slots.values())
+        return sum(pool.lent for pool in self._pools) + self._runner.lent
+
+    @property
+    def is_own_thread(self) -> bool:
+        """Whether the caller is one of the threads that `join` waits for."""
+        return self._threads.has_current_thread
 
     def has_completed(self, stream: Stream) -> bool:
-        """Whether a file was read to its end, and sinks and recorders have had all of it."""
+        """Whether a file was read to its end, and outputs and recorders have had all of it."""
         stats = stream.stats
         is_through = stats.health.is_complete and not stats.in_flight and not stream.to_recorder
         return is_through and not self._threads.error
@@ -219,10 +191,7 @@ class Flow:
             return {
                 "buffers": sum(pool.waits.seconds for pool in self._pools),
                 "recorder": self._waited_for_recorders_s + recording,
-                "slots": sum(pool.waits.seconds for pool in self._slots.values()),
-                "lanes": sum(batcher.waits.seconds for batcher in self._batchers.values()),
-                "loaded": self._loaded.waits_to_get.seconds,
-                "running": self._running.waits_to_get.seconds,
+                **self._runner.blocked_s(),
                 "results": self.results.waits_to_put.seconds,
             }
 
@@ -237,8 +206,15 @@ class Flow:
         while True:
             stream = self._waiting.get()
             self._produce(stream, pool, self._quota)
+            if stream.fault and isinstance(self._threads.error, UserCodeError):
+                self._stop_after(stream)
             stream.stats.health.is_complete = not self._stopping.is_set()
             stream.stats.health.end(removed=False)
+
+    def _stop_after(self, stream: Stream) -> None:
+        while stream.stats.in_flight and not self._stopping.wait(_POLL_S):
+            pass
+        self.stop()
 
     def _read_live(self, stream: Stream, pool: Pool[FrameBuffer]) -> None:
         self._produce(stream, pool, LIVE_BACKLOG)
@@ -252,21 +228,26 @@ class Flow:
         # Its last pictures may have been dropped, and no result will tell the recorder so.
         if frames := stream.to_recorder:
             frames.close()
-        self._batchers[stream.input_size].forget(stream)
+        self._runner.batchers[stream.input_size].forget(stream)
         with self._lock:
             self._spare_pools.append(pool)
 
     def _produce(self, stream: Stream, pool: Pool[FrameBuffer], backlog: int) -> None:
-        recording = self._start_recording(stream, backlog) if stream.open_recorder else None
-        batcher, is_stopping = self._batchers[stream.input_size], self._stopping.is_set
-        settings, threads = self._settings, self._threads
         Producer(
-            stream, batcher, pool, settings, threads, recording, is_stopping, self._meter
+            stream,
+            self._runner.batchers[stream.input_size],
+            pool,
+            self._reading,
+            self._holds_pictures,
+            self._threads,
+            self._start_recording(stream, backlog) if stream.open_recorder else None,
+            self._stopping.is_set,
+            self._meter,
         ).run()
 
     def _keep_time(self) -> None:
-        assert self._settings.duration
-        if self._input_ended.wait(min(self._settings.duration, threading.TIMEOUT_MAX)):
+        assert self._reading.duration
+        if self._input_ended.wait(min(self._reading.duration, threading.TIMEOUT_MAX)):
             return
         with self._lock:
             self._is_time_up = True
@@ -291,15 +272,11 @@ class Flow:
         is_waiting = self._waits_for_cameras and not self._is_time_up
         if not (math.isinf(self.files_read_at) or self._live or is_waiting):
             self._input_ended.set()
-            for batcher in self._batchers.values():
-                batcher.close()
+            self._runner.close()
 
     def _abort(self) -> None:
         self.stop()
-        for pool in self._slots.values():
-            pool.abort()
-        self._loaded.abort()
-        self._running.abort()
+        self._runner.abort()
         # Closed, not aborted: results from before the error are good, and were counted.
         self.results.close()
 
@@ -311,7 +288,7 @@ class Flow:
                 recording.frames.close()
 
     def _start_recording(self, stream: Stream, backlog: int) -> Recording:
-        recording = Recording(stream, backlog, self._meter, hides_objects=bool(self._settings.blur))
+        recording = Recording(stream, backlog, self._meter, hides_objects=bool(self._reading.blur))
         stream.to_recorder = recording.frames
         with self._lock:
             self._recordings.add(recording)

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.queues import Channel, Closed
@@ -16,7 +17,7 @@ class _Turn:
     """A batch's place in the order of leaving."""
 
     is_over: bool = False
-    work: InFlightBatch | None = None  # unless it failed
+    work: InFlightBatch[Any] | None = None  # unless it failed
 
 
 class Inference:
@@ -24,8 +25,8 @@ class Inference:
 
     def __init__(
         self,
-        loaded: Channel[InFlightBatch],
-        running: Channel[InFlightBatch],
+        loaded: Channel[InFlightBatch[Any]],
+        running: Channel[InFlightBatch[Any]],
         threads: ThreadGroup,
         meter: Meter,
     ) -> None:
@@ -41,7 +42,7 @@ class Inference:
             try:
                 with (
                     owning(work, "infer", self._threads),
-                    self._meter.span("infer", len(work.jobs)),
+                    self._meter.span("infer", len(work.regions)),
                 ):
                     work.slot.run()
                 turn.work = work

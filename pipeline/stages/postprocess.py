@@ -1,157 +1,145 @@
-"""The postprocess stage: from a finished slot to sinks, recorders and the caller."""
+"""The postprocess stage: from the model's results, through the steps, to the outputs."""
 
-import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
-import numpy as np
-from numpy.typing import NDArray
-
-from pipeline.core.protocols import UNKNOWN_CLASS, Analysis, Findings, Results, Sink
-from pipeline.core.results import Batch, Detections, Frame
+from pipeline.core.detections import Labels
+from pipeline.core.results import Batch, Columns, batch_of, private_copy
+from pipeline.core.steps import CutShort, Step
 from pipeline.errors import RunError
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.queues import Channel, Closed
 from pipeline.runtime.threads import ThreadGroup
-from pipeline.stages.work import InFlightBatch, Job, drop, owning, stream_names
+from pipeline.stages.runner import Inferred, ModelRunner
+from pipeline.stages.stream import Job
+from pipeline.stages.work import InFlightBatch, names_of
 
-log = logging.getLogger(__name__)
+Outcome = tuple[Batch | None, BaseException | None]  # the frames that got through, and why no more
 
 
 @dataclass
 class Postprocessor:
-    running: Channel[InFlightBatch]
-    sinks: Sequence[Sink]
+    """Takes each finished batch through the steps, and hands it to all who want it."""
+
+    runner: ModelRunner[Job]
+    labels: Callable[[], Labels]
+    steps: Sequence[Step]
+    write: Callable[[Batch], None]
     results: Channel[Batch]
     threads: ThreadGroup
-    conf: float
-    analysis: Analysis | None
     meter: Meter
-    _warned_of_cap: bool = False
 
     def run(self) -> None:
         while True:
-            work = self.running.get()
-            with owning(work, "postprocess", self.threads):
-                work.slot.wait()
-                self.meter.finished(work.slot, len(work.jobs))
-                with self.meter.span("postprocess", len(work.jobs)):
-                    results = work.slot.results()
-                    self._check(work.jobs, results)
-                    batch = self._batch(work.jobs, results)
-            streams = {job.stream for job in work.jobs}
-            for stream in streams:
-                stream.delivering = True
-            work.release()
-            self._deliver(work.jobs, batch)
-            for stream in streams:
-                stream.delivering = False
-            # A caller who has left must not keep the batches in flight from the sinks.
+            self._process(self.runner.finished())
+
+    def _process(self, work: InFlightBatch[Job]) -> None:
+        jobs = work.parents
+        with self.meter.span("postprocess", len(jobs)):
+            inferred = self.runner.read(work, self.labels())
+            try:
+                batch, failure = run_steps(self.steps, self._batch(jobs, inferred), self.meter)
+            except BaseException as error:
+                batch, failure = None, error
+        streams, delivered = {job.stream for job in jobs}, 0
+        for stream in streams:
+            stream.delivering = True
+        for job in jobs:
+            job.release()
+        if batch and self._write(jobs, batch):
+            delivered = len(batch)
+            self._deliver(jobs[:delivered], batch)
+        for stream in streams:
+            stream.delivering = False
+        if batch and delivered:
+            # A caller who has left must not keep the batches in flight from the outputs.
             with suppress(Closed):
                 self.results.put(batch)
+        if failure:
+            self.threads.fail("postprocess", names_of(jobs), failure)
+        if delivered < len(jobs):
+            for job in jobs[delivered:]:
+                job.drop("failed")
+            raise Closed
 
-    def _check(self, jobs: list[Job], results: Results) -> None:
-        if results.counts.min() < 0:
-            job = jobs[results.counts.argmin()]
-            fault = (
-                "names a class beyond its labels. Give all its names with --labels."
-                if results.counts.min() == UNKNOWN_CLASS
-                else "is not finite. If it ran in FP16, try --precision fp32."
-            )
-            name = job.stream.source.name
-            raise RunError(f"the model's output for frame {job.index} of {name} {fault}")
-        cap = results.rows.shape[1]
-        if self._warned_of_cap or results.counts.max() <= cap:
-            return
-        # Weaker boxes are only there for the tracker.
-        if (results.rows[results.counts > cap, -1:, 4] >= self.conf).any():
-            self._warned_of_cap = True
-            log.warning("Only the best %d boxes of a frame are kept. See --max-detections.", cap)
+    def _batch(self, jobs: list[Job], inferred: Inferred) -> Batch:
+        for index, fault in inferred.faults.items():
+            job = jobs[index]
+            raise RunError(f"the model's output for frame {job.index} of {job.name} {fault}")
+        columns: Columns = {
+            "stream": [job.name for job in jobs],
+            "index": [job.index for job in jobs],
+            "time": [job.time for job in jobs],
+            "width": [job.size.width for job in jobs],
+            "height": [job.size.height for job in jobs],
+            "settings": [job.settings for job in jobs],
+            "picture": [job.picture for job in jobs],
+            **inferred.fields,
+        }
+        if any(files := [job.file for job in jobs]):
+            columns["file"] = files
+        if any(renders := [job.render for job in jobs]):
+            columns["_image"] = renders
+        if any(stream.drops_frames for stream in {job.stream for job in jobs}):
+            columns |= _live_columns(jobs)
+        return batch_of(columns, inferred.detections, inferred.offsets)
 
-    def _batch(self, jobs: list[Job], results: Results) -> Batch:
-        found, offsets = _copy_out(results)
-        findings: list[Findings] = []
-        if self.analysis:
-            moments = [(j.stream.source.name, j.time, j.size, j.picture is not None) for j in jobs]
-            ids, findings = self.analysis.track_batch(moments, found, offsets)
-            is_reported = (ids > 0) | (found.confidence >= np.float32(self.conf))
-            found = replace(found, tracker_id=ids)[is_reported]
-            offsets = np.concatenate([[0], is_reported.cumsum()], dtype=np.int64)[offsets]
-        frames = _frames(jobs, found, offsets)
-        for frame, finding in zip(frames, findings, strict=False):
-            frame.events, frame.counts, frame._scene = finding
-        _add_live_news(jobs, frames)
-        if results.fields:
-            frames = [replace(f, **own) for f, own in zip(frames, results.fields, strict=True)]
-        return Batch(frames, found, offsets)
+    def _write(self, jobs: list[Job], batch: Batch) -> bool:
+        try:
+            with self.meter.span("sink", len(batch)):
+                self.write(batch)
+        except BaseException as error:
+            self.threads.fail("sink", names_of(jobs), error)
+            return False
+        return True
 
     def _deliver(self, jobs: list[Job], batch: Batch) -> None:
-        try:
-            with self.meter.span("sink", len(jobs)):
-                for sink in self.sinks:
-                    sink.write(batch)
-        except BaseException as error:
-            self.threads.fail("sink", stream_names(jobs), error)
-            drop(jobs, self.threads)
-            raise Closed from None
         now = time.monotonic()
         latencies_s = [now - job.since for job in jobs]
-        for job, frame, latency_s in zip(jobs, batch, latencies_s, strict=True):
+        for index, (job, latency_s) in enumerate(zip(jobs, latencies_s, strict=True)):
             recorder = job.stream.to_recorder
             # A recorder that had no room for this picture may still wait for some later result.
-            if recorder and (job.is_recorded or not recorder.count):
+            if job.picture and recorder and (job.is_recorded or not recorder.count):
                 with suppress(Closed):
-                    recorder.put(_own_copy(frame, job))
-            if job.is_previewed and job.picture:
-                job.stream.preview.item = job.picture, _own_copy(frame, job)
+                    recorder.put((job.picture, private_copy(batch.frames[index])))
+            if job.picture and job.is_previewed:
+                job.stream.preview.item = job.picture, private_copy(batch.frames[index])
             job.stream.stats.deliver(latency_s)
         self.meter.delivered(latencies_s)
 
 
-def _own_copy(frame: Frame, job: Job) -> Frame:
-    """For a recorder, as the caller may change the frame's arrays meanwhile."""
-    detections = frame.detections[np.arange(len(frame.detections))]
-    classes, depth = deepcopy(frame.classes), deepcopy(frame.depth)
-    copy = replace(frame, detections=detections, classes=classes, depth=depth, _render=None)
-    copy._picture = job.picture
-    copy.counts = frame.counts and {name: dict(totals) for name, totals in frame.counts.items()}
-    return copy
+def run_steps(steps: Sequence[Step], batch: Batch, meter: Meter) -> Outcome:
+    """Frames before one that a step fails on still go through the rest."""
+    failure = None
+    for step in steps:
+        try:
+            if step.stage:
+                with meter.span(step.stage, len(batch)):
+                    batch = step(batch)
+            else:
+                batch = step(batch)
+        except CutShort as cut:
+            failure = cut.error
+            if cut.done is None:
+                return None, failure
+            batch = cut.done
+    # Results outlive the run, and must not hold pooled pictures.
+    public = {name: c for name, c in batch.columns.items() if name not in ("settings", "picture")}
+    return batch_of(public, batch.detections, batch.offsets), failure
 
 
-def _copy_out(results: Results) -> tuple[Detections, NDArray[np.int64]]:
-    """Slices, since NumPy would give up the GIL for a mask over all the empty rows too."""
-    counts = np.minimum(results.counts, results.rows.shape[1])
-    parts = [rows[:count].data for rows, count in zip(results.rows, counts.tolist(), strict=True)]
-    rows = np.frombuffer(b"".join(parts), np.float32).reshape(-1, results.rows.shape[2])
-    found = Detections(rows[:, :4].copy(), rows[:, 4].copy(), rows[:, 5].astype(np.int32))
-    return found, np.concatenate([[0], counts.cumsum()], dtype=np.int64)
-
-
-def _frames(jobs: list[Job], found: Detections, offsets: NDArray[np.int64]) -> list[Frame]:
-    xyxy, scores, classes, ids = found.xyxy, found.confidence, found.class_id, found.tracker_id
-    bounds = offsets.tolist()
-    return [
-        Frame(
-            job.stream.source.name,
-            job.index,
-            job.time,
-            *job.size,
-            Detections(xyxy[own], scores[own], classes[own], None if ids is None else ids[own]),
-            job.file,
-            job.render,
-        )
-        for job, own in zip(jobs, map(slice, bounds, bounds[1:]), strict=True)
-    ]
-
-
-def _add_live_news(jobs: list[Job], frames: list[Frame]) -> None:
+def _live_columns(jobs: list[Job]) -> Columns:
     epoch = time.time() - time.monotonic()
-    for job, frame in zip(jobs, frames, strict=True):
-        if job.is_live:
-            frame.utc = datetime.fromtimestamp(epoch + job.since, UTC)
+    columns: Columns = {"utc": [None] * len(jobs), "events": [()] * len(jobs)}
+    for index, job in enumerate(jobs):
+        if job.stream.drops_frames:
+            columns["utc"][index] = datetime.fromtimestamp(epoch + job.since, UTC)
             while job.stream.events and job.stream.events[0][0] <= job.index:
-                frame.events = [*frame.events, job.stream.events.popleft()[1]]
+                columns["events"][index] = [
+                    *columns["events"][index],
+                    job.stream.events.popleft()[1],
+                ]
+    return columns

@@ -1,28 +1,28 @@
-"""The preprocess stage: from waiting frames to a batch in the model's input."""
+"""The preprocess stage: from waiting regions to a batch in the model's input."""
 
 from collections.abc import Callable
 
-from pipeline.core.protocols import Slot
+from pipeline.core.protocols import Region, Slot
 from pipeline.runtime.batcher import Batcher
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.queues import Channel, Pool
 from pipeline.runtime.threads import ThreadGroup
-from pipeline.stages.work import InFlightBatch, Job, owning
+from pipeline.stages.work import InFlightBatch, P, owning
 
 
 def preprocess(
-    batcher: Batcher[Job],
+    batcher: Batcher[Region[P]],
     slots: Pool[Slot],
     wait_s: Callable[[], float],
-    loaded: Channel[InFlightBatch],
+    loaded: Channel[InFlightBatch[P]],
     threads: ThreadGroup,
     meter: Meter,
 ) -> None:
     while True:
         # The slot comes first: while none is free, frames gather and the batch gets fuller.
-        work = InFlightBatch(slots.acquire(), slots)
+        work: InFlightBatch[P] = InFlightBatch(slots.acquire(), slots)
         with owning(work, "preprocess", threads):
-            work.jobs = batcher.take(work.slot.capacity, wait_s)
-            with meter.span("preprocess", len(work.jobs)):
-                work.slot.load([job.buffer for job in work.jobs])
+            work.regions = batcher.take(work.slot.capacity, wait_s)
+            with meter.span("preprocess", len(work.regions)):
+                work.slot.load(work.regions)
             loaded.put(work)

@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
+from pipeline.core.detections import Detections
 from pipeline.core.protocols import Packets, Picture, Recorder
-from pipeline.core.results import Detections, Frame
+from pipeline.core.results import Frame
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.queues import Channel, Closed
 from pipeline.runtime.threads import ThreadGroup
-from pipeline.stages.work import Stream
+from pipeline.stages.stream import Analysed, Stream
 
 _MOST_PACKETS_GATHERED = 256
 LIVE_BACKLOG = 64  # pictures: half for a slow model, half for a slow encoder
@@ -40,12 +41,13 @@ class Recording:
         self._items: Channel[_Item] = Channel(capacity + 1)  # one more for the end
         # Room for a result for every picture that waits, so that a slow encoder holds up
         # only its own producer and never the postprocess stage.
-        self.frames: Channel[Frame] = Channel(capacity + 16)
+        self.frames: Channel[Analysed] = Channel(capacity + 16)
         self.waits_for_room = self._items.waits_to_put
         self._packets: Packets = []
         self._give_up_at = math.inf
         self._current: Frame | None = None
-        self._ahead: Frame | None = None
+        self._ahead: Analysed | None = None
+        self._news: list[Analysed] = []  # results that the recorder has yet to be told of
 
     @property
     def is_short_of_results(self) -> bool:
@@ -60,7 +62,7 @@ class Recording:
 
     def add(self, picture: Picture, index: int, analysed: bool) -> bool:
         """False if it is left out, as a live stream never waits for its encoder."""
-        if picture.arrived is not None and self._items.count >= self._capacity:
+        if self._stream.drops_frames and self._items.count >= self._capacity:
             self._stream.stats.health.leave_unrecorded()
             return False
         self._put(_Item(self._packets, picture, index, analysed))
@@ -97,7 +99,7 @@ class Recording:
         packets: Packets = []
         while True:
             try:
-                item = self._items.get(_REST_AFTER_S if self._stream.source.is_live else None)
+                item = self._items.get(_REST_AFTER_S if self._stream.is_live else None)
             except TimeoutError:
                 if recorder:
                     recorder.rest()
@@ -111,17 +113,21 @@ class Recording:
                 if recorder and packets:
                     recorder.carry(packets)
                     packets = []
+                news, self._news = self._news, []
                 if recorder and frame and item.picture:
+                    while news:
+                        recorder.analysed(*news.pop(0))
                     recorder.write(item.picture, frame)
 
     def _result_for(self, item: _Item, picture: Picture) -> Frame | None:
         """Its own, or the last before it if it was skipped or dropped. None leaves it out."""
-        is_live = picture.arrived is not None
+        is_live = self._stream.drops_frames
         while self._ahead or item.analysed:
             self._ahead = self._ahead or self._next_result(is_live and not self._hides_objects)
-            if self._ahead is None or self._ahead.index > item.number:
+            if self._ahead is None or self._ahead[1].index > item.number:
                 break
-            self._current, self._ahead = self._ahead, None
+            self._news.append(self._ahead)
+            self._current, self._ahead = self._ahead[1], None
             if self._current.index == item.number:
                 break
         if not is_live:
@@ -132,9 +138,9 @@ class Recording:
         if self._hides_objects:  # old boxes would not hide what has moved since
             return self._current if self._current and self._current.index == item.number else None
         name, size = self._stream.source.name, picture.layout.size
-        return self._current or Frame(name, -1, picture.time, *size, Detections._none())
+        return self._current or Frame(name, -1, picture.time, *size, Detections.empty())
 
-    def _next_result(self, may_give_up: bool) -> Frame | None:
+    def _next_result(self, may_give_up: bool) -> Analysed | None:
         """Old boxes on a live picture are better than losing the pictures behind it."""
         while True:
             is_pressed = may_give_up and self._items.count > self._capacity // 2
@@ -160,6 +166,10 @@ class Tee:
     def write(self, picture: Picture, frame: Frame) -> None:
         for recorder in self._recorders:
             recorder.write(picture, frame)
+
+    def analysed(self, picture: Picture, frame: Frame) -> None:
+        for recorder in self._recorders:
+            recorder.analysed(picture, frame)
 
     def carry(self, packets: Packets) -> None:
         for recorder in self._recorders:

@@ -1,105 +1,72 @@
-"""What travels between the stages, and how it is given back."""
+"""A batch of regions between the stages, and how it is given back."""
 
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
 
-from pipeline.core.pictures import Bytes, Size
-from pipeline.core.protocols import FrameBuffer, Picture, Recorder, Slot, Source
-from pipeline.core.results import Event, Frame
-from pipeline.runtime.latest import Latest
-from pipeline.runtime.queues import Channel, Closed, Pool
-from pipeline.runtime.statistics import StreamStatistics
+from pipeline.core.protocols import Region, Slot
+from pipeline.runtime.queues import Closed, Pool
 from pipeline.runtime.threads import ThreadGroup
 
-_KEPT_EVENTS = 20
 
+class Parent(Protocol):
+    """Whom a region's results are for: a stream's frame, or a call of a `Predictor`."""
 
-@dataclass(eq=False)
-class Stream:
-    source: Source
-    input_size: Size
-    stats: StreamStatistics
-    open_recorder: Callable[[], Recorder] | None = None
-    max_fps: float | None = None
-    to_recorder: Channel[Frame] | None = None
-    is_removed: bool = False
-    fault: str | None = None  # why it could not be read to its end
-    has_ended: threading.Event = field(default_factory=threading.Event)
-    delivering: bool = False  # results have left their slot, and not yet reached the recorder
-    preview: Latest[tuple[Picture, Frame]] = field(default_factory=Latest)
-    # Each waits for the first frame that is delivered from its number on.
-    events: deque[tuple[int, Event]] = field(default_factory=lambda: deque(maxlen=_KEPT_EVENTS))
-
-
-@dataclass(slots=True)
-class Job:
-    """One frame on its way to the model. It owns `buffer`."""
-
-    stream: Stream
-    index: int
-    time: float
-    size: Size
-    file: str | None
-    render: Callable[[], Bytes] | None
-    since: float  # when its packet arrived if it is live, else when it was decoded
-    buffer: FrameBuffer
-    pool: Pool[FrameBuffer]
-    is_live: bool = False
-    is_recorded: bool = False
-    is_previewed: bool = False
-    picture: Picture | None = None  # kept for either
+    name: str
 
     def release(self) -> None:
-        self.buffer.clear()
-        self.pool.release(self.buffer)
+        """The buffer is no longer needed."""
+
+    def drop(self, cause: str) -> None:
+        """There will be no results."""
+
+
+P = TypeVar("P", bound=Parent)
 
 
 @dataclass(slots=True)
-class InFlightBatch:
-    """One batch. It owns its slot and its jobs' buffers."""
+class InFlightBatch(Generic[P]):
+    """One batch. It owns its slot, and its regions' buffers."""
 
     slot: Slot
     pool: Pool[Slot]
-    jobs: list[Job] = field(default_factory=list)
+    regions: list[Region[P]] = field(default_factory=list)
 
-    def release(self) -> None:
-        """Only once the slot has finished: until then the device may still read the buffers."""
-        for job in self.jobs:
-            job.release()
-        self.pool.release(self.slot)
+    @property
+    def parents(self) -> list[P]:
+        return [region.parent for region in self.regions]
 
     def abandon(self, threads: ThreadGroup) -> None:
         try:
-            self.slot.wait()
+            self.slot.wait()  # until then the device may still read the buffers
         except Exception as error:
-            threads.fail("infer", stream_names(self.jobs), error)
-        self.release()
-        drop(self.jobs, threads)
+            threads.fail("infer", names_of(self.parents), error)
+        self.pool.release(self.slot)
+        give_up(self.parents, threads)
 
 
-def stream_names(jobs: list[Job]) -> list[str]:
-    return [job.stream.source.name for job in jobs]
+def names_of(parents: Iterable[Parent]) -> list[str]:
+    return [parent.name for parent in parents]
 
 
 def drop_cause(threads: ThreadGroup) -> str:
     return "failed" if threads.error else "stopped"
 
 
-def drop(jobs: list[Job], threads: ThreadGroup) -> None:
-    for job in jobs:
-        job.stream.stats.drop(drop_cause(threads))
+def give_up(parents: Iterable[Parent], threads: ThreadGroup) -> None:
+    for parent in parents:
+        parent.release()
+        parent.drop(drop_cause(threads))
 
 
 @contextmanager
-def owning(work: InFlightBatch, stage: str, threads: ThreadGroup) -> Iterator[None]:
+def owning(work: InFlightBatch[Any], stage: str, threads: ThreadGroup) -> Iterator[None]:
     """A stage's hold on a batch. Unless the block ends well, the batch is given up."""
     try:
         yield
     except BaseException as error:
         if not isinstance(error, Closed):
-            threads.fail(stage, stream_names(work.jobs), error)
+            threads.fail(stage, names_of(work.parents), error)
         work.abandon(threads)
         raise Closed from None

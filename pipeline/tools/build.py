@@ -7,7 +7,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from pipeline.backends.choose import gpu_backend, load_model
 from pipeline.backends.tensorrt.build import BuildConfig, build_plan
 from pipeline.backends.tensorrt.library import load_library
 from pipeline.config.settings import Settings
@@ -15,6 +14,8 @@ from pipeline.core.pictures import Size
 from pipeline.errors import GpuUnavailableError, InputError, RunError
 from pipeline.models.files import PLAN_SUFFIXES
 from pipeline.models.model import Model
+from pipeline.models.prepare import EngineOptions
+from pipeline.session.backend import gpu_backend, load_model
 from pipeline.sinks.files import check_outputs, write_whole
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ def build_engine(settings: Settings, output: str | None) -> Path:
         if not (output and library.is_rtx):
             raise
         log.warning("The engine is written unchecked: %s Run pipeline verify on the GPU.", error)
-        recipe = BuildConfig.of(settings, _BATCH_FOR_AN_UNKNOWN_CARD)
+        recipe = BuildConfig.of(settings.part(EngineOptions), _BATCH_FOR_AN_UNKNOWN_CARD)
         plan, platform = build_plan(library, model, size, recipe, ""), "any RTX card"
     if output is None:
         return cached

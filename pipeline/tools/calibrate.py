@@ -5,7 +5,6 @@ import logging
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.backends.choose import load_model
 from pipeline.config.settings import Settings
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Picture
@@ -15,6 +14,7 @@ from pipeline.models.calibration import TABLE_VERSION, Table
 from pipeline.models.model import Model
 from pipeline.models.ranges import Ranges
 from pipeline.runtime.terminal import activity
+from pipeline.session.backend import load_model
 from pipeline.sinks.files import check_outputs, write_whole
 from pipeline.sources.discover import find_streams
 from pipeline.sources.sampling import Sampler

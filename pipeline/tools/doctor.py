@@ -88,7 +88,7 @@ def version_clashes(version: Callable[[str], str | None] = _version) -> Iterator
 
 
 def _gpu() -> str:
-    from pipeline.backends.choose import importing_gpu_libraries
+    from pipeline.session.backend import importing_gpu_libraries
 
     with importing_gpu_libraries():
         from pipeline.gpu.device import Gpu

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from pipeline.backends.checks.agreement import agreement, all_finite, box_agreement
 from pipeline.backends.checks.reference import decode_boxes, in_picture
 from pipeline.backends.checks.trial import ReferenceModel, Trial, try_slot
-from pipeline.backends.choose import LoadedBackend, load_model, open_backend
 from pipeline.config.settings import Settings
 from pipeline.core.heads import BoxHead, ClassHead, Head, Selection
 from pipeline.core.pictures import Bytes, InputFormat, Size
@@ -20,6 +19,7 @@ from pipeline.models.model import Model
 from pipeline.models.probe import plain_input
 from pipeline.models.readers import probabilities
 from pipeline.runtime.terminal import activity
+from pipeline.session.backend import LoadedBackend, load_model, open_backend, selection_of
 from pipeline.sources.discover import find_streams
 from pipeline.sources.sampling import Sampler
 
@@ -71,7 +71,7 @@ class _Comparison:
     ) -> None:
         self._model, self._size, self._plain = model, size, plain
         self._pictures, self._truths = pictures, truths
-        self._selection = model.selection(settings)
+        self._selection = selection_of(model, settings)
         self._precision = ready.backend.precision
         slot, make_buffer = ready.slots[size][0], ready.backend.make_buffer
         self._capacity = min(slot.capacity, len(pictures))

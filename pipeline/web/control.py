@@ -1,5 +1,6 @@
 """What the server may ask of a run."""
 
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 from pipeline.config.cameras import CameraSettings
@@ -13,6 +14,8 @@ class Control(Protocol):
     def report(self) -> dict[str, Any]: ...
 
     def add_camera(self, name: str, camera: CameraSettings) -> None: ...
+
+    def update_camera(self, name: str, changes: Mapping[str, Any]) -> None: ...
 
     def remove_camera(self, name: str) -> None: ...
 

@@ -2,15 +2,15 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
 from aiohttp import web
 
-from pipeline.core.results import Batch, Event
-from pipeline.sinks.jsonl import Records, events_of
+from pipeline.core.events import Event
+from pipeline.core.results import Batch
+from pipeline.sinks.jsonl import load_kernel, records_of
 
 _MOST_READERS = 32
 _BACKLOG = 2048  # messages for each reader
@@ -31,21 +31,20 @@ class _Reader:
 class Feed:
     """Sends results and events to each reader of `/events`."""
 
-    def __init__(self, labels: Sequence[str], loop: asyncio.AbstractEventLoop) -> None:
-        self._records = Records(labels)
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        load_kernel()
         self._loop = loop
         self._readers: tuple[_Reader, ...] = ()  # replaced whole, as other threads read it
         self._is_closing = False
 
     def write(self, batch: Batch) -> None:
         if self._readers:
-            for record in self._records.of(batch):
+            for record in records_of(batch):
                 self._send(record.stream, b"data: %b\n\n" % msgspec.json.encode(record))
-            for event in events_of(batch):
-                self.announce(event)
 
     def announce(self, event: Event) -> None:
-        self._send(event["stream"], _named(event))
+        if self._readers:
+            self._send(event["stream"], _named(event))
 
     def close(self) -> None:
         """In the loop's thread."""

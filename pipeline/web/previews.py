@@ -8,6 +8,7 @@ from pipeline.core.pictures import Layout, Size
 from pipeline.core.protocols import Picture
 from pipeline.core.results import Frame
 from pipeline.render.canvas import Canvas
+from pipeline.render.history import TrackHistory
 from pipeline.render.painter import Painter
 from pipeline.render.style import Style
 
@@ -22,9 +23,11 @@ class Previews:
     def __init__(self, style: Style) -> None:
         self._style = style
         self._tools_for = lru_cache(maxsize=8)(self._new_tools)
+        self._history_of = lru_cache(maxsize=256)(lambda stream: TrackHistory())
 
     def render(self, picture: Picture, frame: Frame, width: int) -> bytes:
         canvas, painter = self._tools_for(picture.layout, width)
+        painter.history = self._history_of(frame.stream)  # streams share painters
         painter.paint(canvas.show(picture), frame)
         matrix = _SCALER_MATRICES[canvas.colour.matrix]
         bgr = canvas.frame.to_ndarray(format="bgr24", src_colorspace=matrix, threads=1)

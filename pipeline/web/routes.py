@@ -4,7 +4,7 @@ import asyncio
 import base64
 import hashlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from importlib.resources import files
 from typing import Any, TypeVar
@@ -13,9 +13,9 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from pipeline.config.cameras import check_camera
+from pipeline.config.cameras import CHANGEABLE, check_camera, check_changes
 from pipeline.config.urls import is_url
-from pipeline.errors import InputError
+from pipeline.errors import InputError, UnknownStreamError
 from pipeline.render.style import Style
 from pipeline.web.control import Control
 from pipeline.web.feed import Feed
@@ -25,11 +25,11 @@ from pipeline.web.previews import WIDTHS, Previews
 
 T = TypeVar("T")
 
-_LARGEST_BODY_BYTES = 16 << 10
+_LARGEST_BODY_BYTES = 64 << 10
 _MOST_DRAWINGS_WAITING = 32
 # However many watch, previews take a third of one core at most.
 _REST_FOR_EACH_SECOND_DRAWN = 2.0
-_KEYS_OF_A_NEW_CAMERA = ("name", "url", "user", "password", "max_fps")
+_KEYS_OF_A_NEW_CAMERA = ("name", "url", "user", "password", *CHANGEABLE)
 
 
 class Routes:
@@ -57,6 +57,7 @@ class Routes:
                 web.get("/events", feed.serve, allow_head=False),
                 web.get("/preview", self._preview),
                 web.post("/cameras", self._add_camera),
+                web.patch("/cameras/{name:.+}", self._update_camera),
                 web.delete("/cameras/{name:.+}", self._remove_camera),
             ]
         )
@@ -122,22 +123,27 @@ class Routes:
         return web.Response(body=jpeg, content_type="image/jpeg", headers=about)
 
     async def _add_camera(self, request: web.Request) -> web.Response:
-        try:
-            keys = msgspec.json.decode(await request.read(), type=dict[str, Any])
-        except (msgspec.DecodeError, RecursionError, UnicodeError):
-            keys = None
-        if not keys or keys.keys() - _KEYS_OF_A_NEW_CAMERA:
-            allowed = ", ".join(_KEYS_OF_A_NEW_CAMERA)
-            raise web.HTTPBadRequest(text=f"Send a JSON object with keys from: {allowed}.")
+        keys = await _json_object(request, _KEYS_OF_A_NEW_CAMERA)
         name = keys.pop("name", None)
         try:
-            camera = check_camera(name, keys, "The request")
+            camera = await self._in_thread(check_camera, name, keys, "The request")
             if not is_url(camera.url):
                 raise InputError("Only network cameras can be added here. Give a camera's URL.")
             await self._in_thread(self._control.add_camera, name, camera)
         except InputError as error:
             raise web.HTTPBadRequest(text=str(error)) from None
         return web.json_response({"name": name}, status=201)
+
+    async def _update_camera(self, request: web.Request) -> web.Response:
+        name, keys = request.match_info["name"], await _json_object(request, CHANGEABLE)
+        try:
+            changes = await self._in_thread(check_changes, keys, "The request")
+            await self._in_thread(self._control.update_camera, name, changes)
+        except UnknownStreamError as error:
+            raise web.HTTPNotFound(text=str(error)) from None
+        except InputError as error:
+            raise web.HTTPBadRequest(text=str(error)) from None
+        return web.json_response({"name": name})
 
     async def _remove_camera(self, request: web.Request) -> web.Response:
         try:
@@ -148,6 +154,16 @@ class Routes:
 
     async def _in_thread(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
+
+
+async def _json_object(request: web.Request, allowed: Sequence[str]) -> dict[str, Any]:
+    try:
+        keys = msgspec.json.decode(await request.read(), type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        keys = None
+    if not keys or keys.keys() - allowed:
+        raise web.HTTPBadRequest(text=f"Send a JSON object with keys from: {', '.join(allowed)}.")
+    return keys
 
 
 def _number(request: web.Request, key: str, default: int) -> int:

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
 
-from pipeline.core.results import Batch, Event
+from pipeline.core.events import Event
+from pipeline.core.results import Batch
 from pipeline.errors import InputError, reason
 from pipeline.render.style import Style
 from pipeline.web.control import Control
@@ -49,7 +50,7 @@ class Server:
         listener = self._listen()
         self._loop = asyncio.new_event_loop()
         self._threads = ThreadPoolExecutor(_THREADS, "pipeline-web")
-        self._feed = Feed(style.labels, self._loop)
+        self._feed = Feed(self._loop)
         self._closing = asyncio.Event()
         routes = Routes(control, self._guard, self._feed, style, self._threads)
         serving = self._serve(routes.app, listener)

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from pipeline import Detections, InputError
-from pipeline.analytics.stream import StreamAnalysis
 from pipeline.config.loading import load_settings
 from pipeline.config.options import check_setting
 from pipeline.core.pictures import Size
 from tests.helpers import mot
+from tests.helpers.tracking import TrackedStream
 
 DOOR = {"lines": {"door": [[300, 400], [300, 100]]}}  # in is to the right
 ROOM = {"zones": {"room": [[200, 100], [400, 100], [400, 480], [200, 480]]}}
@@ -20,7 +20,7 @@ ABSENT = [None] * 90
 def walk(feet, class_at=lambda index: 0, score=1.0, zoom_at=lambda index: 1, **shapes):
     """The events of one 40×100 box at 30 frames a second, and the totals."""
     [(kind, given)] = shapes.items()
-    analysis, events = StreamAnalysis("a", check_setting(kind, given, ""), ["a", "b"], 0.25), []
+    stream, events = TrackedStream(check_setting(kind, given, ""), ["a", "b"], 0.25), []
     for index, foot in enumerate(feet):
         x, y = foot if isinstance(foot, tuple) else (foot or 0, 300)
         zoom = zoom_at(index)
@@ -30,7 +30,7 @@ def walk(feet, class_at=lambda index: 0, score=1.0, zoom_at=lambda index: 1, **s
             np.int32([class_at(index)]),
         )
         found = found[: 0 if foot is None else 1]
-        step = analysis.step(found, index / 30, Size(640 * zoom, 480 * zoom), is_drawn=False)
+        step = stream.step(found, index / 30, Size(640 * zoom, 480 * zoom))
         events += [event | {"at": index} for event in step.events]
     return events, next(iter(step.counts.values()))
 

@@ -18,6 +18,7 @@ from pipeline.config.settings import Settings
 from pipeline.core.pictures import Size
 from pipeline.errors import InputError
 from pipeline.models.files import read_model
+from pipeline.models.prepare import EngineOptions
 from pipeline.tools.calibrate import calibrate
 from tests.helpers import toy_model
 from tests.helpers.command import pipeline
@@ -136,10 +137,10 @@ def test_a_build_can_be_interrupted(library, toy, monkeypatch):
 
 def test_one_engine_serves_every_batch_unless_a_profile_is_stated():
     assert (
-        BuildConfig.of(Settings(batch=1), 32)
-        == BuildConfig.of(Settings(), 32)
+        BuildConfig.of(Settings(batch=1).part(EngineOptions), 32)
+        == BuildConfig.of(Settings().part(EngineOptions), 32)
         == ("fp16", 1, 32, 32, None)
     )
-    assert BuildConfig.of(Settings(batch=8, opt_batch=4), 32)[1:4] == (1, 4, 8)
+    assert BuildConfig.of(Settings(batch=8, opt_batch=4).part(EngineOptions), 32)[1:4] == (1, 4, 8)
     with pytest.raises(InputError, match="out of order"):
-        BuildConfig.of(Settings(batch=2, opt_batch=4), 32)
+        BuildConfig.of(Settings(batch=2, opt_batch=4).part(EngineOptions), 32)

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from pipeline.config.settings import Settings
 from pipeline.core import protocols
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Results
 from pipeline.runtime.statistics import StreamStatistics
 from pipeline.stages.flow import Flow
-from pipeline.stages.work import Stream
+from pipeline.stages.produce import Reading
+from pipeline.stages.stream import Stream
 
 SIZE = Size(64, 48)
 POISON = -99
@@ -24,7 +24,15 @@ class Rig:
     """A flow over fakes. `hook(place)` is called at each step, to delay or to fail there."""
 
     def __init__(
-        self, lengths, hook=lambda place: None, *, sizes=(SIZE,), record=False, live=0, **settings
+        self,
+        lengths,
+        hook=lambda place: None,
+        *,
+        sizes=(SIZE,),
+        record=False,
+        live=0,
+        steps=(),
+        **settings,
     ):
         self.hook = hook
         self.written, self.recorded, self.open_recorders = [], {}, set()
@@ -45,7 +53,15 @@ class Rig:
             activate=nullcontext, batch_wait_s=0.001, make_buffer=Buffer, infer_threads=2
         )
         self.flow = Flow(
-            self.streams, backend, self.slots, [self], Settings(**settings), producers=3, quota=6
+            self.streams,
+            backend,
+            self.slots,
+            Reading(**settings),
+            labels=lambda: ("thing",),
+            steps=steps,
+            write=self.write,
+            producers=3,
+            quota=6,
         )
 
     def write(self, batch):
@@ -102,7 +118,8 @@ class LateSlot:
         self.device, self.buffers = None, []
         self.random = random.Random(0)
 
-    def load(self, buffers):
+    def load(self, regions):
+        buffers = [region.buffer for region in regions]
         assert self.device is None, "loaded while still at work"
         self.buffers, self.rows[:] = list(buffers), POISON
         for buffer in buffers:
@@ -130,7 +147,7 @@ class LateSlot:
         return Results(self.rows[: len(self.buffers)], np.ones(len(self.buffers), np.int32))
 
 
-class Recorder:
+class Recorder(protocols.Recorder):
     def __init__(self, rig, name):
         self.rig, self.name = rig, name
         rig.open_recorders.add(name)

@@ -35,6 +35,9 @@ class OnCpu:
 
     def find_boxes(self, outputs, decoding, table, cap):
         names, *constants = decoding
+        constants[-1] = np.broadcast_to(
+            constants[-1], (len(table), *constants[-1].shape[-2:])
+        ).copy()
         flat = [outputs[name].reshape(-1) for name in names]
         rows = np.full((len(table), cap, BOX_COLUMNS), np.nan, np.float32)
         counts = [
@@ -66,6 +69,9 @@ class OnCuda:
         from pipeline.kernels.boxes_cuda import find_boxes
 
         names, *constants = decoding
+        constants[-1] = np.broadcast_to(
+            constants[-1], (len(table), *constants[-1].shape[-2:])
+        ).copy()
         shape = (len(table), len(decoding.cells))
         rows = cuda.to_device(np.full((len(table), cap, BOX_COLUMNS), np.nan, np.float32))
         counts = cuda.to_device(np.full(len(table), -7, np.int32))

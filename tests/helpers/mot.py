@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline import Detections, Tracker
-from pipeline.analytics.stream import StreamAnalysis
 from pipeline.config.shapes import check_shapes
 from pipeline.core.pictures import Size
+from tests.helpers.tracking import TrackedStream
 
 MOT17 = ("MOT17-02", "MOT17-05", "MOT17-09", "MOT17-11")
 CAMPUS = "PETS09-S2L1"
@@ -84,10 +84,10 @@ def true_crossings(truth, lines):
 
 
 def counted_crossings(sequence, lines, conf=0.25):
-    analysis = StreamAnalysis("a", check_shapes(lines, "lines", ""), ["person"], conf)
+    stream = TrackedStream(check_shapes(lines, "lines", ""), ["person"], conf)
     for index, rows in enumerate(sequence.frames):
-        analysis.step(detections(rows), index / sequence.rate, sequence.size, is_drawn=False)
-    return analysis.summary()["counts"]
+        stream.step(detections(rows), index / sequence.rate, sequence.size)
+    return stream.summary()["counts"]
 
 
 def as_certain(truth):

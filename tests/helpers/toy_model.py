@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from pipeline.backends.choose import load_model
 from pipeline.config.settings import Settings
+from pipeline.session.backend import load_model
 
 SIDE = 128
 NAMES = ("red", "green", "blue")

@@ -13,9 +13,9 @@ from tests.helpers.needs import need
 YUV = Colour("bt709", False)
 
 
-def frame_with(size, boxes, class_ids):
+def frame_with(size, boxes, class_ids, labels):
     scores = np.full(len(boxes), 0.9, np.float32)
-    return Frame("a", 0, 0, *size, Detections(np.float32(boxes), scores, np.int32(class_ids)))
+    return Frame("a", 0, 0, *size, Detections(boxes, scores, class_ids, labels=labels))
 
 
 def blank(size, colour=YUV):
@@ -37,8 +37,8 @@ def blank(size, colour=YUV):
 def test_labels_stay_inside_the_picture(size, colour, corner):
     planes = blank(size, colour)
     start = np.multiply(corner, np.subtract(size, 1))
-    frame = frame_with(size, [[*start, *(start + 1)]], [0])
-    Painter(colour, Style(["a long name"])).paint(planes, frame)
+    frame = frame_with(size, [[*start, *(start + 1)]], [0], ["a long name"])
+    Painter(colour, Style()).paint(planes, frame)
     assert (planes[0] > 0).sum() >= 0.95 * min(size.width, 90) * min(size.height, 16)
 
 
@@ -47,7 +47,7 @@ def test_other_scripts_get_their_own_letters(names):
     size, pictures = Size(320, 240), []
     for name in (*names, "?" * len(names[0])):
         pictures.append(blank(size))
-        Painter(YUV, Style([name])).paint(pictures[-1], frame_with(size, [[50, 50, 90, 90]], [0]))
+        Painter(YUV, Style()).paint(pictures[-1], frame_with(size, [[50, 50, 90, 90]], [0], [name]))
     assert len({planes[0].tobytes() for planes in pictures}) == 3
 
 
@@ -68,8 +68,10 @@ def test_a_font_that_lacks_a_script_is_named_and_can_be_replaced(caplog):
 def test_blur_removes_the_detail_of_its_classes_alone():
     size, random = Size(320, 240), np.random.default_rng(0)
     planes = [random.integers(0, 256, plane.shape, np.uint8) for plane in blank(size)]
-    frame = frame_with(size, [[20.7, 40, 119.2, 200], [180, 40, 300, 200]], [0, 1])
-    Painter(YUV, Style(["person", "car"], blurred=(0,))).paint(planes, frame)
+    frame = frame_with(
+        size, [[20.7, 40, 119.2, 200], [180, 40, 300, 200]], [0, 1], ["person", "car"]
+    )
+    Painter(YUV, Style(blurred=(0,))).paint(planes, frame)
     for plane, k in zip(planes, (1, 2, 2), strict=True):
         rows = slice(44 // k, 196 // k)
         assert plane[rows, 24 // k : 116 // k].std() < 8

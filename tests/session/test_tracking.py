@@ -10,8 +10,7 @@ import pytest
 
 from pipeline import Detections, Frame, InputError, Pipeline
 from pipeline.core.pictures import RGB
-from pipeline.core.results import Scene
-from pipeline.render import figures
+from pipeline.render.history import TrackHistory
 from pipeline.render.painter import Painter
 from pipeline.render.style import MARKER_RGB, Style
 from pipeline.web.metrics import metrics_text
@@ -84,13 +83,13 @@ def test_ids_depend_on_neither_the_batch_nor_other_streams(device, data, yolox):
 
 
 def test_between_analysed_frames_boxes_follow_their_objects(data, yolox, monkeypatch, tmp_path):
-    drawn, boxes_at = {}, figures.boxes_at
+    drawn, boxes_at = {}, TrackHistory.boxes_at
 
-    def spy(frame, time):
-        drawn[round(time * 10)] = (moved := boxes_at(frame, time), frame.detections.xyxy)
+    def spy(history, frame, time):
+        drawn[round(time * 10)] = (moved := boxes_at(history, frame, time), frame.detections.xyxy)
         return moved
 
-    monkeypatch.setattr(figures, "boxes_at", spy)
+    monkeypatch.setattr(TrackHistory, "boxes_at", spy)
     common = {"classes": ["person"], "max_frames": 60, "conf": 0.5}
     clip = data / "clips/vtest.avi"
     Pipeline(clip, yolox, track=True, every=3, output=tmp_path / "a.mp4", **common).run()
@@ -112,11 +111,13 @@ def test_a_caller_may_change_its_counts(toy, visits, tmp_path):
 
 
 def test_trails_are_drawn():
-    found = Detections(np.float32([[200, 50, 240, 150]]), np.ones(1), np.int32([0]), np.int64([7]))
-    frame, picture = Frame("a", 0, 0, 320, 240, found), np.zeros((3, 240, 320), np.uint8)
-    frame._scene = Scene(np.zeros((1, 4)), np.float64([[[220, 150], [20, 200]]]), {}, np.int64([7]))
-    Painter(RGB, Style(["a"])).paint(list(picture), frame)
-    assert picture[:, 175, 120].any() and not picture[:, 185, 120].any()
+    painter = Painter(RGB, Style())
+    for index in range(11):
+        x, y = 20 + 20 * index, 200 - 5 * index
+        found = Detections([[x - 20, y - 100, x + 20, y]], [1], [0], [7], labels=["a"])
+        picture = np.zeros((3, 240, 320), np.uint8)
+        painter.paint(list(picture), Frame("a", index, index / 8, 320, 240, found))
+    assert picture[:, 174:177, 120].any() and not picture[:, 185, 120].any()
 
 
 @pytest.mark.parametrize("output", ["output", "overlay"])

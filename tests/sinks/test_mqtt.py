@@ -113,3 +113,17 @@ def test_a_refused_password_is_called_that(toy, clip, broker, caplog):
     assert "the user or password was refused" in caplog.text
     assert stats["mqtt"]["sent"] == 0 and stats["mqtt"]["lost"] >= 20
     assert_no_secret(caplog.text)
+
+
+def test_what_a_function_adds_is_published(toy, clip, broker):
+    def add(frame):
+        frame.detections.data["age"] = [frame.index]
+        frame.events.append({"type": "seen"})
+
+    with listening(broker) as heard:
+        url = broker.url.replace("%", "%25")
+        Pipeline(model=toy, cameras={"a": clip}, mqtt=url, on_frame=add).run()
+        eventually(lambda: sum('"seen"' in text for text in heard["a/events"]) == 20)
+        eventually(lambda: heard["a/results"])
+    line = json.loads(heard["a/results"][-1])
+    assert line["detections"][0]["data"] == {"age": line["frame"]}

@@ -8,7 +8,7 @@ import time
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from itertools import islice
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import cv2
 import numpy as np
@@ -98,7 +98,7 @@ def test_a_reader_that_falls_behind_loses_the_oldest_and_is_told(monkeypatch):
     monkeypatch.setattr(feed, "_BACKLOG", 3)
 
     async def read():
-        events, request = feed.Feed([], asyncio.get_running_loop()), make_mocked_request("GET", "/")
+        events, request = feed.Feed(asyncio.get_running_loop()), make_mocked_request("GET", "/")
         reading = asyncio.create_task(events.serve(request))
         await asyncio.sleep(0.01)
         for number in range(10):
@@ -198,3 +198,20 @@ def test_show_opens_the_page(toy, clip, monkeypatch):
     monkeypatch.setattr("webbrowser.open", lambda url: visited.append(url) or True)
     stats = Pipeline(clip, toy, show=True).run()
     assert eventually(lambda: visited) == [stats["serving"]]
+
+
+def test_a_cameras_settings_change_with_the_token_alone(serving):
+    def patch(body, name=NAME, headers=WITH_TOKEN):
+        return ask(run, f"/cameras/{quote(name)}", "PATCH", json.dumps(body), headers)
+
+    with serving(token=MARKER) as run:
+        assert patch({"classes": ["red"]}, headers={}).status == 401
+        assert patch({"classes": ["red"]}, "other").status == 404
+        refused = patch({"classes": ["red"], "conf": {"gren": 1}})
+        assert refused.status == 400 and b"Did you mean 'green'" in refused.body
+        assert patch({"url": "rtsp://127.0.0.1/a"}).status == patch([]).status == 400
+        assert all(len(frame.detections) == 1 for frame in run.more(NAME, 6))
+        assert patch({"rename": dict.fromkeys(["red", "green", "blue"], "any")}).status == 200
+        eventually(lambda: run.more(NAME)[0].detections.class_name.tolist() == ["any"])
+    with serving() as run:
+        assert patch({"conf": 1}).status == 403

@@ -49,6 +49,7 @@ def track_batch(
     xyxy: Floats,
     scores: Floats,
     classes: Indices,
+    start_scores: Floats,
     most_slots: int,
     ids: Indices,
     slots: Indices,
@@ -65,9 +66,9 @@ def track_batch(
         own = slice(offsets[frame], offsets[frame + 1])
         if slot_count < min(counters[tracking.IN_USE] + own.stop - own.start, most_slots):
             return frame, events[:total]
-        now, dt, is_after_a_gap, start_score, weak_score = steps[frame]
-        step = (now, dt, is_after_a_gap > 0, start_score, weak_score)
-        found = (xyxy[own], scores[own], classes[own])
+        now, dt, is_after_a_gap = steps[frame]
+        step = (now, dt, is_after_a_gap > 0)
+        found = (xyxy[own], scores[own], classes[own], start_scores[own])
         tracking.step(tracks, counters, *found, *step, ids[own], slots[own])
         # A slot's old track may leave, and its new one enter, in one frame.
         room = total + 2 * slot_count * shape_count

@@ -1,4 +1,4 @@
-"""Tracks against zones and lines, and their trails. State lies beside the tracker's, by slot."""
+"""Tracks against zones and lines. State lies beside the tracker's, by slot."""
 
 import math
 from typing import Any
@@ -33,8 +33,6 @@ EVENT_COLUMNS = 5  # shape, IN or OUT, track id, class id, dwell
 # counted exactly. To turn back, or to leave a zone, it takes a share of the box's size as well.
 _JITTERS = 1.8
 _WIDE = 0.2
-TRAIL_POINTS = 20
-_TRAIL_STEP_S = 0.1
 
 
 @kernel
@@ -158,36 +156,3 @@ def _pass_zone(state: Any, corners: Floats, x: float, y: float, margin: float, n
 @kernel
 def _turn(ax: float, ay: float, bx: float, by: float, x: float, y: float) -> float:
     return (bx - ax) * (y - ay) - (by - ay) * (x - ax)
-
-
-@kernel
-def trace(
-    tracks: Tracks, slots: Indices, now: float, owners: Floats, trails: Floats
-) -> tuple[Floats, Floats]:
-    """For each box that has an id: its corners' velocity, and where its foot was, newest first.
-
-    `owners` has each trail's track id, and the time of its newest point.
-    """
-    velocities, paths = np.empty((len(slots), 4)), np.empty((len(slots), TRAIL_POINTS, 2))
-    count = 0
-    for slot in slots:
-        if slot < 0 or not tracks[slot].id:
-            continue
-        track, trail = tracks[slot], trails[slot]
-        foot = (track.box[0], track.box[1] + track.box[3] / 2)
-        age = now - owners[slot, 1]
-        is_new = owners[slot, 0] != track.id or age > TRAIL_POINTS * _TRAIL_STEP_S
-        for axis in range(2):
-            for point in range(TRAIL_POINTS - 1, -1, -1):
-                if is_new or not point:
-                    trail[point, axis] = foot[axis]
-                elif age >= _TRAIL_STEP_S:
-                    trail[point, axis] = trail[point - 1, axis]
-                paths[count, point, axis] = trail[point, axis]
-            growth = track.velocity[axis + 2] / 2
-            velocities[count, axis] = track.velocity[axis] - growth
-            velocities[count, axis + 2] = track.velocity[axis] + growth
-        if is_new or age >= _TRAIL_STEP_S:
-            owners[slot, 0], owners[slot, 1] = track.id, now
-        count += 1
-    return velocities[:count], paths[:count]

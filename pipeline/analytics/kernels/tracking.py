@@ -12,6 +12,7 @@ import numpy as np
 from pipeline.analytics.kernels import motion
 from pipeline.analytics.kernels.assignment import Floats, Indices, assign
 from pipeline.analytics.kernels.motion import Track, Tracks, kernel, overlap
+from pipeline.core.stream_settings import WEAK_SCORE
 
 NOT_FINITE = -1
 # The entries of `counters`.
@@ -38,11 +39,10 @@ def step(
     xyxy: Floats,
     scores: Floats,
     classes: Indices,
+    start_scores: Floats,
     now: float,
     dt: float,
     is_after_a_gap: bool,
-    start_score: float,
-    weak_score: float,
     ids: Indices,
     slots: Indices,
 ) -> int:
@@ -57,9 +57,9 @@ def step(
         box = boxes[index]
         box[0], box[1], box[2], box[3] = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
         ids[index] = slots[index] = -1
-        if x2 <= x1 or y2 <= y1 or scores[index] < weak_score:
+        if x2 <= x1 or y2 <= y1 or scores[index] < min(start_scores[index], WEAK_SCORE):
             continue
-        if scores[index] >= start_score - _STRONG_MARGIN:
+        if scores[index] >= start_scores[index] - _STRONG_MARGIN:
             strong[strong_count] = index
             strong_count += 1
         else:
@@ -77,7 +77,7 @@ def step(
         if slot >= 0:
             motion.correct(tracks[slot], boxes[index], scores[index])
     counters[IN_USE] = len(alive) + _start(
-        tracks, boxes, scores, classes, strong, start_score, slots
+        tracks, boxes, scores, classes, strong, start_scores, slots
     )
     for index, slot in enumerate(slots):
         if slot < 0:
@@ -93,7 +93,8 @@ def step(
         track.is_lost, track.seen_at = 0, now
         track.hits += 1
         track.score += 0.4 * (scores[index] - track.score)
-        track.evidence = max(0.0, track.evidence + scores[index] - start_score + _STRONG_MARGIN)
+        evidence = track.evidence + scores[index] - start_scores[index] + _STRONG_MARGIN
+        track.evidence = max(0.0, evidence)
         if not track.id and (track.evidence >= _EVIDENCE or not counters[STEPS]):
             counters[LAST_ID] += 1
             track.id = counters[LAST_ID]
@@ -232,7 +233,7 @@ def _start(
     scores: Floats,
     classes: Indices,
     strong: Indices,
-    start_score: float,
+    start_scores: Floats,
     slots: Indices,
 ) -> int:
     """Starts tracks for unmatched boxes, best first, while there is room. Returns how many."""
@@ -243,7 +244,7 @@ def _start(
         doubts[rank] = -scores[index]
     for rank in motion.rising(doubts):
         index = strong[rank]
-        if slots[index] >= 0 or scores[index] < start_score:
+        if slots[index] >= 0 or scores[index] < start_scores[index]:
             continue
         if _is_duplicate(index, boxes, classes, slots):
             continue

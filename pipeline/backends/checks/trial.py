@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.backends.checks.agreement import agreement, all_finite
+from pipeline.core.arrays import ArrayPicture
 from pipeline.core.heads import Head
-from pipeline.core.pictures import RGB, Bytes, Layout, Plane, Size
-from pipeline.core.protocols import Backend, FrameBuffer, Picture, Slot
+from pipeline.core.pictures import Size
+from pipeline.core.protocols import Backend, FrameBuffer, Picture, Region, Slot
 from pipeline.errors import InputError, RunError
 from pipeline.models import batching, graphs
 from pipeline.models.graphs import Outputs
@@ -20,27 +21,6 @@ from pipeline.models.probe import plain_input, probe_photographs
 log = logging.getLogger(__name__)
 
 CHECKED_PICTURES = 4
-
-
-class Photograph:
-    """An RGB array as a `Picture`."""
-
-    time = 0.0
-    file: str | None = None
-    arrived: float | None = None
-    device_address: int | None = None
-
-    def __init__(self, rgb: Bytes) -> None:
-        self._rgb = rgb
-        height, width, _ = rgb.shape
-        red, green, blue = (Plane(offset, 3, 3 * width, width, height) for offset in range(3))
-        self.layout = Layout((red, green, blue), RGB, Size(width, height), rgb.size)
-
-    def copy_to(self, memory: Bytes) -> None:
-        memory[: self._rgb.size] = self._rgb.ravel()
-
-    def snapshot(self) -> Callable[[], Bytes]:
-        return self._rgb[..., ::-1].copy
 
 
 class Trial(NamedTuple):
@@ -60,7 +40,7 @@ def try_slot(
         group = pictures[start : start + len(buffers)]
         for buffer, picture in zip(buffers, group, strict=False):
             buffer.fill(picture)
-        slot.load(buffers[: len(group)])
+        slot.load([Region(buffer, None) for buffer in buffers[: len(group)]])
         slot.run()
         slot.wait()
         (inputs, outputs), results = slot.tensors(), slot.results()
@@ -88,7 +68,7 @@ class ReferenceModel:
 def check_slot(backend: Backend, slot: Slot, model: Model, head: Head, size: Size) -> None:
     """The short check against gross faults, which every new engine must pass."""
     photographs = probe_photographs(CHECKED_PICTURES)
-    pictures = [Photograph(rgb) for rgb in photographs]
+    pictures = [ArrayPicture(rgb[..., ::-1]) for rgb in photographs]
     found = try_slot(slot, backend.make_buffer, pictures, slot.capacity).outputs
     quantised = backend.precision == "int8"
     advice = "Calibrate on real pictures" if quantised else "Try --precision fp32"

@@ -11,12 +11,13 @@ from pipeline.backends.tensorrt.build import BUILD_VERSION, BuildConfig, build_p
 from pipeline.backends.tensorrt.engine import Engine
 from pipeline.backends.tensorrt.library import load_library
 from pipeline.backends.tensorrt.slot import GpuSlot, slot_bytes
-from pipeline.config.settings import Settings
+from pipeline.core.heads import Selection
 from pipeline.core.pictures import Size
 from pipeline.errors import GpuUnavailableError
 from pipeline.gpu.device import Gpu
 from pipeline.models.batching import announce_fixed_batch
 from pipeline.models.model import Model
+from pipeline.models.prepare import EngineOptions
 from pipeline.runtime.cache import Entry
 from pipeline.runtime.host import free_host_bytes
 from pipeline.runtime.terminal import activity
@@ -35,7 +36,8 @@ class TensorRtBackend:
     def __init__(
         self,
         model: Model,
-        settings: Settings,
+        options: EngineOptions,
+        selection: Selection,
         *,
         checked: bool = True,
         for_throughput: bool = False,
@@ -45,19 +47,19 @@ class TensorRtBackend:
         self._for_throughput = for_throughput
         self._library = load_library()
         self._model = model
-        self._selection = model.selection(settings)
+        self._selection = selection
         self._checked = checked
         self._engines: list[Engine] = []
         self._spare_stagings: deque[Staging] = deque()
-        self.gpu = Gpu(settings.gpu_index)
+        self.gpu = Gpu(options.gpu_index)
         # From the card's size and not from what is free now, so that the cached engine fits.
         usual_batch = 32 if self.gpu.total_bytes > _LARGE_CARD_BYTES else 8
         try:
-            self._recipe = BuildConfig.of(settings, usual_batch)
+            self._recipe = BuildConfig.of(options, usual_batch)
         except BaseException:
             self.gpu.close()
             raise
-        self._batch = settings.batch or self._recipe.batch
+        self._batch = options.batch or self._recipe.batch
         self.name = self._library.name
         self.device = f"cuda:{self.gpu.index} ({self.gpu.name})"
         self.precision = "as built" if model.file.is_plan else self._recipe.precision

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import onnx
 
 from pipeline.backends.tensorrt.library import Library
-from pipeline.config.settings import Settings
 from pipeline.core.pictures import Size
 from pipeline.errors import InputError
 from pipeline.models import batching
 from pipeline.models.model import Model
-from pipeline.models.prepare import choose_precision, prepare
+from pipeline.models.prepare import EngineOptions, choose_precision, prepare
 from pipeline.runtime.cache import Entry
 from pipeline.runtime.terminal import activity
 
@@ -32,11 +31,11 @@ class BuildConfig(NamedTuple):
     workspace_mib: int | None
 
     @classmethod
-    def of(cls, settings: Settings, usual_batch: int) -> "BuildConfig":
+    def of(cls, options: EngineOptions, usual_batch: int) -> "BuildConfig":
         """Engines for different batch sizes round differently. So unless the user states a
         profile, one engine serves every `batch` up to the usual one, with the same results."""
-        least, best = settings.min_batch, settings.opt_batch
-        batch = settings.batch or max(usual_batch, least, best or 1)
+        least, best = options.min_batch, options.opt_batch
+        batch = options.batch or max(usual_batch, least, best or 1)
         if best is None and least == 1:
             best, batch = usual_batch, max(batch, usual_batch)
         best = best or batch
@@ -45,7 +44,7 @@ class BuildConfig(NamedTuple):
                 f"The batch sizes {least}/{best}/{batch} are out of order. "
                 "Keep --min-batch <= --opt-batch <= --batch."
             )
-        return cls(choose_precision(settings, "fp16"), least, best, batch, settings.workspace)
+        return cls(choose_precision(options, "fp16"), least, best, batch, options.workspace)
 
 
 def build_plan(

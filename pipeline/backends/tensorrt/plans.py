@@ -2,46 +2,47 @@
 
 from collections import deque
 
-from pipeline.backends.checks.trial import Photograph, try_slot
+from pipeline.backends.checks.trial import try_slot
 from pipeline.backends.model_io import ModelIo
 from pipeline.backends.tensorrt.buffers import DeviceBuffer
 from pipeline.backends.tensorrt.engine import Engine, EngineRefusedError
 from pipeline.backends.tensorrt.library import load_library
 from pipeline.backends.tensorrt.slot import GpuSlot
-from pipeline.config.settings import Settings
+from pipeline.core.arrays import ArrayPicture
 from pipeline.core.heads import RawHead, Selection
 from pipeline.core.pictures import Size
 from pipeline.errors import InputError
 from pipeline.gpu.device import Gpu
 from pipeline.models.families.base import UNIT_STRETCHED, Sample
 from pipeline.models.files import ModelFile
-from pipeline.models.model import Model, describe
+from pipeline.models.model import Model, ModelOptions, describe
+from pipeline.models.prepare import EngineOptions
 from pipeline.models.probe import probe_photographs
 
 
-def from_plan(file: ModelFile, settings: Settings) -> Model:
+def from_plan(file: ModelFile, options: ModelOptions, running: EngineOptions) -> Model:
     assert isinstance(file.content, bytes)
-    if settings.precision != "auto" or settings.calibration:
+    if running.precision != "auto" or options.calibration:
         raise InputError(
             f"The precision of {file.name} was fixed when it was built. "
             "Leave out --precision and --calibration, or give the ONNX file."
         )
-    library, gpu = load_library(), Gpu(settings.gpu_index)
+    library, gpu = load_library(), Gpu(running.gpu_index)
     engine = Engine(library, gpu.name)
 
     def run(size: Size) -> Sample:
         io = ModelIo(UNIT_STRETCHED, size, engine.output_shapes, RawHead(), Selection())
         slot = GpuSlot(gpu, engine, [engine.min_batch], io)
         engine.save_kernels()
-        picture = Photograph(probe_photographs(1)[0])
+        picture = ArrayPicture(probe_photographs(1)[0][..., ::-1])
         return try_slot(slot, lambda: DeviceBuffer(gpu, deque()), [picture], 1).outputs[0]
 
     try:
         with gpu.activate():
             engine.load(
-                file.content, Size.parse(settings.input_size) if settings.input_size else None
+                file.content, Size.parse(options.input_size) if options.input_size else None
             )
-            return describe(file, engine.size, lambda _: engine.output_shapes, run, settings)
+            return describe(file, engine.size, lambda _: engine.output_shapes, run, options)
     except EngineRefusedError as error:
         platform = file.metadata.get("platform")
         built_for = f" It was built for {platform}." if platform else ""

@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from pipeline.backends.model_io import ModelIo
 from pipeline.backends.tensorrt.engine import Engine
 from pipeline.core.protocols import Results
+from pipeline.core.stream_settings import ClassRule
 from pipeline.gpu import queueing
 from pipeline.gpu.device import DeviceArray, Gpu
 from pipeline.kernels.boxes_cuda import find_boxes
 from pipeline.kernels.preprocess_cuda import preprocess
-from pipeline.kernels.tables import BOX_COLUMNS, FRAME, BoxDecoding, fill_table
+from pipeline.kernels.tables import BOX_COLUMNS, FRAME, BoxDecoding, fill_classes, fill_table
 from pipeline.models.graphs import Outputs
 
 _WHOLE_ADDRESS_SPACE = 0
@@ -48,6 +49,7 @@ class GpuSlot:
         self._gpu, self._driver = gpu, gpu.driver
         self._batch_sizes = batch_sizes
         self._count = 0
+        self._rules: list[ClassRule | None] = []
         self._stream = gpu.driver.create_stream()
         self._numba_stream = cuda.external_stream(self._stream)
         self._finished = gpu.driver.create_event()
@@ -60,7 +62,7 @@ class GpuSlot:
         }
         # What comes back to the host: boxes and their counts, or else the outputs themselves.
         self._returned: dict[str, tuple[NDArray[Any], DeviceArray]] = {}
-        decoding = io.decoding()
+        self._decoding = decoding = io.decoding()
         self._find_boxes = self._plan_boxes(decoding) if decoding else None
         if decoding is None:
             for name, shape in io.shapes.items():
@@ -84,11 +86,14 @@ class GpuSlot:
         self._current = self._steps[0]
         self._marks: list[int] = []
 
-    def load(self, buffers: Sequence[Any]) -> None:
-        self._count = count = len(buffers)
+    def load(self, regions: Sequence[Any]) -> None:
+        self._count = count = len(regions)
+        self._rules = [region.rule for region in regions]
+        if self._decoding:
+            fill_classes(self._classes, self._rules, self._decoding.classes)
         self._current = self._steps[bisect_left(self._batch_sizes, count)]
-        fill_table(self._table, [b.layout for b in buffers], self.io.takes, self.io.size)
-        self._table["address"][:count] = [buffer.address for buffer in buffers]
+        fill_table(self._table, [r.layout for r in regions], self.io.takes, self.io.size)
+        self._table["address"][:count] = [region.buffer.address for region in regions]
         # The padding frames must read nothing: their old addresses may have been freed.
         self._table["placement"][count:] = 0
         self._gpu.wait_for_pictures(self._stream)
@@ -112,7 +117,7 @@ class GpuSlot:
         returned = {name: host[: self._count] for name, (host, _) in self._returned.items()}
         if self._find_boxes:
             return Results(returned["rows"], returned["counts"])
-        return self.io.read_tensors(returned, self._table[: self._count])
+        return self.io.read_tensors(returned, self._table, self._rules)
 
     def time_device(self) -> None:
         self._marks = self._marks or [self._driver.create_event() for _ in range(6)]
@@ -139,10 +144,13 @@ class GpuSlot:
             self._driver.record(self._marks[index], self._stream)
 
     def _plan_boxes(self, decoding: BoxDecoding) -> Callable[[int, Any], None]:
-        gpu, (names, rule, cells, wanted) = self._gpu, decoding
+        gpu, (names, rule, cells, classes) = self._gpu, decoding
         cap, each_candidate = self.io.selection.max_detections, (self.capacity, len(cells))
         rows = gpu.pinned_zeros((self.capacity, cap, BOX_COLUMNS), np.float32)
         counts = gpu.pinned_zeros((self.capacity,), np.int32)
+        self._classes = gpu.pinned_zeros((self.capacity, *classes.shape), np.float32)
+        self._classes[:] = classes
+        self._device_classes = gpu.copy_of(self._classes)
         self._returned = {
             "rows": (rows, gpu.copy_of(rows)),
             "counts": (counts, gpu.copy_of(counts)),
@@ -150,7 +158,7 @@ class GpuSlot:
         return partial(
             find_boxes,
             tuple(self._outputs[name].view for name in names),
-            (gpu.copy_of(rule).view, gpu.copy_of(cells).view, gpu.copy_of(wanted).view),
+            (gpu.copy_of(rule).view, gpu.copy_of(cells).view, self._device_classes.view),
             (
                 gpu.empty((*each_candidate, BOX_COLUMNS), np.float32).view,
                 gpu.empty(each_candidate, np.int32).view,
@@ -166,6 +174,8 @@ class GpuSlot:
 
     def _enqueue_postprocess(self, frames: int) -> None:
         if self._find_boxes:
+            classes = self._classes[:frames].reshape(-1).view(np.uint8)
+            self._driver.upload(self._device_classes.address, classes, self._stream)
             self._find_boxes(frames, self._numba_stream)
         for host, array in self._returned.values():
             self._driver.download(host[:frames], array.address, self._stream)

@@ -7,15 +7,19 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
-from pipeline.backends.checks.trial import Photograph, try_slot
+from pipeline.backends.checks.trial import try_slot
 from pipeline.backends.tensorrt.library import INSTALL_ADVICE, load_library
 from pipeline.config.settings import Settings
+from pipeline.core.arrays import ArrayPicture
+from pipeline.core.heads import Selection
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Backend, Slot
 from pipeline.errors import GpuUnavailableError, InputError, reason
 from pipeline.models.files import ModelFile, read_model
-from pipeline.models.model import Model, from_onnx
+from pipeline.models.model import Model, ModelOptions, from_onnx
+from pipeline.models.prepare import EngineOptions
 from pipeline.models.probe import probe_photographs
+from pipeline.models.selection import ClassMap, ClassNames, new_class_names
 
 if TYPE_CHECKING:
     from pipeline.backends.tensorrt.backend import TensorRtBackend
@@ -46,18 +50,29 @@ def gpu_count() -> int:
 def load_model(settings: Settings, file: ModelFile | None = None) -> Model:
     file = file or read_model(settings.model)
     if not file.is_plan:
-        return from_onnx(file, settings)
+        return from_onnx(file, settings.part(ModelOptions))
     try:
         if settings.device == "cpu":
             raise GpuUnavailableError("the device is cpu.")
         with importing_gpu_libraries():
             from pipeline.backends.tensorrt.plans import from_plan
-        return from_plan(file, settings)
+        return from_plan(file, settings.part(ModelOptions), settings.part(EngineOptions))
     except GpuUnavailableError as error:
         raise InputError(
             f"{file.name} is a TensorRT engine and needs a GPU, but {error} "
             "For a CPU, give the ONNX file."
         ) from None
+
+
+def selection_of(model: Model, settings: Settings) -> Selection:
+    """What slots report of regions that bring no rule of their own, as in checks."""
+    renamed = new_class_names(model.labels, settings.rename)
+    with ClassNames(model.labels).adding(renamed.values()) as labels:
+        classes = ClassMap(model.labels, labels, renamed, settings.classes)
+    rule = classes.rule(settings.conf, is_tracked=settings.is_tracking)
+    wanted = tuple(rule.model_classes.tolist()) if settings.classes else ()
+    limits = (settings.max_detections, settings.top_k, settings.depth_scale)
+    return Selection(float(rule.table[:, 0].min()), settings.iou, wanted, *limits)
 
 
 def open_backend(
@@ -82,14 +97,15 @@ def open_backend(
 
     from pipeline.backends.cpu import CpuBackend
 
-    on_cpu = CpuBackend(model, settings, checked=checked, for_throughput=for_throughput)
+    options, selection = settings.part(EngineOptions), selection_of(model, settings)
+    on_cpu = CpuBackend(model, options, selection, checked=checked, for_throughput=for_throughput)
     return LoadedBackend(on_cpu, _make_slots(on_cpu, sizes), None)
 
 
 def warm_up(ready: LoadedBackend) -> None:
     """Live frames cannot wait while kernels are compiled, or for the first full collection."""
     if ready.gpu is None:
-        photographs = [Photograph(rgb) for rgb in probe_photographs(1)]
+        photographs = [ArrayPicture(rgb[..., ::-1]) for rgb in probe_photographs(1)]
         for slots in ready.slots.values():
             try_slot(slots[0], ready.backend.make_buffer, photographs, 1)
     gc.collect()
@@ -100,7 +116,10 @@ def gpu_backend(
 ) -> "TensorRtBackend":
     with importing_gpu_libraries():
         from pipeline.backends.tensorrt.backend import TensorRtBackend
-    return TensorRtBackend(model, settings, checked=checked, for_throughput=for_throughput)
+    options, selection = settings.part(EngineOptions), selection_of(model, settings)
+    return TensorRtBackend(
+        model, options, selection, checked=checked, for_throughput=for_throughput
+    )
 
 
 @contextmanager

@@ -1,0 +1,49 @@
+"""Tests of boxes. They keep the GIL, which costs less than NumPy's giving it up and waiting."""
+
+import math
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from pipeline.analytics.kernels.assignment import Floats, Indices
+
+NOT_FINITE, INVERTED, UNKNOWN_CLASS = range(3)
+_FARTHEST = 1e6  # pixels; it keeps every later sum and rounding in range
+
+
+@njit(cache=True)
+def first_fault(
+    xyxy: NDArray[np.float32],
+    scores: NDArray[np.float32],
+    classes: NDArray[np.int32],
+    class_count: int,
+) -> tuple[int, int]:
+    """The first row that no output could take and what is wrong with it, or -1 twice."""
+    for row in range(len(xyxy)):
+        x1, y1, x2, y2 = xyxy[row]
+        if not (abs(x1) + abs(y1) + abs(x2) + abs(y2) < _FARTHEST and math.isfinite(scores[row])):
+            return row, NOT_FINITE
+        if x2 < x1 or y2 < y1:
+            return row, INVERTED
+        if not 0 <= classes[row] < class_count:
+            return row, UNKNOWN_CLASS
+    return -1, -1
+
+
+@njit(cache=True)
+def keep_outside(
+    xyxy: NDArray[np.float32], corners: Floats, ends: Indices, kept: NDArray[np.bool_]
+) -> None:
+    """Clears `kept` for each box whose centre is in a polygon. `ends` parts their corners."""
+    for row in range(len(xyxy)):
+        x, y, start = (xyxy[row, 0] + xyxy[row, 2]) / 2, (xyxy[row, 1] + xyxy[row, 3]) / 2, 0
+        for end in ends:
+            is_inside = False
+            for index in range(start, end):
+                ax, ay = corners[index - 1 if index > start else end - 1]
+                bx, by = corners[index]
+                if (ay > y) != (by > y) and x < ax + (y - ay) * (bx - ax) / (by - ay):
+                    is_inside = not is_inside
+            kept[row] &= not is_inside
+            start = end

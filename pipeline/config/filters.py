@@ -1,0 +1,58 @@
+"""The checks of the settings that choose what is reported: `conf`, `classes` and `rename`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from pipeline.config.text import check_name, place_of, plain
+from pipeline.errors import InputError
+
+Share = Annotated[float, Meta(ge=0, le=1)]
+Conf = float | dict[str, float]  # by class, and under DEFAULT for all others
+ClassList = tuple[Annotated[str, Meta(min_length=1)] | int, ...]
+
+DEFAULT = "default"
+USUAL_CONF = 0.25
+
+
+def check_conf(conf: Any, place: str) -> Conf:
+    if not isinstance(conf, Mapping):
+        return _share(conf, "conf", place)
+    return {
+        _class(name, place): _share(value, "the conf of a class", place_of(name, conf, place))
+        for name, value in conf.items()
+    }
+
+
+def check_classes(classes: Any, place: str) -> ClassList:
+    classes = plain(classes)
+    if not isinstance(classes, list):
+        classes = classes.split(",") if isinstance(classes, str) else [classes]
+    try:
+        checked: ClassList = msgspec.convert(classes, ClassList, strict=False)
+    except msgspec.ValidationError:
+        raise InputError(f"{place}: for classes, give a list of names or numbers.") from None
+    return checked
+
+
+def check_rename(rename: Any, place: str) -> dict[str, str]:
+    if not isinstance(rename, Mapping):
+        raise InputError(f"{place}: give rename as old and new names, like {{truck: vehicle}}.")
+    for old, new in rename.items():
+        check_name(new, "class", place_of(old, rename, place))
+    return {_class(old, place): new.strip() for old, new in rename.items()}
+
+
+def _class(name: Any, place: str) -> str:
+    if type(name := plain(name)) not in (str, int):
+        raise InputError(f"{place}: give each class by its name or its number.")
+    return DEFAULT if str(name).strip().lower() == DEFAULT else str(name)
+
+
+def _share(value: Any, what: str, place: str) -> float:
+    try:
+        return float(msgspec.convert(plain(value), Share, strict=False))
+    except msgspec.ValidationError:
+        raise InputError(f"{place}: for {what}, give a number from 0 to 1.") from None

@@ -1,0 +1,91 @@
+"""The user's functions: given as they are, or named as `module:function`."""
+
+import importlib
+import inspect
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pipeline.errors import InputError, nearest, reason
+
+UserFunction = Callable[..., object]
+
+_NAME = re.compile(r"(?P<module>[^\W\d][\w.]*|[^\0]+\.py):(?P<function>[^\W\d][\w.]*)")
+
+
+def check_function(value: Any, setting: str, place: str) -> UserFunction | str:
+    """It imports nothing, so a command that does not call the function runs none of its code."""
+    if callable(value) or (isinstance(value, str) and _NAME.fullmatch(value)):
+        return value  # type: ignore[no-any-return]
+    raise InputError(
+        f"{place}: {setting} is a function, or its name as in steps:drop_small or "
+        "folder/steps.py:drop_small."
+    )
+
+
+def load_function(value: UserFunction | str, setting: str) -> UserFunction:
+    function = _find(value, setting) if isinstance(value, str) else value
+    if not callable(function):
+        raise InputError(f"{setting}: {value} is not a function. Name one that takes a frame.")
+    lazy = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    if any(is_lazy(function) for is_lazy in lazy):
+        raise InputError(
+            f"{setting} is async or a generator, so it would never run. Use plain def."
+        )
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        raise InputError(f"{setting} must take one argument, the frame.") from None
+    except ValueError:
+        pass  # some built-in functions do not say what they take
+    return function
+
+
+def source_of(name: str, setting: str) -> bytes:
+    """The text of the module that holds a named function."""
+    file = getattr(_module(name, setting), "__file__", None)
+    return Path(file).read_bytes() if file else b""
+
+
+def _find(name: str, setting: str) -> Any:
+    module, function = _module(name, setting), name.rpartition(":")[2]
+    try:
+        return reduce(getattr, function.split("."), module)
+    except AttributeError:
+        own = [key for key, item in vars(module).items() if callable(item) and key[0] != "_"]
+        where = getattr(module, "__file__", None) or module.__name__
+        advice = nearest(function, own) if own else "Define it there."
+        raise InputError(f"{setting}: {where} has no function {function}. {advice}") from None
+
+
+def _module(name: str, setting: str) -> ModuleType:
+    given = name.rpartition(":")[0]
+    file = Path(given).absolute() if given.endswith(".py") else None
+    if file and not file.is_file():
+        raise InputError(f"{setting}: there is no file {given}. Check the path.")
+    module_name, folder = (file.stem, file.parent) if file else (given, Path.cwd())
+    # The `pipeline` command does not have the current folder on its path. At the end, so that a
+    # file there cannot stand in for a library that we import later.
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    try:
+        module = importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(
+            f"{error.name}."
+        ):
+            fault = f"there is no module {module_name}, in the current folder or installed"
+            raise InputError(f"{setting}: {fault}. Check the name.") from None
+        calls = traceback.extract_tb(error.__traceback__)
+        places = [f" at {c.filename}:{c.lineno}" for c in calls if c.name == "<module>"]
+        fault = f"{type(error).__name__}{''.join(places[-1:])}: {reason(error)}"
+        raise InputError(f"{setting}: importing {module_name} raised {fault}") from error
+    if file and not file.samefile(getattr(module, "__file__", None) or folder):
+        raise InputError(f"{setting}: another module is called {module_name}. Rename {given}.")
+    return module

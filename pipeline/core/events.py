@@ -1,0 +1,53 @@
+"""The types of event, and the bus that takes them to the outputs."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple
+
+Event = dict[str, Any]  # as in JSON. Each function below makes one type
+State = Literal["waiting", "connecting", "running", "down", "ended", "removed"]
+
+
+class Track(NamedTuple):
+    """Whom an event is about."""
+
+    track_id: int
+    class_id: int
+    label: str
+
+
+def crossed(line: str, direction: Literal["in", "out"], who: Track) -> Event:
+    return {"type": "crossed", "line": line, "direction": direction, **who._asdict()}
+
+
+def entered(zone: str, who: Track) -> Event:
+    return {"type": "entered", "zone": zone, **who._asdict()}
+
+
+def left(zone: str, dwell_s: float, who: Track) -> Event:
+    return {"type": "left", "zone": zone, "dwell": round(dwell_s, 3), **who._asdict()}
+
+
+def gap(utc: str, seconds: float, cause: str) -> Event:
+    return {"type": "gap", "utc": utc, "seconds": seconds, "cause": cause}
+
+
+def state_changed(stream: str, state: State, cause: str | None) -> Event:
+    """It belongs to no frame."""
+    event: Event = {"type": "state", "stream": stream, "utc": utc_text(), "state": state}
+    return event | ({"cause": cause} if state == "down" else {})
+
+
+def utc_text(moment: datetime | None = None) -> str:
+    return (moment or datetime.now(UTC)).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+class EventBus:
+    """Calls each subscriber in the publisher's thread, so a subscriber must only queue."""
+
+    def __init__(self) -> None:
+        self.subscribers: list[Callable[[Event], None]] = []
+
+    def publish(self, event: Event) -> None:
+        for subscriber in tuple(self.subscribers):
+            subscriber(event)

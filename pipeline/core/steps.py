@@ -1,0 +1,40 @@
+"""What postprocessing is made of."""
+
+from typing import Any
+
+from pipeline.core.results import Batch
+from pipeline.core.stream_settings import StreamSettings
+from pipeline.errors import RunError
+
+
+class Step:
+    """One part of postprocessing, from batch to batch. All steps run in one thread, in order.
+
+    A step keeps every frame, and changes the batch's columns and not its `frames`, which are only
+    views. While steps run, a batch has two more columns: each frame's `settings`, and its
+    `picture`, which may be None unless a step sets `needs_pictures`.
+    """
+
+    needs_pictures = False
+    adds_data = False  # so that CSV makes room for it
+    stage: str | None = None  # its name in a profile, if it is timed apart from postprocessing
+
+    def __call__(self, batch: Batch) -> Batch:
+        raise NotImplementedError
+
+    def prepare(self, settings: StreamSettings) -> None:
+        """Before any frame comes with these settings: compile now what it would wait for."""
+
+    def summary(self, stream: str, settings: StreamSettings) -> dict[str, Any]:
+        """From any thread: entries for the stream's part of the report."""
+        return {}
+
+    def forget(self, stream: str) -> None:
+        """The stream is gone for good."""
+
+
+class CutShort(Exception):
+    """A step failed on one frame. `done` has the frames before it, which need not be lost."""
+
+    def __init__(self, done: Batch | None, error: RunError) -> None:
+        self.done, self.error = done, error

@@ -1,0 +1,68 @@
+"""What one stream reports and counts, with every class as its id.
+
+A value here is never changed. Each frame takes its stream's current one along, so replacing it
+is a live change that needs no lock, and no frame sees half of one.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.core.pictures import Size
+
+Point = tuple[float, float]
+
+# A box with this score can keep a track alive, though it is too weak to start one.
+WEAK_SCORE = 0.1
+
+
+# Compared by identity, which is how slots and trackers notice a change.
+@dataclass(frozen=True, eq=False)
+class ClassRule:
+    """Which of the model's classes are reported, from what score on, and as which class."""
+
+    # For the kernels. Row 1 + i is about the model's class i: its lowest score, which is infinite
+    # if it is left out, and the class that it becomes. Row 0 is for classes beyond the labels.
+    table: NDArray[np.float32]
+    conf: float  # the table's is lower while tracking
+    conf_by_class: Mapping[int, float] = field(default_factory=dict)
+
+    @property
+    def model_classes(self) -> NDArray[np.int64]:
+        """Those that are not left out."""
+        return np.flatnonzero(np.isfinite(self.table[1:, 0]))
+
+    def conf_of(self, class_ids: NDArray[np.int32]) -> float | list[float]:
+        if not self.conf_by_class:
+            return self.conf
+        return [self.conf_by_class.get(class_id, self.conf) for class_id in class_ids.tolist()]
+
+
+class Shape(NamedTuple):
+    """A zone, an ignored area, or with two points a line."""
+
+    points: tuple[Point, ...]
+    class_ids: tuple[int, ...] = ()  # empty for all
+    anchor: Literal["bottom", "center"] = "bottom"
+
+    @property
+    def is_line(self) -> bool:
+        return len(self.points) == 2
+
+    def in_pixels(self, size: Size) -> NDArray[np.float64]:
+        is_in_fractions = max(map(max, self.points)) <= 1
+        return np.multiply(self.points, size if is_in_fractions else 1, dtype=float)
+
+
+@dataclass(frozen=True, eq=False)
+class StreamSettings:
+    """All that may differ between the streams of a run."""
+
+    rule: ClassRule | None = None  # None leaves the choice to the model's own selection
+    ignore: tuple[Shape, ...] = ()
+    shapes: Mapping[str, Shape] = field(default_factory=dict)  # lines and zones
+    is_tracked: bool = False
+    max_fps: float | None = None

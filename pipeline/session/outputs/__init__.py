@@ -1,0 +1,128 @@
+"""The outputs that the settings call for, taken through their lifecycle together."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from functools import partial
+from pkgutil import resolve_name
+from typing import Any, TypeVar
+
+from pipeline.config.settings import Settings
+from pipeline.core.events import EventBus
+from pipeline.core.heads import Head
+from pipeline.core.results import Batch, events_of
+from pipeline.errors import InputError
+from pipeline.render import painter
+from pipeline.render.style import Style
+from pipeline.render.text import checked_font
+from pipeline.session.outputs.base import Content, Opener, Output
+from pipeline.session.streams import AnySource
+from pipeline.sinks.files import STANDARD_OUTPUT, OutputFiles, check_outputs
+from pipeline.stages.record import Tee
+from pipeline.web.control import Control
+
+# In the order of opening. The page is first, so that a port in use leaves every file as it is.
+OUTPUTS = (
+    "pipeline.session.outputs.network:PageOutput",
+    "pipeline.session.outputs.network:MqttOutput",
+    "pipeline.session.outputs.results:JsonLinesOutput",
+    "pipeline.session.outputs.results:CsvOutput",
+    "pipeline.session.outputs.results:ReportOutput",
+    "pipeline.session.outputs.video:AnnotatedOutput",
+    "pipeline.session.outputs.video:OverlayOutput",
+    "pipeline.session.outputs.tracks:MotOutput",
+    "pipeline.session.outputs.tracks:SnapshotOutput",
+)
+
+Kind = TypeVar("Kind", bound=Output)
+
+
+class Outputs:
+    """Making one, and `check`, look at everything and touch no file."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        sources: Sequence[AnySource],
+        inputs: Iterable[str],
+        more: Iterable[type[Output]] = (),
+    ) -> None:
+        """`more` are a command's own kinds of output."""
+        _check_combination(settings)
+        self.files = OutputFiles()
+        self._settings = settings
+        kinds: list[type[Output]] = [*map(resolve_name, OUTPUTS), *more]
+        self._all = [
+            kind(settings, sources, self.files) for kind in kinds if kind.is_wanted(settings)
+        ]
+        self._paths = [path for output in self._all for path in output.paths]
+        self._draws = any(output.draws for output in self._all)
+        self._bus = EventBus()
+        self.faults = {name: fault for one in self._all for name, fault in one.faults.items()}
+        check_outputs(self._paths, inputs)
+
+    def find(self, kind: type[Kind]) -> Kind | None:
+        return next((output for output in self._all if isinstance(output, kind)), None)
+
+    def check(
+        self, head: Head, texts: Sequence[str], blurred: tuple[int, ...], *, has_data: bool
+    ) -> None:
+        """`texts` are the names that may be drawn."""
+        font = checked_font(self._settings.font, texts if self._draws else ())
+        for output in self._all:
+            output.check(Content(head, has_data, Style(blurred, font)))
+
+    def open(self, cleanup: ExitStack, run: Control, bus: EventBus) -> None:
+        """Media files are only tried here, and claimed when their first picture comes."""
+        folders = [path for output in self._all for path in output.folders_to_try()]
+        self.files.prepare(self._paths + folders, claim=())
+        if self._draws:
+            painter.warm_up()
+        self._bus = bus
+        for output in self._all:
+            output.open(run)
+            cleanup.callback(output.close)
+            bus.subscribers.append(output.announce)
+            cleanup.callback(bus.subscribers.remove, output.announce)
+
+    def add_stream(self, source: AnySource) -> None:
+        for output in self._all:
+            output.add_stream(source)
+
+    def recorder(self, source: AnySource, threads: int) -> Opener | None:
+        openers = list(filter(None, (output.recorder(source, threads) for output in self._all)))
+        return partial(Tee, openers) if openers else None
+
+    def write(self, batch: Batch) -> None:
+        for output in self._all:
+            output.write(batch)
+        if self._all and any(batch.columns.get("events", ())):
+            for event in events_of(batch):
+                self._bus.publish(event)
+
+    def forget(self, stream: str) -> None:
+        for output in self._all:
+            output.forget(stream)
+
+    def summary(self) -> dict[str, Any]:
+        return {key: value for output in self._all for key, value in output.summary().items()}
+
+    def finish(self, report: dict[str, Any]) -> None:
+        for output in self._all:
+            output.finish(report)
+
+
+def _check_combination(settings: Settings) -> None:
+    if settings.blur and settings.overlay:
+        raise InputError(
+            "--overlay copies the video as it is, so --blur would hide nothing. Use -o alone."
+        )
+    if settings.blur and not (settings.output or settings.address_to_serve):
+        raise InputError("--blur hides classes in the annotated output. Add -o.")
+    if (settings.segment or settings.retention) and not settings.output:
+        raise InputError("--segment and --retention are for the annotated video. Add -o.")
+    if settings.jsonl == settings.csv == STANDARD_OUTPUT:
+        raise InputError("--jsonl and --csv cannot share standard output. Give one a file.")
+    if STANDARD_OUTPUT in (settings.output, settings.overlay):
+        raise InputError("Video cannot go to standard output. Give a file.")
+    if settings.snapshots and settings.blur:
+        raise InputError("--snapshots would show what --blur hides. Use one or the other.")

@@ -1,0 +1,86 @@
+"""The lifecycle that all outputs share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from pipeline.config.settings import Settings
+from pipeline.core.events import Event
+from pipeline.core.heads import Head, RawHead
+from pipeline.core.protocols import Recorder
+from pipeline.core.results import Batch
+from pipeline.errors import InputError
+from pipeline.render.style import Style
+from pipeline.session.streams import AnySource
+from pipeline.sinks.files import OutputFiles
+from pipeline.web.control import Control
+
+Opener = Callable[[], Recorder]
+
+
+class Content(NamedTuple):
+    """What a run's results will hold, and how they are drawn."""
+
+    head: Head
+    has_data: bool
+    style: Style
+
+
+class Output:
+    """One kind of output, for all streams. Its methods stand in the order in which they are called.
+
+    Making one checks what needs no model. Neither that nor `check` touches a file or a socket.
+    """
+
+    draws = False  # on pictures, so that it needs a font and can blur
+
+    def __init__(
+        self, settings: Settings, sources: Sequence[AnySource], files: OutputFiles
+    ) -> None:
+        self.settings, self.files = settings, files
+        self.paths: list[str] = []  # checked against the inputs, and tried before the run
+        self.faults: dict[str, str] = {}  # by stream: why it is left out, while others are not
+
+    @classmethod
+    def is_wanted(cls, settings: Settings) -> bool:
+        raise NotImplementedError
+
+    def check(self, content: Content) -> None:
+        """Once the model is known. Raises `InputError` for results that it cannot take."""
+        if isinstance(content.head, RawHead):
+            raise InputError(
+                "Raw tensors cannot be drawn or written. Read frame.tensors in Python."
+            )
+        self.content = content
+
+    def folders_to_try(self) -> list[str]:
+        """A path in each folder that will get files whose names are not known yet."""
+        return []
+
+    def open(self, run: Control) -> None:
+        """If this raises, the run does not start, and claimed files are put back."""
+
+    def add_stream(self, source: AnySource) -> None:
+        """A camera that comes after the start. `InputError` refuses it."""
+
+    def recorder(self, source: AnySource, threads: int) -> Opener | None:
+        """For an output that takes pictures. Each stream's recorder has a thread of its own."""
+        return None
+
+    def write(self, batch: Batch) -> None:
+        """In the postprocess thread, which every stream waits for. Queue what may be slow."""
+
+    def announce(self, event: Event) -> None:
+        """From any thread: each event of a frame, and each change of a stream's state."""
+
+    def forget(self, stream: str) -> None:
+        """The stream is gone for good."""
+
+    def summary(self) -> dict[str, Any]:
+        """From any thread: entries for the report."""
+        return {}
+
+    def close(self) -> None:
+        """Called if `open` has succeeded, however the run ends."""
+
+    def finish(self, report: dict[str, Any]) -> None:
+        """Of a run that did start, once every output is closed."""

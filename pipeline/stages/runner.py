@@ -1,0 +1,148 @@
+"""The model runner: regions go in, and their results come out in order."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Generic, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.core.detections import Detections, Labels, unchecked
+from pipeline.core.pictures import Size
+from pipeline.core.protocols import NOT_FINITE, UNKNOWN_CLASS, Region, Results, Slot
+from pipeline.core.results import Columns
+from pipeline.runtime.batcher import Batcher
+from pipeline.runtime.meter import Meter
+from pipeline.runtime.queues import Channel, Pool
+from pipeline.runtime.threads import ThreadGroup
+from pipeline.stages.infer import Inference
+from pipeline.stages.preprocess import preprocess
+from pipeline.stages.work import InFlightBatch, P, give_up, owning
+
+log = logging.getLogger(__name__)
+
+_FAULTS = {
+    UNKNOWN_CLASS: "names a class beyond its labels. Give all its names with --labels.",
+    NOT_FINITE: "is not finite. If it ran in FP16, try --precision fp32.",
+}
+
+
+class Inferred(NamedTuple):
+    """A batch's results, out of pooled memory and in the coordinates of whole pictures."""
+
+    detections: Detections
+    offsets: NDArray[np.int64]
+    fields: Columns
+    faults: dict[int, str]  # by region: what is wrong with the model's output
+
+
+class ModelRunner(Generic[P]):
+    """Each input size has its own batcher, slots and preprocess thread; inference is shared.
+
+    Any thread puts regions into `batchers`. One thread calls `finished` and `read` in turn.
+    """
+
+    def __init__(
+        self, slots: Mapping[Size, Sequence[Slot]], threads: ThreadGroup, meter: Meter
+    ) -> None:
+        self.batchers = {size: Batcher[Region[P]]() for size in slots}
+        self._slots = {size: Pool(group) for size, group in slots.items()}
+        slot_count = sum(map(len, slots.values()))
+        self._loaded: Channel[InFlightBatch[P]] = Channel(slot_count)
+        self._running: Channel[InFlightBatch[P]] = Channel(slot_count)
+        self._threads, self._meter = threads, meter
+        self._has_warned_of_cap = False
+
+    def start(self, infer_threads: int, batch_wait_s: Callable[[], float]) -> None:
+        threads, meter, loaded = self._threads, self._meter, self._loaded
+        inference = Inference(loaded, self._running, threads, meter)
+        threads.spawn("infer", [inference.run] * infer_threads, then=self._running.close)
+        preprocessors = [
+            partial(preprocess, batcher, self._slots[size], batch_wait_s, loaded, threads, meter)
+            for size, batcher in self.batchers.items()
+        ]
+        threads.spawn("preprocess", preprocessors, then=loaded.close)
+
+    def finished(self) -> InFlightBatch[P]:
+        """Waits for the next batch. Raises `Closed` after the last."""
+        work = self._running.get()
+        with owning(work, "postprocess", self._threads):
+            work.slot.wait()
+            self._meter.finished(work.slot, len(work.regions))
+        return work
+
+    def read(self, work: InFlightBatch[P], labels: Labels) -> Inferred:
+        """Frees the slot. From here on, the caller must release the parents."""
+        with owning(work, "postprocess", self._threads):
+            results = work.slot.results()
+            inferred = _copy_out(results, work.regions, labels)
+            if not self._has_warned_of_cap:
+                self._warn_of_cap(results, work.regions)
+        work.pool.release(work.slot)
+        return inferred
+
+    def close(self) -> None:
+        """No more regions will come. Those that wait are still run."""
+        for batcher in self.batchers.values():
+            batcher.close()
+
+    def stop(self) -> None:
+        """Form no more batches."""
+        for batcher in self.batchers.values():
+            batcher.abort()
+
+    def abort(self) -> None:
+        """Wake every thread, and finish nothing."""
+        self.stop()
+        for pool in self._slots.values():
+            pool.abort()
+        self._loaded.abort()
+        self._running.abort()
+
+    def drain(self) -> None:
+        """After `abort`, or once the threads have ended: give up what was left in the queues."""
+        for work in self._loaded.drain() + self._running.drain():
+            work.abandon(self._threads)
+        for batcher in self.batchers.values():
+            give_up((region.parent for region in batcher.drain()), self._threads)
+
+    @property
+    def lent(self) -> int:
+        """Slots that are not in their pools."""
+        return sum(pool.lent for pool in self._slots.values())
+
+    def blocked_s(self) -> dict[str, float]:
+        return {
+            "slots": sum(pool.waits.seconds for pool in self._slots.values()),
+            "lanes": sum(batcher.waits.seconds for batcher in self.batchers.values()),
+            "loaded": self._loaded.waits_to_get.seconds,
+            "running": self._running.waits_to_get.seconds,
+        }
+
+    def _warn_of_cap(self, results: Results, regions: Sequence[Region[P]]) -> None:
+        cap = results.rows.shape[1]
+        for rows, count, region in zip(results.rows, results.counts.tolist(), regions, strict=True):
+            # Boxes below the threshold are only there for the tracker.
+            if count > cap and rows[-1, 4] >= (region.rule.conf if region.rule else 0):
+                self._has_warned_of_cap = True
+                log.warning(
+                    "Only the best %d boxes of a frame are kept. See --max-detections.", cap
+                )
+                return
+
+
+def _copy_out(results: Results, regions: Sequence[Region[Any]], labels: Labels) -> Inferred:
+    """Slices, since NumPy would give up the GIL for a mask over all the empty rows too."""
+    _, cap, width = results.rows.shape
+    stated = results.counts.tolist()
+    counts = [min(count, cap) if count > 0 else 0 for count in stated]
+    parts = [rows[:count].data for rows, count in zip(results.rows, counts, strict=True)]
+    rows = np.frombuffer(b"".join(parts), np.float32).reshape(-1, width)
+    xyxy, offsets = rows[:, :4].copy(), np.cumsum([0, *counts], dtype=np.int64)
+    for index, region in enumerate(regions):
+        if region.rectangle:
+            xyxy[offsets[index] : offsets[index + 1]] += region.rectangle[:2] * 2
+    found = unchecked(xyxy, rows[:, 4].copy(), rows[:, 5].astype(np.int32), None, {}, labels)
+    faults = {index: _FAULTS[count] for index, count in enumerate(stated) if count < 0}
+    return Inferred(found, offsets, results.fields or {}, faults)

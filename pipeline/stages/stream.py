@@ -1,0 +1,75 @@
+"""A stream, and its frames on their way through the stages."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pipeline.core.events import Event
+from pipeline.core.pictures import Bytes, Size
+from pipeline.core.protocols import FrameBuffer, Picture, Recorder, Source
+from pipeline.core.results import Frame
+from pipeline.core.stream_settings import StreamSettings
+from pipeline.runtime.latest import Latest
+from pipeline.runtime.queues import Channel, Pool
+from pipeline.runtime.statistics import StreamStatistics
+
+_KEPT_EVENTS = 20
+
+Analysed = tuple[Picture, Frame]
+
+
+@dataclass(eq=False)
+class Stream:
+    """A source with its settings, its statistics and its drop policy."""
+
+    source: Source
+    input_size: Size
+    stats: StreamStatistics
+    settings: StreamSettings = field(default_factory=StreamSettings)  # replaced from any thread
+    open_recorder: Callable[[], Recorder] | None = None
+    to_recorder: Channel[Analysed] | None = None
+    is_removed: bool = False
+    fault: str | None = None  # why it could not be read to its end
+    has_ended: threading.Event = field(default_factory=threading.Event)
+    delivering: bool = False  # results have left their buffers, and not yet reached the recorder
+    preview: Latest[Analysed] = field(default_factory=Latest)
+    # Each waits for the first frame that is delivered from its number on.
+    events: deque[tuple[int, Event]] = field(default_factory=lambda: deque(maxlen=_KEPT_EVENTS))
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it has a producer of its own, instead of taking turns with the files."""
+        return self.source.is_live
+
+    @property
+    def drops_frames(self) -> bool:
+        """Whether it loses frames instead of waiting for the model or an encoder."""
+        return not self.source.can_wait
+
+
+@dataclass(slots=True)
+class Job:
+    """One frame from its producer to the outputs. It is the parent of its region."""
+
+    stream: Stream
+    name: str
+    settings: StreamSettings  # those that the stream had when this frame was decoded
+    index: int
+    time: float
+    size: Size
+    file: str | None
+    render: Callable[[], Bytes] | None
+    since: float  # when its packet arrived if it is live, else when it was decoded
+    buffer: FrameBuffer
+    pool: Pool[FrameBuffer]
+    is_recorded: bool
+    is_previewed: bool
+    picture: Picture | None  # kept only for a step, a recorder or a preview
+
+    def release(self) -> None:
+        self.buffer.clear()
+        self.pool.release(self.buffer)
+
+    def drop(self, cause: str) -> None:
+        self.stream.stats.drop(cause)
