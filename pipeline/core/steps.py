@@ -10,9 +10,10 @@ from pipeline.errors import RunError
 class Step:
     """One part of postprocessing, from batch to batch. All steps run in one thread, in order.
 
-    A step keeps every frame, and changes the batch's columns and not its `frames`, which are only
-    views. While steps run, a batch has two more columns: each frame's `settings`, and its
-    `picture`, which may be None unless a step sets `needs_pictures`.
+    A step keeps every frame. It changes `batch.detections` and `batch.columns` in place, or drops
+    boxes with `batch.select`, and leaves `frames` alone, which are only views. While steps run, a
+    batch has two more columns: each frame's `settings`, and its `picture`, which may be None
+    unless a step sets `needs_pictures`.
     """
 
     needs_pictures = False

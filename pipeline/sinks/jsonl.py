@@ -15,6 +15,7 @@ from pipeline.core.detections import Detections
 from pipeline.core.events import Event
 from pipeline.core.results import Batch, Classes, Counts, column
 from pipeline.core.values import as_json
+from pipeline.errors import InputError, UserCodeError
 from pipeline.kernels.rounding import rounded
 from pipeline.sinks.files import LineFile
 
@@ -100,7 +101,10 @@ def box_data(batch: Batch) -> Iterable[dict[str, Any] | None]:
     """For each detection, those of its `data` that are not None."""
     if not (data := batch.detections.data):
         return repeat(None)
-    columns = [as_json(values, f"detections.data[{name!r}]") for name, values in data.items()]
+    try:
+        columns = [as_json(values, "") for values in data.values()]
+    except InputError:
+        raise _unwritable(batch) from None
     return [
         {name: value for name, value in zip(data, row, strict=True) if value is not None} or None
         for row in zip(*columns, strict=True)
@@ -109,9 +113,24 @@ def box_data(batch: Batch) -> Iterable[dict[str, Any] | None]:
 
 def frame_data(batch: Batch) -> Iterable[dict[str, Any] | None]:
     def converted(data: dict[str, Any]) -> dict[str, Any] | None:
-        return {name: as_json(v, f"frame.data[{name!r}]") for name, v in data.items()} or None
+        return {name: as_json(value, "") for name, value in data.items()} or None
 
-    return _optional(batch, "data", converted)
+    try:
+        return _optional(batch, "data", converted)
+    except InputError:
+        raise _unwritable(batch) from None
+
+
+def _unwritable(batch: Batch) -> UserCodeError:
+    """Names the first value that JSON cannot hold. A run without such outputs takes any."""
+    for frame in batch:
+        for owner, data in (("detections", frame.detections.data), ("frame", frame.data)):
+            for name, value in data.items():
+                try:
+                    as_json(value, f"{owner}.data[{name!r}]")
+                except InputError as error:
+                    return UserCodeError(f"In frame {frame.index} of {frame.stream}, {error}")
+    return UserCodeError("A value in data changed while it was written. Give copies.")
 
 
 def _optional(batch: Batch, name: str, convert: Callable[[Any], Any]) -> Iterable[Any]:

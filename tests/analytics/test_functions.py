@@ -147,7 +147,7 @@ def test_a_value_that_json_cannot_hold_fails_only_where_it_is_written(toy, clip,
         frame.data["thing"] = object()
 
     assert len(list(Pipeline(clip, toy, on_frame=add))) == 20
-    with pytest.raises(RunError, match=r"thing.* cannot be written as JSON"):
+    with pytest.raises(RunError, match=r"frame 0 of clip.mp4, .*thing.* cannot be written as"):
         Pipeline(clip, toy, on_frame=add, jsonl=tmp_path / "a").run()
 
 

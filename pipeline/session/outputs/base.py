@@ -26,7 +26,7 @@ class Content(NamedTuple):
 
 
 class Output:
-    """One kind of output, for all streams. Its methods stand in the order in which they are called.
+    """One kind of output, for all streams. docs/architecture.md has the order of the calls.
 
     Making one checks what needs no model. Neither that nor `check` touches a file or a socket.
     """
