@@ -69,6 +69,7 @@ class Pipeline:
         self._unread: deque[Frame] = deque()
         self._stop_asked = False
         self._closed = False
+        self._is_in_block = False
         self._starting, self._closing, self._filling = (threading.Lock() for _ in range(3))
 
     @property
@@ -78,12 +79,16 @@ class Pipeline:
 
     def __enter__(self) -> Self:
         self._start()
+        self._is_in_block = True
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        self.close()
+        try:
+            self.close()
+        finally:
+            self._run.settle_earlier_files(has_failed=error is not None)
 
     def __iter__(self) -> Iterator[Frame]:
         """Analysed frames, in order within each stream."""
@@ -99,12 +104,13 @@ class Pipeline:
         except asyncio.CancelledError:  # the thread goes on, and nobody else would stop the run
             await asyncio.to_thread(self.close)
             raise
+        self._is_in_block = True
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        await asyncio.to_thread(self.close)
+        await asyncio.to_thread(self.__exit__, kind, error, None)
 
     async def __aiter__(self) -> AsyncIterator[Frame]:
         """Like `for`, while the event loop goes on."""
@@ -210,7 +216,11 @@ class Pipeline:
             self._closed = True
             if self._flow:
                 atexit.unregister(self.close)
-                self._run.finish(was_stopped=self._stop_asked)
+                try:
+                    self._run.finish(was_stopped=self._stop_asked)
+                finally:
+                    if not self._is_in_block:
+                        self._run.settle_earlier_files()
 
 
 class Predictor:

@@ -45,6 +45,10 @@ class SourceError(PipelineError):
     """A fault that concerns one stream alone."""
 
 
+class RecordingError(RunError):
+    """A fault of one stream's video, which need not end the others."""
+
+
 def install_command(extra: str) -> str:
     """It names the installed distribution, so it works wherever that came from."""
     return f"pip install 'trt-video-pipeline[{extra}]'"

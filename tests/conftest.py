@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -6,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from tests.helpers import media, servers, toy_model
-from tests.helpers.needs import DATA, need, need_gpu
+from tests.helpers.needs import DATA, need, need_gpu, need_program
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -34,6 +36,16 @@ def device(request):
 def data() -> Path:
     need("data", DATA.is_dir(), f"the test data is not at {DATA} (set PIPELINE_DATA)")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def hard(data, tmp_path_factory):
+    """A folder of inputs that trip detector pipelines, from the script beside the test data."""
+    script, folder = data.parent / "make-hard-cases", tmp_path_factory.mktemp("hard")
+    need("data", script.is_file(), f"{script} is missing")
+    need_program("ffmpeg")
+    subprocess.run([sys.executable, script, data, folder], check=True)
+    return folder
 
 
 @pytest.fixture(scope="session")

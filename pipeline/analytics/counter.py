@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.analytics.kernels import counting
 from pipeline.core import events
-from pipeline.core.detections import Labels
+from pipeline.core.detections import Detections, Labels
 from pipeline.core.pictures import Size
 from pipeline.core.results import Counts, Outlines
 from pipeline.core.stream_settings import Shape
@@ -16,6 +17,7 @@ from pipeline.core.stream_settings import Shape
 log = logging.getLogger(__name__)
 
 _ANCHORS = {"bottom": 1.0, "center": 0.5}
+_SAME_OBJECT = 0.75  # a rider overlaps the bicycle by less
 
 
 class Counter:
@@ -29,6 +31,7 @@ class Counter:
         self._counts: Counts = {}
         self._size: Size | None = None
         self._warned_of: set[tuple[str, Shape]] = set()
+        self._twins: set[tuple[str, str]] = set()
         self._states = np.zeros((0, 0), counting.SHAPE_STATE)
 
     def configure(self, shapes: Mapping[str, Shape], labels: Labels, size: Size) -> None:
@@ -85,15 +88,43 @@ class Counter:
         totals["dwell"] = round(totals["dwell"] + dwell, 3)
         return events.left(name, dwell, who)
 
+    def look_for_twin(self, event: events.Event, found: Detections) -> None:
+        """NMS compares boxes of one class, so an object with two names is counted under both."""
+        name = event.get("line") or event["zone"]
+        counted = dict(self._named)[name].class_ids
+        own = found.xyxy[found.tracker_id == event["track_id"]]
+        assert found.tracker_id is not None
+        others = found[(found.class_id != event["class_id"]) & (found.tracker_id > 0)]
+        for class_id in others.class_id[_overlaps(own[:1], others.xyxy) > _SAME_OBJECT].tolist():
+            first, second = sorted((event["label"], self._labels[class_id]))
+            if (not counted or class_id in counted) and (first, second) not in self._twins:
+                self._twins.add((first, second))
+                log.warning(
+                    "In %s, %s counts one object as both %s and %s. To count it once, merge them "
+                    "with rename: {%s: %s}.",
+                    *(self._stream, name, first, second, second, first),
+                )
+
     def _warn_of_overhangs(self, size: Size) -> None:
         self._warned_of &= set(self._named)
         for name, shape in self._named:
-            if (self.outlines[name] > size).any() and (name, shape) not in self._warned_of:
+            juts_out = (self.outlines[name] > size).any() and not shape.is_in_fractions
+            if juts_out and (name, shape) not in self._warned_of:
                 self._warned_of.add((name, shape))
                 log.warning(
                     "%s reaches beyond the %s picture of %s. Fractions fit any size.",
                     *(name, size, self._stream),
                 )
+
+
+def _overlaps(own: NDArray[np.float32], others: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Intersection over union, of one box or none."""
+    if not len(own):
+        return np.zeros(len(others), np.float32)
+    sides = np.minimum(own[:, 2:], others[:, 2:]) - np.maximum(own[:, :2], others[:, :2])
+    shared = sides.clip(0).prod(1)
+    areas = (own[:, 2:] - own[:, :2]).prod(1) + (others[:, 2:] - others[:, :2]).prod(1)
+    return np.asarray(shared / np.maximum(areas - shared, 1e-9))
 
 
 def _goes_on(old: Shape, new: Shape) -> bool:

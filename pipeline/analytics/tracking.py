@@ -108,7 +108,7 @@ class Tracking(Step):
         starts = _start_scores(batch)
         classes = found.class_id.astype(np.int64)
         boxes = found.xyxy.astype(float), found.confidence.astype(float), classes, starts
-        ids = np.empty(len(found), np.int64)
+        found.tracker_id = ids = np.empty(len(found), np.int64)
         # A stream's arrays can be laid out anew only between two kernel calls.
         is_plain = all(own.setup == setup for own, setup in zip(owners, setups, strict=True))
         news: Columns = {"events": [], "counts": [], "outlines": []}
@@ -120,10 +120,11 @@ class Tracking(Step):
             happened = _step(part, times, offsets[start : end + 1], boxes, ids)
             for index, own in enumerate(part, start):
                 events = [own.counter.event(*row) for row in happened.get(index - start, ())]
+                for event in events:
+                    own.counter.look_for_twin(event, found[offsets[index] : offsets[index + 1]])
                 news["events"].append([*events, *(earlier[index] or ())])
                 news["counts"].append(own.counter.counts(setups[index].settings.shapes) or None)
                 news["outlines"].append(own.counter.outlines or None)
-        found.tracker_id = ids
         # Weak boxes were only there for the tracker.
         is_reported = (ids > 0) | (found.confidence >= starts.astype(np.float32))
         return batch_of(columns | news, found, offsets).select(is_reported)

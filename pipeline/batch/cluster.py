@@ -1,6 +1,7 @@
 """Workers as Ray actors. Ray places them, and restarts them when they or their node die."""
 
 import logging
+import signal
 import sys
 import time
 from collections import deque
@@ -48,10 +49,14 @@ class RayWorkers:
     def __init__(
         self, settings: Settings, folder: OutputFolder, count: int | None, address: str
     ) -> None:
+        ours = signal.getsignal(signal.SIGTERM)
         try:
             ray.init(address, logging_level=logging.ERROR)
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(f"Cannot reach Ray at {address}: {reason(error)}") from None
+        finally:
+            # Ray's own handler would end the process before its report.
+            signal.signal(signal.SIGTERM, ours)
         gpus = 0 if settings.device == "cpu" else int(ray.cluster_resources().get("GPU", 0))
         if not gpus and settings.device.startswith("cuda"):
             raise InputError("The Ray cluster has no GPU. Add one, or use --device cpu.")

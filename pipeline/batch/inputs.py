@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pipeline.config.urls import without_secrets
 from pipeline.errors import InputError, reason
-from pipeline.sinks.paths import NAME
+from pipeline.sinks.paths import DATE, NAME
 from pipeline.sources.camera.address import is_camera
 from pipeline.sources.discover import is_video, name_order
 from pipeline.sources.pipe import is_pipe
@@ -32,8 +32,8 @@ def find_videos(inputs: Sequence[str], out: Path) -> tuple[list[Video], dict[str
     """Also returns the folders that could not be read, each with the reason."""
     if not inputs:
         raise InputError("There is nothing to read. Give a folder, a video or a glob.")
-    if NAME in str(out.absolute()):
-        raise InputError(f"--out is a folder, and takes no {NAME}. Rename it.")
+    if field := next((field for field in (NAME, DATE) if field in str(out.absolute())), None):
+        raise InputError(f"--out is a folder, and takes no {field}. Rename it.")
     videos: dict[str, Video] = {}
     unreadable: dict[str, str] = {}
     others = 0

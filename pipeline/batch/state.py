@@ -4,7 +4,9 @@ A video is finished once its record exists. The record is written last and remov
 kill at any moment leaves the video either finished or to be done again.
 """
 
+import filecmp
 import hashlib
+import logging
 import os
 import shutil
 import tempfile
@@ -15,8 +17,11 @@ from pathlib import Path
 import msgspec
 from filelock import FileLock, Timeout
 
-from pipeline.batch.inputs import Video
+from pipeline.batch.inputs import LINES_END, MEDIA_ENDS, Video
 from pipeline.errors import InputError, reason
+from pipeline.sinks.files import set_aside
+
+log = logging.getLogger(__name__)
 
 VERSION = 1
 _OWN_FOLDER = ".pipeline"
@@ -100,14 +105,25 @@ class OutputFolder:
         )
         note = next(iter(outputs.values())).with_name("record")
         note.write_bytes(msgspec.json.encode(record) + b"\n")
-        with suppress(OSError, msgspec.DecodeError):  # they would pass for results of this run
-            for end in self._read(video).outputs.keys() - outputs.keys():
-                (self.path / (video.name + end)).unlink(missing_ok=True)
+        self._set_outdated_aside(video, outputs)
         self._record_of(video).unlink(missing_ok=True)
         (self.path / video.name).parent.mkdir(parents=True, exist_ok=True)
         for end, path in outputs.items():
             path.replace(self.path / (video.name + end))
         note.replace(self._record_of(video))
+
+    def _set_outdated_aside(self, video: Video, outputs: Mapping[str, Path]) -> None:
+        """Videos that this run does not make stay, but must not pass for its own if they differ."""
+        lines = self.path / (video.name + LINES_END)
+        for end in (end for end in MEDIA_ENDS if end not in outputs):
+            if (earlier := self.path / (video.name + end)).is_file() and not (
+                lines.is_file() and filecmp.cmp(lines, outputs[LINES_END], shallow=False)
+            ):
+                log.warning(
+                    "%s shows earlier results, and is kept as %s.",
+                    earlier.name,
+                    set_aside(earlier, end),
+                )
 
     def _read(self, video: Video) -> Record:
         return msgspec.json.decode(self._record_of(video).read_bytes(), type=Record)

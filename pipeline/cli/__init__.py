@@ -1,5 +1,6 @@
 """The `pipeline` command. Each subcommand has a file that only parses and prints."""
 
+import re
 from typing import Annotated, Any
 
 import typer
@@ -18,7 +19,7 @@ class _Commands(TyperGroup):
             return super().invoke(ctx)
         except Exception as error:
             # A usage error repeats the argument, which may be a camera's URL.
-            if hasattr(error, "message") and "://" in error.message:
+            if hasattr(error, "message") and re.search("[@?]|://", error.message):
                 error.message = without_secrets(error.message)
             raise
 

@@ -6,13 +6,13 @@ import os
 import sys
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import typer
 
 from pipeline.config.text import printable
 from pipeline.errors import PipelineError, UserCodeError
-from pipeline.runtime.terminal import console
+from pipeline.runtime.terminal import console, has_room
 from pipeline.sinks.files import STANDARD_OUTPUT, write_whole
 
 EXIT_DAMAGED = 3
@@ -29,7 +29,11 @@ def counted(number: int, noun: str) -> str:
 
 
 def say(text: str, style: str | None = None) -> None:
-    console.print(harmless(text), style=style)
+    if console.may_wait or has_room(sys.stderr, 0.02):
+        try:
+            console.print(harmless(text), style=style)
+        except OSError:  # its terminal is gone
+            console.quiet = True
 
 
 def show(text: str) -> None:
@@ -100,8 +104,9 @@ def reporting(
 
 
 def _give_up_broken_stdout() -> None:
-    """Or Python would complain about it once more at exit."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    """Or Python would complain about it once more at exit, or wait for it."""
+    with suppress(OSError):
+        if console.may_wait or has_room(sys.stdout):
+            sys.stdout.flush()
+            return
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,11 +1,7 @@
 """`pipeline run`."""
 
 import gc
-import signal
-import threading
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import typer
@@ -14,6 +10,7 @@ from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Sources, Verbose, settings_from, with_flags
 from pipeline.cli.messages import EXIT_DAMAGED, EXIT_INTERRUPTED, counted, reporting, say
 from pipeline.cli.progress import CommandPipeline
+from pipeline.cli.signals import Signals
 from pipeline.core.heads import BoxHead
 
 _MOST_STREAMS_LISTED = 8
@@ -21,10 +18,11 @@ _OUTPUTS = ("jsonl", "csv", "report", "output", "mqtt", "snapshots", "address_to
 
 
 @with_flags(
-    *("model", "output", "overlay", "jsonl", "csv", "report", *shared.SELECTION, "blur"),
+    *("model", "output", "overlay", "jsonl", "csv", "report", "append", *shared.SELECTION, "blur"),
     *(*shared.READING, *shared.ENCODING, "font"),
     *("track", "mot", "snapshots", *shared.FUNCTIONS),
     *("realtime", "camera_timeout", "segment", "retention", "serve", "show", "token", "mqtt"),
+    *("allowed_hosts", "ca_file", "tls_verify"),
     *(*shared.ENGINE, "decoder", *shared.MODEL, "top_k", "depth_scale"),
 )
 def run(
@@ -32,37 +30,19 @@ def run(
 ) -> None:
     """Run a model over videos, images and cameras."""
     with reporting(verbose):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        signals = Signals()
         video = CommandPipeline(settings_from(config, flags, sources=sources), config)
         objects: Counter[int] = Counter()
-        with video, _stopping_on_signals(video) as interrupted:
+        with video, signals.controlling(video):
             gc.freeze()  # or a full collection, through all the libraries, stalls the run for 0.2 s
             for batch in video.batches_with_progress():
                 objects.update(batch.detections.class_id.tolist())
         _summarise(video, video.stats(), objects)
-        if interrupted.is_set() and not video.plan.is_live:
+        if signals.has_stopped and not video.plan.is_live:
             say("Interrupted: the outputs are valid up to this point.")
             raise typer.Exit(EXIT_INTERRUPTED)
         if video.has_errors():
             raise typer.Exit(EXIT_DAMAGED)
-
-
-@contextmanager
-def _stopping_on_signals(video: CommandPipeline) -> Iterator[threading.Event]:
-    interrupted = threading.Event()
-
-    def stop(number: int, _: object) -> None:
-        interrupted.set()
-        # In a thread, because the interrupted code may hold a lock that stopping needs.
-        threading.Thread(target=video.stop).start()
-        signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once
-
-    previous = {n: signal.signal(n, stop) for n in (signal.SIGINT, signal.SIGTERM)}
-    try:
-        yield interrupted
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
 
 
 def _summarise(video: CommandPipeline, stats: dict[str, Any], objects: Counter[int]) -> None:
@@ -77,6 +57,10 @@ def _summarise(video: CommandPipeline, stats: dict[str, Any], objects: Counter[i
     else:
         for decoder, count in Counter(stream["decoder"] for stream in streams).items():
             say(f"  {counted(count, 'stream')} {_decoded_by(decoder)}")
+    for output in stats["outputs"]:
+        if output["errors"]:
+            still = f" ({output['fault']})" if output["fault"] else ""
+            say(f"  {output['name']}: {counted(output['errors'], 'error')}{still}", "yellow")
     common = ", ".join(f"{video.labels[i]} {count:,}" for i, count in objects.most_common(5))
     more = ", ..." if len(objects) > 5 else ""
     if isinstance(video.plan.model.head(), BoxHead):

@@ -9,10 +9,15 @@ from msgspec import Meta
 
 from pipeline.config.filters import ClassList, Conf, check_classes, check_conf, check_rename
 from pipeline.config.shapes import Polygons, ShapeSettings, check_ignore, check_shapes
-from pipeline.config.text import Placed, check_name, place_of
+from pipeline.config.text import Placed, check_name, place_of, plain
+from pipeline.config.urls import refuse_mistyped_url, refuse_urls
 from pipeline.errors import InputError, nearest
 
-_ADVICE = {"max_fps": "a number above 0", "options": "FFmpeg's options, each as 'name: value'"}
+_ADVICE = {
+    "max_fps": "a number above 0",
+    "tls_verify": "true or false",
+    "options": "FFmpeg's options, each as 'name: value'",
+}
 
 
 class CameraSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,6 +26,8 @@ class CameraSettings(msgspec.Struct, frozen=True, kw_only=True):
     url: Annotated[str, Meta(min_length=1)]
     user: str | None = None
     password: str | None = None
+    ca_file: Annotated[str, Meta(min_length=1)] | None = None
+    tls_verify: bool | None = None
     max_fps: Annotated[float, Meta(gt=0, le=1e6)] | None = None
     options: dict[str, str | int] = {}
     conf: Conf | None = None
@@ -50,6 +57,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "lines": partial(_check_own_shapes, "lines"),
 }
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(CameraSettings)}
+_MAY_HOLD_SECRETS = ("url", "user", "password", "options")
 CHANGEABLE = (*_CHECKS, "max_fps")  # while the camera runs
 
 
@@ -74,6 +82,8 @@ def check_camera(name: Any, camera: Any, place: str) -> CameraSettings:
             raise InputError(f"{where}: {name} has an unknown key. {nearest(str(key), _TYPES)}")
         if value is None and key == "password" and isinstance(keys, Placed):
             raise InputError(f"{where}: the password is empty. Put it in 'single quotes'.")
+        if key not in _MAY_HOLD_SECRETS:
+            refuse_urls(value, key, where)
         if value is not None:
             checked[key] = _check_value(name, key, value, where)
     if "url" not in checked:
@@ -91,6 +101,7 @@ def check_changes(changes: Mapping[str, Any], place: str) -> dict[str, Any]:
             if key in _TYPES:
                 raise InputError(f"{place}: to change its {key}, remove the camera and add it.")
             raise InputError(f"{place}: a key is unknown. {nearest(key, CHANGEABLE)}")
+        refuse_urls(value, key, place)
         removed = {}
         if key in ("zones", "lines") and isinstance(value, Mapping):
             removed = {name: None for name, shape in value.items() if shape is None}
@@ -106,6 +117,9 @@ def _check_value(name: str, key: str, value: Any, place: str) -> Any:
         return _CHECKS[key](value, place)
     if key == "url" and not isinstance(value, list | Mapping):
         value = str(value)  # a path, or the number of a local camera
+        refuse_mistyped_url(value, place)
+    if key == "ca_file":
+        value = plain(value)
     try:
         return msgspec.convert(value, _TYPES[key], strict=False)
     except msgspec.ValidationError:

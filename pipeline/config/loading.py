@@ -10,10 +10,11 @@ import yaml
 from pipeline.config.options import check_setting
 from pipeline.config.settings import MAY_HOLD_SECRETS, PATHS, Settings
 from pipeline.config.text import Placed, read_text
-from pipeline.config.urls import is_url, with_variables, without_secrets
+from pipeline.config.urls import is_like_url, is_url, quoted, with_variables
 from pipeline.errors import InputError
 
 _DEEPEST_NESTING = 8
+_MOST_VALUES = 300_000
 
 
 def load_settings(
@@ -32,13 +33,18 @@ def load_settings(
 
 
 def _read_config(path: str) -> dict[str, Any]:
-    if is_url(path):
+    if is_like_url(path):
         raise InputError("A config is a file. Give a camera's URL as a source.")
     root = _parse(path)
     if root is None:
         raise InputError(f"The config {path} holds no settings. Fill it in or leave it out.")
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{_place(path, root)}: expected lines like 'conf: 0.5'.")
+    if _count_values(root, {}) > _MOST_VALUES:
+        raise InputError(
+            f"The config {path} has over {_MOST_VALUES:,} values, with its aliases filled in. "
+            "Use fewer."
+        )
     values = {}
     for key, node in _pairs(path, root):
         name, place = key.value, _place(path, key)
@@ -46,6 +52,17 @@ def _read_config(path: str) -> dict[str, Any]:
         if name in PATHS and values[name]:
             _check_separators(values[name] if name == "sources" else [values[name]], place)
     return values
+
+
+def _count_values(node: yaml.Node, known: dict[int, int]) -> int:
+    """Without filling aliases in, as a few lines of them can stand for billions of values."""
+    if id(node) not in known:
+        known[id(node)] = 1  # while it is counted, in case it contains itself
+        if not isinstance(node, yaml.ScalarNode):
+            is_mapping = isinstance(node, yaml.MappingNode)
+            items = [item for _, item in node.value] if is_mapping else node.value
+            known[id(node)] = 1 + sum([_count_values(item, known) for item in items])
+    return known[id(node)]
 
 
 def _check_separators(paths: Iterable[str], place: str) -> None:
@@ -79,9 +96,7 @@ def _pairs(path: str, node: yaml.MappingNode) -> list[tuple[yaml.Node, yaml.Node
         if not isinstance(key, yaml.ScalarNode):
             raise InputError(f"{_place(path, key)}: a key must be a plain name. Quote the value.")
         if key.value in seen:
-            raise InputError(
-                f"{_place(path, key)}: {without_secrets(key.value)!r} is set twice. Remove one."
-            )
+            raise InputError(f"{_place(path, key)}: {quoted(key.value)} is set twice. Remove one.")
         seen.add(key.value)
     return list(node.value)
 

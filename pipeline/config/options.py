@@ -13,7 +13,7 @@ from pipeline.config.functions import check_function
 from pipeline.config.settings import FUNCTIONS, SECONDS, Settings
 from pipeline.config.shapes import check_ignore, check_shapes
 from pipeline.config.text import plain, seconds_in
-from pipeline.config.urls import is_mistyped_url, is_url, without_secrets
+from pipeline.config.urls import quoted, refuse_mistyped_url, refuse_urls
 from pipeline.errors import InputError, nearest
 
 _OWN_CHECKS: dict[str, Callable[[Any, str], Any]] = {
@@ -23,7 +23,7 @@ _OWN_CHECKS: dict[str, Callable[[Any, str], Any]] = {
 }
 _SIZES = ("input_size", "output_size")
 _TIMES = " It is in seconds; 90s, 5m, 2h, 30d and 1:30 work too."
-_CLASS_LISTS = ("classes", "blur")
+_LISTS = ("classes", "blur", "allowed_hosts")
 _MAY_BE_URLS = ("sources", "model", "output", "mqtt", "token")
 
 
@@ -40,6 +40,8 @@ class Option(msgspec.Struct, frozen=True):
 
     def check(self, value: Any, place: str) -> Any:
         """`value` in this setting's type. Text is parsed, as flags and YAML give it."""
+        if self.name not in (*_MAY_BE_URLS, "cameras", *FUNCTIONS):
+            refuse_urls(value, self.name, place)
         if self.name in ("zones", "lines"):
             return check_shapes(value, self.name, place)
         if self.name in FUNCTIONS:
@@ -58,19 +60,18 @@ class Option(msgspec.Struct, frozen=True):
         if self.name in _SIZES and isinstance(value, int | list):
             value = "x".join(map(str, value)) if isinstance(value, list) else str(value)
         if isinstance(self.kind, inspect.VarTupleType) and not isinstance(value, list):
-            value = (
-                value.split(",") if self.name in _CLASS_LISTS and type(value) is str else [value]
-            )
+            value = value.split(",") if self.name in _LISTS and type(value) is str else [value]
         if self.name == "sources":  # 0 is the first local camera
             value = [str(item) if type(item) is int else item for item in value]
-        if isinstance(value, str) and is_mistyped_url(value):
-            raise InputError(f"{place}: this URL is mistyped. Its scheme ends in ://.")
-        if self.name not in _MAY_BE_URLS and isinstance(value, str) and is_url(value):
-            raise InputError(f"{place}: {self.name} cannot be a URL. {self._advice('')}")
+        if self.name in _MAY_BE_URLS and self.name != "token":
+            for text in value if isinstance(value, list) else [value]:
+                refuse_mistyped_url(text if isinstance(text, str) else "", place)
+        elif self.name != "token":
+            refuse_urls(value, self.name, place)
         try:
             return msgspec.convert(value, self.annotation, strict=False)
         except msgspec.ValidationError:
-            shown = "this" if self.name == "token" else without_secrets(repr(value))
+            shown = "this" if self.name == "token" else quoted(value)
             advice = self._advice(value) + _TIMES * (self.name in SECONDS)
             raise InputError(f"{place}: {shown} is not a valid {self.name}. {advice}") from None
 
@@ -135,7 +136,5 @@ def stated(settings: Settings) -> dict[str, Any]:
 def check_setting(name: str, value: Any, place: str) -> Any:
     """The checked value of one setting. `place` says where the user wrote it."""
     if name not in OPTIONS:
-        raise InputError(
-            f"{place}: there is no setting {without_secrets(name)!r}. {nearest(name, OPTIONS)}"
-        )
+        raise InputError(f"{place}: there is no setting {quoted(name)}. {nearest(name, OPTIONS)}")
     return OPTIONS[name].default if value is None else OPTIONS[name].check(value, place)

@@ -30,9 +30,16 @@ LIVE = (
     "show",
     "token",
     "mqtt",
+    "allowed_hosts",
+    "ca_file",
+    "tls_verify",
+    "append",
 )
 OUTPUTS = ("output", "overlay", "blur", "jsonl", "csv", "report", "mot", "snapshots")
-PATHS = ("sources", "model", "labels", "calibration", "font", *(o for o in OUTPUTS if o != "blur"))
+PATHS = (
+    *("sources", "model", "labels", "calibration", "font", "ca_file"),
+    *(output for output in OUTPUTS if output != "blur"),
+)
 FUNCTIONS = ("on_detect", "on_frame")
 SECONDS = ("camera_timeout", "segment", "retention", "duration", "start", "end")
 MAY_HOLD_SECRETS = ("sources", "cameras", "model", "output", "mqtt", "token")
@@ -59,6 +66,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Annotated[float, Meta(gt=0, le=1000)],
         _about("Seconds of silence after which a camera counts as down.", "S"),
     ] = 5.0
+    ca_file: Annotated[
+        Text | None, _about("Certificates to trust for cameras and servers, in PEM.", "FILE")
+    ] = None
+    tls_verify: Annotated[
+        bool | None, _about("false takes any certificate, and true none that is in doubt.", "BOOL")
+    ] = None
     model: Annotated[
         Text | None,
         _about(
@@ -112,6 +125,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Text | None, _about("A row for each detection; - is standard output.", "FILE")
     ] = None
     report: Annotated[Text | None, _about("The run's ledger, as JSON.", "FILE")] = None
+    append: Annotated[bool, _about("Go on in earlier JSON lines, CSV and MOT files.")] = False
     serve: Annotated[
         Annotated[str, Meta(pattern=r"^((\[[0-9a-fA-F:.]+\]|[\w.-]+):)?[0-9]{1,5}\Z")] | None,
         _about("A live page, metrics and events over HTTP.", "[HOST:]PORT"),
@@ -121,6 +135,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Text | None,
         _about("Guards --serve. PIPELINE_TOKEN keeps it out of the process list.", "TEXT"),
     ] = None
+    allowed_hosts: Annotated[
+        tuple[Text, ...], _about("More names by which --serve may be reached.", "a,b")
+    ] = ()
     mqtt: Annotated[
         Text | None, _about("Send results and events to mqtt://host:port/prefix.", "URL")
     ] = None
@@ -244,4 +261,5 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def input_files(self) -> list[str]:
         """Besides the sources."""
-        return [path for path in (self.model, self.labels, self.calibration, self.font) if path]
+        paths = (self.model, self.labels, self.calibration, self.font, self.ca_file)
+        return [path for path in paths if path]

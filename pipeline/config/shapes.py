@@ -8,12 +8,14 @@ from typing import Any, Literal
 import msgspec
 
 from pipeline.config.text import check_name, place_of, plain
+from pipeline.config.urls import quoted
 from pipeline.errors import InputError, nearest
 
 Point = tuple[float, float]
 Polygons = tuple[tuple[Point, ...], ...]
 MOST_SHAPES = _MOST_POINTS = 256
 _FARTHEST = 100_000
+_LARGEST_FRACTION = 2  # as for `Shape`
 _ADVICE = {
     "points": "a list like [[100, 200], [300, 200]]",
     "anchor": "bottom or center",
@@ -70,7 +72,9 @@ def _check_shape(name: Any, shape: Any, kind: str, place: str) -> ShapeSettings:
     for key, given in keys.items():
         where, value = place_of(key, keys, place), plain(given)
         if key not in types:
-            raise InputError(f"{where}: {name} has no key {key!r}. {nearest(str(key), types)}")
+            raise InputError(
+                f"{where}: {name} has no key {quoted(key)}. {nearest(str(key), types)}"
+            )
         if key in ("classes", "streams") and isinstance(value, str | int):
             value = value.split(",") if key == "classes" and isinstance(value, str) else [value]
         try:
@@ -93,7 +97,7 @@ def _fault_of(points: tuple[Point, ...], kind: str) -> str | None:
         return f"has {count} point{'s' * (count != 1)}. Give 3 to {_MOST_POINTS} corners."
     if not all(math.isfinite(value) and 0 <= value <= _FARTHEST for value in values):
         return "has a point outside any picture. Count from 0, 0 at the top left."
-    if max(values) > 1 and any(0 < value < 1 for value in values):
+    if max(values) > _LARGEST_FRACTION and any(0 < value < 1 for value in values):
         return "mixes fractions and pixels. Use one or the other."
     if len(set(points)) < count:
         return "has the same point twice. Remove or move one."

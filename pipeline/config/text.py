@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from pipeline.config.urls import is_like_url
 from pipeline.errors import InputError, reason
 
 _LARGEST_BYTES = 16 << 20
@@ -57,7 +58,7 @@ def place_of(key: str, mapping: Mapping[str, Any], otherwise: str) -> str:
 
 def check_name(name: object, kind: str, place: str) -> None:
     is_text = isinstance(name, str) and name.strip(". ") and name.isprintable()
-    if not is_text or len(str(name)) > _LONGEST_NAME or "://" in str(name):
+    if not is_text or len(str(name)) > _LONGEST_NAME or is_like_url(str(name)):
         raise InputError(
             f"{place}: a {kind}'s name is printable text of up to {_LONGEST_NAME} characters, "
             "and no URL."

@@ -2,13 +2,19 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import unquote
 
 from pipeline.errors import InputError
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
-_MEANT_AS_URL = re.compile("(rtsp|rtmp|http|mqtt)s?(:/|//)", re.IGNORECASE)
+_MEANT_AS_URL = re.compile(r"[a-z]{2,8}[:;][/\\]|(rtsp|rtmp|http|mqtt)s?//", re.IGNORECASE)
+_LOGIN_OR_QUERY = re.compile(r"(?<!^[A-Za-z]):(?=.*@)|\?(?=[\w-]+=)|://", re.DOTALL)
+_LONGEST_URL = 4096
+_LONGEST_SHOWN, _MOST_ITEMS_SHOWN = 120, 6
+_MOST_VARIABLES, _SHORTEST_SECRET = 4096, 4
+_filled_in: dict[str, str] = {}  # the names of the variables that configs used, by their values
 _HOST = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::([0-9]{1,5}))?(?=[/?#]|\Z)")
 _CERTAIN_HOST = re.compile(r"\[.*|localhost|[0-9]+(\.[0-9]+){3}")
 _QUERY = re.compile(r"\?[\w-]+=")
@@ -86,14 +92,53 @@ def is_url(text: str) -> bool:
     return bool(_SCHEME.match(text.strip()))
 
 
-def is_mistyped_url(text: str) -> bool:
-    return bool(_MEANT_AS_URL.match(text.strip())) and not is_url(text)
+def is_like_url(text: str) -> bool:
+    """Also with a mistyped or missing scheme. What lies in a folder that is there is a path."""
+    mark = _LOGIN_OR_QUERY.search(text := text.strip()[:_LONGEST_URL])
+    if not (mark or _MEANT_AS_URL.match(text)):
+        return False
+    folder = os.path.dirname(text[: mark.start()]) if mark else ""  # noqa: PTH120
+    is_path = os.path.lexists(text) or (folder.strip("/") and os.path.isdir(folder))  # noqa: PTH112
+    return is_url(text) or not is_path
+
+
+def refuse_urls(value: object, name: str, place: str) -> None:
+    """Anywhere in a value that takes none. Later messages and file names would repeat it."""
+    if isinstance(value, Mapping):
+        value = [*value, *value.values()]
+    if isinstance(value, list | tuple):
+        for item in value:
+            refuse_urls(item, name, place)
+    elif isinstance(value, str | os.PathLike) and is_like_url(str(value)):
+        raise InputError(f"{place}: {name} cannot be a URL, or hold one. Give it to a camera.")
+
+
+def refuse_mistyped_url(text: str, place: str) -> None:
+    if is_like_url(text) and not is_url(text):
+        raise InputError(f"{place}: this URL is mistyped. Write it like rtsp://host/path.")
 
 
 def without_secrets(text: str) -> str:
     """For a message that repeats what a user typed, which may be a URL or a mistyped one."""
-    text = re.sub(r"(\w+:/+)?[^\s/:'\"]*:.*@", r"\1***@", text, flags=re.DOTALL)
-    return re.sub(r"((?:://|\*\*\*@)[^/?\s]*)[/?][^\s'\"]+", r"\1/***", text)
+    for value, name in sorted(_filled_in.items(), key=lambda item: -len(item[0])):
+        text = text.replace(value, f"${{{name}}}")
+    text = re.sub(r"(\w+:/+)?[^\s/:'\"]*:.*@", r"\1***@", text[:_LONGEST_URL], flags=re.DOTALL)
+    text = re.sub(r"((?:://|\*\*\*@)[^/?\s]*)[/?][^\s'\"]+", r"\1/***", text)
+    return re.sub(r"\?[\w-]+=[^\s'\"]*", "?***", text)
+
+
+def quoted(value: object) -> str:
+    """A user's value for a message: short, and without what could be a secret."""
+    if isinstance(value, list | tuple):
+        items = [quoted(item) for item in value[:_MOST_ITEMS_SHOWN]]
+        text = f"[{', '.join(items + ['...'] * (len(value) > len(items)))}]"
+    elif isinstance(value, str):
+        text = repr(without_secrets(value))
+    elif value is None or isinstance(value, int | float):
+        text = repr(value)
+    else:  # no key says for certain that its value is harmless
+        text = "a mapping" if isinstance(value, Mapping) else f"a {type(value).__name__} object"
+    return text if len(text) <= _LONGEST_SHOWN else f"{text[: _LONGEST_SHOWN - 3]}..."
 
 
 def with_variables(text: str, place: str) -> str:
@@ -104,6 +149,8 @@ def with_variables(text: str, place: str) -> str:
             return match[0][1:]
         if match[2] not in os.environ:
             raise InputError(f"{place}: the environment variable {match[2]} is not set. Export it.")
+        if len(os.environ[match[2]]) >= _SHORTEST_SECRET and len(_filled_in) < _MOST_VARIABLES:
+            _filled_in[os.environ[match[2]]] = match[2]
         in_login = is_url(text) and "@" in text[match.end() :]
         return _escape(os.environ[match[2]]) if in_login else os.environ[match[2]]
 

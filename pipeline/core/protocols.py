@@ -44,6 +44,9 @@ class Source(Protocol):
 
     name: str
     decoder: str | None = "cpu"
+    why_on_cpu: str | None = None  # although NVDEC is in use
+    last_frame_s: float | None = None  # how long the last picture is shown, once that is known
+    duration_s: float | None = None
     is_live: bool = False  # it is read at once and by a thread of its own, like a camera
     can_wait: bool = True  # for the pipeline; a camera on the network does not
     first_index: int = 0  # of the first picture that `pictures` gives, once it has given it

@@ -52,9 +52,13 @@ class Shape(NamedTuple):
     def is_line(self) -> bool:
         return len(self.points) == 2
 
+    @property
+    def is_in_fractions(self) -> bool:
+        """They may reach past the picture's edge. Nobody means a shape of two pixels."""
+        return max(map(max, self.points)) <= 2
+
     def in_pixels(self, size: Size) -> NDArray[np.float64]:
-        is_in_fractions = max(map(max, self.points)) <= 1
-        return np.multiply(self.points, size if is_in_fractions else 1, dtype=float)
+        return np.multiply(self.points, size if self.is_in_fractions else 1, dtype=float)
 
 
 @dataclass(frozen=True, eq=False)

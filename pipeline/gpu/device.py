@@ -39,6 +39,15 @@ class Gpu:
         self.name: str = check(cu.cuDeviceGetName(256, device)).split(b"\0")[0].decode()
         self.bus_id: str = check(cu.cuDeviceGetPCIBusId(16, device)).split(b"\0")[0].decode()
         self.total_bytes: int = check(cu.cuDeviceTotalMem(device))
+        major, minor, self.shares_host_memory = (
+            check(
+                cu.cuDeviceGetAttribute(
+                    getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device
+                )
+            )
+            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "INTEGRATED")
+        )
+        self.capability: tuple[int, int] = (major, minor)
         _, in_use = check(cu.cuDevicePrimaryCtxGetState(device))
         if not in_use:
             # Dozens of decoder threads wait on the GPU; spinning would take a core for each.

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pipeline.core.protocols import NOT_FINITE, UNKNOWN_CLASS
 from pipeline.kernels import formulas
 from pipeline.kernels.formulas import REJECTED
+from pipeline.kernels.jit import cached_njit
 from pipeline.kernels.tables import BOX_COLUMNS
 
 _read_candidate = njit(inline="always")(formulas.read_candidate)
@@ -18,7 +19,7 @@ _emit = njit(inline="always")(formulas.emit)
 Floats = NDArray[np.float32]
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@cached_njit(nogil=True, error_model="numpy")
 def find_boxes(
     boxes: Floats,
     scores: Floats,

@@ -8,6 +8,7 @@ from numba import cuda, from_dtype, types
 
 from pipeline.core.protocols import NOT_FINITE, UNKNOWN_CLASS
 from pipeline.kernels import formulas
+from pipeline.kernels.cuda_jit import compiled
 from pipeline.kernels.formulas import REJECTED
 from pipeline.kernels.tables import FRAME, RULE
 
@@ -117,8 +118,8 @@ def select_kernel(
 @cache
 def _compiled() -> tuple[Any, Any]:
     return (
-        cuda.jit(DECODE_SIGNATURE, cache=True)(decode_kernel),
-        cuda.jit(SELECT_SIGNATURE, cache=True)(select_kernel),
+        compiled(decode_kernel, DECODE_SIGNATURE),
+        compiled(select_kernel, SELECT_SIGNATURE),
     )
 
 

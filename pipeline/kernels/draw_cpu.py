@@ -9,6 +9,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from pipeline.core.pictures import Bytes
+from pipeline.kernels.jit import cached_njit
 
 # A mark is a row: its kind, x1, y1, x2, y2, a detail, and a value for each plane.
 FILL = 0
@@ -25,7 +26,7 @@ def _fill(plane: Bytes, x1: int, y1: int, x2: int, y2: int, value: int) -> None:
             plane[y, x] = value
 
 
-@njit(nogil=True, cache=True)
+@cached_njit(nogil=True)
 def draw(plane: Bytes, index: int, step: int, marks: NDArray[np.int32], glyphs: Bytes) -> None:
     """`step` is how many pixels one sample of this plane spans. Subsampled planes get no text."""
     for mark in marks:

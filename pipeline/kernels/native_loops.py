@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from pipeline.kernels.jit import cached_njit
 
 _WANTS_MORE, ENDED = -errno.EAGAIN, -0x20464F45  # FFmpeg's two codes that are no errors
 _MOST_ERRORS = 32
@@ -29,7 +31,7 @@ def _call(_: Any, function: Any, values: Any) -> Any:
     return types.int32(types.int64, types.UniTuple(types.int64, len(values))), emit
 
 
-@njit(nogil=True, cache=True)
+@cached_njit(nogil=True)
 def read(functions: Addresses, container: int, packets: Addresses, count: int) -> tuple[int, int]:
     """Empties `packets` and fills the first `count`. Returns how many it did, and any error."""
     read_one, empty = functions
@@ -42,7 +44,7 @@ def read(functions: Addresses, container: int, packets: Addresses, count: int) -
     return count, 0
 
 
-@njit(nogil=True, cache=True)
+@cached_njit(nogil=True)
 def decode(functions: Addresses, codec: int, packets: Addresses, frames: Addresses) -> Addresses:
     """Fills `frames` in order. Returns for each packet how many it gave, and how many errors.
 
@@ -68,7 +70,7 @@ def decode(functions: Addresses, codec: int, packets: Addresses, frames: Address
     return outcomes
 
 
-@njit(nogil=True, cache=True)
+@cached_njit(nogil=True)
 def upload(
     functions: Addresses, stream: int, pinned: tuple[int, int], pictures: Addresses, to: Addresses
 ) -> int:

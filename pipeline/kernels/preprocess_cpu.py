@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pipeline.core.pictures import RGB, Bytes, Colour, InputFormat, Layout, Size
 from pipeline.kernels import formulas
 from pipeline.kernels.formulas import WHITE, ZERO
+from pipeline.kernels.jit import cached_njit
 from pipeline.kernels.shuffle import WINDOW, pick
 from pipeline.kernels.tables import FRAME, frame_record
 
@@ -19,7 +20,7 @@ _cubic_tap = njit(inline="always")(formulas.cubic_tap)
 _AS_BYTES = InputFormat(mean=(-0.5, -0.5, -0.5))
 
 
-_kernel = njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+_kernel = cached_njit(nogil=True, fastmath=True, error_model="numpy")
 _inlined = njit(inline="always")
 
 

@@ -7,6 +7,7 @@ from numba import cuda, from_dtype, types
 from numpy import float32
 
 from pipeline.kernels import formulas
+from pipeline.kernels.cuda_jit import compiled
 from pipeline.kernels.formulas import WHITE, ZERO
 from pipeline.kernels.tables import FRAME
 
@@ -73,7 +74,7 @@ def preprocess_kernel(memory: Any, table: Any, out: Any) -> None:
 
 @cache
 def _compiled() -> Any:
-    return cuda.jit(SIGNATURE, cache=True)(preprocess_kernel)
+    return compiled(preprocess_kernel, SIGNATURE)
 
 
 def preprocess(memory: Any, table: Any, out: Any, count: int, stream: Any) -> None:

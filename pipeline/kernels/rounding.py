@@ -4,11 +4,12 @@ NumPy gives it up four times for one `round`. Beside many decoders, each can cos
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from pipeline.kernels.jit import cached_njit
 
-@njit(cache=True)
+
+@cached_njit()
 def _round(values: NDArray[np.float32], scale: float, rounded: NDArray[np.float64]) -> None:
     for index in range(len(values)):
         rounded[index] = np.rint(values[index] * scale) / scale

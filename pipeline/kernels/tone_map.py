@@ -12,6 +12,7 @@ from numba import njit
 from numpy.typing import NDArray
 
 from pipeline.core.pictures import Colour
+from pipeline.kernels.jit import cached_njit
 
 Transfer = Literal["pq", "hlg"]
 SDR = Colour("bt709", full_range=False)
@@ -67,7 +68,7 @@ def _at_light(curve: Any, light: Any) -> Any:
     return _at(curve, np.sqrt(max(light, _ZERO)) * _LAST)
 
 
-@njit(nogil=True, cache=True, fastmath=True, error_model="numpy")
+@cached_njit(nogil=True, fastmath=True, error_model="numpy")
 def tone_map(hdr: Any, sdr: Any, parts: Any, size: tuple[int, int], rows: tuple[int, int]) -> None:
     """From 10-bit to 8-bit 4:2:0 planes, for a range of the chroma planes' rows."""
     to_signal, luminance, gamut, to_yuv, curves = parts

@@ -11,6 +11,7 @@ import av
 from pipeline.config.settings import PRESETS
 from pipeline.core.pictures import Size
 from pipeline.errors import InputError
+from pipeline.media import nvenc
 
 # NVENC first, then the CPU's.
 _ENCODERS = {
@@ -20,6 +21,12 @@ _ENCODERS = {
     "vp9": ("libvpx-vp9",),
 }
 _AT_ONCE_ON_NVENC = {"tune": "ll", "bf": "0", "delay": "0", "zerolatency": "1"}
+_AT_ONCE = {
+    "libx264": {"tune": "zerolatency"},
+    "libx265": {"tune": "zerolatency"},
+    "libsvtav1": {"svtav1-params": "pred-struct=1:lookahead=0"},
+    "libvpx-vp9": {"lag-in-frames": "0"},
+}
 _CODECS_OF = {".webm": ("vp9", "av1"), ".mov": ("h264", "hevc")}
 
 # SVT-AV1 prints its settings unless told to report errors only.
@@ -33,6 +40,7 @@ class EncoderOptions(NamedTuple):
     quality: int
     preset: str
     output_size: str | None
+    device: str
 
 
 class Encoding(NamedTuple):
@@ -45,6 +53,7 @@ class Encoding(NamedTuple):
     bounds: Size | None
     is_published: bool = False
     is_live: bool = False
+    gpu: int = 0  # for NVENC, which would take the first that it can
 
     @classmethod
     def of(cls, wanted: EncoderOptions, path: str, *, is_published: bool = False) -> "Encoding":
@@ -57,19 +66,25 @@ class Encoding(NamedTuple):
             raise InputError(
                 f"A {suffix} file cannot hold {codec}. Use .mp4, or --codec {' or '.join(allowed)}."
             )
-        encoders = tuple(filter(opens, _ENCODERS[codec]))
+        gpu = int(wanted.device.partition(":")[2] or 0)
+        encoders = tuple(encoder for encoder in _ENCODERS[codec] if opens(encoder, gpu))
         if not encoders:
             raise InputError(f"This FFmpeg has no {codec} encoder. Choose another --codec.")
         bounds = Size.parse(wanted.output_size) if wanted.output_size else None
-        return cls(codec, encoders, wanted.quality, wanted.preset, bounds, is_published)
+        return cls(codec, encoders, wanted.quality, wanted.preset, bounds, is_published, gpu=gpu)
 
     def options(self, encoder: str) -> dict[str, str]:
-        at_once = _AT_ONCE_ON_NVENC if encoder.endswith("nvenc") else {"tune": "zerolatency"}
-        if self.is_published:
-            return self._quality_options(encoder) | at_once | {"forced-idr": "1"}
-        # All that it looks ahead at must be encoded before a stop.
-        is_brief = self.is_live and encoder == "libx264" and PRESETS.index(self.preset) > 2
-        return self._quality_options(encoder) | ({"rc-lookahead": "10"} if is_brief else {})
+        options = self._quality_options(encoder)
+        if encoder.endswith("nvenc"):
+            options["gpu"] = str(self.gpu)
+        # An encoder looks ahead by frames, and at a low rate a kill would lose minutes of them.
+        if self.is_live:
+            options |= _AT_ONCE.get(encoder, _AT_ONCE_ON_NVENC)
+        return options | ({"forced-idr": "1"} if self.is_published else {})
+
+    def why_not_nvenc(self) -> str | None:
+        best = _ENCODERS[self.codec][0]
+        return nvenc.why_refused(best) if best not in self.encoders else None
 
     def _quality_options(self, encoder: str) -> dict[str, str]:
         effort = PRESETS.index(self.preset)
@@ -97,7 +112,7 @@ def thread_count(encoder: str, cores: int) -> int:
 
 
 @cache
-def opens(encoder: str) -> bool:
+def opens(encoder: str, gpu: int = 0) -> bool:
     """FFmpeg lists NVENC on every machine; only opening it tells whether the card has one."""
     try:
         codec = av.CodecContext.create(encoder, "w")
@@ -105,6 +120,7 @@ def opens(encoder: str) -> bool:
         codec.width, codec.height, codec.pix_fmt = 320, 240, "yuv420p"
         codec.time_base = Fraction(1, 25)
         codec.options = {"x265-params": "log-level=none"} if encoder == "libx265" else {}
+        codec.options |= {"gpu": str(gpu)} if encoder.endswith("nvenc") else {}
         codec.open()
     except (ValueError, av.FFmpegError):
         return False

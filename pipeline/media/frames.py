@@ -81,7 +81,8 @@ class AvPicture:
     def plain_rgb(self) -> Bytes:
         """Of a picture on the host, by FFmpeg's own conversion: the kernels' reference."""
         rgb = scaler_rgb(self._frame, "rgb24")
-        transpose, mirror, flip = self._orientation
+        left, top, width, height = self._orientation.window(rgb.shape[1], rgb.shape[0])
+        rgb, (transpose, mirror, flip, _) = rgb[top:, left:][:height, :width], self._orientation
         rgb = (rgb.swapaxes(0, 1) if transpose else rgb)[
             :: -1 if flip else 1, :: -1 if mirror else 1
         ]

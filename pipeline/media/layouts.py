@@ -1,5 +1,6 @@
 """From FFmpeg's description of a frame to the layout that the kernels read."""
 
+import logging
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ import av
 import numpy as np
 
 from pipeline.core.pictures import RGB, Colour, Gamut, Layout, Matrix, Plane, Size
+
+log = logging.getLogger(__name__)
 
 
 class _Channel(NamedTuple):
@@ -32,16 +35,29 @@ PLANES = {name: range(channels[-1].plane + 1) for name, channels in CHANNELS.ite
 # FFmpeg's AVColorSpace and AVColorRange.
 _MATRICES: dict[int, Matrix] = {1: "bt709", 4: "fcc", 5: "bt601", 6: "bt601", 7: "smpte240m"}
 _MATRICES |= {9: "bt2020", 10: "bt2020"}
+_UNCONVERTED = {8: "YCgCo", 10: "BT.2020 with constant luminance", 11: "SMPTE 2085", 14: "ICtCp"}
+_UNCONVERTED |= {12: "chroma-derived", 13: "chroma-derived", 15: "IPT-C2", 16: "YCgCo", 17: "YCgCo"}
 _LIMITED_RANGE, _FULL_RANGE = 1, 2
 _BT709, _UNSTATED = 1, (0, 2, 3)  # as primaries and as transfer characteristics
 
 
 class Orientation(NamedTuple):
-    """What a player does to the stored picture, in this order."""
+    """What a player does to the stored picture: the crop, and then the others in order."""
 
     transpose: bool = False
     mirror: bool = False
     flip: bool = False
+    crop: tuple[int, int, int, int] = (0, 0, 0, 0)  # top, bottom, left, right
+
+    def window(self, width: int, height: int) -> tuple[int, int, int, int]:
+        """Left, top, width and height of what the crop leaves. One that leaves nothing is void."""
+        top, bottom, left, right = self.crop
+        fits = left + right < width and top + bottom < height
+        return (
+            (left, top, width - left - right, height - top - bottom)
+            if fits
+            else (0, 0, width, height)
+        )
 
 
 class StoredPlane(NamedTuple):
@@ -53,16 +69,18 @@ class StoredPlane(NamedTuple):
     height: int
 
 
-def orientation_of(frame: av.VideoFrame) -> Orientation:
+def orientation_of(
+    frame: av.VideoFrame, crop: tuple[int, int, int, int] = (0, 0, 0, 0)
+) -> Orientation:
     """From the display matrix, since the angle alone cannot tell a mirror from a half turn."""
     side_data = frame.side_data.get("DISPLAYMATRIX")
     if side_data is None:
-        return Orientation()
+        return Orientation(crop=crop)
     # A stored point (x, y) is shown at (a x + c y, b x + d y).
     a, b, _, c, d = np.frombuffer(bytes(side_data), np.int32)[:5].tolist()
     if abs(b) > abs(a):
-        return Orientation(True, mirror=c < 0, flip=b < 0)
-    return Orientation(False, mirror=a < 0, flip=d < 0)
+        return Orientation(True, c < 0, b < 0, crop)
+    return Orientation(False, a < 0, d < 0, crop)
 
 
 def colour_of(frame: av.VideoFrame, pixel_format: str) -> Colour:
@@ -81,6 +99,21 @@ def _colour(pixel_format: str, colorspace: int, color_range: int, is_hd: bool) -
     return Colour(matrix, color_range == _FULL_RANGE or pixel_format.startswith("yuvj"))
 
 
+def warn_of_what_is_lost(name: str, frame: av.VideoFrame) -> None:
+    """For a stream's first picture."""
+    is_yuv = not frame.format.is_rgb and len(frame.format.components) != 1
+    if is_yuv and (matrix := _UNCONVERTED.get(frame.colorspace)):
+        log.warning(
+            "%s has the colour matrix %s, which is not converted, so its colours are off.",
+            name,
+            matrix,
+        )
+    if frame.side_data.get("SPHERICAL") is not None:
+        log.warning(
+            "%s is 360° video. The model sees it flat, and a video made with -o plays flat.", name
+        )
+
+
 def gamut_of(frame: av.VideoFrame) -> Gamut:
     tags = (frame.color_primaries, frame.color_trc)
     return Gamut(*(_BT709 if tag in _UNSTATED else tag for tag in tags))
@@ -95,20 +128,24 @@ def layout_for(
     pixel_aspect: float,
 ) -> Layout:
     planes = [StoredPlane(*plane) for plane in stored]
-    first, second, third = (
-        _upright(planes[channel.plane], channel, orientation) for channel in CHANNELS[pixel_format]
-    )
-    width, height = max(1, round(planes[0].width * pixel_aspect)), planes[0].height
-    size = Size(height, width) if orientation.transpose else Size(width, height)
+    first, second, third = (_as_stored(planes[c.plane], c) for c in CHANNELS[pixel_format])
     byte_count = max(plane.offset + abs(plane.pitch) * plane.height for plane in planes)
+    whole = Layout((first, second, third), colour, Size(first.width, first.height), byte_count)
+    left, top, width, height = orientation.window(*whole.size)
+    shown = whole.cropped(left, top, Size(width, height)).planes
+    first, second, third = (_upright(plane, orientation) for plane in shown)
+    width = max(1, round(width * pixel_aspect))
+    size = Size(height, width) if orientation.transpose else Size(width, height)
     return Layout((first, second, third), colour, size, byte_count)
 
 
-def _upright(stored: StoredPlane, channel: _Channel, orientation: Orientation) -> Plane:
+def _as_stored(stored: StoredPlane, channel: _Channel) -> Plane:
     offset = stored.offset + channel.byte
     plane = Plane(offset, channel.step, abs(stored.pitch), stored.width, stored.height)
-    if stored.pitch < 0:
-        plane = plane.flipped()
+    return plane.flipped() if stored.pitch < 0 else plane
+
+
+def _upright(plane: Plane, orientation: Orientation) -> Plane:
     if orientation.transpose:
         plane = plane.transposed()
     if orientation.mirror:

@@ -1,7 +1,8 @@
 """Writing a media file, with the source's tracks copied or re-encoded into it."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from fractions import Fraction
 from pathlib import Path
 from types import TracebackType
@@ -12,7 +13,7 @@ from av.bitstream import BitStreamFilterContext
 from av.container import InputContainer, OutputContainer
 
 from pipeline.core.protocols import Packets
-from pipeline.errors import writing
+from pipeline.errors import RecordingError, reason, writing
 from pipeline.media.packets import Packet
 
 log = logging.getLogger(__name__)
@@ -33,6 +34,9 @@ _PROMPTLY = {"flush_packets": "1", "max_interleave_delta": "2000000"}
 # In fragments while it grows, and an ordinary MP4 once closed. The header waits for the first
 # fragment, or its edit list could not start the picture at 0.
 _MP4 = {"movflags": "hybrid_fragmented+delay_moov", "frag_duration": "1000000"}
+# That needs an index of every frame, in memory until the end. A longer video stays in fragments.
+_ENDLESS_MP4 = _MP4 | {"movflags": "delay_moov+default_base_moof+skip_trailer"}
+_LONGEST_INDEXED_S = 6 * 3600
 _MATROSKA = {"cluster_time_limit": "1000"}
 _NUT = {"write_index": "0"}  # which would grow for as long as a camera runs
 
@@ -214,11 +218,15 @@ class Track(Protocol):
 class Muxer:
     """An output container, written so that a killed run leaves a file that plays."""
 
-    def __init__(self, path: str, pipe: Any = None) -> None:
-        """With `pipe`, anything that can `write`, the path is only a name."""
+    def __init__(self, path: str, pipe: Any = None, *, longest_s: float = 0.0) -> None:
+        """With `pipe`, anything that can `write`, the path is only a name.
+
+        `longest_s` is how long a live video may become.
+        """
         self.path = path
         kind = "nut" if pipe else CONTAINERS[Path(path).suffix.lower()]
-        options = _PROMPTLY | {"mp4": _MP4, "mov": _MP4, "nut": _NUT}.get(kind, _MATROSKA)
+        mp4 = _ENDLESS_MP4 if longest_s > _LONGEST_INDEXED_S else _MP4
+        options = _PROMPTLY | {"mp4": mp4, "mov": mp4, "nut": _NUT}.get(kind, _MATROSKA)
         self.container = av.open(
             pipe or f"file:{path}", "w", format=kind, container_options=options
         )
@@ -247,9 +255,18 @@ class Muxer:
         # FFmpeg crashes if it is given more packets after a failed write.
         if packets and not self._failed:
             self._failed = True
-            with writing(self.path):
+            with self._writing():
                 self.container.mux(packets)
             self._failed = False
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """A full disk concerns every stream, and what the format cannot hold only this one."""
+        try:
+            with writing(self.path):
+                yield
+        except av.FFmpegError as error:
+            raise RecordingError(f"{self.path} ends early: {reason(error)}.") from error
 
     def __enter__(self) -> Self:
         return self
@@ -258,6 +275,6 @@ class Muxer:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         # After a failed write, closing fails too; that is no news.
-        with suppress(*[Exception] * self._failed), writing(self.path), self.container:
+        with suppress(*[Exception] * self._failed), self._writing(), self.container:
             for track in self._tracks.values():
                 self.write(track.take(None))

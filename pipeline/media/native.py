@@ -35,6 +35,8 @@ _DEMUXING = ("av_read_frame", "av_packet_unref")
 _DECODING = ("avcodec_send_packet", "avcodec_receive_frame", "av_frame_unref")
 _FRAME_SHAPE, _FRAME_SHAPE_AT = struct.Struct("iixxxxi"), 104  # AVFrame's width, height, format
 _POINTER_AT = object.__basicsize__ + 8  # after Cython's table of methods
+# AVFormatContext's streams, AVStream's codecpar, and AVCodecParameters' coded_side_data.
+_STREAMS_AT, _PARAMETERS_AT, _SIDE_DATA_AT, _SIDE_DATA = 48, 16, 32, struct.Struct("PNi4x")
 _AT_ONCE = 60  # packets that are demuxed in one call
 _MOST_KEPT = 4096  # packet objects that are watched, to be used again
 _MOST_DELAYED = 40  # frames that may come out at once: a full reordering buffer, and the threads'
@@ -57,6 +59,7 @@ def ffmpeg() -> Any:
     """The very libraries that PyAV has loaded, through one of its modules."""
     library = ctypes.PyDLL(av.container.input.__file__)
     library.av_get_pix_fmt_name.restype = ctypes.c_char_p
+    library.av_packet_side_data_name.restype = ctypes.c_char_p
     library.avformat_get_class.restype = ctypes.c_void_p
     return library
 
@@ -102,16 +105,35 @@ def _container_offsets() -> list[int]:
 
 
 def _holds(address: int, expected: bytes) -> bool:
+    return _read(address, len(expected)) == expected
+
+
+def _read(address: int, count: int) -> bytes:
     """Through the system, which answers a wrong address with an error and not with a crash."""
     reader, writer = os.pipe()
     try:
-        os.write(writer, (ctypes.c_char * len(expected)).from_address(address))
-        return os.read(reader, len(expected)) == expected
+        os.write(writer, (ctypes.c_char * count).from_address(address))
+        return os.read(reader, count)
     except OSError:
-        return False
+        return b""
     finally:
         os.close(reader)
         os.close(writer)
+
+
+def stated_crop(stream: av.VideoStream) -> tuple[int, int, int, int]:
+    """The margins that the container hides: top, bottom, left, right. PyAV does not tell."""
+    assert isinstance(container := stream.container, InputContainer)
+    with suppress(struct.error, IndexError):
+        address = _pointer_in_container(container)
+        for offset in (_STREAMS_AT, 8 * stream.index, _PARAMETERS_AT):
+            [address] = struct.unpack("P", _read(address + offset, 8))
+        entries, count = struct.unpack("Pi", _read(address + _SIDE_DATA_AT, 12))
+        if count and _holds(address, struct.pack("ii", 0, stream.codec_context.codec.id)):
+            for data, _, kind in _SIDE_DATA.iter_unpack(_read(entries, count * _SIDE_DATA.size)):
+                if ffmpeg().av_packet_side_data_name(kind) == b"Frame Cropping":
+                    return struct.unpack("<4I", _read(data, 16))
+    return 0, 0, 0, 0
 
 
 def demux(container: InputContainer, streams: Sequence[Stream]) -> Iterator[Packet]:

@@ -6,7 +6,7 @@ import threading
 from typing import TYPE_CHECKING
 
 import av
-from av.codec.hwaccel import HWAccel
+from av.codec.hwaccel import HWAccel, hwdevices_available
 
 from pipeline.media.conversion import is_hdr
 
@@ -21,24 +21,42 @@ _FORMATS = {"yuv420p", "yuvj420p", "yuv420p10le", "nv12", "p010le"}
 STARTING = threading.Semaphore(2)
 
 
-def suits(codec: str, frame: av.VideoFrame) -> bool:
-    return (
-        codec in _CODECS
-        and (frame.sw_format or frame.format).name in _FORMATS
-        and frame.width % 2 == frame.height % 2 == 0
-        and not (frame.interlaced_frame or is_hdr(frame))  # both are converted on the CPU
-    )
+BUILT_WITHOUT_CUDA = "PyAV is built without CUDA, as its wheels for Arm are"
+NO_VIDEO_CAPABILITY = "In Docker, set NVIDIA_DRIVER_CAPABILITIES=compute,utility,video"
+REFUSED = "the card or its driver refuses this codec or size, or is out of memory"
+
+
+def why_unavailable() -> str | None:
+    if "cuda" not in hwdevices_available():
+        return BUILT_WITHOUT_CUDA
+    try:
+        _library()
+    except OSError:
+        return f"the driver's library for NVDEC is missing. {NO_VIDEO_CAPABILITY}"
+    return None
+
+
+def why_unsuited(codec: str, frame: av.VideoFrame) -> str | None:
+    if codec not in _CODECS:
+        return f"NVDEC is not used for {codec}"
+    if (pixels := (frame.sw_format or frame.format).name) not in _FORMATS:
+        return f"NVDEC is not used for {pixels}"
+    if frame.width % 2 or frame.height % 2:
+        return "NVDEC is not used for odd sizes"
+    if frame.interlaced_frame or is_hdr(frame):
+        return "interlaced and HDR video is converted there"
+    return None
+
+
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuvid.dll" if sys.platform == "win32" else "libnvcuvid.so.1")
 
 
 def engine_count() -> int:
     """Of the GPU whose context is current. An old driver does not say, and counts as one."""
     # A CUVIDDECODECAPS: it asks about 8-bit H.264 in 4:2:0, and the answer is in byte 25.
     caps = (ctypes.c_uint32 * 32)(4, 1, 0)
-    try:
-        library = ctypes.CDLL("nvcuvid.dll" if sys.platform == "win32" else "libnvcuvid.so.1")
-    except OSError:
-        return 1
-    return 1 if library.cuvidGetDecoderCaps(caps) else max(1, bytes(caps)[25])
+    return 1 if _library().cuvidGetDecoderCaps(caps) else max(1, bytes(caps)[25])
 
 
 def accelerator(gpu: "Gpu") -> HWAccel:

@@ -1,5 +1,6 @@
 """When each picture is shown."""
 
+import math
 from collections import deque
 from fractions import Fraction
 
@@ -9,6 +10,8 @@ DEFAULT_RATE = Fraction(25)
 # A timestamp that goes back further starts a new timeline, as in recordings that were joined.
 JUMP_S = 0.5
 _LONGEST_DECODER_DELAY = 64  # packets
+_JITTER_S, _LARGEST_DRIFT_S = 1.0, 10.0
+_SHORTEST_STEP_S = 0.001
 
 
 class Clock:
@@ -68,3 +71,30 @@ class TimestampFiller:
             packet.pts = self._timestamps.pop(number, self._latest + 1 if at_end else packet.dts)
             packets.append(packet)
         return packets
+
+
+class LiveClock:
+    """Times a camera's pictures by its own timestamps, bent slowly toward their arrival.
+
+    Timestamps are even but drift, and arrivals do not drift but come in bursts. A jump back to
+    the arrival would stop the time for seconds, so the difference is made up over many frames.
+    """
+
+    def __init__(self) -> None:
+        self.time = -math.inf
+        self._own: float | None = None
+
+    def reconnect(self) -> None:
+        self._own = None
+
+    def advance(self, own: float | None, arrival: float, period: float) -> float:
+        """`own` is None for a picture without a timestamp."""
+        step = None if own is None or self._own is None else own - self._own
+        if step is None or abs(lead := self.time + step - arrival) >= _LARGEST_DRIFT_S:
+            shortest = _SHORTEST_STEP_S if own is None else period / 2
+            self.time = max(arrival, self.time + shortest)
+        else:
+            excess = max(0.0, abs(lead) - _JITTER_S) / (_LARGEST_DRIFT_S - _JITTER_S)
+            self.time += max(_SHORTEST_STEP_S, step * (1 - math.copysign(excess**2, lead)))
+        self._own = own
+        return self.time

@@ -8,12 +8,13 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from pipeline.config.urls import Url, quoted
 from pipeline.errors import InputError, reason
 from pipeline.runtime.cache import Entry
 from pipeline.runtime.terminal import activity
 
 _LARGEST_BYTES = 2 << 30  # an ONNX file's own limit
-_TIMEOUT_S = 30
+_TIMEOUT_S, _GLANCE_S = 30, 2
 
 
 def is_remote(reference: str) -> bool:
@@ -23,11 +24,20 @@ def is_remote(reference: str) -> bool:
 def hub_file(repository: str, file: str, revision: str | None = None) -> Path:
     """The hub's client shows its own progress bar on a terminal."""
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
     with suppress(Exception):
         return Path(hf_hub_download(repository, file, revision=revision, local_files_only=True))
     try:
         return Path(hf_hub_download(repository, file, revision=revision))
+    except GatedRepoError:
+        raise InputError(
+            f"{repository} is gated. Accept its terms on its page, and log in: hf auth login"
+        ) from None
+    except RepositoryNotFoundError:
+        raise InputError(
+            f"There is no repository {repository}. If it is private, log in: hf auth login"
+        ) from None
     except Exception as error:  # of the hub, of its HTTP client, or of the disk
         raise InputError(
             f"Cannot download {file} from {repository}: {reason(error)[:200]} "
@@ -35,15 +45,29 @@ def hub_file(repository: str, file: str, revision: str | None = None) -> Path:
         ) from None
 
 
+def hub_has(repository: str, file: str, revision: str | None) -> bool:
+    """For a file that is optional. A download would retry for long while the hub is down."""
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    with suppress(Exception):  # of the hub, or of its HTTP client
+        if (cached := try_to_load_from_cache(repository, file, revision=revision)) is not None:
+            return isinstance(cached, str)
+        url = hf_hub_url(repository, file, revision=revision)
+        return bool(get_hf_file_metadata(url, timeout=_GLANCE_S))
+    return False
+
+
 def hub_parts(reference: str) -> tuple[str, str, str | None]:
     """Repository, file and revision."""
-    if parts := re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?/(.+)", reference):
+    if parts := re.fullmatch(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?/([^?]+)", reference):
         return parts[1], parts[3], parts[2]
-    raise InputError(f"{reference} names no file. Write hf://org/repo/file.onnx.")
+    raise InputError(f"{quoted(reference)} names no file. Write hf://org/repo/file.onnx.")
 
 
 def url_name(url: str) -> str:
     """What to call the model. The rest of a URL may hold a password or a token."""
+    if Url.parse(url).login:
+        raise InputError("The model's URL holds a login. Download the file and give its path.")
     try:
         return unquote(urlsplit(url).path.rpartition("/")[2]) or "model"
     except ValueError:
@@ -63,8 +87,6 @@ def download(url: str, check: Callable[[bytes], object]) -> bytes:
 
 def _get(url: str) -> bytes:
     name, data = url_name(url), bytearray()
-    if urlsplit(url).username:
-        raise InputError(f"The URL of {name} holds a login. Download the file and give its path.")
     try:
         with (
             activity(f"Downloading {name} (once).") as say,

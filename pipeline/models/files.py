@@ -12,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper
 
+from pipeline.config.urls import is_url, without_secrets
 from pipeline.errors import InputError, reason
 from pipeline.models import default, fetch
 
@@ -43,6 +44,8 @@ def read_model(reference: str | None) -> ModelFile:
     if fetch.is_remote(reference):
         parse = partial(parse_model, fetch.url_name(reference))
         return parse(fetch.download(reference, parse))
+    if is_url(reference):
+        raise InputError("A model is a file, or a URL with https://, http:// or hf://. Check it.")
     return _from_disk(Path(reference))
 
 
@@ -51,13 +54,13 @@ def _from_disk(path: Path) -> ModelFile:
         return parse_model(path.name, path.read_bytes(), path.parent)
     except (OSError, ValueError) as error:
         raise InputError(
-            f"Cannot read the model {path}: {reason(error)}. Check the path."
+            f"Cannot read the model {without_secrets(str(path))}: {reason(error)}. Check the path."
         ) from None
 
 
 def _from_hub(repository: str, file: str, revision: str | None) -> ModelFile:
     model = _from_disk(fetch.hub_file(repository, file, revision))
-    if "names" not in model.metadata:
+    if "names" not in model.metadata and fetch.hub_has(repository, "config.json", revision):
         with suppress(InputError, ValueError, KeyError, TypeError):
             config = json.loads(fetch.hub_file(repository, "config.json", revision).read_bytes())
             model.metadata["names"] = repr(config["id2label"])

@@ -1,17 +1,24 @@
 """Small questions about ONNX graphs, and running one in ONNX Runtime."""
 
+import os
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import NDArray
 from onnx import numpy_helper
 
 from pipeline.core.pictures import Size
 from pipeline.errors import InputError, reason
 from pipeline.runtime.host import core_count
+
+# It reads this as it loads. A user who has set it either way has chosen.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
+
+if os.environ["ORT_DISABLE_TELEMETRY"] == "1":  # in case the program had loaded it before
+    onnxruntime.disable_telemetry_events()
 
 Outputs = dict[str, NDArray[Any]]
 _FATAL_ONLY = 4

@@ -1,14 +1,11 @@
 """Class names."""
 
 import ast
-import json
 import logging
 from collections.abc import Mapping, Sequence
 
-import yaml
-
-from pipeline.config.text import read_text
-from pipeline.errors import InputError, nearest, reason
+from pipeline.errors import InputError, nearest
+from pipeline.models.label_files import in_order, read_labels
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +26,7 @@ def choose_labels(
 ) -> tuple[str, ...]:
     """`count` is None for a model whose outputs do not tell how many classes it has."""
     if path is not None:
-        names = _read_labels(path)
+        names = read_labels(path, count)
         if count not in (None, len(names)):
             raise InputError(
                 f"{path} has {len(names)} names, but the model has {count} classes. "
@@ -64,35 +61,8 @@ def class_ids(wanted: Sequence[str | int], labels: Sequence[str]) -> tuple[int, 
     return tuple(ids)
 
 
-def _read_labels(path: str) -> tuple[str, ...]:
-    text = read_text(path, "labels file")
-    if not path.lower().endswith((".json", ".yaml", ".yml")):
-        return tuple(name for line in text.split("\n") if (name := line.strip()))
-    try:
-        # The base loader keeps a class called "no" or "007" as text.
-        is_json = path.lower().endswith(".json")
-        content = json.loads(text) if is_json else yaml.load(text, yaml.BaseLoader)
-    except (ValueError, yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"Cannot read the labels in {path}: {reason(error)}") from None
-    if isinstance(content, dict):
-        content = content.get("names") or content.get("id2label") or content
-    if names := _in_order(content):
-        return names
-    raise InputError(f"{path} holds no list of names. Give one under 'names' or 'id2label'.")
-
-
 def _from_metadata(metadata: Mapping[str, str]) -> tuple[str, ...]:
     try:
-        return _in_order(ast.literal_eval(metadata["names"]))
+        return in_order(ast.literal_eval(metadata["names"]))
     except (KeyError, ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
         return ()
-
-
-def _in_order(names: object) -> tuple[str, ...]:
-    """From a list, or a mapping from class number to name. Empty for anything else."""
-    if isinstance(names, dict):
-        by_id = {str(key): name for key, name in names.items()}
-        names = [by_id.get(str(index)) for index in range(len(by_id))]
-    if isinstance(names, list | tuple) and all(isinstance(name, str | int) for name in names):
-        return tuple(map(str, names))
-    return ()

@@ -3,6 +3,7 @@
 import logging
 import statistics
 import time
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import psutil
@@ -74,14 +75,14 @@ class _Card:
 
     def read(self) -> dict[str, float]:
         nvml, card = self._nvml, self._handle
-        try:
-            return {
-                "gpu_percent": nvml.nvmlDeviceGetUtilizationRates(card).gpu,
-                "decoder_percent": nvml.nvmlDeviceGetDecoderUtilization(card)[0],
-                "gpu_memory_mib": nvml.nvmlDeviceGetMemoryInfo(card).used / 2**20,
-            }
-        except nvml.NVMLError:  # not every card tells
-            return {}
+        figures = {}
+        with suppress(nvml.NVMLError):  # not every card tells each of them
+            figures["gpu_percent"] = nvml.nvmlDeviceGetUtilizationRates(card).gpu
+        with suppress(nvml.NVMLError):
+            figures["decoder_percent"] = nvml.nvmlDeviceGetDecoderUtilization(card)[0]
+        with suppress(nvml.NVMLError):
+            figures["gpu_memory_mib"] = nvml.nvmlDeviceGetMemoryInfo(card).used / 2**20
+        return figures
 
 
 def clocks() -> tuple[float, float]:

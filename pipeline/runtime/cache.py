@@ -22,7 +22,9 @@ _SUFFIX = ".entry"
 def cache_folder() -> Path:
     if chosen := os.environ.get("PIPELINE_CACHE"):
         return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "trt-video-pipeline"
+    usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    # A user without a home gets a place that cannot be written, and so no cache.
+    return Path(os.devnull if usual.startswith("~") else usual) / "trt-video-pipeline"
 
 
 class Entry:

@@ -1,4 +1,4 @@
-"""Whether a stream is up, and when it was not."""
+"""Whether a stream or an output is up, and when it was not."""
 
 import logging
 import threading
@@ -110,3 +110,24 @@ class Health:
     def _change(self, state: State, fault: str | None = None) -> None:
         self.state, self._fault = state, fault
         self.announce(events.state_changed(self._name, state, fault))
+
+
+class OutputHealth:
+    """Whether an output that can fail without ending the run is working."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.fault: str | None = None
+        self.errors = 0
+
+    def fail(self, fault: str) -> bool:
+        """Returns whether this is news."""
+        is_news, self.fault = fault != self.fault, fault
+        self.errors += is_news
+        return is_news
+
+    def recover(self) -> None:
+        self.fault = None
+
+    def summary(self) -> dict[str, Any]:
+        return {"name": self.name, "fault": self.fault, "errors": self.errors}

@@ -94,15 +94,16 @@ class StreamStatistics:
             log.warning("%s", message)
 
     def summary(self) -> dict[str, Any]:
-        """The stream's entry in the report. Frames still in flight are not counted yet."""
+        """The stream's entry in the report."""
         with self._lock:
             recent = self._recent_latency_s
             return {
                 "name": self.name,
-                "decoded": self._delivered + self._skipped + self._dropped.total(),
+                "decoded": self._entered,
                 "delivered": self._delivered,
                 "skipped": self._skipped,
                 "dropped": self._dropped.total(),
+                "in_flight": self.in_flight,
                 "dropped_causes": dict(self._dropped),
                 "errors": self._errors,
                 "error_messages": list(self._messages),

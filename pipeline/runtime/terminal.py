@@ -1,15 +1,35 @@
 """Standard error, shared by logs and progress displays so that they do not garble each other."""
 
 import logging
+import select
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import IO
 
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 log = logging.getLogger(__name__)
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+class _Console(Console):
+    """A message that cannot be shown is lost, and the run goes on."""
+
+    may_wait = True  # for a reader of standard error
+
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+
+
+console = _Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def has_room(file: IO[str], wait_s: float = 0.0) -> bool:
+    """Whether a short write would return at once."""
+    try:
+        return bool(select.select([], [file], [], wait_s)[1])
+    except (OSError, ValueError):  # it is no pipe, or this is Windows
+        return True
 
 
 @contextmanager

@@ -1,6 +1,8 @@
 """The threads of a run, and pools of threads that work for one owner."""
 
+import math
 import threading
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, suppress
@@ -10,6 +12,9 @@ from pipeline.errors import PipelineError, RunError, UserCodeError, reason
 from pipeline.runtime.queues import Channel, Closed
 
 T = TypeVar("T")
+
+_POLL_S = 0.1
+_PARTING_S = 2.0
 
 
 class ThreadGroup:
@@ -23,6 +28,8 @@ class ThreadGroup:
         self._abort = abort
         self._lock = threading.Lock()
         self._threads: list[threading.Thread] = []
+        self._leave_at = math.inf
+        self.has_left_threads = False  # so that what they use must not be freed
 
     def spawn(
         self,
@@ -76,10 +83,16 @@ class ThreadGroup:
         while True:
             with self._lock:
                 alive = [thread for thread in self._threads if thread.is_alive()]
-            if not alive:
+            self.has_left_threads = bool(alive)
+            if not alive or time.monotonic() > self._leave_at:
                 return
-            for thread in alive:
-                thread.join()
+            alive[0].join(_POLL_S)
+
+    def abandon(self, error: RunError) -> None:
+        """Abort, when a thread is stuck. `join` waits a little for the others, and not for it."""
+        self._leave_at = time.monotonic() + _PARTING_S
+        self.note(error)
+        self._abort()
 
 
 class WorkerPool:

@@ -1,7 +1,9 @@
 """The model, its backend and the decoders: slow to set up, so several runs may share them."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from pipeline.config.settings import Settings
 from pipeline.core.pictures import Size
@@ -14,6 +16,11 @@ from pipeline.session.backend import LoadedBackend, load_model, open_backend
 from pipeline.sources.parallel.decoder import READ_AHEAD
 from pipeline.sources.parallel.pool import REFERENCE_PICTURES, DecoderPool
 from pipeline.stages.flow import share_of_slots
+
+if TYPE_CHECKING:
+    from pipeline.gpu.device import Gpu
+
+log = logging.getLogger(__name__)
 
 _MOST_GPU_PRODUCERS = 32  # enough to keep every NVDEC engine of a large card busy
 _CORES_OF_THE_STAGES = 4
@@ -32,6 +39,7 @@ class Resources:
         self._ready: LoadedBackend | None = None
         self._for_throughput = self._always_for_throughput = always_for_throughput
         self._decoders: DecoderPool | None = None
+        self.nvdec: Gpu | None = None  # the GPU that decodes, once the backend is ready
 
     @cached_property
     def model(self) -> Model:
@@ -47,6 +55,7 @@ class Resources:
             self._ready = open_backend(
                 self.model, self._settings, sizes, for_throughput=for_throughput
             )
+            self.nvdec = self._decoding_gpu(self._ready.gpu)
         ready, self._for_throughput = self._ready, for_throughput
         with ready.backend.activate():
             for size in (size for size in sizes if size not in ready.slots):
@@ -56,8 +65,8 @@ class Resources:
     def decoders(self, *, spares_the_cpu: bool) -> DecoderPool | None:
         """None where a file is best left to one decoder with FFmpeg's own threads."""
         assert self._ready
-        gpu, choice = self._ready.gpu, self._settings.decoder
-        if self._decoders is None and gpu and choice != "cpu":
+        gpu, choice = self.nvdec, self._settings.decoder
+        if self._decoders is None and gpu:
             idle_cores = max(0, core_count() - _CORES_OF_THE_STAGES)
             cores = 0 if spares_the_cpu or choice == "nvdec" else idle_cores
             with gpu.activate():
@@ -83,6 +92,14 @@ class Resources:
         producers = max(1, min(len(picture_bytes), most, pictures // (in_a_decoder + 2)))
         wanted = share_of_slots(ready.slots, producers) + (_BURST if ready.gpu else 1)
         return producers, max(2, min(wanted, pictures // producers - in_a_decoder))
+
+    def _decoding_gpu(self, gpu: "Gpu | None") -> "Gpu | None":
+        choice = self._settings.decoder
+        if choice == "cpu" or (gpu is None and choice == "auto"):
+            return None
+        if why := nvdec.why_unavailable() if gpu else "the run has no GPU":
+            log.warning("The CPU decodes, and not NVDEC, as %s.", why)
+        return None if why else gpu
 
     def close(self) -> None:
         if self._decoders:

@@ -88,6 +88,7 @@ class Run:
         self._cleanup = ExitStack()
         self._running: dict[str, Stream] = {}
         self._changing = threading.RLock()
+        self._is_whole = False
 
     @classmethod
     def of(
@@ -113,13 +114,19 @@ class Run:
         files = [self.streams.statistics[source.name].health for source in finite]
         return (len(files) < len(sources) or not sources) and all(f.is_complete for f in files)
 
+    @property
+    def has_live_streams(self) -> bool:
+        """Or is waiting for some."""
+        sources = list(self.streams.sources.values())
+        return not sources or any(source.is_live for source in sources)
+
     def plan(self) -> Plan:
         """Loads the backend, and decides on decoders and threads. It writes nothing."""
         if self._plan:
             return self._plan
         sources = list(self.streams.sources.values())
         shapes = [source.size for source in sources] or [USUAL_SHAPE]
-        is_live = not sources or any(source.is_live for source in sources)
+        is_live = self.has_live_streams
         is_brief = (self.expected_frames() or math.inf) < 2 * core_count()
         in_bulk = not (is_live or is_brief or self.streams.may_keep_waiting)
         ready = self._resources.ready(map(self.model.input_size, shapes), for_throughput=in_bulk)
@@ -147,7 +154,7 @@ class Run:
     def start(self, meter: Meter | None = None) -> Flow:
         with ExitStack() as cleanup, ExitStack() as undo, self._changing:
             if self._owns_resources:
-                cleanup.callback(self._resources.close)
+                cleanup.callback(self._free_resources)
             cleanup.callback(self._drop_previews)
             for pipe in self.streams.pipes:
                 cleanup.callback(pipe.close)
@@ -166,10 +173,12 @@ class Run:
                 producers=producers,
                 quota=quota,
                 meter=meter,
+                busy_output=lambda: self.outputs.busy_with,
             )
             self._started_at = time.monotonic()
             self._flow.start()
             undo.pop_all()
+            self.outputs.files.commit()
             self._cleanup = cleanup.pop_all()
         return self._flow
 
@@ -222,11 +231,17 @@ class Run:
                 step()
             except Exception as error:
                 errors.append(error)
-        has_results = any(stream["delivered"] for stream in self.report()["streams"])
-        is_whole = has_results if self.is_live else not was_stopped
-        self.outputs.files.finish(succeeded=not errors and is_whole)
+        self.outputs.files.close()
+        is_damaged = any(stats.is_damaged for stats in self.streams.statistics.values())
+        self._is_whole = not (errors or was_stopped or is_damaged)
         if errors:
             raise errors[0]
+
+    def settle_earlier_files(self, *, has_failed: bool = False) -> None:
+        """After `finish`, and once the caller is done too: they go only if all went well."""
+        if self._is_whole and not has_failed:
+            self.outputs.files.discard_earlier()
+        self.outputs.files.name_earlier()
 
     def report(self) -> dict[str, Any]:
         streams: list[dict[str, Any]] = []
@@ -246,6 +261,7 @@ class Run:
             **self._description,
             "seconds": round(seconds, 3),
             "fps": round(delivered / seconds, 2) if seconds else 0.0,
+            "stuck": self._flow.stuck if self._started_at else None,
             "streams": streams,
             **self.outputs.summary(),
         }
@@ -290,16 +306,18 @@ class Run:
 
     def _stream_for(self, source: AnySource, settings: StreamSettings) -> Stream:
         ready, threads = self.plan().ready, self.threads_for(source)
-        source.use(None if self.settings.decoder == "cpu" else ready.gpu, threads)
+        source.use(self._resources.nvdec, threads)
         own = self.model.input_size(source.size)
         # A stream that is added late takes the nearest size that there are slots for.
         size = min(ready.slots, key=lambda other: math.dist(own, other))
-        stats, recorder = (
-            self.streams.statistics[source.name],
-            self.outputs.recorder(source, threads),
-        )
+        stats = self.streams.statistics[source.name]
+        recorder = self.outputs.recorder(source, threads, stats.error)
         self._running[source.name] = Stream(source, size, stats, settings, recorder)
         return self._running[source.name]
+
+    def _free_resources(self) -> None:
+        if not (self._started_at and self._flow.has_left_threads):
+            self._resources.close()
 
     def _drop_previews(self) -> None:
         """They hold pictures of the backend's."""

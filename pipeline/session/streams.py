@@ -5,9 +5,11 @@ from fractions import Fraction
 
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.settings import Settings
+from pipeline.config.text import printable
 from pipeline.config.urls import without_secrets
 from pipeline.core.events import EventBus
 from pipeline.errors import InputError, SourceError, UnknownStreamError, nearest
+from pipeline.media.tls import Trust
 from pipeline.runtime.statistics import StreamStatistics
 from pipeline.session.resolver import NOTHING_STATED
 from pipeline.sources.arrays import Arrays
@@ -116,8 +118,10 @@ class StreamSet:
                 raise InputError(
                     f"start and end are for files, and {stream.name} is a camera. Use duration."
                 )
-            address = Address(stream.camera)
-            source = Camera(address, self._stats(stream.name), self._settings.camera_timeout)
+            address = Address(stream.camera, self._settings.part(Trust))
+            stats, timeout_s = self._stats(stream.name), self._settings.camera_timeout
+            is_unnamed = stream.name.partition("#")[0] == printable(address.name)
+            source = Camera(address, stats, timeout_s, is_unnamed=is_unnamed)
         else:
             source = file
             if isinstance(source, Images):

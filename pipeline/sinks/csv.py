@@ -11,7 +11,6 @@ import msgspec
 from pipeline.config.text import printable
 from pipeline.core.events import utc_text
 from pipeline.core.results import Batch, Frame
-from pipeline.sinks.files import LineFile
 from pipeline.sinks.jsonl import box_data, frame_data, track_ids
 
 _COLUMNS = (
@@ -22,38 +21,33 @@ _DATA_COLUMNS = ("data", "frame_data")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-class CsvRows:
-    """Writes a row for each detection or class."""
-
-    def __init__(self, path: str, *, has_data: bool = False) -> None:
-        """The names in `data` are not known when the header is written, so it goes in as JSON."""
-        self._file = LineFile(path)
-        self._has_data = has_data
-        self._header: list[Sequence[object]] = [_COLUMNS + _DATA_COLUMNS * has_data]
-
-    def write(self, batch: Batch) -> None:
-        of_boxes, rows = iter(box_data(batch)), []
-        for frame, data in zip(batch, frame_data(batch), strict=False):
-            more: list[Iterable[str]] = []
-            if self._has_data:
-                own = [_as_json(item) for item in islice(of_boxes, len(frame.detections))]
-                more = [repeat("") if frame.classes else own, repeat(_as_json(data))]
-            rows.append(_rows(frame, more))
-        self._write(chain.from_iterable(rows))
-
-    def close(self) -> None:
-        try:
-            self._write(())
-        finally:
-            self._file.close()
-
-    def _write(self, rows: Iterable[Sequence[object]]) -> None:
-        text, header, self._header = io.StringIO(), self._header, []
-        csv.writer(text).writerows(chain(header, rows))
-        self._file.write(text.getvalue().encode())
+Rows = Iterable[Sequence[object]]
 
 
-def _rows(frame: Frame, more: list[Iterable[str]]) -> Iterable[Sequence[object]]:
+def header(*, has_data: bool) -> bytes:
+    """The names in `data` are not known when this is written, so it goes in as JSON."""
+    return encode_rows([[_COLUMNS + _DATA_COLUMNS * has_data]])
+
+
+def rows_of(batch: Batch, *, has_data: bool) -> list[Rows]:
+    """For each frame, a row for each of its detections or classes."""
+    of_boxes, rows = iter(box_data(batch)), []
+    for frame, data in zip(batch, frame_data(batch), strict=False):
+        more: list[Iterable[str]] = []
+        if has_data:
+            own = [_as_json(item) for item in islice(of_boxes, len(frame.detections))]
+            more = [repeat("") if frame.classes else own, repeat(_as_json(data))]
+        rows.append(_rows(frame, more))
+    return rows
+
+
+def encode_rows(frames: Sequence[Rows]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(chain.from_iterable(frames))
+    return text.getvalue().encode()
+
+
+def _rows(frame: Frame, more: list[Iterable[str]]) -> Rows:
     found = frame.classes or frame.detections
     place = (_as_text(frame.stream), frame.index, round(frame.time, 6), _as_text(frame.file))
     corners, class_ids = frame.detections.xyxy.T.astype(float).round(2), found.class_id.tolist()

@@ -1,17 +1,30 @@
 """The files that a run writes, and those that were there before."""
 
+import errno
 import logging
 import os
+import re
 import sys
+import time
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 from pipeline.errors import InputError, reason, writing
+from pipeline.sinks.paths import time_stamp
+
+if sys.platform != "win32":
+    import fcntl
 
 log = logging.getLogger(__name__)
 
 STANDARD_OUTPUT = "-"
+_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/[0-9]+")
+_MOST_LOCKS = 64  # each takes a file descriptor
+_LONGEST_STEM_BYTES = 210
+_LOOK_EVERY_S = 0.1
 
 
 def check_outputs(outputs: Iterable[str], inputs: Iterable[str]) -> None:
@@ -40,17 +53,44 @@ def _identity(path: str) -> object:
     return status.st_dev, status.st_ino
 
 
+def is_borrowed(path: str) -> bool:
+    """Whether it is a pipe, a device, or a file that the shell has opened for this process."""
+    if path == STANDARD_OUTPUT or _DESCRIPTOR.fullmatch(path):
+        return True
+    return Path(path).exists() and (
+        not Path(path).is_file() or _identity(path) in map(_identity, ("/dev/fd/1", "/dev/fd/2"))
+    )
+
+
+def set_aside(path: Path, suffix: str) -> Path:
+    """Renames a file after the time of its last change, which goes before `suffix`."""
+    stem = path.name.removesuffix(suffix).encode(errors="surrogateescape")[:_LONGEST_STEM_BYTES]
+    dated = f"{stem.decode(errors='ignore')}-{time_stamp(path.stat().st_mtime)}"
+    names = (dated + f"_{number}" * (number > 1) + suffix for number in count(1))
+    return path.rename(next(p for p in map(path.with_name, names) if not os.path.lexists(p)))
+
+
 class OutputFiles:
-    """An earlier file at an output's path is kept aside until the run has succeeded."""
+    """The one place that decides what becomes of a file that is already at an output's path.
 
-    def __init__(self) -> None:
+    It is moved aside when its path is claimed. Only `discard_earlier` ever deletes one.
+    """
+
+    def __init__(self, *, keeps_earlier: bool = False, appends: bool = False) -> None:
+        self.keeps_earlier = keeps_earlier or appends  # for good, and under a dated name
         self.claimed: dict[str, None] = {}  # in order
+        self.reopenings = 0  # how often writers were asked to look whether their files have moved
+        self._appends = appends
         self._earlier: dict[Path, Path] = {}
-        self._created: list[Path] = []
+        self._created: list[Path] | None = []  # until the run has started
+        self._locks: dict[str, int] = {}
 
-    def prepare(self, paths: Iterable[str], claim: Iterable[str]) -> None:
-        """Make the folders, see that every path can be written, and claim some at once."""
-        for step, some in ((self._try, paths), (self._claim, claim)):
+    def prepare(self, paths: Iterable[str], claim: Iterable[str], *, lines: bool = False) -> None:
+        """Make the folders, see that every path can be written, and claim some at once.
+
+        Only files of `lines` can be appended to.
+        """
+        for step, some in ((self._try, paths), (partial(self._claim, lines=lines), claim)):
             for path in some:
                 try:
                     step(path)
@@ -60,63 +100,156 @@ class OutputFiles:
                         f"Cannot write {path}: {reason(error)}. Choose another path."
                     ) from None
 
-    def claim(self, path: str) -> None:
+    def claim(self, path: str, *, lines: bool = False) -> None:
         """From any thread, just before writing."""
         with writing(path):
-            self._claim(path)
+            self._claim(path, lines=lines)
 
-    def claim_late(self, path: str) -> None:
-        """Of a stream that is added to a run, which a failure here must leave as it is."""
-        try:
-            self._try(path)
-            self._claim(path)
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {reason(error)}.") from None
+    def follow(self, path: str) -> None:
+        """Its writer has gone on in a new file at this path."""
+        self._unlock(path)
+        with writing(path):
+            self._hold(path, _open_locked(Path(path)))
 
-    def _try(self, name: str) -> None:
-        path = Path(os.path.realpath(name))
-        if Path(name).is_file():
-            path.open("ab").close()  # a file that is read-only is not ours to replace
-        elif not Path(name).exists():
-            for folder in reversed([parent for parent in path.parents if not parent.exists()]):
-                folder.mkdir()
-                self._created.append(folder)
-            path.touch()
-            path.unlink()
-
-    def _claim(self, name: str) -> None:
-        if name in self.claimed:
-            return
-        self.claimed[name] = None
-        if Path(name).exists() and not Path(name).is_file():
-            return  # a pipe or a device
-        path = Path(os.path.realpath(name))
-        if path.exists():
-            aside, number = path.with_name(f"{path.name}.previous"), 1
-            while aside.exists():
-                number += 1
-                aside = path.with_name(f"{path.name}.previous{number}")
-            self._earlier[path] = path.rename(aside)
-        path.touch()
-        self._created.append(path)
+    def release(self, path: str) -> None:
+        """Whoever claims it next, in this run or another, finds an earlier file there."""
+        self.claimed.pop(path, None)
+        self._unlock(path)
 
     def restore(self) -> None:
-        """Leave everything as it was before."""
+        """Leave everything as it was before. It does nothing once the run has started."""
+        if self._created is None:
+            return
         for path in reversed(self._created):
             with suppress(OSError):
                 path.rmdir() if path.is_dir() else path.unlink()
         for path, aside in self._earlier.items():
             aside.replace(path)
         self._created, self._earlier = [], {}
+        self.close()
 
-    def finish(self, *, succeeded: bool) -> None:
-        if succeeded:
-            for aside in self._earlier.values():
-                aside.unlink(missing_ok=True)
-        elif self._earlier:
-            (path, aside), *others = self._earlier.items()
+    def commit(self) -> None:
+        """The run has started, and there is no way back."""
+        self._created = None
+        if self.keeps_earlier:
+            self.name_earlier(logging.INFO)
+
+    def close(self) -> None:
+        for path in list(self._locks):
+            self._unlock(path)
+
+    def discard_earlier(self) -> None:
+        """The run has made all of its results, from sources that could be read again."""
+        while self._earlier and not self.keeps_earlier:
+            self._earlier.popitem()[1].unlink(missing_ok=True)
+
+    def name_earlier(self, level: int = logging.WARNING) -> None:
+        """Says where the earlier files are, which from here on stay."""
+        earlier, self._earlier = self._earlier, {}
+        if earlier:
+            (path, aside), *others = earlier.items()
             more = f", and likewise {len(others):,} more" if others else ""
-            log.warning("The earlier %s is kept as %s%s.", path.name, aside, more)
+            log.log(level, "The earlier %s is kept as %s%s.", path.name, aside, more)
+
+    def _try(self, name: str) -> None:
+        if is_borrowed(name):
+            return
+        path = Path(os.path.realpath(name))
+        if path.exists():
+            os.close(_open_locked(path))  # a file that is read-only is not ours to replace
+            return
+        self._make_folders(path)
+        probe = _open_locked(path, os.O_CREAT | os.O_EXCL)
+        if sys.platform == "win32":  # which deletes no open file
+            os.close(probe)
+            path.unlink()
+        else:
+            path.unlink()
+            os.close(probe)
+
+    def _claim(self, name: str, *, lines: bool) -> None:
+        if name in self.claimed:
+            return
+        if not is_borrowed(name):
+            path = Path(os.path.realpath(name))
+            if path.exists() and lines and self._appends:
+                self._hold(name, _open_locked(path))
+            else:
+                if path.exists():
+                    self._move_aside(path)
+                self._make_folders(path)
+                self._hold(name, _open_locked(path, os.O_CREAT | os.O_EXCL))
+                self._note_created(path)
+        self.claimed[name] = None
+
+    def _move_aside(self, path: Path) -> None:
+        os.close(_open_locked(path))
+        if not self.keeps_earlier:
+            names = (f"{path.name}.previous{number if number > 1 else ''}" for number in count(1))
+            aside = next(p for p in map(path.with_name, names) if not p.exists())
+            self._earlier[path] = path.rename(aside)
+        elif not path.stat().st_size:
+            path.unlink()
+        else:
+            self._earlier[path] = set_aside(path, path.suffix)
+            if self._created is None:
+                self.name_earlier(logging.INFO)
+
+    def _make_folders(self, path: Path) -> None:
+        for folder in reversed([parent for parent in path.parents if not parent.exists()]):
+            with suppress(FileExistsError):  # another stream's thread was quicker
+                folder.mkdir()
+                self._note_created(folder)
+
+    def _note_created(self, path: Path) -> None:
+        if self._created is not None:
+            self._created.append(path)
+
+    def _hold(self, name: str, lock: int) -> None:
+        # A second run on the same outputs meets the first of them.
+        if len(self._locks) < _MOST_LOCKS and sys.platform != "win32":
+            self._locks[name] = lock
+        else:
+            os.close(lock)
+
+    def _unlock(self, name: str) -> None:
+        if (lock := self._locks.pop(name, None)) is not None:
+            os.close(lock)
+
+
+def _open_locked(path: Path, flags: int = 0) -> int:
+    """The lock is on the file itself, so it leaves nothing behind and ends with its process."""
+    in_use = OSError(errno.EBUSY, "another run is writing to it")
+    try:
+        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | flags, 0o666)
+    except FileExistsError:
+        raise in_use from None
+    try:
+        if sys.platform != "win32":  # which refuses by itself to move an open file
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise in_use from None
+    except OSError:
+        pass  # some network file systems have no locks
+    return descriptor
+
+
+class Rotation:
+    """Notices that a file which is being written was renamed or deleted, as logrotate does."""
+
+    def __init__(self, path: str, files: OutputFiles) -> None:
+        self._path, self._files = path, files
+        self._identity = None if is_borrowed(path) else _identity(path)
+        self._looked_at = time.monotonic(), files.reopenings
+
+    def has_happened(self) -> bool:
+        """Each look gives up the GIL, so it looks only now and then, or when it was asked to."""
+        (then, reopenings), now = self._looked_at, time.monotonic()
+        if now - then < _LOOK_EVERY_S and reopenings == self._files.reopenings:
+            return False
+        self._looked_at = now, self._files.reopenings
+        return self._identity is not None and _identity(self._path) != self._identity
 
 
 def check_writable(outputs: Iterable[str | None], inputs: Iterable[str | None]) -> None:
@@ -133,42 +266,10 @@ def write_whole(path: str, content: bytes) -> None:
     files = OutputFiles()
     files.prepare([path], claim=[path])
     try:
-        with writing(path):
-            Path(path).write_bytes(content)
+        with writing(path), Path(path).open("ab") as file:
+            file.write(content)
     except BaseException:
         files.restore()
         raise
-    files.finish(succeeded=True)
-
-
-class LineFile:
-    """A file of lines that can be followed while it grows, and never ends in half a line."""
-
-    def __init__(self, path: str, *, append: bool = False) -> None:
-        self._name = "standard output" if path == STANDARD_OUTPUT else path
-        self._length, mode = 0, "ab" if append else "wb"
-        with writing(path):
-            self._file = None if path == STANDARD_OUTPUT else Path(path).open(mode, buffering=0)  # noqa: SIM115
-            if append and self._file and self._file.seekable():
-                self._length = self._file.tell()
-
-    def write(self, lines: bytes) -> None:
-        with writing(self._name):
-            if self._file is None:
-                sys.stdout.buffer.write(lines)
-                sys.stdout.buffer.flush()
-                return
-            written = 0
-            try:
-                while written < len(lines):
-                    written += self._file.write(lines[written:])
-            except OSError:
-                with suppress(OSError):
-                    self._file.truncate(self._length)
-                raise
-            self._length += written
-
-    def close(self) -> None:
-        if self._file:
-            with writing(self._name):
-                self._file.close()
+    files.close()
+    files.discard_earlier()

@@ -28,10 +28,14 @@ class ImageWriter(Recorder):
         self._claim = claim
         self._painter = Painter(RGB, style)
         self._bounds = bounds
+        self._file, self._page = "", 0
 
     def write(self, picture: Picture, frame: Frame) -> None:
         assert picture.file
         path, bgr = self._paths[picture.file], picture.snapshot()()
+        self._file, self._page = picture.file, self._page + 1 if picture.file == self._file else 1
+        if self._page > 1:
+            path = str(Path(path).with_stem(f"{Path(path).stem}-page{self._page}"))
         if self._bounds:
             size = picture.layout.size.within(self._bounds)
             bgr = cv2.resize(bgr, size, interpolation=cv2.INTER_AREA).astype(bgr.dtype, copy=False)

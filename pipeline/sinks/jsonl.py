@@ -17,7 +17,8 @@ from pipeline.core.results import Batch, Classes, Counts, column
 from pipeline.core.values import as_json
 from pipeline.errors import InputError, UserCodeError
 from pipeline.kernels.rounding import rounded
-from pipeline.sinks.files import LineFile
+
+_ENCODER = msgspec.json.Encoder()
 
 
 class _Detection(msgspec.Struct, omit_defaults=True, gc=False):
@@ -157,16 +158,5 @@ def _summary(depth: NDArray[np.float32]) -> dict[str, float]:
     return {k: float(f"{v:.5g}") for k, v in zip(("min", "median", "max"), values, strict=True)}
 
 
-class JsonLines:
-    """Writes a line for each frame."""
-
-    def __init__(self, path: str) -> None:
-        load_kernel()
-        self._encoder = msgspec.json.Encoder()
-        self._file = LineFile(path)
-
-    def write(self, batch: Batch) -> None:
-        self._file.write(self._encoder.encode_lines(records_of(batch)))
-
-    def close(self) -> None:
-        self._file.close()
+def encode_lines(records: Sequence[Record]) -> bytes:
+    return _ENCODER.encode_lines(records)

@@ -3,6 +3,8 @@
 import logging
 import re
 import secrets
+import ssl
+import sys
 import threading
 from contextlib import suppress
 from functools import lru_cache
@@ -10,14 +12,16 @@ from typing import Any
 from urllib.parse import quote
 
 import msgspec
-from paho.mqtt.client import MQTT_ERR_QUEUE_SIZE, Client
+from paho.mqtt.client import MQTT_ERR_QUEUE_SIZE, Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion
 
 from pipeline.config.urls import Url
 from pipeline.core.events import Event
 from pipeline.core.results import Batch
-from pipeline.errors import InputError
+from pipeline.errors import InputError, reason
+from pipeline.media.tls import Trust, certificate_fault
 from pipeline.runtime.backoff import AFTER_REFUSAL_S
+from pipeline.runtime.health import OutputHealth
 from pipeline.sinks.jsonl import load_kernel, records_of
 
 log = logging.getLogger(__name__)
@@ -26,6 +30,7 @@ _PORTS = {"mqtt": 1883, "mqtts": 8883}
 # Results stop queueing first, so that there is still room for events.
 _MOST_RESULTS_WAITING = 1000
 _MOST_WAITING = 2000
+_WRONG_LOGIN = ("Bad user name or password", "Not authorized")
 _KEEPALIVE_S = 10
 _RETRY_S = 2
 _PARTING_S = 1.0
@@ -34,39 +39,50 @@ _PARTING_S = 1.0
 class Mqtt:
     """Publishes through the client's own thread and bounded queue, so that no camera waits."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, process: str, trust: Trust) -> None:
+        """`process` tells this run from others that share the prefix."""
         self._url = Url.parse(url)
         self._prefix = self._url.rest.strip("/") or "pipeline"
         if self._url.scheme not in _PORTS or re.search("[+#?]", self._prefix):
             raise InputError(
                 "Write --mqtt like mqtt://user:password@host:1883/prefix, or mqtts://."
             )
+        self.health = OutputHealth("mqtt")
+        self._tls = trust.context() if self._url.scheme == "mqtts" else None
+        self._status = f"{self._prefix}/status"
+        self._own_status = _topic(f"{self._prefix}/processes", process, "status")
         self._changed = threading.Condition()
         self._sent = self._lost = self._waiting = 0
         self._retained: dict[str, bytes] = {}
         self._logins = self._url.credentials()
         self._refusals = 0
-        self._fault: str | None = None
-        self._is_connected = self._is_closing = False
+        self._is_connected = self._is_leaving = self._is_closing = False
 
     def open(self) -> None:
         load_kernel()
+        self._client = client = self._new_client(self._status)
+        client.on_connect, client.on_publish = self._on_connect, self._on_publish
+        client.on_message = self._on_status
+        client.on_connect_fail = lambda *_: self._note(_why_unreached(sys.exception()))
+        client.on_disconnect = lambda *_: self._note(self.health.fault or "the connection was lost")
+        # A connection has only one will, and the first one's is for all processes together.
+        self._witness = self._new_client(self._own_status)
+        self._witness.on_connect = self._on_witness_connect
+        client.loop_start()
+
+    def _new_client(self, will: str) -> Client:
         # One id for the run, so that a new connection ends the old one before its will is sent.
-        client_id = f"pipeline{secrets.token_hex(7)}"
-        self._client = client = Client(CallbackAPIVersion.VERSION2, client_id)
+        client = Client(CallbackAPIVersion.VERSION2, f"pipeline{secrets.token_hex(7)}")
         if self._url.login:
             client.username_pw_set(*self._logins[0])
-        if self._url.scheme == "mqtts":
-            client.tls_set()
-        client.will_set(f"{self._prefix}/status", "offline", qos=1, retain=True)
+        if self._tls:
+            client.tls_set_context(self._tls)
         client.max_inflight_messages_set(200)
+        client.will_set(will, "offline", qos=1, retain=True)
         client.reconnect_delay_set(1, _RETRY_S)
-        client.on_connect, client.on_publish = self._on_connect, self._on_publish
-        client.on_connect_fail = lambda *_: self._note("it cannot be reached")
-        client.on_disconnect = lambda *_: self._note(self._fault or "the connection was lost")
         port = self._url.port or _PORTS[self._url.scheme]
         client.connect_async(self._url.host.strip("[]"), port, _KEEPALIVE_S)
-        client.loop_start()
+        return client
 
     def write(self, batch: Batch) -> None:
         for record in records_of(batch):
@@ -96,19 +112,21 @@ class Mqtt:
 
     def close(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._is_connected or self._fault, _PARTING_S)
-        if self._is_connected:
-            self._publish(f"{self._prefix}/status", b"offline", 2 * _MOST_WAITING, retain=True)
+            self._changed.wait_for(lambda: self._is_connected or self.health.fault, _PARTING_S)
+        self._is_leaving = True
+        for topic in (self._own_status, self._status) if self._is_connected else ():
+            self._publish(topic, b"offline", 2 * _MOST_WAITING, retain=True)
         with self._changed:
             self._changed.wait_for(lambda: not (self._waiting and self._is_connected), _PARTING_S)
             self._is_closing, self._is_connected = True, False
             self._lost, self._waiting = self._lost + self._waiting, 0
-        self._client.disconnect()
-        # This waits for the client's thread, which may be in a connect that ends by itself.
-        stopping = threading.Thread(target=self._client.loop_stop, daemon=True)
-        with suppress(RuntimeError):  # Python 3.12 starts no thread at exit
-            stopping.start()
-            stopping.join(_PARTING_S)
+        for client in (self._client, self._witness):
+            client.disconnect()
+            # This waits for the client's thread, which may be in a connect that ends by itself.
+            stopping = threading.Thread(target=client.loop_stop, daemon=True)
+            with suppress(RuntimeError):  # Python 3.12 starts no thread at exit
+                stopping.start()
+                stopping.join(_PARTING_S / 2)
         if self._lost:
             log.warning("%s MQTT messages did not reach %s.", f"{self._lost:,}", self._url.server)
 
@@ -137,6 +155,9 @@ class Mqtt:
                 self._changed.notify_all()
 
     def _on_connect(self, client: Client, _: Any, flags: Any, outcome: Any, details: Any) -> None:
+        if outcome.is_failure and str(outcome) not in _WRONG_LOGIN:
+            self._note(f"it refuses the connection ({str(outcome).lower()})")
+            return
         if outcome.is_failure:
             self._refusals += 1
             if self._url.login:
@@ -148,19 +169,46 @@ class Mqtt:
         client.reconnect_delay_set(1, _RETRY_S)
         log.info("Sending to the MQTT broker %s, under %s/.", self._url.server, self._prefix)
         # A restarted broker may have forgotten what it retained.
-        for topic, state in [(f"{self._prefix}/status", b"online"), *self._retained.items()]:
+        for topic, state in [(self._status, b"online"), *self._retained.items()]:
             self._publish(topic, state, 2 * _MOST_WAITING, retain=True)
+        client.subscribe(self._status, qos=1)
+        if self._url.login:
+            self._witness.username_pw_set(*self._logins[self._refusals % len(self._logins)])
+        self._witness.loop_start()  # only now, so that a wrong password is not tried twice as often
         with self._changed:
-            self._is_connected, self._fault = True, None
+            self._is_connected = True
+            self.health.recover()
             self._changed.notify_all()
+
+    def _on_witness_connect(
+        self, client: Client, _: Any, flags: Any, outcome: Any, details: Any
+    ) -> None:
+        if outcome.is_failure:
+            client.reconnect_delay_set(AFTER_REFUSAL_S, AFTER_REFUSAL_S)
+        elif not self._is_leaving:
+            client.reconnect_delay_set(1, _RETRY_S)
+            client.publish(self._own_status, b"online", 1, retain=True)
+
+    def _on_status(self, client: Client, _: Any, message: MQTTMessage) -> None:
+        """Another process with this prefix has ended, and this one has not."""
+        if message.payload == b"offline" and not self._is_leaving:
+            self._publish(self._status, b"online", 2 * _MOST_WAITING, retain=True)
 
     def _note(self, fault: str) -> None:
         with self._changed:
-            is_news = fault != self._fault and not self._is_closing
-            self._is_connected, self._fault = False, fault
+            is_news = not self._is_closing and self.health.fail(fault)
+            self._is_connected = False
             self._changed.notify_all()
         if is_news:
             log.warning("The MQTT broker %s is away: %s. Retrying.", self._url.server, fault)
+
+
+def _why_unreached(error: BaseException | None) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return certificate_fault(error)
+    if isinstance(error, ssl.SSLError):
+        return "it does not speak TLS on that port"
+    return f"it cannot be reached ({reason(error).lower()})" if error else "it cannot be reached"
 
 
 @lru_cache(maxsize=4096)

@@ -43,7 +43,7 @@ class OverlayWriter(Recorder):
     def __init__(self, path: str, source: SourceInfo) -> None:
         assert source.open_header
         self._script = Script(source.first.size)
-        self._period = float(1 / source.rate)
+        self._source = source
         self._numbers = count()
         self._frame: Frame | None = None
         self._events: list[str] = []
@@ -88,7 +88,8 @@ class OverlayWriter(Recorder):
 
     def close(self) -> None:
         with self._cleanup:
-            self._end_events(round(1000 * (self._time + self._period)))
+            last_s = self._source.last_frame_s or float(1 / self._source.rate)
+            self._end_events(round(1000 * (self._time + last_s)))
 
     def _begin(self, first: Picture) -> float:
         """Copied video has to start at a keyframe, which may lie before the first picture."""

@@ -1,14 +1,16 @@
 """A path of its own for each stream's or image's output."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, date, datetime
 from itertools import count
 from pathlib import Path
 
+from pipeline.config.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from pipeline.errors import InputError
 
 IMAGE_FORMATS = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
-NAME = "{name}"
+NAME, DATE = "{name}", "{date}"
 _LONGEST_STEM_BYTES = 230
 
 
@@ -17,17 +19,31 @@ def is_folder(output: str) -> bool:
     return NAME not in output and (ends_like_one or Path(output).is_dir())
 
 
+def with_date(path: str) -> str:
+    """With today's, by the local clock."""
+    return path.replace(DATE, date.today().isoformat())
+
+
+def time_stamp(epoch_s: float) -> str:
+    return f"{datetime.fromtimestamp(epoch_s, UTC):%Y%m%dT%H%M%SZ}"
+
+
 def stream_stem(name: str) -> str:
     """A file's own name, as far as it can be kept."""
-    stem = re.sub(r"[/\\:]+", "_", re.sub(r"\.\w+(?=(#\d+)?$)", "", name)).strip("._")
+    stem = re.sub(r"[/\\:]+", "_", _without_suffix(name)).strip("._")
     return stem.encode()[-_LONGEST_STEM_BYTES:].decode(errors="ignore")
 
 
 def file_stem(name: str, most_bytes: int = 160) -> str:
     """Any name as a part of a file's name or of a URL."""
-    name = re.sub(r"\.(?=\w*[a-zA-Z])\w{2,4}(?=(#\d+)?$)", "", name)
-    short = re.sub(r"[^\w-]+", "_", name).encode()[:most_bytes].decode(errors="ignore")
-    return short.strip("_") or "unnamed"
+    plain = re.sub(r"[^\w-]+", "_", _without_suffix(name))
+    return plain.encode()[:most_bytes].decode(errors="ignore").strip("_") or "unnamed"
+
+
+def _without_suffix(name: str) -> str:
+    """Only a media file's is one: door.west and door.east are two cameras."""
+    known = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".m3u8"}
+    return re.sub(r"\.\w+(?=(#\d+)?$)", lambda end: end[0] * (end[0].lower() not in known), name)
 
 
 def numbered(stem: str) -> Iterator[str]:
@@ -43,7 +59,8 @@ def pattern_of(output: str, suffix: str) -> str:
 class FileStems:
     """A stem of its own for each stream, also for those that come later."""
 
-    def __init__(self) -> None:
+    def __init__(self, stem_of: Callable[[str], str] = file_stem) -> None:
+        self._stem_of = stem_of
         self.by_stream: dict[str, str] = {}
         self._taken: set[str] = set()
 
@@ -52,7 +69,7 @@ class FileStems:
 
     def of(self, stream: str) -> str:
         if stream not in self.by_stream:
-            stems = numbered(file_stem(stream))
+            stems = numbered(self._stem_of(stream))
             self.by_stream[stream] = next(s for s in stems if s.casefold() not in self._taken)
             self._taken.add(self.by_stream[stream].casefold())
         return self.by_stream[stream]
@@ -63,6 +80,7 @@ class FileStems:
 
 def paths_for(flag: str, output: str, wanted: Sequence[tuple[str, str]]) -> list[str]:
     """From a file name, a folder or a pattern, for each stem and the suffix it has by default."""
+    output = with_date(output)
     pattern = str(Path(output) / NAME) if is_folder(output) else output
     if NAME not in pattern:
         if len(wanted) > 1:

@@ -1,5 +1,6 @@
 """Annotated video, sent to an RTSP or RTMP server for as long as that will take it."""
 
+import json
 import logging
 import os
 import subprocess
@@ -14,8 +15,10 @@ from pipeline.core.results import Frame
 from pipeline.errors import InputError, nearest
 from pipeline.media.encoders import Encoding
 from pipeline.media.muxing import Muxer
+from pipeline.media.tls import TlsPeer, Trust
 from pipeline.render.style import Style
 from pipeline.runtime.backoff import AFTER_REFUSAL_S, Backoff
+from pipeline.runtime.health import OutputHealth
 from pipeline.sinks import relay
 from pipeline.sinks.video import SilentSource, SourceInfo, VideoWriter
 
@@ -27,6 +30,7 @@ _STEADY_AFTER_S = 3.0
 _CONNECTING_S = 3 * relay.TIMEOUT_S
 _MOST_UNSENT_BYTES = 8 << 20
 _PARTING_S = 1.0
+_SILENT = "the server does not answer"
 
 
 def check_target(url: str) -> None:
@@ -38,10 +42,18 @@ class Publisher(Recorder):
     """While the server is away nothing is encoded, and each connection starts at a keyframe."""
 
     def __init__(
-        self, url: str, source: SourceInfo, encoding: Encoding, style: Style, threads: int
+        self,
+        url: str,
+        trust: Trust,
+        health: OutputHealth,
+        source: SourceInfo,
+        encoding: Encoding,
+        style: Style,
+        threads: int,
     ) -> None:
         self._url = Url.parse(url)
         self._spellings = self._url.spellings()
+        self._tls, self._health = TlsPeer(self._url, trust), health
         self._source = source
         self._making = (encoding, style, threads)
         self._link: tuple[_Relay, VideoWriter] | None = None
@@ -53,7 +65,7 @@ class Publisher(Recorder):
         if self._link and (state := self._link[0].state()):
             self._note(state)
         if not self._link and time.monotonic() >= self._retry_at:
-            process = _Relay(self._spellings[0])
+            process = _Relay(self._spellings[0], self._tls.options)
             muxer = partial(Muxer, str(self._url), process)
             source = SilentSource.like(self._source, picture.layout)
             try:
@@ -82,6 +94,10 @@ class Publisher(Recorder):
         else:
             self.close(parting_s=0)
             self._retry_at = time.monotonic() + self._backoff.next_s()
+            if state not in (relay.REFUSED, _SILENT) and (fault := self._tls.explain()):
+                if self._tls.overlook(fault):
+                    return
+                state = fault
         if state == relay.REFUSED:
             self._spellings.reverse()
             is_untried = len(self._spellings) > 1 and self._state != state
@@ -90,15 +106,17 @@ class Publisher(Recorder):
             return
         self._state = state
         if state == relay.UP:
+            self._health.recover()
             log.info("Publishing %s at %s.", self._source.name, self._url)
         else:
+            self._health.fail(f"cannot publish at {self._url}: {state}")
             log.warning("Cannot publish at %s: %s. Retrying.", self._url, state)
 
 
 class _Relay:
     """The relay's process, as a file whose `write` never waits."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, tls: dict[str, str]) -> None:
         # Without -P, this folder's csv.py and others would hide the standard library's.
         self._process = subprocess.Popen(
             [sys.executable, "-P", relay.__file__],
@@ -115,7 +133,7 @@ class _Relay:
             import fcntl
 
             fcntl.fcntl(self._input, fcntl.F_SETPIPE_SZ, 1 << 20)  # room for a large keyframe
-        self._unsent = bytearray(f"{url}\n".encode())
+        self._unsent = bytearray(json.dumps([url, tls]).encode() + b"\n")
         self.started_at = self._moved_at = time.monotonic()
         self._said = ""
         self._is_stuck = False
@@ -141,7 +159,7 @@ class _Relay:
         if has_ended:
             return "the connection ended"
         is_late = not self._said and time.monotonic() - self.started_at > _CONNECTING_S
-        return "the server does not answer" if is_late or self._is_stuck else self._said or None
+        return _SILENT if is_late or self._is_stuck else self._said or None
 
     def end(self, parting_s: float) -> None:
         with suppress(OSError):

@@ -1,10 +1,12 @@
 """A program of its own: sends the video on its standard input to an RTSP or RTMP server.
 
 PyAV holds the GIL while it connects and disconnects an output, so in the main process a silent
-server would freeze every stream. The first line of input is the URL, which keeps it out of the
-process list. Each line of output is `up`, or the reason for ending.
+server would freeze every stream. The first line of input has the URL and the options for TLS as
+JSON, which keeps them out of the process list. Each line of output is `up`, or the reason
+for ending.
 """
 
+import json
 import sys
 
 import av
@@ -14,10 +16,10 @@ UP = "up"
 REFUSED = "the user or password was refused"
 
 
-def relay(url: str) -> None:
+def relay(url: str, tls: dict[str, str]) -> None:
     microseconds = str(TIMEOUT_S * 1_000_000)
     is_rtsp = url.startswith("rtsp")
-    options = {"rw_timeout": microseconds, "flush_packets": "1"}
+    options = {"rw_timeout": microseconds, "flush_packets": "1", **tls}
     if is_rtsp:
         options |= {"rtsp_transport": "tcp", "timeout": microseconds}
     else:
@@ -37,9 +39,9 @@ def relay(url: str) -> None:
 
 def main() -> None:
     with open(0, "rb", buffering=0, closefd=False) as unbuffered:
-        url = unbuffered.readline().decode().rstrip("\n")
+        url, tls = json.loads(unbuffered.readline())
     try:
-        relay(url)
+        relay(url, tls)
     except (av.HTTPUnauthorizedError, av.HTTPForbiddenError):
         print(REFUSED)
     except Exception as error:  # its text would hold the URL

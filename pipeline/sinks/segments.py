@@ -1,41 +1,52 @@
 """A live stream's annotated video as a series of files, of which the oldest may be deleted."""
 
+import glob
 import logging
 import re
 import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 import av
 
-from pipeline.core.protocols import Picture, Recorder
+from pipeline.core.protocols import Packets, Picture, Recorder
 from pipeline.core.results import Frame
 from pipeline.errors import reason, writing
 from pipeline.media.encoders import Encoding
 from pipeline.media.muxing import Muxer
 from pipeline.render.style import Style
+from pipeline.sinks.files import OutputFiles, Rotation
+from pipeline.sinks.paths import DATE, NAME, file_stem, time_stamp, with_date
 from pipeline.sinks.video import SilentSource, SourceInfo, VideoWriter
 
 log = logging.getLogger(__name__)
 
-# In each segment's comment. Segments on users' disks carry it, so it must never change.
+# In each segment's comment. Segments on users' disks carry it, so it must never change. In its
+# first version it stood alone, and named no camera.
 _MARK = "trt-video-pipeline segment"
 _LONGEST_GAP_S = 10.0
 
 
 class SegmentSeries(NamedTuple):
-    """`out/lobby.mp4` stands for `out/lobby-20260131T235959Z.mp4` and its like."""
+    """`out/{name}.mp4` stands for `out/lobby-20260131T235959Z.mp4` and its like."""
 
-    path: str
+    pattern: str
+    stem: str
+    camera: str = ""  # what tells it from every other, also in another run
+    unmarked_stem: str = ""  # of its segments whose mark names no camera
     segment_s: float = 0.0
     retention_s: float | None = None
 
+    @property
+    def mark(self) -> str:
+        return f"{_MARK} of {self.camera}"
+
     def path_at(self, epoch_s: float, number: int = 1) -> Path:
-        path, stamp = Path(self.path), f"{datetime.fromtimestamp(epoch_s, UTC):%Y%m%dT%H%M%SZ}"
-        return path.with_stem(f"{path.stem}-{stamp}" + f"_{number}" * (number > 1))
+        path = Path(with_date(self.pattern).replace(NAME, self.stem))
+        return path.with_stem(f"{path.stem}-{time_stamp(epoch_s)}" + f"_{number}" * (number > 1))
 
     def create(self, epoch_s: float) -> Path:
         """A new, empty file: never one that is there."""
@@ -49,25 +60,51 @@ class SegmentSeries(NamedTuple):
         return path
 
     def delete_expired(self) -> None:
-        """Only what has this series' name and, inside, the mark."""
+        """Only what has this series' name and, inside, its mark."""
         if self.retention_s is None:
             return
-        path, cutoff = Path(self.path), time.time() - self.retention_s
-        stem, suffix = re.escape(path.stem), re.escape(path.suffix)
-        own = re.compile(rf"{stem}-[0-9]{{8}}T[0-9]{{6}}Z(_[0-9]+)?{suffix}")
-        for file in path.parent.iterdir():
+        cutoff = time.time() - self.retention_s
+        # Cameras with one stem are numbered in the order of the config, which may change.
+        any_number = re.escape(re.sub(r"([-_][0-9]+)+$", "", self.stem)) + "([-_][0-9]+)*"
+        for file in self._files():
             try:
-                is_old = own.fullmatch(file.name) and file.lstat().st_mtime < cutoff
-                if is_old and file.is_file() and not file.is_symlink() and _is_marked(file):
+                marks = [self.mark] * self._is_named(file, any_number)
+                marks += [_MARK] * self._is_named(file, re.escape(self.unmarked_stem))
+                is_old = marks and file.lstat().st_mtime < cutoff
+                if is_old and file.is_file() and not file.is_symlink() and _mark_of(file) in marks:
                     file.unlink()
+                    if DATE in str(Path(self.pattern).parent):
+                        with suppress(OSError):
+                            file.parent.rmdir()
+            except FileNotFoundError:
+                pass  # another camera's turn came first
             except OSError as error:
                 log.warning("Cannot delete the old segment %s: %s.", file, reason(error))
 
+    def _files(self) -> Iterator[Path]:
+        pattern = Path(glob.escape(self.pattern).replace(DATE, "????-??-??"))
+        stems = dict.fromkeys((re.sub(r"([-_][0-9]+)+$", "", self.stem), self.unmarked_stem))
+        for stem in stems:
+            wild = str(pattern.with_stem(f"{pattern.stem}-*")).replace(NAME, f"{stem}*")
+            yield from map(Path, glob.iglob(wild, include_hidden=True))  # noqa: PTH207
 
-def _is_marked(file: Path) -> bool:
+    def _is_named(self, file: Path, stem: str) -> bool:
+        pattern = Path(self.pattern)
+        start = re.escape(str(pattern.with_suffix("")))
+        start = start.replace(re.escape(NAME), stem).replace(re.escape(DATE), "[0-9-]{10}")
+        end = rf"-[0-9]{{8}}T[0-9]{{6}}Z(_[0-9]+)?{re.escape(pattern.suffix)}"
+        return bool(re.fullmatch(start + end, str(file)))
+
+
+def unmarked_stem(name: str) -> str:
+    """As it was made for the segments whose mark names no camera."""
+    return file_stem(re.sub(r"\.(?=\w*[a-zA-Z])\w{2,4}(?=(#\d+)?$)", "", name) + "_")
+
+
+def _mark_of(file: Path) -> str | None:
     with suppress(av.FFmpegError, UnicodeError), av.open(f"file:{file}") as container:
-        return any(k.lower() == "comment" and v == _MARK for k, v in container.metadata.items())
-    return False
+        return next((v for k, v in container.metadata.items() if k.lower() == "comment"), None)
+    return None
 
 
 class SegmentedWriter(Recorder):
@@ -76,12 +113,14 @@ class SegmentedWriter(Recorder):
     def __init__(
         self,
         series: SegmentSeries,
+        files: OutputFiles,
         source: SourceInfo,
         encoding: Encoding,
         style: Style,
         threads: int,
     ) -> None:
-        self._series = series
+        self._series, self._files = series, files
+        self._rotation: Rotation | None = None
         self._source = source
         self._making = (encoding, style, threads)
         self._writer: VideoWriter | None = None
@@ -93,6 +132,7 @@ class SegmentedWriter(Recorder):
             picture.time - self._start >= self._series.segment_s
             or picture.time - self._last > _LONGEST_GAP_S
             or picture.layout.size != self._size
+            or (self._rotation and self._rotation.has_happened())
         ):
             self.close()
         self._writer = self._writer or self._open(picture)
@@ -113,10 +153,36 @@ class SegmentedWriter(Recorder):
         path = str(self._series.create(time.time() - age))
         with writing(path):
             self._series.delete_expired()
+        self._rotation = Rotation(path, self._files)
 
         def muxer() -> Muxer:
-            marked = Muxer(path)
-            marked.container.metadata["comment"] = _MARK
+            marked = Muxer(path, longest_s=self._series.segment_s)
+            marked.container.metadata["comment"] = self._series.mark
             return marked
 
         return VideoWriter(muxer, SilentSource.like(self._source, picture.layout), *self._making)
+
+
+class RotatedWriter(Recorder):
+    """A live stream's one video. If that is renamed or deleted, a new one takes its place."""
+
+    def __init__(self, path: str, files: OutputFiles, open_writer: Callable[[], Recorder]) -> None:
+        self._path, self._files, self._open_writer = path, files, open_writer
+        self._open()
+
+    def write(self, picture: Picture, frame: Frame) -> None:
+        if self._rotation.has_happened():
+            self._writer.close()
+            self._files.release(self._path)
+            self._open()
+        self._writer.write(picture, frame)
+
+    def carry(self, packets: Packets) -> None:
+        self._writer.carry(packets)
+
+    def close(self) -> None:
+        self._writer.close()
+
+    def _open(self) -> None:
+        self._writer = self._open_writer()
+        self._rotation = Rotation(self._path, self._files)

@@ -14,7 +14,7 @@ from pipeline.core.protocols import Picture, Recorder
 from pipeline.core.results import Frame
 from pipeline.errors import writing
 from pipeline.kernels.preprocess_cpu import to_bgr
-from pipeline.sinks.paths import file_stem
+from pipeline.sinks.paths import file_stem, with_date
 
 _BETTER_BY = 1.15  # before another crop is worth its cost
 _SURROUND = 0.1
@@ -34,7 +34,7 @@ class SnapshotWriter(Recorder):
     """Keeps the best crop of each track, and writes it when the track has ended."""
 
     def __init__(self, folder: str, stem: str) -> None:
-        self._folder, self._stem = Path(folder), stem
+        self._folder, self._stem = folder, stem
         self._best: dict[int, _Best] = {}
         self._memory = np.empty(0, np.uint8)
         self._seen_at: dict[int, float] = {}
@@ -82,8 +82,11 @@ class SnapshotWriter(Recorder):
         """Ids start again with every run, so an earlier file keeps its name."""
         _, label, jpeg = self._best.pop(track)
         stem = f"{self._stem}-{track}-{file_stem(label, most_bytes=40)}"
+        folder = Path(with_date(self._folder))
+        with writing(str(folder)):
+            folder.mkdir(parents=True, exist_ok=True)
         for number in count(1):
-            path = self._folder / (stem + f"-{number}" * (number > 1) + ".jpg")
+            path = folder / (stem + f"-{number}" * (number > 1) + ".jpg")
             with writing(str(path)), suppress(FileExistsError), path.open("xb") as file:
                 file.write(jpeg)
                 return

@@ -21,6 +21,7 @@ from pipeline.core.results import Frame
 from pipeline.errors import RunError, reason
 from pipeline.media.encoders import Encoding, thread_count
 from pipeline.media.muxing import Muxer
+from pipeline.media.nvenc import SESSION_LIMIT
 from pipeline.render.canvas import Canvas
 from pipeline.render.painter import Painter
 from pipeline.render.style import Style
@@ -28,13 +29,15 @@ from pipeline.runtime.threads import WorkerPool
 
 log = logging.getLogger(__name__)
 
-_TICK = Fraction(1, 90_000)
+# Ticks a second. An MP4 counts the time between two frames in 31 bits, so long files get fewer.
+_TIME_SCALES = (90_000, 30_000, 6000, 1000, 100)
+_MOST_TICKS = 2**31 - 2**24
 _MATRIX_TAGS = {"bt709": 1, "bt601": 6}  # FFmpeg's numbers
 _LIMITED_RANGE = 1
-_CANVASES = 8  # an encoder takes pictures in bursts
+_CANVASES = 10  # an encoder takes pictures in bursts
 _FEWEST_REORDERED = 3  # frames
 _KEYFRAME_EVERY_S = 0.99  # of a published stream: a new viewer waits for one
-_LONGEST_STILL_S = 3600  # across a camera's gap: an MP4 cannot show one frame for many hours
+_LONGEST_STILL_S = 3600  # across a gap that the time scale could not be chosen for
 _HIGHEST_RATE = 240  # that every encoder takes; frames keep their own times whatever it is
 
 
@@ -45,6 +48,8 @@ class SourceInfo(Protocol):
     first: Layout
     rate: Fraction
     gamut: Gamut
+    duration_s: float | None
+    last_frame_s: float | None
 
     @property
     def open_header(self) -> Callable[[], tuple[InputContainer, av.VideoStream]] | None:
@@ -59,6 +64,8 @@ class SilentSource:
     first: Layout
     rate: Fraction
     gamut: Gamut
+    duration_s: float | None = None
+    last_frame_s: float | None = None
     open_header = None
 
     @classmethod
@@ -80,15 +87,24 @@ class VideoWriter(Recorder):
         canvases = [Canvas(source.first, encoding.bounds) for _ in range(_CANVASES)]
         self._canvases = cycle(canvases)
         self._painter = Painter(canvases[0].colour, style)
-        self._frame_ticks = max(1, round(1 / source.rate / _TICK))
+        self._source, duration_s = source, source.duration_s or 0
+        scale = next((s for s in _TIME_SCALES if s * duration_s < _MOST_TICKS), _TIME_SCALES[-1])
+        self._tick = Fraction(1, scale)
+        self._longest_still_s = min(max(_LONGEST_STILL_S, duration_s), _MOST_TICKS / scale)
+        self._frame_ticks = max(1, round(scale / source.rate))
         self._last_pts = -1
         self._frame_count = 0
         self._keyframe_at = 0.0 if encoding.is_published else None
         self._origin: float | None = None
         self._sound_origin = 0.0
         self._packets: Packets = []
+        # The last two are not reordered, or an MP4 would state a wrong length or a wrong rate.
+        self._held: deque[av.VideoFrame] = deque()
+        self._most_held = 0 if encoding.is_live else 2
         self._pending: deque[Future[None]] = deque()
-        self._muxer, self._stream = _open_encoder(muxer, source, encoding, canvases[0], threads)
+        self._muxer, self._stream = _open_encoder(
+            muxer, source, encoding, canvases[0], self._tick, threads
+        )
         with ExitStack() as cleanup:
             header = source.open_header and cleanup.enter_context(source.open_header()[0])
             cleanup.enter_context(self._muxer)
@@ -99,16 +115,18 @@ class VideoWriter(Recorder):
             self._cleanup = cleanup.pop_all()
 
     def write(self, picture: Picture, frame: Frame) -> None:
-        self._wait(_CANVASES - 1)
+        self._wait(_CANVASES - 1 - self._most_held)
         canvas = next(self._canvases)
         self._painter.paint(canvas.show(picture), frame, picture.time)
-        self._last_pts = max(round(self._time_of(picture) / _TICK), self._last_pts + 1)
-        canvas.frame.pts, canvas.frame.time_base = self._last_pts, _TICK
+        self._last_pts = max(round(self._time_of(picture) / self._tick), self._last_pts + 1)
+        canvas.frame.pts, canvas.frame.time_base = self._last_pts, self._tick
         if self._keyframe_at is not None:
             is_due = picture.time >= self._keyframe_at
             canvas.frame.pict_type = PictureType.I if is_due else PictureType.NONE
             self._keyframe_at = picture.time + _KEYFRAME_EVERY_S if is_due else self._keyframe_at
-        self._submit(canvas.frame)
+        self._held.append(canvas.frame)
+        if len(self._held) > self._most_held:
+            self._submit(self._held.popleft())
 
     def carry(self, packets: Packets) -> None:
         if self._packets:  # the sound goes on after the last picture
@@ -118,6 +136,9 @@ class VideoWriter(Recorder):
 
     def close(self) -> None:
         with self._cleanup:
+            for frame in self._held:
+                frame.pict_type = PictureType.P
+                self._submit(frame)
             self._submit(None)
             self._wait(0)
 
@@ -125,9 +146,11 @@ class VideoWriter(Recorder):
         """The video starts at its own first picture, and its sound is moved with it."""
         if self._origin is None:
             self._origin = self._sound_origin = picture.time
-        if picture.arrived is not None:
-            latest = float(self._last_pts * _TICK) + _LONGEST_STILL_S
-            self._origin = max(self._origin, picture.time - latest)
+        latest = self._last_pts / self._tick.denominator + self._longest_still_s
+        if picture.time - self._origin > latest:
+            if picture.arrived is None:
+                log.warning("A gap of hours in %s is cut to one in its video.", self._source.name)
+            self._origin = self._sound_origin = picture.time - latest
         return picture.time - self._origin
 
     def _submit(self, frame: av.VideoFrame | None) -> None:
@@ -147,8 +170,9 @@ class VideoWriter(Recorder):
                 packet.dts = packet.pts  # x265 leaves it uninitialised in so short a video
             packet.duration = self._frame_ticks  # or players cut the last frame short
         if frame is None and packets:
-            # An MP4 may take its end from the last packet, which need not be the last shown.
-            end = round((self._last_pts + self._frame_ticks) * _TICK / packets[-1].time_base)
+            # An MP4 may take its end from the last packet, and NVENC may still reorder that.
+            last = round((self._source.last_frame_s or 0) / self._tick) or self._frame_ticks
+            end = round((self._last_pts + last) * self._tick / packets[-1].time_base)
             packets[-1].duration = end - (packets[-1].pts or 0)
         self._muxer.write(packets)
 
@@ -158,6 +182,7 @@ def _open_encoder(
     source: SourceInfo,
     encoding: Encoding,
     canvas: Canvas,
+    tick: Fraction,
     threads: int,
 ) -> tuple[Muxer, av.VideoStream]:
     """NVENC may refuse this size, or one more session; then the CPU's encoder takes over."""
@@ -169,9 +194,9 @@ def _open_encoder(
         codec = stream.codec_context
         codec.width, codec.height = canvas.size
         codec.pix_fmt = "yuv420p"
-        codec.time_base = stream.time_base = _TICK
+        codec.time_base = stream.time_base = tick
         codec.thread_count, codec.thread_type = thread_count(encoder, threads), "FRAME"
-        if encoding.is_published:
+        if encoding.is_live:
             codec.thread_type = "SLICE"
         if encoding.codec == "hevc" and muxer.container.format.name in ("mp4", "mov"):
             codec.codec_tag = "hvc1"  # the only one that Apple's players take
@@ -182,7 +207,10 @@ def _open_encoder(
         except av.FFmpegError as error:
             muxer.container.close()
             refusal = f"{encoder} cannot encode {muxer.path} at {canvas.size}: {reason(error)}."
-            log.info("%s", refusal)
+            if encoder.endswith("nvenc"):
+                log.warning(
+                    "%s It may have none free: %s. The CPU does it.", refusal, SESSION_LIMIT
+                )
         else:
             return muxer, stream
     raise RunError(f"{refusal} Choose another --codec or --output-size.")

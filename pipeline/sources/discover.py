@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from pipeline.config.cameras import CameraSettings
+from pipeline.config.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from pipeline.config.text import printable
 from pipeline.config.urls import without_secrets
 from pipeline.errors import InputError, SourceError, reason
@@ -20,17 +21,6 @@ from pipeline.sources.images import Images
 from pipeline.sources.pipe import STANDARD_INPUT, Pipe, is_pipe
 
 log = logging.getLogger(__name__)
-
-IMAGE_SUFFIXES = {
-    *(".avif", ".bmp", ".heic", ".heif", ".jfif", ".jp2", ".jpeg", ".jpg", ".jxl", ".pgm"),
-    *(".png", ".ppm", ".tif", ".tiff", ".webp"),
-}
-_VIDEO_SUFFIXES = {
-    *(".264", ".265", ".3gp", ".asf", ".avi", ".dav", ".flv", ".gif", ".h264", ".h265", ".hevc"),
-    *(".ivf", ".m2ts", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg"),
-    *(".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv", ".y4m", ".3g2", ".divx", ".dv"),
-    *(".f4v", ".m2t", ".m2v", ".nut", ".qt"),
-}
 
 FileSource = VideoFile | Images
 
@@ -167,7 +157,7 @@ def _expand(argument: str) -> list[SourceSpec]:
 
 
 def is_video(path: str) -> bool:
-    return Path(path).suffix.lower() in _VIDEO_SUFFIXES
+    return Path(path).suffix.lower() in VIDEO_SUFFIXES
 
 
 def _is_image(path: str) -> bool:

@@ -4,14 +4,12 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-import av
-
 from pipeline.core.pictures import Gamut
 from pipeline.core.protocols import Source
-from pipeline.errors import SourceError, reason
-from pipeline.media.containers import open_video
+from pipeline.errors import SourceError
 from pipeline.media.conversion import Converter
 from pipeline.media.frames import AvPicture
+from pipeline.media.images import decode_image
 from pipeline.media.layouts import orientation_of
 from pipeline.media.timing import DEFAULT_RATE
 from pipeline.sources.file.video import OnPackets
@@ -49,25 +47,11 @@ class Images(Source):
         index = 0
         for path in self.paths:
             try:
-                picture = _read_image(path, float(index / self.rate))
+                for frame in decode_image(path):
+                    with closing(Converter()) as converter:
+                        shown = converter.readable(frame)
+                    time = float(index / self.rate)
+                    yield AvPicture(shown, time, orientation_of(frame), 1, file=path)
+                    index += 1
             except SourceError as error:
                 on_damage(str(error))
-                continue
-            yield picture
-            index += 1
-
-
-def _read_image(path: str, time: float) -> AvPicture:
-    container, stream = open_video(path, is_image=True)
-    stream.codec_context.thread_count = 1
-    # Or a cut JPEG would pass as a picture that is partly grey.
-    stream.codec_context.options = {"err_detect": "explode"}
-    with container:
-        try:
-            frame = next(container.decode(stream), None)
-        except av.FFmpegError as error:
-            raise SourceError(f"{path} is damaged: {reason(error)}. Copy it again.") from None
-    if frame is None:
-        raise SourceError(f"{path} holds no picture. Check that it opens in a viewer.")
-    with closing(Converter()) as converter:
-        return AvPicture(converter.readable(frame), time, orientation_of(frame), 1, file=path)

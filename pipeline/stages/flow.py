@@ -17,7 +17,8 @@ from pipeline.runtime.batcher import LIVE_DEPTH
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.queues import Channel, Closed, Pool
 from pipeline.runtime.threads import ThreadGroup
-from pipeline.stages.postprocess import Postprocessor
+from pipeline.runtime.watchdog import Watchdog, Watched
+from pipeline.stages.postprocess import WRITING, Postprocessor
 from pipeline.stages.produce import Producer, Reading
 from pipeline.stages.record import LIVE_BACKLOG, Recording
 from pipeline.stages.runner import ModelRunner
@@ -29,6 +30,8 @@ _LIVE_QUOTA = LIVE_DEPTH + 4
 _WAIT_FOR_EACH_CAMERA_S = 40e-6
 _POLL_S = 0.005
 _TICK_S = 0.1
+# How long a stop waits for work that does not move. Files wait for a slow model or encoder.
+_PATIENCE_WITH_AN_OUTPUT_S, _PATIENCE_WHEN_LIVE_S = 3.0, 30.0
 
 
 def share_of_slots(slots: Mapping[Size, Sequence[Slot]], producers: int) -> int:
@@ -56,6 +59,7 @@ class Flow:
         producers: int,
         quota: int,
         meter: Meter | None = None,
+        busy_output: Callable[[], str] = lambda: "an output",
     ) -> None:
         self._first_streams = streams
         self._files = [stream for stream in streams if not stream.is_live]
@@ -87,6 +91,12 @@ class Flow:
         self._recordings: set[Recording] = set()
         self._waited_for_recorders_s = 0.0
         self._results_ended = False
+        self._unsettled = set(self._files)  # those whose frames are yet to be accounted for
+        self._busy_output = busy_output
+        self._patience_s = math.inf if is_all_files else _PATIENCE_WHEN_LIVE_S
+        self._watchdog = Watchdog(
+            self._under_way, self._stopping, self._give_up, warns=not is_all_files
+        )
 
     def start(self) -> None:
         threads = self._threads
@@ -95,6 +105,7 @@ class Flow:
         self._waiting.close()
         readers = [partial(self._read_files, pool) for pool in self._file_pools]
         try:
+            self._watchdog.start()
             threads.spawn("postprocess", [self._postprocessor.run], then=self._end_results)
             self._runner.start(self._backend.infer_threads, self._batch_wait_s)
             if self._reading.duration:
@@ -106,6 +117,7 @@ class Flow:
                         self.add(stream)
         except BaseException:
             self._abort()
+            self._watchdog.end()
             raise
 
     def add(self, stream: Stream) -> None:
@@ -117,6 +129,10 @@ class Flow:
                 self._pools.append(self._new_pool(_LIVE_QUOTA))
                 self._spare_pools.append(self._pools[-1])
             self._live.add(stream)
+            self._unsettled = {
+                s for s in self._unsettled if s.stats.in_flight or not s.has_ended.is_set()
+            }
+            self._unsettled.add(stream)
             reader = partial(self._read_live, stream, self._spare_pools.pop())
             self._threads.spawn("producer", [reader], then=partial(self._end_live, stream))
 
@@ -161,12 +177,23 @@ class Flow:
     def join(self) -> None:
         """Wait for every thread, take back what was left in the queues, and raise any error."""
         self._threads.join()
-        with self._backend.activate():
-            self._runner.drain()
+        self._watchdog.end()
+        if not self.has_left_threads:
+            with self._backend.activate():
+                self._runner.drain()
         if self._threads.error:
             raise self._threads.error
-        if self.lent or any(stream.stats.in_flight for stream in self._first_streams):
+        if self.lent or any(stream.stats.in_flight for stream in self._unsettled):
             raise RunError("Frames or buffers are unaccounted for. Please report this bug.")
+
+    @property
+    def stuck(self) -> str | None:
+        """What has come to a halt, if anything has."""
+        return self._watchdog.stuck
+
+    @property
+    def has_left_threads(self) -> bool:
+        return self._threads.has_left_threads
 
     @property
     def lent(self) -> int:
@@ -194,6 +221,20 @@ class Flow:
                 **self._runner.blocked_s(),
                 "results": self.results.waits_to_put.seconds,
             }
+
+    def _under_way(self) -> Iterator[Watched]:
+        with self._lock:
+            others, pools = [r.activity for r in self._recordings], list(self._pools)
+        own = self._postprocessor.activity
+        if (deed := own.deed) == WRITING:
+            yield Watched(own, f"writing to {self._busy_output()}", _PATIENCE_WITH_AN_OUTPUT_S)
+        elif deed or (not self._results_ended and any(pool.lent for pool in pools)):
+            yield Watched(own, deed or "the model", self._patience_s)
+        yield from (Watched(one, what, self._patience_s) for one in others if (what := one.deed))
+
+    def _give_up(self, fault: str) -> None:
+        self._threads.abandon(RunError(f"The run was ended while it was stuck: {fault}."))
+        self._end_results()
 
     def _new_pool(self, quota: int, burst: int = 1) -> Pool[FrameBuffer]:
         return Pool((self._backend.make_buffer() for _ in range(quota)), burst)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from pipeline.core.detections import Labels
@@ -13,10 +13,12 @@ from pipeline.errors import RunError
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.queues import Channel, Closed
 from pipeline.runtime.threads import ThreadGroup
+from pipeline.runtime.watchdog import Activity
 from pipeline.stages.runner import Inferred, ModelRunner
 from pipeline.stages.stream import Job
 from pipeline.stages.work import InFlightBatch, names_of
 
+WRITING = "writing"
 Outcome = tuple[Batch | None, BaseException | None]  # the frames that got through, and why no more
 
 
@@ -31,10 +33,14 @@ class Postprocessor:
     results: Channel[Batch]
     threads: ThreadGroup
     meter: Meter
+    activity: Activity = field(default_factory=Activity)
 
     def run(self) -> None:
         while True:
-            self._process(self.runner.finished())
+            self.activity.begin(None)
+            work = self.runner.finished()
+            self.activity.begin("postprocessing")
+            self._process(work)
 
     def _process(self, work: InFlightBatch[Job]) -> None:
         jobs = work.parents
@@ -56,6 +62,7 @@ class Postprocessor:
             stream.delivering = False
         if batch and delivered:
             # A caller who has left must not keep the batches in flight from the outputs.
+            self.activity.begin("the loop that reads the results")
             with suppress(Closed):
                 self.results.put(batch)
         if failure:
@@ -88,6 +95,7 @@ class Postprocessor:
         return batch_of(columns, inferred.detections, inferred.offsets)
 
     def _write(self, jobs: list[Job], batch: Batch) -> bool:
+        self.activity.begin(WRITING)
         try:
             with self.meter.span("sink", len(batch)):
                 self.write(batch)

@@ -34,6 +34,7 @@ class Reading(NamedTuple):
     every: int = 1
     keep_frames: bool = False
     blur: tuple[str | int, ...] = ()
+    decoder: str = "auto"
 
     @property
     def stop_s(self) -> float:
@@ -88,6 +89,9 @@ class Producer:
                 if self.is_stopping() or stream.is_removed or picture.time >= stop_s:
                     break
                 count = stats.enter() + 1
+                if count == 1 and source.why_on_cpu:
+                    level = logging.WARNING if reading.decoder == "nvdec" else logging.INFO
+                    log.log(level, "The CPU decodes %s, as %s.", source.name, source.why_on_cpu)
                 index = source.first_index + self._early + count - 1
                 try:
                     if health.state != "running" and (gap := health.up()):

@@ -9,9 +9,11 @@ from typing import NamedTuple
 from pipeline.core.detections import Detections
 from pipeline.core.protocols import Packets, Picture, Recorder
 from pipeline.core.results import Frame
+from pipeline.errors import RecordingError
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.queues import Channel, Closed
 from pipeline.runtime.threads import ThreadGroup
+from pipeline.runtime.watchdog import Activity
 from pipeline.stages.stream import Analysed, Stream
 
 _MOST_PACKETS_GATHERED = 256
@@ -34,8 +36,10 @@ class Recording:
     """Pictures and packets come straight from the producer, since inference does not see all."""
 
     def __init__(self, stream: Stream, capacity: int, meter: Meter, *, hides_objects: bool) -> None:
+        self.activity = Activity()
         self._meter = meter
         self._stream = stream
+        self._deed = f"recording {stream.source.name}"
         self._capacity = capacity
         self._hides_objects = hides_objects
         self._items: Channel[_Item] = Channel(capacity + 1)  # one more for the end
@@ -80,11 +84,13 @@ class Recording:
             with ExitStack() as cleanup:
                 with suppress(Closed):
                     self._record(cleanup)
+                self.activity.begin(self._deed)
                 with self._meter.span("record", 0):
                     cleanup.close()
         except BaseException as error:
             threads.fail("recording", [self._stream.source.name], error)
         finally:
+            self.activity.begin(None)
             self.frames.abort()
             self._items.abort()
             self._items.drain()
@@ -98,6 +104,7 @@ class Recording:
         recorder: Recorder | None = None
         packets: Packets = []
         while True:
+            self.activity.begin(None)
             try:
                 item = self._items.get(_REST_AFTER_S if self._stream.is_live else None)
             except TimeoutError:
@@ -106,6 +113,7 @@ class Recording:
                 continue
             packets += item.packets
             frame = item.picture and self._result_for(item, item.picture)
+            self.activity.begin(self._deed)
             with self._meter.span("record", 1 if frame else 0):
                 # Opening only now, a file that never gets a result leaves no empty output.
                 if frame and recorder is None:
@@ -156,28 +164,45 @@ class Recording:
 
 
 class Tee:
-    """Several recorders of one stream, as one."""
+    """Several recorders of one stream, as one. One that raises `RecordingError` is left out."""
 
-    def __init__(self, openers: Sequence[Callable[[], Recorder]]) -> None:
+    def __init__(
+        self, openers: Sequence[Callable[[], Recorder]], on_fault: Callable[[str], None]
+    ) -> None:
+        self._on_fault = on_fault
+        self._recorders: list[Recorder] = []
         with ExitStack() as cleanup:
-            self._recorders = [cleanup.enter_context(closing(opener())) for opener in openers]
+            for opener in openers:
+                self._recorders.append(opener())
+                cleanup.callback(self._close, self._recorders[-1])
             self._cleanup = cleanup.pop_all()
 
     def write(self, picture: Picture, frame: Frame) -> None:
-        for recorder in self._recorders:
-            recorder.write(picture, frame)
+        self._tell("write", picture, frame)
 
     def analysed(self, picture: Picture, frame: Frame) -> None:
-        for recorder in self._recorders:
-            recorder.analysed(picture, frame)
+        self._tell("analysed", picture, frame)
 
     def carry(self, packets: Packets) -> None:
-        for recorder in self._recorders:
-            recorder.carry(packets)
+        self._tell("carry", packets)
 
     def rest(self) -> None:
-        for recorder in self._recorders:
-            recorder.rest()
+        self._tell("rest")
 
     def close(self) -> None:
         self._cleanup.close()
+
+    def _tell(self, method: str, *arguments: object) -> None:
+        for recorder in self._recorders:
+            try:
+                getattr(recorder, method)(*arguments)
+            except RecordingError as error:
+                self._recorders = [other for other in self._recorders if other is not recorder]
+                self._on_fault(str(error))
+
+    def _close(self, recorder: Recorder) -> None:
+        try:
+            recorder.close()
+        except RecordingError as error:
+            if recorder in self._recorders:
+                self._on_fault(str(error))

@@ -49,7 +49,7 @@ def examine() -> Iterator[Finding]:
         yield Finding(
             "PyCUDA", "missing", f"cuda-bindings stands in. Optional: {install_command('pycuda')}"
         )
-    yield _attempt("DecoderPool", _decoders)
+    yield _attempt("Decoders", _decoders)
     yield _attempt("Encoders", _encoders)
     if not _version("faster-coco-eval"):
         yield Finding("Evaluation", "missing", f"For pipeline eval: {install_command('eval')}")
@@ -106,17 +106,22 @@ def _tensorrt() -> str:
 def _decoders() -> str:
     import av
 
+    from pipeline.media.nvdec import why_unavailable
+
     names = ", ".join(name for name in _DECODERS if name in av.codecs_available)
-    return f"{names}, and others of FFmpeg {av.ffmpeg_version_info}"
+    no_nvdec = f"; no NVDEC, as {why}" if (why := why_unavailable()) else ""
+    return f"{names}, and others of FFmpeg {av.ffmpeg_version_info}{no_nvdec}"
 
 
 def _encoders() -> str:
     from pipeline.media.encoders import opens
+    from pipeline.media.nvenc import why_refused
 
     working = [name for name in _ENCODERS if opens(name)]
     if "libx264" not in working:
         raise RuntimeError("libx264 is missing. Run: pip install --force-reinstall av")
-    return ", ".join(working) + ("" if "h264_nvenc" in working else "; NVENC does not open")
+    no_nvenc = "" if "h264_nvenc" in working else f"; no NVENC, as {why_refused('h264_nvenc')}"
+    return ", ".join(working) + no_nvenc
 
 
 def _self_test(device: str) -> str:

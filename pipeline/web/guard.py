@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 import re
 import socket
+from collections.abc import Iterable
 from contextlib import suppress
 
 from aiohttp import web
@@ -16,11 +17,11 @@ _TOKEN_ADVICE = "Set PIPELINE_TOKEN to a long random text."
 class Guard:
     """Checks the `Host` header and the token of each request."""
 
-    def __init__(self, host: str, token: str | None) -> None:
+    def __init__(self, host: str, token: str | None, allowed: Iterable[str] = ()) -> None:
         self._token = token
         self._is_loopback = _is_loopback(host)
         own = socket.gethostname().lower()
-        self._names = {"localhost", host.lower()}
+        self._names = {"localhost", host.lower(), *(_without_port(name) for name in allowed)}
         self._names |= set() if self._is_loopback else {own, f"{own}.local"}
         if not self._is_loopback and not token:
             raise InputError(f"Others could watch at {host}, so it needs a token. {_TOKEN_ADVICE}")
@@ -33,12 +34,14 @@ class Guard:
 
     def check_host(self, request: web.Request) -> None:
         """Or a web page could point its own name at this machine, and read the answers."""
-        name = re.sub(r":[0-9]*\Z", "", request.headers.get("Host", "")).lower()
+        name = _without_port(request.headers.get("Host", ""))
         with suppress(ValueError):
             ipaddress.ip_address(name.strip("[]"))
             return
         if name not in self._names:
-            raise web.HTTPForbidden(text="Unknown Host. Use this machine's address or name.")
+            raise web.HTTPForbidden(
+                text="Unknown Host. Use an address, or add it to allowed_hosts."
+            )
 
     def admits(self, request: web.Request) -> bool:
         if self._is_loopback and request.method in ("GET", "HEAD"):
@@ -49,6 +52,10 @@ class Guard:
         kind, _, given = request.headers.get("Authorization", "").partition(" ")
         is_bearer = kind.lower() == "bearer" and given.isascii()
         return is_bearer and hmac.compare_digest(given, self._token)
+
+
+def _without_port(host: str) -> str:
+    return re.sub(r"\.?(:[0-9]*)?\Z", "", host.strip(), count=1).lower()
 
 
 def _is_loopback(host: str) -> bool:

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 _COUNTERS = {
-    "decoded": ("frames_decoded", "Delivered, skipped or dropped."),
+    "decoded": ("frames_decoded", "Taken from the decoder."),
     "delivered": ("frames_delivered", "Analysed."),
     "skipped": ("frames_skipped", "Left out as asked."),
     "dropped": ("frames_dropped", "Decoded, and not analysed in time."),
@@ -54,9 +54,21 @@ class _Report(Collector):
                     latency.add_metric([stream["name"], percentile[1:]], milliseconds / 1000)
         yield from (up, latency, recent)
         yield from _counts(streams)
+        stuck = bool(self._report["stuck"])
+        yield GaugeMetricFamily("pipeline_stuck", "1 while work is at a halt.", stuck)
+        yield from _outputs(self._report["outputs"])
         if mqtt := self._report.get("mqtt"):
             yield CounterMetricFamily("pipeline_mqtt_sent", "Acknowledged.", mqtt["sent"])
             yield CounterMetricFamily("pipeline_mqtt_lost", "Given up.", mqtt["lost"])
+
+
+def _outputs(outputs: list[dict[str, Any]]) -> Iterator[Metric]:
+    up = GaugeMetricFamily("pipeline_output_up", "1 unless it has a fault.", labels=["output"])
+    errors = CounterMetricFamily("pipeline_output_errors", "Faults.", labels=["output"])
+    for output in outputs:
+        up.add_metric([output["name"]], output["fault"] is None)
+        errors.add_metric([output["name"]], output["errors"])
+    yield from (up, errors) if outputs else ()
 
 
 def _counts(streams: list[dict[str, Any]]) -> Iterator[Metric]:

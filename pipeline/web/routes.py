@@ -29,7 +29,7 @@ _LARGEST_BODY_BYTES = 64 << 10
 _MOST_DRAWINGS_WAITING = 32
 # However many watch, previews take a third of one core at most.
 _REST_FOR_EACH_SECOND_DRAWN = 2.0
-_KEYS_OF_A_NEW_CAMERA = ("name", "url", "user", "password", *CHANGEABLE)
+_KEYS_OF_A_NEW_CAMERA = ("name", "url", "user", "password", "tls_verify", *CHANGEABLE)
 
 
 class Routes:
@@ -83,9 +83,14 @@ class Routes:
         return web.Response(text=self._page, content_type="text/html")
 
     async def _health(self, _: web.Request) -> web.Response:
-        states = [stream["state"] for stream in self._control.report()["streams"]]
+        report = self._control.report()
+        states = [stream["state"] for stream in report["streams"]]
         counts = {state: states.count(state) for state in ("running", "down")}
-        return web.json_response({"status": "degraded" if counts["down"] else "ok", **counts})
+        faults = [report["stuck"]] if report["stuck"] else []
+        faults += [f"{one['name']}: {one['fault']}" for one in report["outputs"] if one["fault"]]
+        status = "stuck" if report["stuck"] else "degraded" if faults or counts["down"] else "ok"
+        answer = {"status": status, **counts} | ({"faults": faults} if faults else {})
+        return web.json_response(answer, status=503 if report["stuck"] else 200)
 
     async def _stats(self, _: web.Request) -> web.Response:
         report = self._control.report() | {"allows_changes": self._guard.allows_changes}

@@ -5,6 +5,7 @@ import logging
 import socket
 import threading
 import webbrowser
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
@@ -37,12 +38,14 @@ class _Discreet(logging.LoggerAdapter[logging.Logger]):
 class Server:
     """Runs the routes on an event loop of their own."""
 
-    def __init__(self, address: str, token: str | None, *, opens_browser: bool) -> None:
+    def __init__(
+        self, address: str, token: str | None, allowed_hosts: Sequence[str], *, opens_browser: bool
+    ) -> None:
         host, _, port = address.rpartition(":")
         self._host, self._port = host.strip("[]") or "127.0.0.1", int(port)
         if self._port > 65535:
             raise InputError(f"There is no port {port}. Give --serve one up to 65535.")
-        self._guard = Guard(self._host, token)
+        self._guard = Guard(self._host, token, allowed_hosts)
         self._opens_browser = opens_browser
         self.url: str | None = None
 

@@ -96,7 +96,7 @@ def test_what_has_changed_is_done_again_and_nothing_else(batch, toy, clip, tmp_p
     (tmp_path / "out/1/1.mp4.jsonl").unlink()
     assert batch()["done"] == 2
     assert batch(video=True)["done"] == 3 and len(results_in(tmp_path / "out")) == 6
-    assert batch(conf=0.4)["done"] == len(results_in(tmp_path / "out")) == 3
+    assert batch(conf=0.4)["done"] == 3
     assert batch(conf=0.5)["done"] == batch(labels=labels)["done"] == 3
     labels.write_text("x\ny\nw\n")
     assert batch(labels=labels)["done"] == batch()["done"] == 3
@@ -234,3 +234,15 @@ def test_wrong_settings_are_refused_and_nothing_is_written(
     with pytest.raises(InputError, match=message):
         batch(**settings)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_run_without_video_keeps_the_earlier_videos(batch, clip, tmp_path):
+    (tmp_path / "in").mkdir(exist_ok=True)
+    shutil.copy(clip, tmp_path / "in/a.mp4")
+    batch(video=True)
+    video = (tmp_path / "out/a.mp4.annotated.mp4").read_bytes()
+    batch()
+    assert (tmp_path / "out/a.mp4.annotated.mp4").read_bytes() == video
+    batch(classes="red")  # now it shows other results
+    [kept] = (tmp_path / "out").glob("*.mp4")
+    assert kept.match("a.mp4-*Z.annotated.mp4") and kept.read_bytes() == video

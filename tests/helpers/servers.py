@@ -54,6 +54,15 @@ def closed_port():
         yield unused.getsockname()[1]
 
 
+def self_signed(folder):
+    """A new certificate for this machine's loopback, and its key."""
+    certificate, key = (folder / f"{free_port()}.{end}" for end in ("crt", "key"))
+    command = [need_program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes"]
+    command += ["-subj", "/CN=camera", "-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"]
+    subprocess.run([*command, "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    return certificate, key
+
+
 class Server:
     def __init__(self, program, *arguments, ports):
         places = [os.environ["PATH"], "/usr/sbin", str(ROOT / ".venv/mediamtx/bin")]
@@ -91,8 +100,9 @@ class Server:
 class MediaMtx(Server):
     """Anyone may use the path `open`. Others are read as `viewer` or `odd`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *, with_tls=False):
         self.rtsp, self.rtmp, self.hls = free_port(), free_port(), free_port()
+        ports = {self.rtsp, self.rtmp, self.hls}
         hashed = (
             "sha256:"
             + base64.b64encode(hashlib.sha256(ODD_RTSP_PASSWORD.encode()).digest()).decode()
@@ -112,9 +122,17 @@ class MediaMtx(Server):
             ],
             "paths": {"all_others": None},
         }
+        if with_tls:
+            self.certificate, key = self_signed(folder)
+            self.rtsps, self.rtmps = free_port(), free_port()
+            ports |= {self.rtsps, self.rtmps}
+            for kind in ("rtsp", "rtmp", "hls"):
+                config[f"{kind}Encryption"] = True if kind == "hls" else "optional"
+                config |= {f"{kind}ServerCert": str(self.certificate), f"{kind}ServerKey": str(key)}
+            config |= {f"{n}Address": f"127.0.0.1:{getattr(self, n)}" for n in ("rtsps", "rtmps")}
         path = folder / f"mediamtx-{self.rtsp}.yml"
         path.write_text(yaml.safe_dump(config))
-        super().__init__("mediamtx", path, ports={self.rtsp, self.rtmp, self.hls})
+        super().__init__("mediamtx", path, ports=ports)
         self.publishers = {}
 
     def url(self, name, login=f"viewer:{MARKER}"):
@@ -139,9 +157,9 @@ class MediaMtx(Server):
 
 
 class Mosquitto(Server):
-    def __init__(self, folder):
+    def __init__(self, folder, *more):
         self.port, logins = free_port(), folder / "logins"
-        lines = [f"listener {self.port} 127.0.0.1", f"password_file {logins}", "user root"]
+        lines = [f"listener {self.port} 127.0.0.1", f"password_file {logins}", "user root", *more]
         (folder / "mosquitto.conf").write_text("\n".join([*lines, "max_queued_messages 0\n"]))
         super().__init__("mosquitto", "-c", folder / "mosquitto.conf", ports={self.port})
         add = [need_program("mosquitto_passwd"), "-b", "-c", logins, "viewer", ODD_PASSWORD]

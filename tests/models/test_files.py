@@ -125,6 +125,7 @@ def test_a_hub_reference_brings_its_labels(tmp_path, monkeypatch):
     monkeypatch.setattr(
         fetch, "hub_file", lambda repo, file, revision: tmp_path / repo / revision / file
     )
+    monkeypatch.setattr(fetch, "hub_has", lambda *_: True)
     assert load("hf://org/repo@v1/onnx/m.onnx").labels == ("a", "b", "c")
     with pytest.raises(InputError, match="names no file"):
         load("hf://org/repo")

@@ -19,8 +19,8 @@ from pipeline.profiling.bench import Bench
 from pipeline.profiling.page import page_of
 from pipeline.profiling.profile import take_profile
 from pipeline.runtime.host import core_count
+from pipeline.session.outputs.results import JsonLinesOutput
 from pipeline.session.resources import Resources
-from pipeline.sinks.jsonl import JsonLines
 from pipeline.sinks.video import VideoWriter
 from pipeline.sources.file.decoding import FileDecoder
 from pipeline.stages.postprocess import Postprocessor
@@ -63,7 +63,7 @@ def test_a_planted_delay_is_named(device, toy, clip, monkeypatch, stage, method,
     slot = CpuSlot
     if device == "cuda":
         from pipeline.backends.tensorrt.slot import GpuSlot as slot
-    owners = {"decode": FileDecoder, "postprocess": Postprocessor, "sink": JsonLines}
+    owners = {"decode": FileDecoder, "postprocess": Postprocessor, "sink": JsonLinesOutput}
     slow_down(monkeypatch, (owners | {"encode": VideoWriter}).get(stage, slot), method)
     output = "a.mp4" if stage == "encode" else None
     settings = {"device": device, "batch": 1, "jsonl": "a.jsonl", "output": output}

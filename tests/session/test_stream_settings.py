@@ -90,7 +90,7 @@ def test_a_change_keeps_the_connection_the_tracks_and_the_other_totals(toy, stil
         frame = changed(run, "a", classes=["rose", "green"], zones={"right": None})
         assert (names(frame), frame.counts) == (["green", "rose"], before.counts)
         assert names(changed(run, "a", classes=None, rename=None, ignore=[LEFT])) == ["blue"]
-        assert not [e for f in run.frames["a"] for e in f.events if e["type"] == "gap"]
+        assert not [e for f in run.frames["a"][1:] for e in f.events if e["type"] == "gap"]
         assert run.ledger("a")["tracks"] == 3
 
 

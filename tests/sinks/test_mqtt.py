@@ -1,10 +1,11 @@
 """MQTT, against Mosquitto."""
 
 import json
+import socket
 import subprocess
 import threading
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 from paho.mqtt.client import Client
@@ -51,9 +52,12 @@ def test_results_and_states_arrive_by_topic(toy, clip, broker, tmp_path):
         eventually(lambda: heard["status"] == ["online", "offline"])
     assert list(map(json.loads, heard["a%2F%2B%23/results"])) == media.read_lines(lines)
     assert [json.loads(e)["state"] for e in heard["a%2F%2B%23/events"]] == ["running", "ended"]
-    assert stats["mqtt"]["lost"] == 0 and stats["mqtt"]["sent"] == sum(map(len, heard.values()))
+    witnessed = heard.pop("processes/a%2F%2B%23/status")
+    assert witnessed[-1] == "offline" and stats["mqtt"]["lost"] == 0
+    assert stats["mqtt"]["sent"] == sum(map(len, heard.values())) + 1
     with listening(broker) as retained:
-        eventually(lambda: dict(retained) == {"status": ["offline"], "a%2F%2B%23/state": ["ended"]})
+        offline = dict.fromkeys(("status", "processes/a%2F%2B%23/status"), ["offline"])  # noqa: RUF024
+        eventually(lambda: dict(retained) == offline | {"a%2F%2B%23/state": ["ended"]})
 
 
 def test_zone_events_and_totals_arrive(toy, clip, broker):
@@ -127,3 +131,42 @@ def test_what_a_function_adds_is_published(toy, clip, broker):
         eventually(lambda: heard["a/results"])
     line = json.loads(heard["a/results"][-1])
     assert line["detections"][0]["data"] == {"age": line["frame"]}
+
+
+def test_processes_that_share_a_prefix_keep_their_own_status(
+    toy, broker, mediamtx, camera_clip, tmp_path
+):
+    url, camera = broker.url.replace("%", "%25"), mediamtx.publish("a", camera_clip)
+    (tmp_path / "a.yaml").write_text(json.dumps({"cameras": {"yard": camera}, "mqtt": url}))
+    command = command_line("run", "-c", tmp_path / "a.yaml", "-m", toy, "--device", "cpu")
+    with listening(broker) as heard, watching(model=toy, cameras={"door": camera}, mqtt=url):
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL) as other:
+            eventually(lambda: heard["processes/yard/status"], 60)
+            other.kill()
+        eventually(lambda: heard["status"][-2:] == ["offline", "online"])
+        eventually(lambda: heard["processes/yard/status"] == ["online", "offline"])
+        assert heard["processes/door/status"] == ["online"]
+
+
+def test_a_broker_s_certificate_is_checked(toy, clip, tmp_path):
+    certificate, key = servers.self_signed(tmp_path)
+    with servers.Mosquitto(tmp_path, f"certfile {certificate}", f"keyfile {key}") as server:
+        url = f"mqtts://viewer:{ODD_PASSWORD.replace('%', '%25')}@127.0.0.1:{server.port}"
+        assert "certificate" in Pipeline(clip, toy, mqtt=url).run()["outputs"][0]["fault"]
+        for trust in ({"ca_file": certificate}, {"tls_verify": False}):
+            assert Pipeline(clip, toy, mqtt=url, **trust).run()["mqtt"]["sent"] > 20
+
+
+def test_a_busy_broker_is_not_said_to_refuse_the_password(toy, clip):
+    def refuse(listener):
+        with suppress(OSError):
+            while True:
+                with listener.accept()[0] as link:
+                    link.recv(1024)
+                    link.sendall(bytes([0x20, 2, 0, 3]))  # CONNACK: server unavailable
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=refuse, args=[listener], daemon=True).start()
+        url = f"mqtt://a:b@127.0.0.1:{listener.getsockname()[1]}"
+        [output] = Pipeline(clip, toy, mqtt=url).run()["outputs"]
+    assert output["fault"] == "it refuses the connection (server unavailable)"

@@ -92,7 +92,7 @@ def test_quality_and_preset_reach_the_encoder(toy, clip, tmp_path, monkeypatch):
 
 
 def test_the_cpu_encodes_what_nvenc_refuses(toy, clip, tmp_path, monkeypatch):
-    monkeypatch.setattr(encoders, "opens", lambda encoder: True)
+    monkeypatch.setattr(encoders, "opens", lambda encoder, gpu: True)
     # No NVENC takes a picture this small.
     Pipeline(clip, toy, output=tmp_path / "a.mp4", output_size=32).run()
     assert b"x264" in (tmp_path / "a.mp4").read_bytes()

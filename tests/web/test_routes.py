@@ -73,7 +73,7 @@ def test_health_and_metrics_follow_the_ledger(serving):
         assert json.loads(ask(run, "/healthz").body)["status"] == "degraded"
         before, text = run.ledger(NAME)["delivered"], ask(run, "/metrics").body.decode()
         samples = {
-            (sample.name, sample.labels["stream"]): sample.value
+            (sample.name, sample.labels.get("stream")): sample.value
             for family in text_string_to_metric_families(text)
             for sample in family.samples
         }

@@ -1,14 +1,15 @@
 """Optimal assignment on a sparse graph, by shortest augmenting paths (Jonker and Volgenant)."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from pipeline.kernels.jit import cached_njit
 
 Indices = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
 
-@njit(cache=True)
+@cached_njit()
 def assign(starts: Indices, columns: Indices, gains: Floats, column_count: int) -> Indices:
     """Each row's column, or -1, for the largest total gain.
 

@@ -6,12 +6,13 @@ Each stream's arrays grow by themselves, so the kernel is given their addresses.
 from typing import Any
 
 import numpy as np
-from numba import carray, njit, types
+from numba import carray, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from pipeline.analytics.kernels import counting, motion, tracking
 from pipeline.analytics.kernels.assignment import Floats, Indices
+from pipeline.kernels.jit import cached_njit
 
 _TRACK, _SHAPE, _SHAPE_STATE = motion.TRACK, counting.SHAPE, counting.SHAPE_STATE
 
@@ -41,7 +42,7 @@ def _at(_: Any, address: Any) -> Any:
     return types.voidptr(address), emit
 
 
-@njit(cache=True, nogil=True)
+@cached_njit(nogil=True)
 def track_batch(
     places: Indices,
     steps: Floats,

@@ -3,16 +3,16 @@
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from pipeline.analytics.kernels.assignment import Floats, Indices
+from pipeline.kernels.jit import cached_njit
 
 NOT_FINITE, INVERTED, UNKNOWN_CLASS = range(3)
 _FARTHEST = 1e6  # pixels; it keeps every later sum and rounding in range
 
 
-@njit(cache=True)
+@cached_njit()
 def first_fault(
     xyxy: NDArray[np.float32],
     scores: NDArray[np.float32],
@@ -31,7 +31,7 @@ def first_fault(
     return -1, -1
 
 
-@njit(cache=True)
+@cached_njit()
 def keep_outside(
     xyxy: NDArray[np.float32], corners: Floats, ends: Indices, kept: NDArray[np.bool_]
 ) -> None:

@@ -8,9 +8,9 @@ import math
 from typing import Any, TypeAlias
 
 import numpy as np
-from numba import njit
 
 from pipeline.analytics.kernels.assignment import Floats, Indices
+from pipeline.kernels.jit import cached_njit
 
 Track: TypeAlias = Any  # a record of TRACK
 Tracks: TypeAlias = Any  # an array of them
@@ -46,7 +46,7 @@ _FEWEST_WITNESSES = 3
 _MOST_PROBES, _MOST_GUESSES = 12, 4
 _JOLT_MARGIN = 1.3  # how much better a jolt must explain the boxes than no motion
 
-kernel = njit(cache=True, error_model="numpy")
+kernel = cached_njit(error_model="numpy")
 
 
 @kernel

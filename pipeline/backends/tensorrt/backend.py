@@ -55,6 +55,7 @@ class TensorRtBackend:
         # From the card's size and not from what is free now, so that the cached engine fits.
         usual_batch = 32 if self.gpu.total_bytes > _LARGE_CARD_BYTES else 8
         try:
+            self._library.check_card(self.gpu.name, self.gpu.capability)
             self._recipe = BuildConfig.of(options, usual_batch)
         except BaseException:
             self.gpu.close()
@@ -92,10 +93,14 @@ class TensorRtBackend:
         return DeviceBuffer(self.gpu, self._spare_stagings)
 
     def free_bytes(self) -> int:
-        return min(self.gpu.free_bytes(), free_host_bytes())
+        return min(self._free_on_gpu(), free_host_bytes())
 
     def close(self) -> None:
         self.gpu.close(after=[engine.close for engine in self._engines])
+
+    def _free_on_gpu(self) -> int:
+        """Where memory is unified, CUDA counts the page cache as used."""
+        return free_host_bytes() if self.gpu.shares_host_memory else self.gpu.free_bytes()
 
     def _slots_for(self, plan: bytes, size: Size) -> list[GpuSlot]:
         model, engine = self._model, Engine(self._library, self.gpu.name)
@@ -123,7 +128,7 @@ class TensorRtBackend:
         check_slot(self, slot, self._model, slot.io.head, engine.size)
 
     def _slots_that_fit(self, bytes_each: int, batch: int) -> int:
-        free = self.gpu.free_bytes()
+        free = self._free_on_gpu()
         if bytes_each > free:
             raise GpuUnavailableError(
                 f"a batch of {batch} needs {bytes_each >> 20} MiB of GPU memory, and "

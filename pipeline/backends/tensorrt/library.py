@@ -47,6 +47,15 @@ class Library:
                 "Check that the driver is as new as its CUDA version: pipeline doctor."
             ) from None
 
+    def check_card(self, name: str, capability: tuple[int, int]) -> None:
+        """TensorRT itself refuses an old one only when it builds, and does not say why."""
+        takes_volta = not self.is_rtx and _release(self.version) < (10, 5)
+        if capability < (oldest := (7, 0) if takes_volta else (7, 5)):
+            raise GpuUnavailableError(
+                f"{name} is too old for {self.name} {self.version}, which needs compute "
+                f"capability {oldest[0]}.{oldest[1]}."
+            )
+
     def reason(self) -> str:
         """Why the last call failed. TensorRT itself only returns None or False."""
         text = " ".join(self._errors) or "it gave no reason."
@@ -55,6 +64,10 @@ class Library:
 
     def forget_errors(self) -> None:
         self._errors.clear()
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")[:2]))
 
 
 @cache
@@ -67,7 +80,7 @@ def load_library() -> Library:
             if getattr(error, "name", None) != name:
                 faults.append(f"{name} does not load ({reason(error)})")
             continue
-        if library.is_rtx or tuple(map(int, library.version.split(".")[:2])) >= (10, 3):
+        if library.is_rtx or _release(library.version) >= (10, 3):
             return library
         faults.append(f"tensorrt {library.version} is older than 10.3")
     raise GpuUnavailableError(

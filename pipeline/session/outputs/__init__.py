@@ -1,6 +1,6 @@
 """The outputs that the settings call for, taken through their lifecycle together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pkgutil import resolve_name
@@ -14,6 +14,7 @@ from pipeline.errors import InputError
 from pipeline.render import painter
 from pipeline.render.style import Style
 from pipeline.render.text import checked_font
+from pipeline.runtime.health import OutputHealth
 from pipeline.session.outputs.base import Content, Opener, Output
 from pipeline.session.streams import AnySource
 from pipeline.sinks.files import STANDARD_OUTPUT, OutputFiles, check_outputs
@@ -29,8 +30,8 @@ OUTPUTS = (
     "pipeline.session.outputs.results:ReportOutput",
     "pipeline.session.outputs.video:AnnotatedOutput",
     "pipeline.session.outputs.video:OverlayOutput",
-    "pipeline.session.outputs.tracks:MotOutput",
-    "pipeline.session.outputs.tracks:SnapshotOutput",
+    "pipeline.session.outputs.results:MotOutput",
+    "pipeline.session.outputs.snapshots:SnapshotOutput",
 )
 
 Kind = TypeVar("Kind", bound=Output)
@@ -48,7 +49,11 @@ class Outputs:
     ) -> None:
         """`more` are a command's own kinds of output."""
         _check_combination(settings)
-        self.files = OutputFiles()
+        # What a live stream gave cannot be made again.
+        is_live = any(source.is_live for source in sources) or not sources
+        self.files = OutputFiles(keeps_earlier=is_live, appends=settings.append)
+        self.busy_with = ""  # the name of the output that was last given a batch
+        self._failed_recorders: dict[str, OutputHealth] = {}
         self._settings = settings
         kinds: list[type[Output]] = [*map(resolve_name, OUTPUTS), *more]
         self._all = [
@@ -85,26 +90,40 @@ class Outputs:
             cleanup.callback(bus.subscribers.remove, output.announce)
 
     def add_stream(self, source: AnySource) -> None:
+        self.files.keeps_earlier = True
         for output in self._all:
             output.add_stream(source)
 
-    def recorder(self, source: AnySource, threads: int) -> Opener | None:
+    def recorder(
+        self, source: AnySource, threads: int, on_fault: Callable[[str], None]
+    ) -> Opener | None:
+        def note(fault: str) -> None:
+            name = f"output of {source.name}"
+            self._failed_recorders.setdefault(source.name, OutputHealth(name)).fail(fault)
+            on_fault(fault)
+
+        self._failed_recorders.pop(source.name, None)
         openers = list(filter(None, (output.recorder(source, threads) for output in self._all)))
-        return partial(Tee, openers) if openers else None
+        return partial(Tee, openers, note) if openers else None
 
     def write(self, batch: Batch) -> None:
         for output in self._all:
+            self.busy_with = output.name
             output.write(batch)
         if self._all and any(batch.columns.get("events", ())):
             for event in events_of(batch):
                 self._bus.publish(event)
 
     def forget(self, stream: str) -> None:
+        self._failed_recorders.pop(stream, None)
         for output in self._all:
             output.forget(stream)
 
     def summary(self) -> dict[str, Any]:
-        return {key: value for output in self._all for key, value in output.summary().items()}
+        parts = [part for output in self._all for part in output.health()]
+        parts += list(self._failed_recorders.values())
+        own = {key: value for output in self._all for key, value in output.summary().items()}
+        return {"outputs": [part.summary() for part in parts], **own}
 
     def finish(self, report: dict[str, Any]) -> None:
         for output in self._all:

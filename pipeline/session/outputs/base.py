@@ -10,6 +10,7 @@ from pipeline.core.protocols import Recorder
 from pipeline.core.results import Batch
 from pipeline.errors import InputError
 from pipeline.render.style import Style
+from pipeline.runtime.health import OutputHealth
 from pipeline.session.streams import AnySource
 from pipeline.sinks.files import OutputFiles
 from pipeline.web.control import Control
@@ -31,6 +32,7 @@ class Output:
     Making one checks what needs no model. Neither that nor `check` touches a file or a socket.
     """
 
+    name = "output"  # in messages and in the report
     draws = False  # on pictures, so that it needs a font and can blur
 
     def __init__(
@@ -78,6 +80,10 @@ class Output:
     def summary(self) -> dict[str, Any]:
         """From any thread: entries for the report."""
         return {}
+
+    def health(self) -> list[OutputHealth]:
+        """From any thread: of each part that can fail without ending the run."""
+        return []
 
     def close(self) -> None:
         """Called if `open` has succeeded, however the run ends."""

@@ -9,11 +9,15 @@ from pipeline.core.protocols import Recorder
 from pipeline.errors import InputError
 from pipeline.media.encoders import EncoderOptions, Encoding
 from pipeline.media.muxing import CONTAINERS
+from pipeline.media.tls import Trust
 from pipeline.render.style import Style
+from pipeline.runtime.health import OutputHealth
+from pipeline.session.streams import AnySource
 from pipeline.sinks import paths
+from pipeline.sinks.files import OutputFiles
 from pipeline.sinks.publish import Publisher, check_target
-from pipeline.sinks.segments import SegmentedWriter, SegmentSeries
-from pipeline.sinks.video import SourceInfo
+from pipeline.sinks.segments import SegmentedWriter, SegmentSeries, unmarked_stem
+from pipeline.sources.camera.source import Camera
 
 _USUAL_SEGMENT_S = 600.0
 
@@ -21,13 +25,15 @@ _USUAL_SEGMENT_S = 600.0
 class LiveVideos:
     """Gives each stream a target of its own, also those that are added later."""
 
-    def __init__(self, settings: Settings, output: str) -> None:
+    def __init__(self, settings: Settings, output: str, files: OutputFiles) -> None:
         self.is_published = is_url(output)
-        self._settings = settings
+        self.health: dict[str, OutputHealth] = {}  # of published streams
+        self._settings, self._files = settings, files
         self._pattern = output
-        self._stems = paths.FileStems()
+        self._stems, self._unmarked_stems = paths.FileStems(), paths.FileStems(unmarked_stem)
         if self.is_published:
             check_target(output)
+            settings.part(Trust).context()
             if settings.segment or settings.retention:
                 raise InputError("--segment and --retention are for files. Give -o a folder.")
         else:
@@ -49,24 +55,36 @@ class LiveVideos:
     def folders_to_try(self) -> list[str]:
         """A path in each folder that segments will go to."""
         stems = () if self.is_published else self._stems.by_stream.values()
-        return [str(SegmentSeries(self._target(stem)).path_at(0)) for stem in stems]
+        return [str(SegmentSeries(self._pattern, stem).path_at(0)) for stem in stems]
 
     def add(self, name: str) -> None:
         if self._stems.by_stream.keys() - {name} and paths.NAME not in self._pattern:
             raise InputError(f"-o names one video, and there are several. Put {paths.NAME} in it.")
         self._stems.of(name)
+        self._unmarked_stems.of(name)
 
     def forget(self, name: str) -> None:
         self._stems.forget(name)
+        self._unmarked_stems.forget(name)
+        self.health.pop(name, None)
 
-    def recorder_for(
-        self, source: SourceInfo, style: Style, threads: int
-    ) -> Callable[[], Recorder]:
-        target, settings = self._target(self._stems.of(source.name)), self._settings
+    def recorder_for(self, source: AnySource, style: Style, threads: int) -> Callable[[], Recorder]:
+        stem, settings = self._stems.of(source.name), self._settings
+        making = (source, self.encoding, style, threads)
         if self.is_published:
-            return partial(Publisher, target, source, self.encoding, style, threads)
-        series = SegmentSeries(target, settings.segment or _USUAL_SEGMENT_S, settings.retention)
-        return partial(SegmentedWriter, series, source, self.encoding, style, threads)
+            health = self.health.setdefault(source.name, OutputHealth(f"output of {source.name}"))
+            target = self._pattern.replace(paths.NAME, stem)
+            return partial(Publisher, target, settings.part(Trust), health, *making)
 
-    def _target(self, stem: str) -> str:
-        return self._pattern.replace(paths.NAME, stem)
+        def open_series() -> Recorder:
+            series = SegmentSeries(
+                self._pattern,
+                stem,
+                source.identity() if isinstance(source, Camera) else source.name,
+                self._unmarked_stems.of(source.name),
+                settings.segment or _USUAL_SEGMENT_S,
+                settings.retention,
+            )
+            return SegmentedWriter(series, self._files, *making)
+
+        return open_series

@@ -1,6 +1,7 @@
 """The outputs that talk over the network: the live page and MQTT. Each comes with an extra."""
 
 import os
+import socket
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,8 @@ from pipeline.config.settings import Settings
 from pipeline.core.events import Event
 from pipeline.core.results import Batch
 from pipeline.errors import needing
+from pipeline.media.tls import Trust
+from pipeline.runtime.health import OutputHealth
 from pipeline.session.outputs.base import Output
 from pipeline.session.streams import AnySource
 from pipeline.sinks.files import OutputFiles
@@ -17,6 +20,7 @@ from pipeline.web.control import Control
 class PageOutput(Output):
     """The live page and its routes."""
 
+    name = "serve"
     draws = True
 
     def __init__(
@@ -27,7 +31,9 @@ class PageOutput(Output):
             from pipeline.web.server import Server
         assert settings.address_to_serve
         token = settings.token or os.environ.get("PIPELINE_TOKEN") or None
-        self._server = Server(settings.address_to_serve, token, opens_browser=settings.show)
+        self._server = Server(
+            settings.address_to_serve, token, settings.allowed_hosts, opens_browser=settings.show
+        )
 
     @classmethod
     def is_wanted(cls, settings: Settings) -> bool:
@@ -52,6 +58,8 @@ class PageOutput(Output):
 class MqttOutput(Output):
     """Results, counts and events for a broker."""
 
+    name = "mqtt"
+
     def __init__(
         self, settings: Settings, sources: Sequence[AnySource], files: OutputFiles
     ) -> None:
@@ -59,7 +67,9 @@ class MqttOutput(Output):
         with needing("mqtt"):
             from pipeline.sinks.mqtt import Mqtt
         assert settings.mqtt
-        self._client = Mqtt(settings.mqtt)
+        # Camera names are unique among the processes that share a prefix.
+        own = min((s.name for s in sources), default=f"{socket.gethostname()}:{settings.serve}")
+        self._client = Mqtt(settings.mqtt, own, settings.part(Trust))
 
     @classmethod
     def is_wanted(cls, settings: Settings) -> bool:
@@ -76,6 +86,9 @@ class MqttOutput(Output):
 
     def summary(self) -> dict[str, Any]:
         return {"mqtt": self._client.summary()}
+
+    def health(self) -> list[OutputHealth]:
+        return [self._client.health]
 
     def close(self) -> None:
         self._client.close()

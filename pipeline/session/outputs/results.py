@@ -1,62 +1,75 @@
-"""The outputs that are one text file for the whole run: JSON lines, CSV and the report."""
+"""The outputs that are text: JSON lines, CSV, MOTChallenge files and the report."""
 
 import json
+import logging
+import sys
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import closing
 from typing import Any
 
 from pipeline.config.settings import Settings
 from pipeline.core.heads import DepthHead
 from pipeline.core.results import Batch
-from pipeline.errors import InputError, writing
+from pipeline.errors import InputError
+from pipeline.runtime.terminal import has_room
 from pipeline.session.outputs.base import Content, Output
 from pipeline.session.streams import AnySource
-from pipeline.sinks.csv import CsvRows
+from pipeline.sinks import csv, jsonl, paths
 from pipeline.sinks.files import STANDARD_OUTPUT, OutputFiles
-from pipeline.sinks.jsonl import JsonLines
+from pipeline.sinks.lines import LineFile, LineFiles
+from pipeline.sinks.mot import mot_rows
 from pipeline.web.control import Control
 
+log = logging.getLogger(__name__)
 
-class _TextOutput(Output):
-    """A file, or standard output, that one setting names."""
 
-    setting: str
+class _LinesOutput(Output):
+    """The files, or standard output, that the setting `name` gives."""
 
     def __init__(
         self, settings: Settings, sources: Sequence[AnySource], files: OutputFiles
     ) -> None:
         super().__init__(settings, sources, files)
-        self.path: str = getattr(settings, self.setting)
-        self.paths = [] if self.path == STANDARD_OUTPUT else [self.path]
+        self.lines = LineFiles(self.pattern(), [source.name for source in sources], files)
+        self.paths = [path for path in self.lines.first_paths if path != STANDARD_OUTPUT]
 
     @classmethod
     def is_wanted(cls, settings: Settings) -> bool:
-        return bool(getattr(settings, cls.setting))
+        return bool(getattr(settings, cls.name))
+
+    def pattern(self) -> str:
+        return str(getattr(self.settings, self.name))
 
     def open(self, run: Control) -> None:
-        self.files.prepare((), claim=self.paths)
+        self.lines.open()
+
+    def add_stream(self, source: AnySource) -> None:
+        self.lines.add_stream(source.name)
+
+    def forget(self, stream: str) -> None:
+        self.lines.forget(stream)
+
+    def close(self) -> None:
+        self.lines.close()
 
 
-class JsonLinesOutput(_TextOutput):
+class JsonLinesOutput(_LinesOutput):
     """A line for each frame."""
 
-    setting = "jsonl"
+    name = "jsonl"
 
     def open(self, run: Control) -> None:
         super().open(run)
-        self._lines = JsonLines(self.path)
+        jsonl.load_kernel()
 
     def write(self, batch: Batch) -> None:
-        self._lines.write(batch)
-
-    def close(self) -> None:
-        self._lines.close()
+        self.lines.write(batch, jsonl.records_of(batch), jsonl.encode_lines)
 
 
-class CsvOutput(_TextOutput):
+class CsvOutput(_LinesOutput):
     """A row for each detection."""
 
-    setting = "csv"
+    name = "csv"
 
     def check(self, content: Content) -> None:
         super().check(content)
@@ -64,28 +77,73 @@ class CsvOutput(_TextOutput):
             raise InputError("A depth map does not fit CSV. Use -o or --jsonl.")
 
     def open(self, run: Control) -> None:
-        super().open(run)
-        self._rows = CsvRows(self.path, has_data=self.content.has_data)
+        self.lines.open(csv.header(has_data=self.content.has_data))
 
     def write(self, batch: Batch) -> None:
-        self._rows.write(batch)
-
-    def close(self) -> None:
-        self._rows.close()
+        rows = csv.rows_of(batch, has_data=self.content.has_data)
+        self.lines.write(batch, rows, csv.encode_rows)
 
 
-class ReportOutput(_TextOutput):
+class MotOutput(_LinesOutput):
+    """A MOTChallenge file for each stream."""
+
+    name = "mot"
+
+    def __init__(
+        self, settings: Settings, sources: Sequence[AnySource], files: OutputFiles
+    ) -> None:
+        if settings.mot == STANDARD_OUTPUT:
+            raise InputError("--mot cannot go to standard output. Give a file.")
+        super().__init__(settings, sources, files)
+        self._is_one_file = paths.NAME not in self.lines.pattern
+        if self._is_one_file and len(sources) > 1:
+            raise InputError(
+                f"There are {len(sources)} streams and one MOT file. "
+                f"Give --mot a folder, or a pattern like 'out/{paths.NAME}.txt'."
+            )
+        self._owner = sources[0].name if sources else None  # of the one file
+
+    def pattern(self) -> str:
+        return paths.pattern_of(super().pattern(), ".txt")
+
+    def add_stream(self, source: AnySource) -> None:
+        super().add_stream(source)
+        self._owner = self._owner or source.name
+        if self._is_one_file and source.name != self._owner:
+            log.warning("%s gets no MOT file. For added cameras, give --mot a folder.", source.name)
+
+    def write(self, batch: Batch) -> None:
+        rows = [
+            b"" if self._is_one_file and frame.stream != self._owner else mot_rows(frame)
+            for frame in batch
+        ]
+        self.lines.write(batch, rows, b"".join)
+
+
+class ReportOutput(Output):
     """What became of every frame."""
 
-    setting = "report"
+    name = "report"
+
+    def __init__(
+        self, settings: Settings, sources: Sequence[AnySource], files: OutputFiles
+    ) -> None:
+        super().__init__(settings, sources, files)
+        assert settings.report
+        self._path = paths.with_date(settings.report)
+        self.paths = [] if self._path == STANDARD_OUTPUT else [self._path]
+
+    @classmethod
+    def is_wanted(cls, settings: Settings) -> bool:
+        return bool(settings.report)
 
     def check(self, content: Content) -> None:
         """It holds no results, so any model will do."""
 
+    def open(self, run: Control) -> None:
+        self.files.prepare((), claim=self.paths)
+
     def finish(self, report: dict[str, Any]) -> None:
-        text = json.dumps(report, indent=2)
-        with writing(self.path):
-            if self.path == STANDARD_OUTPUT:
-                print(text, flush=True)
-            else:
-                Path(self.path).write_text(text + "\n")
+        if self.paths or not report["stuck"] or has_room(sys.stdout):
+            with closing(LineFile(self._path)) as file:
+                file.write(json.dumps(report, indent=2).encode() + b"\n")

@@ -1,6 +1,7 @@
 """The outputs that take pictures: annotated video and images, and overlays."""
 
 import logging
+import math
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from pipeline.core.protocols import Recorder
 from pipeline.errors import InputError
 from pipeline.media.encoders import EncoderOptions, Encoding
 from pipeline.media.muxing import CONTAINERS, Muxer
+from pipeline.runtime.health import OutputHealth
 from pipeline.session.outputs.base import Content, Opener, Output
 from pipeline.session.outputs.live_video import LiveVideos
 from pipeline.session.streams import AnySource
@@ -20,6 +22,7 @@ from pipeline.sinks import paths
 from pipeline.sinks.files import OutputFiles
 from pipeline.sinks.images import ImageWriter
 from pipeline.sinks.overlay import OverlayWriter, why_not_copyable
+from pipeline.sinks.segments import RotatedWriter
 from pipeline.sinks.video import VideoWriter
 from pipeline.sources.camera.source import Camera
 from pipeline.sources.images import Images
@@ -31,6 +34,7 @@ log = logging.getLogger(__name__)
 class AnnotatedOutput(Output):
     """For each stream: a video file, images, segments or a published stream."""
 
+    name = "output"
     draws = True
 
     def __init__(
@@ -56,7 +60,8 @@ class AnnotatedOutput(Output):
 
     def open(self, run: Control) -> None:
         if encoding := self._encoding or (self._live and self._live.encoding_in_use):
-            log.info("Encoding with %s.", encoding.encoders[0])
+            why = encoding.why_not_nvenc() if run.report()["device"] != "cpu" else None
+            log.info("Encoding with %s%s.", encoding.encoders[0], f", as {why}" if why else "")
 
     def add_stream(self, source: AnySource) -> None:
         if self._live:
@@ -73,7 +78,15 @@ class AnnotatedOutput(Output):
             bounds = Size.parse(size) if size else None
             return partial(ImageWriter, images, self.files.claim, self.content.style, bounds)
         path = self.videos.get(source.name)
-        return partial(self._open_video, path, source, threads) if path else None
+        if path is None:
+            return None
+        open_video = partial(self._open_video, path, source, threads)
+        return (
+            partial(RotatedWriter, path, self.files, open_video) if source.is_live else open_video
+        )
+
+    def health(self) -> list[OutputHealth]:
+        return list(self._live.health.values()) if self._live else []
 
     def forget(self, stream: str) -> None:
         if self._live:
@@ -83,11 +96,15 @@ class AnnotatedOutput(Output):
         assert self._encoding
         encoding = self._encoding._replace(is_live=source.is_live)
         self.files.claim(path)
-        return VideoWriter(partial(Muxer, path), source, encoding, self.content.style, threads)
+        longest_s = (self.settings.duration or math.inf) if isinstance(source, Camera) else 0
+        muxer = partial(Muxer, path, longest_s=longest_s)
+        return VideoWriter(muxer, source, encoding, self.content.style, threads)
 
     def _plan_live(self, output: str, sources: Sequence[AnySource]) -> list[AnySource]:
         """Returns the sources that get one ordinary file each."""
         is_asked = is_url(output) or self.settings.segment or self.settings.retention
+        if paths.DATE in output and sources and all(source.is_live for source in sources):
+            is_asked = True
         is_for_many = paths.is_folder(output) or paths.NAME in output
         if not (is_asked or is_for_many):
             return list(sources)
@@ -101,7 +118,7 @@ class AnnotatedOutput(Output):
         is_for_images = Path(output).suffix.lower() in paths.IMAGE_FORMATS
         if is_for_images and not is_url(output):
             return list(sources)
-        self._live = LiveVideos(self.settings, output)
+        self._live = LiveVideos(self.settings, output, self.files)
         for source in sources:
             if isinstance(source, Camera) or (is_asked and source.is_live):
                 self._live.add(source.name)
@@ -131,6 +148,8 @@ class AnnotatedOutput(Output):
 
 class OverlayOutput(Output):
     """For each video file: a copy with the results as subtitles."""
+
+    name = "overlay"
 
     def __init__(
         self, settings: Settings, sources: Sequence[AnySource], files: OutputFiles

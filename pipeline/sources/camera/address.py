@@ -1,5 +1,6 @@
 """Where a camera is, in FFmpeg's terms."""
 
+import hashlib
 import re
 import sys
 from pathlib import Path
@@ -8,11 +9,14 @@ from typing import Any
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.urls import Url, is_url
 from pipeline.errors import InputError, nearest
+from pipeline.media.https import Opener
+from pipeline.media.tls import IS_PYAV_18, TlsPeer, Trust
 
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https")
 # A playlist or a redirect must not lead to this machine's files.
 _PROTOCOLS = "tcp,tls,udp,rtp,rtmp,rtmps,http,https,httpproxy,crypto"
 _DEVICE = re.compile(r"/dev/(video[0-9]+|v4l/.+)")
+_FORMAT_OPTIONS = {"input_format", "pixel_format"}
 SEGMENT_WAIT_S = 30.0  # for the next segment of an HLS stream
 
 
@@ -24,9 +28,11 @@ def is_camera(argument: str) -> bool:
 class Address:
     """A camera's URL or device, and the options that FFmpeg opens it with."""
 
-    def __init__(self, camera: CameraSettings) -> None:
+    def __init__(self, camera: CameraSettings, trust: Trust | None = None) -> None:
         self._options = {name: str(value) for name, value in camera.options.items()}
         self.device: str | None = None
+        self.url: Url | None = None
+        self.tls: TlsPeer | None = None
         if is_url(camera.url):
             url = Url.parse(camera.url)
             if url.scheme not in SCHEMES:
@@ -35,6 +41,7 @@ class Address:
                 url = url.with_login(camera.user, camera.password or "")
             self.name, self._spellings = url.name, url.spellings()
             self.protocol = url.scheme.removesuffix("s")
+            self.url, self.tls = url, TlsPeer(url, self._own_trust(camera, trust or Trust()))
         elif sys.platform == "linux":
             self.device = f"/dev/video{camera.url}" if camera.url.isdigit() else camera.url
             self.name, self._spellings = Path(self.device).name, [self.device]
@@ -42,6 +49,24 @@ class Address:
         else:
             raise InputError("Local cameras are read on Linux only. Give a camera's URL.")
         self._turn = 0
+        # Unasked, FFmpeg takes a raw format, of which USB carries only a few frames a second.
+        self.asks_for_mjpeg = bool(self.device) and not self._options.keys() & _FORMAT_OPTIONS
+
+    def identity(self) -> str:
+        """Its name, and a digest of what that leaves out. It is too short to give a secret away."""
+        rest = self.url.rest if self.url else ""
+        if self.name.partition("/")[2] == rest.strip("/"):
+            return self.name
+        digest = hashlib.pbkdf2_hmac("sha256", rest.encode(), self.name.encode(), 20_000, 3)
+        return f"{self.name} {digest.hex()}"
+
+    def _own_trust(self, camera: CameraSettings, usual: Trust) -> Trust:
+        """FFmpeg's options of these names count as the settings."""
+        ca_file = self._options.pop("ca_file", None) or camera.ca_file or usual.ca_file
+        verifies = camera.tls_verify if camera.tls_verify is not None else usual.tls_verify
+        if "tls_verify" in self._options:
+            verifies = self._options.pop("tls_verify").lower() not in ("0", "false", "no", "off")
+        return Trust(ca_file, verifies)
 
     def try_other_spelling(self) -> bool:
         """After a refusal. False once all have been refused."""
@@ -64,12 +89,22 @@ class Address:
             options |= {"timeout": microseconds, "analyzeduration": "1"}
         elif self.protocol != "v4l2":
             options["rw_timeout"] = microseconds
+        if self.asks_for_mjpeg:
+            options["input_format"] = "mjpeg"
+        if self.tls:
+            options |= self.tls.options
+        opener = None
         if self.protocol == "http" and ".m3u8" in self._spellings[0]:
+            if self.tls and self.tls.is_secure and (self.tls.is_verified or not IS_PYAV_18):
+                opener = Opener(options | self._options)
+                options = {key: options[key] for key in ("fpsprobesize", "analyzeduration")}
+                options["http_persistent"] = "0"
             options["live_start_index"] = "-2"
         deadlines = (2 * timeout_s, max(timeout_s, SEGMENT_WAIT_S))
         return {
             "file": self._spellings[self._turn],
             "format": "v4l2" if self.device else None,
             "container_options": options | self._options,
+            "io_open": opener,
             "timeout": deadlines if watched or self.protocol == "http" else None,
         }

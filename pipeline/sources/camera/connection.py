@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import av
 from av.container import InputContainer
+from av.stream import Discard
 
 from pipeline.errors import SourceError, reason
 from pipeline.media import native
@@ -22,6 +23,7 @@ from pipeline.media.packets import Packet
 from pipeline.media.timing import DEFAULT_RATE
 from pipeline.runtime.queues import Channel, Closed
 from pipeline.sources.camera.address import SEGMENT_WAIT_S, Address
+from pipeline.sources.camera.login import unanswerable_login
 from pipeline.sources.pacing import SegmentPacer
 
 _BACKLOG_PACKETS = 256
@@ -54,6 +56,7 @@ class VideoInfo(NamedTuple):
     has_timestamps: bool
     is_finite: bool  # a file on a web server, which waits for us
     is_segmented: bool
+    crop: tuple[int, int, int, int]
 
 
 class Connection:
@@ -65,6 +68,7 @@ class Connection:
         self._packets: Channel[tuple[Packet, float]] = Channel(_BACKLOG_PACKETS)
         self._closing = threading.Event()
         self._fault: str | None = None
+        self.may_retry_at_once = False  # the address now has another way to connect
         self._reader = threading.Thread(
             target=self._read, args=[address, watched], name="camera-reader", daemon=True
         )
@@ -106,9 +110,9 @@ class Connection:
 
     def _read(self, address: Address, watched: bool) -> None:
         # Every exception of PyAV's holds the URL, so none may leave this thread.
+        container = None
         try:
-            arguments = address.arguments(self._timeout_s, watched=watched)
-            with suppress(Closed), av.open(mode="r", **arguments, **LENIENT_TAGS) as container:
+            with suppress(Closed), self._open(address, watched) as container:
                 self._demux(container, address)
         except SourceError:
             self._fault = "it has no video that can be decoded"
@@ -118,9 +122,32 @@ class Connection:
             self._fault = next(known, reason(error) if is_plain else type(error).__name__)
             if address.protocol == "rtmp" and getattr(error, "errno", None) == errno.EIO:
                 self._fault = "the server hung up, as it does for a wrong path or login"
+            if container is None and not self._closing.is_set():
+                self._look_into(address, error)
         finally:
             self._opened.close()
             self._packets.close()
+
+    def _open(self, address: Address, watched: bool) -> InputContainer:
+        arguments = address.arguments(self._timeout_s, watched=watched)
+        try:
+            container: InputContainer = av.open(mode="r", **arguments, **LENIENT_TAGS)
+        except av.FFmpegError as error:
+            if not (address.asks_for_mjpeg and error.errno == errno.EINVAL):
+                raise
+            address.asks_for_mjpeg = False
+            return self._open(address, watched)
+        return container
+
+    def _look_into(self, address: Address, error: Exception) -> None:
+        """FFmpeg's word for why it could not connect may be misleading."""
+        if self._fault == REFUSED and address.url:
+            self.may_retry_at_once = address.try_other_spelling()
+            self._fault = unanswerable_login(address.url) or REFUSED
+        elif (
+            address.tls and not isinstance(error, TimeoutError) and (fault := address.tls.explain())
+        ):
+            self._fault, self.may_retry_at_once = fault, address.tls.overlook(fault)
 
     def _demux(self, container: InputContainer, address: Address) -> None:
         stream, kind = choose_video(address.name, container), container.format.name
@@ -134,12 +161,15 @@ class Connection:
             has_timestamps=not is_bare(container) and "jpeg" not in kind,
             is_finite=address.protocol == "http" and _has_an_end(container, rate),
             is_segmented=kind == "hls",
+            crop=native.stated_crop(stream),
         )
         pacer = None
         if video.is_segmented:
             self._timeout_s = max(self._timeout_s, SEGMENT_WAIT_S)
             if not video.is_finite:  # seconds of video come at once
                 pacer = SegmentPacer(video.time_base, rate, self._closing)
+            for other in container.streams:  # or every rendition would be downloaded
+                other.discard = Discard.default if other is stream else Discard.all
         self._opened.put(video)
         for packet in native.demux(container, list(container.streams)):
             if self._closing.is_set():
@@ -147,7 +177,18 @@ class Connection:
             if packet.size and packet.stream_index == stream.index:
                 if pacer:
                     pacer.wait_for(packet)
-                self._packets.put((packet, time.monotonic()))
+                self._packets.put(
+                    (_detached(packet) if address.device else packet, time.monotonic())
+                )
+
+
+def _detached(packet: Packet) -> Packet:
+    """A local camera's packets point into the driver's buffers, which closing it unmaps."""
+    copy: Packet = av.Packet(packet.size)
+    copy.update(bytes(packet))
+    copy.pts, copy.dts, copy.time_base = packet.pts, packet.dts, packet.time_base
+    copy.is_keyframe, copy.is_corrupt = packet.is_keyframe, packet.is_corrupt
+    return copy
 
 
 def _has_an_end(container: InputContainer, rate: Fraction) -> bool:

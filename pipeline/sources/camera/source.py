@@ -1,7 +1,5 @@
 """A network or local camera: one stream of pictures, over any number of connections."""
 
-import logging
-import math
 import threading
 import time
 import zlib
@@ -19,9 +17,9 @@ from pipeline.media import native, nvdec
 from pipeline.media.containers import check_size, fraction
 from pipeline.media.conversion import Converter, Timed, deinterlaced
 from pipeline.media.frames import AvPicture
-from pipeline.media.layouts import Orientation, gamut_of, orientation_of
+from pipeline.media.layouts import Orientation, gamut_of, orientation_of, warn_of_what_is_lost
 from pipeline.media.packets import Packet
-from pipeline.media.timing import DEFAULT_RATE, Clock
+from pipeline.media.timing import DEFAULT_RATE, Clock, LiveClock
 from pipeline.runtime.backoff import AFTER_REFUSAL_S, Backoff
 from pipeline.runtime.statistics import StreamStatistics
 from pipeline.sources.camera.address import SEGMENT_WAIT_S, Address
@@ -32,8 +30,6 @@ from pipeline.sources.pacing import PacketGate, use_threads
 if TYPE_CHECKING:
     from pipeline.gpu.device import Gpu
 
-log = logging.getLogger(__name__)
-
 _NVDEC_CODECS = ("h264", "hevc")
 _MOST_REPLAYED = 64  # packets
 _LONGEST_WITHOUT_PICTURE_S = 60.0  # longer than any camera's wait for a keyframe
@@ -42,8 +38,6 @@ USUAL_SHAPE = Size(16, 9)
 _LONGEST_RETRY_S = 1.5
 _REMEMBERED_PACKETS = 1024
 _STEADY_AFTER_S = 2.0
-_LARGEST_DRIFT_S = 10.0
-_SMALLEST_STEP_S = 0.001
 
 
 class CameraDecoder:
@@ -69,7 +63,8 @@ class CameraDecoder:
         self.decoder = self.video.decoder
         self._connection = connection
         self._stats = stats
-        self._gpu = gpu if self.decoder.name in _NVDEC_CODECS else None
+        self._gpu = gpu
+        self.why_on_cpu: str | None = None
         self._is_stopping = is_stopping
         use_threads(self.decoder, threads)
 
@@ -96,7 +91,7 @@ class CameraDecoder:
                     frames, start = self._choose_decoder(frames, start), None
             for frame in frames:
                 last_picture_at = arrived
-                if frame.format.name == "cuda" and not nvdec.suits(self.decoder.name, frame):
+                if frame.format.name == "cuda" and nvdec.why_unsuited(self.decoder.name, frame):
                     frame = frame.reformat(format="yuv420p")
                 yield frame
         if not self._is_stopping():
@@ -113,8 +108,13 @@ class CameraDecoder:
     def _choose_decoder(
         self, frames: list[av.VideoFrame], start: list[Packet]
     ) -> list[av.VideoFrame]:
-        self.orientation = orientation_of(frames[0])
-        if not (self._gpu and start[0].is_keyframe and nvdec.suits(self.decoder.name, frames[0])):
+        self.orientation, codec = orientation_of(frames[0], self.video.crop), self.decoder.name
+        if not self._gpu:
+            return frames
+        self.why_on_cpu = nvdec.why_unsuited(codec, frames[0])
+        if codec not in _NVDEC_CODECS or not start[0].is_keyframe:
+            self.why_on_cpu = "NVDEC takes only cameras with keyframes in H.264 or HEVC"
+        if self.why_on_cpu:
             return frames
         with nvdec.STARTING:
             if self._is_stopping():
@@ -128,7 +128,7 @@ class CameraDecoder:
                 if all(frame.format.name == "cuda" for frame in again):
                     self.decoder = decoder
                     return again
-        log.info("NVDEC does not take %s, so the CPU decodes it.", self._stats.name)
+        self.why_on_cpu = nvdec.REFUSED
         return frames
 
     def _decode(self, packet: Packet | None) -> list[av.VideoFrame]:
@@ -153,8 +153,10 @@ class Camera(Source):
     gamut = Gamut()
     rate = DEFAULT_RATE
 
-    def __init__(self, address: Address, stats: StreamStatistics, timeout_s: float) -> None:
-        self.name = stats.name
+    def __init__(
+        self, address: Address, stats: StreamStatistics, timeout_s: float, *, is_unnamed: bool
+    ) -> None:
+        self.name, self._is_unnamed = stats.name, is_unnamed
         self.decoder: str | None = None
         self._address = address
         self._stats = stats
@@ -167,11 +169,15 @@ class Camera(Source):
         self._is_watched = False
         self._seen: deque[int] = deque(maxlen=_REMEMBERED_PACKETS)
         self._began: float | None = None
-        self._time = -math.inf
+        self._clock = LiveClock()
         self._last_picture_at = 0.0
 
     def use(self, gpu: "Gpu | None", threads: int) -> None:
         self._gpu, self._threads = gpu, threads
+
+    def identity(self) -> str:
+        """What tells it from every other camera, also in another run."""
+        return self._address.identity() if self._is_unnamed else self.name
 
     def interrupt(self) -> None:
         self._stopping.set()
@@ -200,7 +206,7 @@ class Camera(Source):
                 return
             if self.can_wait:
                 raise SourceError(f"{self.name} ended early: {fault}.")
-            if fault == REFUSED and self._address.try_other_spelling():
+            if self._connection.may_retry_at_once:
                 continue
             if time.monotonic() - self._last_picture_at < SEGMENT_WAIT_S:
                 self._seen.clear()  # no dead playlist; a new start may well look like the last
@@ -237,6 +243,9 @@ class Camera(Source):
                 check_size(self.name, round(frame.width * max(1, aspect)), frame.height)
                 stored = (frame.width, frame.height)
                 self.decoder = "nvdec" if frame.format.name == "cuda" else "cpu"
+                self.why_on_cpu = decoding.why_on_cpu
+                if self._began == self._last_picture_at:
+                    warn_of_what_is_lost(self.name, frame)
             frame = converter.readable(frame)
             picture = AvPicture(frame, when, decoding.orientation, aspect, self._gpu)
             picture.arrived = None if video.is_finite else self._last_picture_at
@@ -245,17 +254,15 @@ class Camera(Source):
             yield picture
 
     def _timed(self, decoding: CameraDecoder) -> Iterator[Timed]:
-        """By the camera's timestamps, and by our clock across gaps and wherever they go astray."""
         video = decoding.video
-        clock, shift = Clock(video.time_base, video.rate), None
+        clock = Clock(video.time_base, video.rate)
+        self._clock.reconnect()
         for frame in decoding.frames():
             self._last_picture_at = decoding.gate.of(frame)
             self._began = self._began or self._last_picture_at
-            own, ours = clock.advance(frame.pts), self._last_picture_at - self._began
-            if shift is None or not (
-                video.is_finite
-                or (video.has_timestamps and abs(own + shift - ours) < _LARGEST_DRIFT_S)
-            ):
-                shift = ours - own
-            self._time = max(own + shift, self._time + _SMALLEST_STEP_S)
-            yield frame, self._time
+            own, arrival = clock.advance(frame.pts), self._last_picture_at - self._began
+            if video.is_finite:
+                yield frame, own
+            else:
+                stamp = own if video.has_timestamps else None
+                yield frame, self._clock.advance(stamp, arrival, clock.period)

@@ -42,6 +42,7 @@ class FileDecoder:
         self.stream = stream
         self.damage = Damage()
         self.frame_count = 0
+        self._last_duration = 0  # of a frame, in ticks
         self.is_cut_off = False  # by the system, and not by what the file holds
         self._time_base = fraction(stream.time_base) or 1 / rate
         self.clock = copy(seek_point.clock) if seek_point else Clock(self._time_base, rate)
@@ -83,6 +84,12 @@ class FileDecoder:
             if isinstance(self.decoder, ParallelDecoder)
             else None
         )
+
+    @property
+    def last_frame_s(self) -> float:
+        """How long the file shows the latest frame, or 0 if that is no longer than usual."""
+        seconds = float((self._last_duration or 0) * self._time_base)
+        return seconds if seconds > 1.5 * self.clock.period else 0.0
 
     def close(self) -> None:
         with self.container:
@@ -183,6 +190,7 @@ class FileDecoder:
             if self._filler:
                 self._filler.shown(frame.pts, round((self.clock.origin + time) / self._time_base))
             self.frame_count += 1
+            self._last_duration = frame.duration
             yield frame, time
         self._pass_filled(at_end=packet is None)
 

@@ -14,11 +14,11 @@ from av.video.frame import PictureType
 
 from pipeline.core.protocols import TIME_SLACK_S, Source
 from pipeline.errors import SourceError
-from pipeline.media import nvdec
+from pipeline.media import native, nvdec
 from pipeline.media.containers import check_size, fraction, is_bare, open_video, rate_of
 from pipeline.media.conversion import Converter, Timed, deinterlaced
 from pipeline.media.frames import AvPicture
-from pipeline.media.layouts import gamut_of, orientation_of
+from pipeline.media.layouts import gamut_of, orientation_of, warn_of_what_is_lost
 from pipeline.media.packets import Packet
 from pipeline.sources.file.damage import missing_bytes
 from pipeline.sources.file.decoding import FileDecoder
@@ -58,8 +58,8 @@ class VideoFile(Source):
         container, stream = open_video(origin)
         with container, closing(Converter()) as converter:
             self.rate = rate_of(stream)
-            self._duration_s = (container.duration or 0) / av.time_base
-            self.frame_count = stream.frames or round(self._duration_s * self.rate) or None
+            self.duration_s = (container.duration or 0) / av.time_base
+            self.frame_count = stream.frames or round(self.duration_s * self.rate) or None
             self._first_aspect = float(fraction(stream.sample_aspect_ratio) or 1)
             frame, _ = next(FileDecoder(container, stream, self.rate).frames(), (None, 0))
             if frame is None:
@@ -67,24 +67,26 @@ class VideoFile(Source):
                     f"{origin} holds no picture that can be decoded. Check that it plays."
                 )
             self._stored_size = (frame.width, frame.height)
-            self._orientation = orientation_of(frame)
+            self._orientation = orientation_of(frame, native.stated_crop(stream))
+            warn_of_what_is_lost(name, frame)
             shown = converter.readable(frame)
             self.gamut = gamut_of(shown)
             self.first = AvPicture(shown, 0, self._orientation, self._first_aspect).layout
             self.size = self.first.size
             check_size(origin, *self.size)
-            self._suits_nvdec = nvdec.suits(stream.codec_context.name, frame)
+            self._unsuited = nvdec.why_unsuited(stream.codec_context.name, frame)
             # AVI and bare streams get their times from the order in which one decoder answers.
             is_timed = not is_bare(container) and container.format.name != "avi"
             self._can_be_segmented = is_timed and stream.codec_context.name in segments.CODECS
 
     def use(self, gpu: "Gpu | None", threads: int) -> None:
-        self._gpu = gpu if self._suits_nvdec else None
+        self._gpu = None if self._unsuited else gpu
+        self.why_on_cpu = self._unsuited if gpu else None
         self._threads = min(threads, _MOST_THREADS)
 
     def borrow_from(self, pool: DecoderPool) -> None:
         """Decode segments in parallel. A pipe does not, as reading ahead would delay a live one."""
-        if self._suits_nvdec and self._can_be_segmented and not isinstance(self.origin, Pipe):
+        if not self._unsuited and self._can_be_segmented and not isinstance(self.origin, Pipe):
             self._pool = pool
 
     @property
@@ -141,6 +143,7 @@ class VideoFile(Source):
                 # An interrupt ends the frames before the start early, which is no truncation.
                 if not (self._start_s and self._interrupted.is_set()):
                     self._note_truncation(decoding)
+                self.last_frame_s = min(decoding.last_frame_s, self._end_s - time) or None
                 if decoding.passthrough:
                     decoding.passthrough.release_all()
                 is_cut_off = is_file and decoding.is_cut_off
@@ -208,6 +211,7 @@ class VideoFile(Source):
         self.decoder = "nvdec" if started else "cpu"
         if started is None:
             self._gpu = None
+            self.why_on_cpu = nvdec.REFUSED if is_wanted else self.why_on_cpu
             decoding = self._open(None, self._threads, on_packets)
             started = decoding, decoding.frames()
         if isinstance(self.origin, Pipe):
@@ -257,7 +261,8 @@ class VideoFile(Source):
         with suppress(OSError):
             if isinstance(self.origin, str) and (missing := missing_bytes(self.origin)):
                 end = decoding.clock.time + decoding.clock.period
-                promised = f" of {self._duration_s:.1f} s" if self._duration_s > end + 0.1 else ""
+                stated = self.duration_s or 0
+                promised = f" of {stated:.1f} s" if stated > end + 0.1 else ""
                 decoding.damage.note(
                     f"its end is missing: it stops at {end:.1f} s{promised}, "
                     f"at least {missing:,} bytes short"

@@ -1,0 +1,84 @@
+"""Whom to trust over TLS, in the terms of FFmpeg and of Python."""
+
+import logging
+import socket
+import ssl
+from contextlib import suppress
+from typing import NamedTuple
+
+import av
+
+from pipeline.config.urls import Url
+from pipeline.errors import InputError, reason
+
+log = logging.getLogger(__name__)
+
+IS_PYAV_18 = av.__version__.startswith("18.")
+_PORTS = {"rtsps": 322, "rtmps": 443, "https": 443}
+_HANDSHAKE_S = 2.0
+
+
+class Trust(NamedTuple):
+    """The settings for certificates, by their own names."""
+
+    ca_file: str | None = None
+    tls_verify: bool | None = None
+
+    def context(self) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            cause = (
+                "it holds no certificate in PEM"
+                if isinstance(error, ssl.SSLError)
+                else reason(error)
+            )
+            raise InputError(f"Cannot use the ca_file {self.ca_file}: {cause}.") from None
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # as FFmpeg, which takes cameras' own
+        if self.tls_verify is False:
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        return context
+
+
+def certificate_fault(error: ssl.SSLCertVerificationError) -> str:
+    cause = error.verify_message.rstrip(".")
+    return f"its certificate is not trusted ({cause}); see ca_file and tls_verify"
+
+
+class TlsPeer:
+    """A server that FFmpeg reaches, which reports any fault of TLS as an input/output error."""
+
+    def __init__(self, url: Url, trust: Trust) -> None:
+        self._url, self._trust = url, trust
+        self.is_secure = url.scheme in _PORTS
+        self.is_verified = trust.tls_verify is not False
+        if trust.ca_file:
+            trust.context()
+
+    @property
+    def options(self) -> dict[str, str]:
+        if not self.is_secure:
+            return {}
+        # FFmpeg's own choice of authorities is a file that most systems lack.
+        authorities = self._trust.ca_file or ssl.get_default_verify_paths().cafile
+        own = {"ca_file": authorities} if authorities and self.is_verified else {}
+        return {"tls_verify": str(int(self.is_verified)), **own}
+
+    def explain(self) -> str | None:
+        """After a connection has failed: what is wrong with the certificate, if anything."""
+        if self.is_secure and self.is_verified:
+            host = self._url.host.strip("[]")
+            address = (host, self._url.port or _PORTS[self._url.scheme])
+            with suppress(OSError), socket.create_connection(address, _HANDSHAKE_S) as plain:
+                try:
+                    self._trust.context().wrap_socket(plain, server_hostname=host).close()
+                except ssl.SSLCertVerificationError as error:
+                    return certificate_fault(error)
+        return None
+
+    def overlook(self, fault: str) -> bool:
+        """Whether it is tried again unverified. PyAV 18 verified nothing, and what ran goes on."""
+        if IS_PYAV_18 and self._trust == Trust():
+            log.warning("The connection to %s is unverified, as %s.", self._url.server, fault)
+            self.is_verified = False
+        return not self.is_verified

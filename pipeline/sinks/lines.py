@@ -1,0 +1,177 @@
+"""Files of lines, which can be followed, rotated, and split by stream and by day."""
+
+import os
+import sys
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from datetime import date
+from io import RawIOBase
+from pathlib import Path
+from typing import TypeVar, cast
+
+from pipeline.core.results import Batch, column
+from pipeline.errors import InputError, RunError, writing
+from pipeline.sinks.files import STANDARD_OUTPUT, OutputFiles, Rotation, is_borrowed
+from pipeline.sinks.paths import DATE, NAME, FileStems
+
+T = TypeVar("T")
+
+_MOST_OPEN = 200
+
+
+class LineFile:
+    """It only ever appends, so that others may empty the file, and never leaves half a line."""
+
+    def __init__(self, path: str, header: bytes = b"") -> None:
+        self._path, self._header = path, header
+        self._name = "standard output" if path == STANDARD_OUTPUT else path
+        self._is_own = not is_borrowed(path)
+        with writing(self._name):
+            self._file = _open(path)
+            is_empty = not (Path(path).is_file() and path != STANDARD_OUTPUT and self._size())
+            start = header if is_empty else b"" if self._ends_a_line() else b"\n"
+        self._put(start)
+
+    def write(self, lines: bytes) -> None:
+        with writing(self._name):
+            was_emptied = self._header and self._is_own and not self._size()
+        self._put(self._header + lines if was_emptied else lines)
+
+    def close(self) -> None:
+        if self._path != STANDARD_OUTPUT:
+            with writing(self._name):
+                self._file.close()
+
+    def _put(self, lines: bytes) -> None:
+        written = 0
+        with writing(self._name):
+            try:
+                if self._path == STANDARD_OUTPUT:
+                    sys.stdout.flush()  # what the user's own code has printed
+                while written < len(lines):
+                    written += self._file.write(lines[written:]) or 0
+            except OSError:
+                if self._is_own:
+                    with suppress(OSError):
+                        self._file.truncate(self._size() - written)
+                raise
+
+    def _size(self) -> int:
+        return os.fstat(self._file.fileno()).st_size
+
+    def _ends_a_line(self) -> bool:
+        """A power cut may have left half of one, which must not spoil the next."""
+        if not self._is_own:
+            return True
+        with Path(self._path).open("rb") as file:
+            file.seek(-1, os.SEEK_END)
+            return file.read() == b"\n"
+
+
+def _open(path: str) -> RawIOBase:
+    if path != STANDARD_OUTPUT:
+        return Path(path).open("ab", buffering=0)
+    # Past Python's buffer, whose lock a blocked write would hold to the very exit.
+    return cast(RawIOBase, getattr(sys.stdout.buffer, "raw", sys.stdout.buffer))
+
+
+class LineFiles:
+    """The files of one output. In its path, {name} stands for a stream and {date} for a day."""
+
+    def __init__(self, pattern: str, streams: Iterable[str], files: OutputFiles) -> None:
+        self.pattern, self._files = pattern, files
+        self._stems, self._header = FileStems(), b""
+        self._days = [date.today()]  # the last two: frames of both may come around midnight
+        self._open: OrderedDict[str, tuple[LineFile, Rotation]] = OrderedDict()
+        self._claimed: set[str] = set()
+        own = streams if NAME in pattern else [""]
+        self.first_paths = [self._path(stream, self._days[0]) for stream in own]
+
+    def open(self, header: bytes = b"") -> None:
+        self._header = header
+        self._files.prepare((), claim=self.first_paths, lines=True)
+        for path in self.first_paths:
+            try:
+                self._file(path)
+            except RunError as error:
+                raise InputError(str(error).replace("cannot", "Cannot", 1)) from None
+
+    def add_stream(self, stream: str) -> None:
+        try:
+            self._claim(self._path(stream, self._days[-1]))
+        except RunError as error:
+            raise InputError(str(error).replace("cannot", "Cannot", 1)) from None
+
+    def write(
+        self, batch: Batch, items: Sequence[T], encode: Callable[[Sequence[T]], bytes]
+    ) -> None:
+        """`items` has one for each frame, and `encode` makes lines of any number of them."""
+        if NAME not in self.pattern and DATE not in self.pattern:
+            self._file(self.pattern).write(encode(items))
+            return
+        groups: defaultdict[tuple[str, date], list[T]] = defaultdict(list)
+        today, streams = date.today(), batch.columns["stream"]
+        for stream, utc, item in zip(streams, column(batch, "utc"), items, strict=True):
+            day = utc.astimezone().date() if utc and DATE in self.pattern else today
+            groups[stream if NAME in self.pattern else "", day].append(item)
+        for (stream, day), own in groups.items():
+            if day not in self._days and DATE in self.pattern:
+                self._begin(day)
+            self._file(self._path(stream, day)).write(encode(own))
+
+    def forget(self, stream: str) -> None:
+        if stream in self._stems:
+            for day in self._days:
+                self._release(self._path(stream, day))
+            self._stems.forget(stream)
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1][0].close()
+
+    def _path(self, stream: str, day: date) -> str:
+        path = self.pattern.replace(DATE, day.isoformat())
+        return path.replace(NAME, self._stems.of(stream)) if NAME in path else path
+
+    def _begin(self, day: date) -> None:
+        self._days.append(day)
+        if len(self._days) > 2:
+            old = self._days.pop(0)
+            for stream in list(self._stems.by_stream) or [""]:
+                self._release(self._path(stream, old))
+
+    def _claim(self, path: str) -> None:
+        self._files.claim(path, lines=True)
+        if self._header and path not in self._claimed and not is_borrowed(path):
+            with writing(path), Path(path).open("rb") as file:
+                first = file.readline(len(self._header))
+            if first and first.rstrip() != self._header.rstrip():
+                raise RunError(f"cannot append to {path}: it has other columns. Move it away.")
+        self._claimed.add(path)
+
+    def _release(self, path: str) -> None:
+        self._claimed.discard(path)
+        self._files.release(path)
+        if entry := self._open.pop(path, None):
+            entry[0].close()
+
+    def _file(self, path: str) -> LineFile:
+        entry = self._open.get(path)
+        if entry and not entry[1].has_happened():
+            self._open.move_to_end(path)
+            return entry[0]
+        if entry:
+            self._open.pop(path)[0].close()
+        elif len(self._open) >= _MOST_OPEN:
+            self._open.popitem(last=False)[1][0].close()
+        is_new = path not in self._claimed
+        if is_new:
+            self._claim(path)
+        elif path != STANDARD_OUTPUT:
+            with writing(path):
+                Path(path).parent.mkdir(parents=True, exist_ok=True)
+        self._open[path] = LineFile(path, self._header), Rotation(path, self._files)
+        if not (is_new or is_borrowed(path)):
+            self._files.follow(path)
+        return self._open[path][0]
