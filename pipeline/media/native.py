@@ -123,7 +123,8 @@ def _read(address: int, count: int) -> bytes:
 
 def stated_crop(stream: av.VideoStream) -> tuple[int, int, int, int]:
     """The margins that the container hides: top, bottom, left, right. PyAV does not tell."""
-    assert isinstance(container := stream.container, InputContainer)
+    container = stream.container
+    assert isinstance(container, InputContainer)
     with suppress(struct.error, IndexError):
         address = _pointer_in_container(container)
         for offset in (_STREAMS_AT, 8 * stream.index, _PARAMETERS_AT):

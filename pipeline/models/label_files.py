@@ -64,7 +64,7 @@ def _from_text(path: str, text: str, count: int | None) -> tuple[str, ...]:
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             if names := in_order(ast.literal_eval(" ".join(lines)), count):
                 return names
-    if numbered := _numbered(path, lines):
+    if numbered := _numbered(path, [line for line in lines if line.strip(",;")]):
         return in_order(numbered, count)
     if len(typed) == count != len(lines):  # names that only look like comments
         lines = typed

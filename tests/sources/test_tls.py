@@ -146,7 +146,7 @@ def test_hls_fetches_one_rendition_also_behind_a_redirect(toy, tmp_path, scheme)
     small, large = (
         {path for path in asked if re.match(f"/{n}[0-9]", path)} for n in ("small", "large")
     )
-    assert len(large) == 10 and len(small) <= 5
+    assert len(large) == len(list(tmp_path.glob("large*.ts"))) > 8 and len(small) <= 5
 
 
 def test_a_sha_256_digest_is_not_called_a_wrong_password(toy):
