@@ -30,9 +30,10 @@ _LONGEST_LABEL = 12  # in text heights
 _COMPARED_EVERY = 10
 
 
-def encoder_alone(frames: list[av.VideoFrame], count: int, rate: Fraction) -> float:
-    """The default settings on frames that are ready."""
-    encoding = Encoding.of(Settings().part(EncoderOptions), "out.mp4")
+def encoder_alone(
+    encoding: Encoding, frames: list[av.VideoFrame], count: int, rate: Fraction
+) -> float:
+    """On frames that are ready."""
     name, start = encoding.encoders[0], time.perf_counter()
     codec = av.CodecContext.create(name, "w")
     codec.width, codec.height, codec.pix_fmt = frames[0].width, frames[0].height, "yuv420p"
@@ -55,7 +56,17 @@ def with_boxes(source: list[av.VideoFrame], results: list[Frame]) -> list[av.Vid
     return [canvas.frame for canvas in canvases]
 
 
-def run(path: Path, model: Path, **outputs: Path) -> tuple[float, list[Frame]]:
+def drawing_alone(source: list[av.VideoFrame], results: list[Frame]) -> float:
+    """One thread copies each picture to a canvas, and draws on it."""
+    pictures = [AvPicture(frame, 0, Orientation(), 1) for frame in source]
+    canvas = Canvas(pictures[0].layout)
+    painter, start = Painter(canvas.colour, Style()), time.perf_counter()
+    for picture, result in zip(cycle(pictures), results):
+        painter.paint(canvas.show(picture), result)
+    return len(results) / (time.perf_counter() - start)
+
+
+def run(path: Path, model: Path, **outputs: Path | str) -> tuple[float, list[Frame]]:
     """From the start of the decoder to the closed files."""
     with Pipeline(path, model, **outputs) as video:
         frames = list(video)
@@ -87,7 +98,9 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--loops", type=int, default=3)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--preset", default="ultrafast")
     arguments = parser.parse_args()
+    encoding = Encoding.of(Settings(preset=arguments.preset).part(EncoderOptions), "out.mp4")
     with tempfile.TemporaryDirectory() as name:
         folder, model = Path(name), arguments.model
         h264 = as_h264(arguments.clip, folder / "h264.mp4")
@@ -97,9 +110,9 @@ def main() -> None:
             rate, source = container.streams.video[0].guessed_rate, list(container.decode(video=0))
         burning, like_for_like, overlaying = [], [], []
         for _ in range(arguments.rounds):
-            alone = encoder_alone(source, len(source) * arguments.loops, rate)
-            burnt, results = run(path, model, output=video)
-            drawn = encoder_alone(with_boxes(source, results), len(results), rate)
+            alone = encoder_alone(encoding, source, len(source) * arguments.loops, rate)
+            burnt, results = run(path, model, output=video, preset=arguments.preset)
+            drawn = encoder_alone(encoding, with_boxes(source, results), len(results), rate)
             plain, _ = run(path, model, jsonl=folder / "out.jsonl")
             overlaid, _ = run(path, model, overlay=folder / "out.mkv")
             print(
@@ -118,6 +131,7 @@ def main() -> None:
             f"{video.stat().st_size / path.stat().st_size:.2f} × the source's size, "
             f"{boxes:.1f} boxes a frame"
         )
+        print(f"Drawing alone: {drawing_alone(source, results):,.0f} frames/s")
         print(f"Overlay: {statistics.median(overlaying):.1%} of JSON only")
 
 

@@ -33,7 +33,7 @@ _ASYNC_POLL_S = 0.1  # so that a task that was cancelled soon gives its thread b
 _FOR_STREAMS = (
     *(*LIVE, *OUTPUTS, "sources", "track", "zones", "lines", "every", "max_fps", "max_frames"),
     *("duration", "start", "end", "frame_rate", "font", "codec", "quality", "preset"),
-    *("output_size", "decoder"),
+    *("output_size", "decoder", "keyframes", "motion"),
 )
 
 
@@ -153,8 +153,8 @@ class Pipeline:
     def update_camera(self, name: str, **settings: Any) -> None:
         """From any thread, while running: change a stream's settings, all or none of them.
 
-        They are `conf`, `classes`, `rename`, `ignore`, `zones`, `lines` and `max_fps`. Zones and
-        lines change by name, and None removes one. None for a whole setting resets it.
+        They are `conf`, `classes`, `rename`, `ignore`, `zones`, `lines`, `max_fps` and `motion`.
+        Zones and lines change by name, and None removes one. None for a whole setting resets it.
         """
         self._run.update_camera(name, check_changes(settings, "update_camera()"))
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pipeline.backends.checks.trial import check_slot
 from pipeline.backends.model_io import ModelIo
+from pipeline.backends.thumbnails import thumbnail_of
 from pipeline.core.heads import Selection
 from pipeline.core.pictures import Layout, Size
 from pipeline.core.protocols import Picture, Results
@@ -69,6 +70,9 @@ class CpuSlot:
         self._rules: list[ClassRule | None] = []
         if self._decoding:
             self._classes = np.stack([self._decoding.classes] * capacity)
+
+    def prepare(self, most_frames: int) -> None:
+        pass
 
     def load(self, regions: Sequence[Any]) -> None:
         self._count, self._rules = len(regions), [region.rule for region in regions]
@@ -166,6 +170,9 @@ class CpuBackend:
 
     def make_buffer(self) -> HostBuffer:
         return HostBuffer()
+
+    def thumbnail(self, picture: Picture) -> NDArray[np.float32]:
+        return thumbnail_of(picture)
 
     def free_bytes(self) -> int:
         return free_host_bytes()

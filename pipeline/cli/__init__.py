@@ -8,6 +8,7 @@ from typer.core import TyperGroup
 
 import pipeline
 from pipeline.cli import batch, build, calibrate, doctor, evaluate, profile, run, verify
+from pipeline.cli.lifetime import Lifetime
 from pipeline.config.urls import without_secrets
 
 
@@ -59,4 +60,9 @@ def _about(
 
 
 def main() -> None:
-    app(prog_name="pipeline")
+    Lifetime.is_own_process = True
+    try:
+        app(prog_name="pipeline")
+    except SystemExit as ending:
+        Lifetime.end(ending.code)
+        raise

@@ -17,7 +17,7 @@ ENGINE = ("device", "precision", "calibration", "batch", "min_batch", "opt_batch
 ENCODING = ("codec", "quality", "preset", "output_size")
 SELECTION = ("conf", "iou", "classes", "max_detections")
 FUNCTIONS = ("on_detect", "on_frame")
-READING = ("every", "max_fps", "max_frames", "duration", "start", "end")
+READING = ("every", "max_fps", "keyframes", "motion", "max_frames", "duration", "start", "end")
 
 Sources = Annotated[
     list[str] | None,

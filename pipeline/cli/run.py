@@ -8,10 +8,12 @@ import typer
 
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Sources, Verbose, settings_from, with_flags
+from pipeline.cli.lifetime import Lifetime, seconds_since_start
 from pipeline.cli.messages import EXIT_DAMAGED, EXIT_INTERRUPTED, counted, reporting, say
 from pipeline.cli.progress import CommandPipeline
 from pipeline.cli.signals import Signals
 from pipeline.core.heads import BoxHead
+from pipeline.gpu.context import open_context_meanwhile
 
 _MOST_STREAMS_LISTED = 8
 _OUTPUTS = ("jsonl", "csv", "report", "output", "mqtt", "snapshots", "address_to_serve")
@@ -21,7 +23,17 @@ _OUTPUTS = ("jsonl", "csv", "report", "output", "mqtt", "snapshots", "address_to
     *("model", "output", "overlay", "jsonl", "csv", "report", "append", *shared.SELECTION, "blur"),
     *(*shared.READING, *shared.ENCODING, "font"),
     *("track", "mot", "snapshots", *shared.FUNCTIONS),
-    *("realtime", "camera_timeout", "segment", "retention", "serve", "show", "token", "mqtt"),
+    *(
+        "realtime",
+        "camera_timeout",
+        "latency",
+        "segment",
+        "retention",
+        "serve",
+        "show",
+        "token",
+        "mqtt",
+    ),
     *("allowed_hosts", "ca_file", "tls_verify"),
     *(*shared.ENGINE, "decoder", *shared.MODEL, "top_k", "depth_scale"),
 )
@@ -31,10 +43,18 @@ def run(
     """Run a model over videos, images and cameras."""
     with reporting(verbose):
         signals = Signals()
-        video = CommandPipeline(settings_from(config, flags, sources=sources), config)
+        settings = settings_from(config, flags, sources=sources)
+        open_context_meanwhile(settings.device)
+        if Lifetime.is_own_process:
+            gc.disable()  # imports make many objects, and no garbage
+        video = CommandPipeline(settings, config)
+        # The user's code may count on a proper end, to close its own files.
+        if not (settings.on_detect or settings.on_frame) and Lifetime.may_end_at_once():
+            video.plan.frees_resources = False
         objects: Counter[int] = Counter()
         with video, signals.controlling(video):
             gc.freeze()  # or a full collection, through all the libraries, stalls the run for 0.2 s
+            gc.enable()
             for batch in video.batches_with_progress():
                 objects.update(batch.detections.class_id.tolist())
         _summarise(video, video.stats(), objects)
@@ -47,8 +67,10 @@ def run(
 
 def _summarise(video: CommandPipeline, stats: dict[str, Any], objects: Counter[int]) -> None:
     streams, settings = stats["streams"], video.plan.settings
-    frames = counted(sum(stream["delivered"] for stream in streams), "frame")
+    frames = counted(delivered := sum(stream["delivered"] for stream in streams), "frame")
     say(f"Analysed {frames} in {stats['seconds']:.1f} s ({stats['fps']:,.1f} frames/s).", "bold")
+    whole_s = seconds_since_start()
+    say(f"  With the start: {whole_s:.1f} s ({delivered / whole_s:,.1f} frames/s).")
     if len(streams) <= _MOST_STREAMS_LISTED:
         for stream in streams:
             say(f"  {stream['name']}: {_describe(stream)}")
@@ -78,9 +100,14 @@ def _describe(stream: dict[str, Any]) -> str:
             f"no picture ({stream['fault'] or 'no answer yet'})" if stream["live"] else "unreadable"
         )
     parts = [f"{counted(stream['decoded'], 'frame')} {_decoded_by(stream['decoder'])}"]
+    if stream["not_decoded"]:
+        decoded = stream["decoded"] - stream["not_decoded"]
+        parts = [
+            f"{counted(stream['decoded'], 'frame')}, {decoded:,} {_decoded_by(stream['decoder'])}"
+        ]
     parts += [
         f"{stream[key]:,} {key}"
-        for key in ("skipped", "dropped", "undecoded", "unrecorded")
+        for key in ("skipped", "unchanged", "dropped", "undecoded", "unrecorded")
         if stream[key]
     ]
     parts += [counted(stream[f"{n}s"], n) for n in ("error", "reconnect") if stream[f"{n}s"]]

@@ -15,7 +15,7 @@ from pipeline.errors import InputError, nearest
 
 _ADVICE = {
     "max_fps": "a number above 0",
-    "tls_verify": "true or false",
+    **dict.fromkeys(("tls_verify", "motion", "keyframes"), "true or false"),
     "options": "FFmpeg's options, each as 'name: value'",
 }
 
@@ -29,6 +29,8 @@ class CameraSettings(msgspec.Struct, frozen=True, kw_only=True):
     ca_file: Annotated[str, Meta(min_length=1)] | None = None
     tls_verify: bool | None = None
     max_fps: Annotated[float, Meta(gt=0, le=1e6)] | None = None
+    motion: bool | None = None
+    keyframes: bool | None = None
     options: dict[str, str | int] = {}
     conf: Conf | None = None
     classes: ClassList | None = None
@@ -58,7 +60,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
 }
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(CameraSettings)}
 _MAY_HOLD_SECRETS = ("url", "user", "password", "options")
-CHANGEABLE = (*_CHECKS, "max_fps")  # while the camera runs
+CHANGEABLE = (*_CHECKS, "max_fps", "motion")  # while the camera runs
 
 
 def check_cameras(cameras: Any, place: str) -> dict[str, CameraSettings]:

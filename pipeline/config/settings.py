@@ -34,6 +34,7 @@ LIVE = (
     "ca_file",
     "tls_verify",
     "append",
+    "latency",
 )
 OUTPUTS = ("output", "overlay", "blur", "jsonl", "csv", "report", "mot", "snapshots")
 PATHS = (
@@ -41,7 +42,7 @@ PATHS = (
     *(output for output in OUTPUTS if output != "blur"),
 )
 FUNCTIONS = ("on_detect", "on_frame")
-SECONDS = ("camera_timeout", "segment", "retention", "duration", "start", "end")
+SECONDS = ("camera_timeout", "latency", "segment", "retention", "duration", "start", "end")
 MAY_HOLD_SECRETS = ("sources", "cameras", "model", "output", "mqtt", "token")
 
 
@@ -226,6 +227,12 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     max_fps: Annotated[
         Annotated[float, Meta(gt=0, le=1e6)] | None,
         _about("Analyse at most this many frames a second of each stream.", "N"),
+    ] = None
+    keyframes: Annotated[bool, _about("Decode and analyse keyframes only.")] = False
+    motion: Annotated[bool, _about("Repeat the last result while nothing moves.")] = False
+    latency: Annotated[
+        Annotated[float, Meta(gt=0, le=60)] | None,
+        _about("The delay that cameras can afford, such as 200ms. Batches get fuller.", "T"),
     ] = None
     max_frames: Annotated[Count | None, _about("Read at most N frames of each stream.", "N")] = None
     duration: Annotated[

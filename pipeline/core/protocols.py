@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pipeline.core.pictures import Bytes, Layout, Size
 from pipeline.core.results import Frame
+from pipeline.core.sampling import Sampling
 from pipeline.core.stream_settings import ClassRule
 
 Parent = TypeVar("Parent", covariant=True)
@@ -47,6 +48,7 @@ class Source(Protocol):
     why_on_cpu: str | None = None  # although NVDEC is in use
     last_frame_s: float | None = None  # how long the last picture is shown, once that is known
     duration_s: float | None = None
+    left_out: int = 0  # frames that were not decoded, since the picture before the one just given
     is_live: bool = False  # it is read at once and by a thread of its own, like a camera
     can_wait: bool = True  # for the pipeline; a camera on the network does not
     first_index: int = 0  # of the first picture that `pictures` gives, once it has given it
@@ -55,6 +57,10 @@ class Source(Protocol):
         self, on_damage: Callable[[str], None], on_packets: Callable[[Packets], None] | None
     ) -> Generator[Picture]:
         """Pictures in display order. Raises `SourceError` if the stream cannot go on."""
+
+    def thin_out(self, sampling: Sampling, *, feeds_a_video: bool) -> None:
+        """Before `pictures`: those that this would not choose may be left out."""
+        return
 
     def seek(self, start: float) -> None:
         """Before `pictures`: those before this time are not wanted, and may be left out."""
@@ -113,6 +119,7 @@ class Region(Generic[Parent]):
     parent: Parent  # the row that its results belong to. It owns the buffer
     rule: ClassRule | None = None  # None for the slot's own selection
     rectangle: Rectangle | None = None  # None for the whole picture
+    is_spared: bool = False  # it only keeps its place in the order, and gets no results
 
     @property
     def layout(self) -> Layout:
@@ -124,6 +131,9 @@ class Slot(Protocol):
     """The buffers and the execution state of one batch. One stage owns it at a time."""
 
     capacity: int
+
+    def prepare(self, most_frames: int) -> None:
+        """Make now what batches up to this size would have to wait for."""
 
     def load(self, regions: Sequence[Region[Any]]) -> None:
         """Preprocess. It may return before the buffers have been read."""
@@ -162,6 +172,9 @@ class Backend(Protocol):
     def make_slots(self, size: Size) -> Sequence[Slot]: ...
 
     def make_buffer(self) -> FrameBuffer: ...
+
+    def thumbnail(self, picture: Picture) -> NDArray[np.float32]:
+        """From any thread: the mean brightness of each of its cells, wherever it lies."""
 
     def free_bytes(self) -> int:
         """Memory that is left for pictures."""

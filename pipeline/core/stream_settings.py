@@ -70,3 +70,5 @@ class StreamSettings:
     shapes: Mapping[str, Shape] = field(default_factory=dict)  # lines and zones
     is_tracked: bool = False
     max_fps: float | None = None
+    motion: bool = False
+    keyframes: bool = False  # as it was when the stream began

@@ -1,22 +1,23 @@
 """One GPU, for the length of a run."""
 
+import ctypes
 import gc
 import logging
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from cuda.bindings import driver as cu
-from numba import cuda
 from numpy.typing import DTypeLike, NDArray
 
 from pipeline.errors import GpuUnavailableError, InputError, RunError, nearest, reason
 from pipeline.gpu import queueing
+from pipeline.gpu.context import open_context
 from pipeline.gpu.driver import DEFAULT_STREAM, Driver, check
 from pipeline.gpu.with_bindings import BindingsDriver
 
@@ -24,10 +25,21 @@ log = logging.getLogger(__name__)
 
 
 class DeviceArray(NamedTuple):
-    """GPU memory, by its address and as an array."""
+    """A contiguous array that the GPU can reach."""
 
     address: int
-    view: Any  # as Numba's kernels take it
+    shape: tuple[int, ...]
+    item_bytes: int
+
+    @classmethod
+    def of_pinned(cls, host: NDArray[Any]) -> "DeviceArray":
+        return cls(host.ctypes.data, host.shape, host.itemsize)
+
+    def words(self) -> list[int]:
+        """As a kernel of Numba's takes an array."""
+        shape, size = self.shape, self.item_bytes
+        strides = [size * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        return [0, 0, math.prod(shape), size, self.address, *shape, *strides]
 
 
 class Gpu:
@@ -48,15 +60,13 @@ class Gpu:
             for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "INTEGRATED")
         )
         self.capability: tuple[int, int] = (major, minor)
-        _, in_use = check(cu.cuDevicePrimaryCtxGetState(device))
-        if not in_use:
-            # Dozens of decoder threads wait on the GPU; spinning would take a core for each.
-            check(cu.cuDevicePrimaryCtxSetFlags(device, cu.CUctx_flags.CU_CTX_SCHED_BLOCKING_SYNC))
+        open_context(index)
         try:
             self.driver = _open_driver(index)
         except RunError as error:
             raise GpuUnavailableError(f"GPU {index} cannot be opened: {error}") from None
         self._graphs: list[Any] = []
+        self._modules: list[Any] = []
         self._fetch_lock = threading.Lock()
         with self.activate():
             self.upload_stream = self.driver.create_stream()
@@ -78,9 +88,8 @@ class Gpu:
         return int(check(cu.cuMemGetInfo())[0])
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> DeviceArray:
-        address = self.driver.allocate(math.prod(shape) * np.dtype(dtype).itemsize)
-        interface = {"shape": shape, "typestr": dtype, "data": (address, False), "version": 3}
-        return DeviceArray(address, cuda.from_cuda_array_interface(interface, sync=False))
+        size = np.dtype(dtype).itemsize
+        return DeviceArray(self.driver.allocate(max(1, math.prod(shape) * size)), shape, size)
 
     def copy_of(self, host: NDArray[Any]) -> DeviceArray:
         array = self.empty(host.shape, host.dtype)
@@ -110,6 +119,41 @@ class Gpu:
             self.driver.download(host, address, self._fetch_stream)
             self.driver.wait_for_stream(self._fetch_stream)
 
+    def fetch_planes(self, planes: Iterable[tuple[NDArray[np.uint8], int, int]]) -> None:
+        """As `fetch`, of rows into rows. Each is a target, its source and that one's pitch."""
+        with self._fetch_lock, self.activate():
+            self.wait_for_pictures(self._fetch_stream)
+            for host, address, pitch in planes:
+                copy = cu.CUDA_MEMCPY2D()
+                copy.srcMemoryType, copy.srcDevice = cu.CUmemorytype.CU_MEMORYTYPE_DEVICE, address
+                copy.dstMemoryType, copy.dstHost = (
+                    cu.CUmemorytype.CU_MEMORYTYPE_HOST,
+                    host.ctypes.data,
+                )
+                copy.srcPitch, copy.dstPitch = pitch, host.strides[0]
+                copy.Height, copy.WidthInBytes = host.shape
+                check(cu.cuMemcpy2DAsync(copy, self._fetch_stream))
+            self.driver.wait_for_stream(self._fetch_stream)
+
+    def load_function(self, cubin: bytes, name: bytes) -> int:
+        self._modules.append(check(cu.cuModuleLoadData(cubin)))
+        return int(check(cu.cuModuleGetFunction(self._modules[-1], name)))
+
+    def launch(
+        self,
+        function: int,
+        grid: Sequence[int],
+        block: Sequence[int],
+        arguments: Iterable[DeviceArray | int],
+        stream: int,
+    ) -> None:
+        words = [w for a in arguments for w in (a.words() if isinstance(a, DeviceArray) else [a])]
+        values = (ctypes.c_int64 * len(words))(*words)
+        first = ctypes.addressof(values)
+        places = (ctypes.c_void_p * len(words))(*range(first, first + 8 * len(words), 8))
+        sides = (*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3])
+        queueing.call("cuLaunchKernel", function, *sides, 0, stream, places, None)
+
     def capture(self, stream: int, enqueue: Callable[[], None]) -> Callable[[], None]:
         """A function that queues on `stream`, as one CUDA graph, all that `enqueue` queues."""
         # The first call loads and compiles what it needs, which a capture does not allow.
@@ -123,7 +167,7 @@ class Gpu:
         try:
             enqueue()
             captured = True
-        except Exception as error:  # Numba has errors of its own
+        except Exception as error:
             log.debug("While capturing: %s", error)
             captured = False
         finally:
@@ -150,6 +194,8 @@ class Gpu:
             is_sound = cu.cuCtxSynchronize()[0] == cu.CUresult.CUDA_SUCCESS
             while self._graphs:
                 cu.cuGraphExecDestroy(self._graphs.pop())
+            while self._modules:
+                cu.cuModuleUnload(self._modules.pop())
             for free in after:
                 free()
             if is_sound:
@@ -175,7 +221,7 @@ def _open_driver(index: int) -> Driver:
     choice = os.environ.get("PIPELINE_CUDA") or "auto"
     if choice not in (choices := ("auto", "pycuda", "cuda-bindings")):
         raise InputError(f"PIPELINE_CUDA is {choice!r}. {nearest(choice, choices)}")
-    # Opened in any case: it keeps the context alive between runs, for Numba's loaded kernels.
+    # Opened in any case: it keeps the context alive between runs.
     bindings = BindingsDriver(index)
     if choice == "cuda-bindings":
         return bindings

@@ -5,12 +5,12 @@ takes up to a millisecond, and a batch makes ten such calls of a few microsecond
 """
 
 import ctypes
-import sys
 from functools import cache
 from typing import Any
 
 from cuda.bindings import driver as cu
 
+from pipeline.gpu.context import DRIVER
 from pipeline.gpu.driver import check
 
 _HANDLE, _ADDRESS = ctypes.c_void_p, ctypes.c_uint64
@@ -18,7 +18,9 @@ _ARGUMENTS = {
     "cuEventRecord": (_HANDLE, _HANDLE),
     "cuEventElapsedTime": (ctypes.POINTER(ctypes.c_float), _HANDLE, _HANDLE),
     "cuStreamWaitEvent": (_HANDLE, _HANDLE, ctypes.c_uint),
-    "cuStreamQuery": (_HANDLE,),
+    "cuEventQuery": (_HANDLE,),
+    "cuLaunchKernel": (_HANDLE, *[ctypes.c_uint] * 7, _HANDLE, _HANDLE, _HANDLE),
+    "cuMemcpyDtoDAsync_v2": (_ADDRESS, _ADDRESS, ctypes.c_size_t, _HANDLE),
     "cuGraphLaunch": (_HANDLE, _HANDLE),
     "cuMemcpyHtoDAsync_v2": (_ADDRESS, _HANDLE, ctypes.c_size_t, _HANDLE),
 }
@@ -26,7 +28,7 @@ _ARGUMENTS = {
 
 @cache
 def library() -> Any:
-    return ctypes.PyDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    return ctypes.PyDLL(DRIVER)
 
 
 @cache
@@ -41,6 +43,6 @@ def call(name: str, *arguments: Any) -> None:
         check((cu.CUresult(status),))
 
 
-def is_idle(stream: int) -> bool:
-    """False also after an error, which waiting for the stream then raises."""
-    return not _function("cuStreamQuery")(stream)
+def has_happened(event: int) -> bool:
+    """False also after an error, which waiting for the event then raises."""
+    return not _function("cuEventQuery")(event)

@@ -64,6 +64,9 @@ class BindingsDriver:
     def make_stream_wait(self, stream: int, event: int) -> None:
         queueing.call("cuStreamWaitEvent", stream, event, 0)
 
+    def has_happened(self, event: int) -> bool:
+        return queueing.has_happened(event)
+
     def wait_for_event(self, event: int) -> None:
         check(cu.cuEventSynchronize(event))
 

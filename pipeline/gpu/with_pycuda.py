@@ -81,6 +81,10 @@ class PyCudaDriver:
         self._streams[stream].wait_for_event(self._events[event])
 
     @_as_run_error()
+    def has_happened(self, event: int) -> bool:
+        return bool(self._events[event].query())
+
+    @_as_run_error()
     def wait_for_event(self, event: int) -> None:
         self._events[event].synchronize()
 

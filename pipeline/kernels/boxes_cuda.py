@@ -1,15 +1,14 @@
 """Box decoding, thresholding and per-class NMS on the GPU, so that only results come back."""
 
 import math
-from functools import cache
 from typing import Any
 
 from numba import cuda, from_dtype, types
 
 from pipeline.core.protocols import NOT_FINITE, UNKNOWN_CLASS
 from pipeline.kernels import formulas
-from pipeline.kernels.cuda_jit import compiled
 from pipeline.kernels.formulas import REJECTED
+from pipeline.kernels.launches import THREADS
 from pipeline.kernels.tables import FRAME, RULE
 
 _device_function = cuda.jit(device=True, inline="always")
@@ -17,7 +16,6 @@ _read_candidate = _device_function(formulas.read_candidate)
 _suppresses = _device_function(formulas.suppresses)
 _emit = _device_function(formulas.emit)
 
-THREADS = 128  # a power of two, for the reduction
 
 _FLAT, _ROWS, _RULES = types.float32[::1], types.float32[:, :, ::1], from_dtype(RULE)[::1]
 DECODE_SIGNATURE = (_FLAT, _FLAT, _FLAT, _RULES, types.float32[:, ::1], _ROWS, _ROWS)
@@ -115,28 +113,4 @@ def select_kernel(
         counts[frame] = count[0]
 
 
-@cache
-def _compiled() -> tuple[Any, Any]:
-    return (
-        compiled(decode_kernel, DECODE_SIGNATURE),
-        compiled(select_kernel, SELECT_SIGNATURE),
-    )
-
-
-def find_boxes(
-    outputs: tuple[Any, ...],
-    decoding: tuple[Any, Any, Any],
-    scratch: tuple[Any, Any],
-    table: Any,
-    rows: Any,
-    counts: Any,
-    frames: int,
-    stream: Any,
-) -> None:
-    """Queue both kernels for the first `frames` frames. Arrays are named as in the kernels."""
-    decode, select = _compiled()
-    rules, cells, classes = decoding
-    candidates, passed = scratch
-    blocks = -(-cells.shape[0] // THREADS)
-    decode[(blocks, frames), (THREADS, 1), stream](*outputs, rules, cells, classes, candidates)
-    select[frames, THREADS, stream](candidates, passed, rules, classes, table, rows, counts)
+KERNELS = {"decode": (decode_kernel, DECODE_SIGNATURE), "select": (select_kernel, SELECT_SIGNATURE)}

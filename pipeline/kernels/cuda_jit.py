@@ -1,15 +1,21 @@
-"""CUDA kernels, compiled once."""
+"""Compiles the CUDA kernels. A run needs this only once, as it keeps what comes out."""
 
+from importlib import import_module
 from typing import Any
 
 from numba import cuda
 
-from pipeline.kernels.jit import with_cache
+
+def source_of(name: str) -> tuple[Any, tuple[Any, ...]]:
+    """The function and the signature of a kernel that `launches.py` names as `module:kernel`."""
+    module, _, kernel = name.partition(":")
+    found: tuple[Any, tuple[Any, ...]] = import_module(f"pipeline.kernels.{module}").KERNELS[kernel]
+    return found
 
 
-def compiled(function: Any, signature: tuple[Any, ...]) -> Any:
-    kernel = with_cache(cuda.jit(function))
-    if hasattr(kernel, "disable_compile"):  # the simulator only interprets
-        kernel.compile(signature)
-        kernel.disable_compile()
-    return kernel
+def cubin_of(name: str) -> tuple[str, bytes]:
+    """Its entry's name and its machine code, for the current GPU."""
+    function, signature = source_of(name)
+    [kernel] = cuda.jit(signature)(function).overloads.values()
+    cubin = kernel.library.get_cubin()
+    return kernel.entry_name, bytes(getattr(cubin, "code", cubin))

@@ -1,4 +1,4 @@
-"""Numba's compiler, with a cache that is never needed and that repairs itself."""
+"""Numba's compiler, with a cache that is quick, never needed, and repairs itself."""
 
 import logging
 from collections.abc import Callable
@@ -6,23 +6,24 @@ from contextlib import suppress
 from typing import Any
 
 from numba import njit
+from numba.core.runtime import rtsys
 
 log = logging.getLogger(__name__)
 
 
 def cached_njit(**options: Any) -> Callable[[Any], Any]:
-    return lambda function: with_cache(njit(**options)(function))
+    def compile_when_called(function: Any) -> Any:
+        dispatcher = njit(**options)(function)
+        # Numba raises if it has nowhere to write, and with its compiler off there is no cache.
+        with suppress(RuntimeError, OSError, AttributeError):
+            dispatcher.enable_caching()
+            dispatcher._cache = _Cache(dispatcher._cache)
+        return dispatcher
+
+    return compile_when_called
 
 
-def with_cache(dispatcher: Any) -> Any:
-    # Numba raises if it has nowhere to write. Its simulator and its debug mode cache nothing.
-    with suppress(RuntimeError, OSError, AttributeError):
-        dispatcher.enable_caching()
-        dispatcher._cache = _Forgiving(dispatcher._cache)
-    return dispatcher
-
-
-class _Forgiving:
+class _Cache:
     """Numba's cache of one function. A fault in it costs a compilation, and nothing else."""
 
     def __init__(self, cache: Any) -> None:
@@ -31,9 +32,12 @@ class _Forgiving:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._cache, name)
 
-    def load_overload(self, *key: Any) -> Any:
+    def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return self._cache.load_overload(*key)
+            # Numba would first load all of its compiler, and SciPy. Machine code needs neither.
+            rtsys.initialize(context)
+            load = getattr(self._cache, "_load_overload", self._cache.load_overload)
+            return load(signature, context)
         except Exception as error:  # unpickling a damaged file can raise anything
             log.debug("A cached kernel is damaged, and is compiled again: %r", error)
             with suppress(OSError):

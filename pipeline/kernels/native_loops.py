@@ -13,6 +13,7 @@ from pipeline.kernels.jit import cached_njit
 
 _WANTS_MORE, ENDED = -errno.EAGAIN, -0x20464F45  # FFmpeg's two codes that are no errors
 _MOST_ERRORS = 32
+_STREAM_INDEX_AT, _FLAGS_AT = 36, 40  # in an AVPacket
 
 Addresses = NDArray[np.int64]
 
@@ -29,6 +30,35 @@ def _call(_: Any, function: Any, values: Any) -> Any:
         return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), pointers)
 
     return types.int32(types.int64, types.UniTuple(types.int64, len(values))), emit
+
+
+@intrinsic
+def _int_at(_: Any, address: Any) -> Any:
+    """Read anew each time, as another thread may write it."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        pointer = builder.inttoptr(arguments[0], ir.IntType(32).as_pointer())
+        return builder.load_atomic(pointer, "monotonic", 4)
+
+    return types.int32(types.int64), emit
+
+
+@cached_njit(nogil=True)
+def read_keyframe(
+    functions: Addresses, container: int, packet: int, stream: int, progress: Addresses
+) -> int:
+    """Reads into `packet` up to that stream's next keyframe, and returns FFmpeg's status."""
+    read_one, empty = functions
+    while not _int_at(progress.ctypes.data + 8):
+        status = _call(read_one, (container, packet))
+        if status < 0:
+            return int(status)
+        if _int_at(packet + _STREAM_INDEX_AT) == stream:
+            if _int_at(packet + _FLAGS_AT) & 1:
+                return 0
+            progress[0] += 1
+        _call(empty, (packet,))
+    return ENDED
 
 
 @cached_njit(nogil=True)
@@ -68,6 +98,22 @@ def decode(functions: Addresses, codec: int, packets: Addresses, frames: Address
             errors += status < 0
         outcomes[index, 0], outcomes[index, 1] = filled - first, errors
     return outcomes
+
+
+@cached_njit(nogil=True)
+def write(
+    functions: Addresses, container: int, packet: Addresses, stream: int, rows: Addresses
+) -> int:
+    """Muxes a packet for each row of address, size, time and duration. Returns FFmpeg's status.
+
+    `packet` is an AVPacket as words. FFmpeg copies data that the packet does not own.
+    """
+    for address, size, time, duration in rows:
+        packet[1], packet[2], packet[3], packet[8] = time, time, address, duration
+        packet[4] = size | stream << 32
+        if status := _call(functions[0], (container, packet.ctypes.data)):
+            return int(status)
+    return 0
 
 
 @cached_njit(nogil=True)

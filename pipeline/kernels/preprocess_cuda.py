@@ -1,13 +1,11 @@
 """The fused preprocessing kernel for CUDA: one launch for a batch of mixed sizes and formats."""
 
-from functools import cache
 from typing import Any
 
 from numba import cuda, from_dtype, types
 from numpy import float32
 
 from pipeline.kernels import formulas
-from pipeline.kernels.cuda_jit import compiled
 from pipeline.kernels.formulas import WHITE, ZERO
 from pipeline.kernels.tables import FRAME
 
@@ -24,10 +22,8 @@ def _blend(a: Any, b: Any, c: Any, d: Any, across: Any, down: Any) -> Any:
     return upper + (lower - upper) * down
 
 
-_BLOCK = (32, 8, 1)
-
 # `memory` is a null pointer on a GPU, so that a frame may lie in any allocation.
-SIGNATURE = (types.CPointer(types.uint8), from_dtype(FRAME)[::1], types.float32[:, :, :, ::1])
+_MEMORY = types.CPointer(types.uint8)
 
 
 @_device_function
@@ -72,12 +68,23 @@ def preprocess_kernel(memory: Any, table: Any, out: Any) -> None:
         out[index, i, row, column] = value * frame["gain"][i] + frame["bias"][i]
 
 
-@cache
-def _compiled() -> Any:
-    return compiled(preprocess_kernel, SIGNATURE)
+def cell_means_kernel(
+    memory: Any, start: int, x_step: int, y_step: int, side: int, out: Any
+) -> None:
+    """A thread for each square of one plane."""
+    column, row = cuda.grid(2)
+    if row < out.shape[0] and column < out.shape[1]:
+        total = 0
+        for y in range(row * side, (row + 1) * side):
+            for x in range(column * side, (column + 1) * side):
+                total += int(memory[start + y * y_step + x * x_step])
+        out[row, column] = float32(total) / float32(side * side)
 
 
-def preprocess(memory: Any, table: Any, out: Any, count: int, stream: Any) -> None:
-    """Queue the first `count` frames of the table."""
-    grid = (-(-out.shape[3] // _BLOCK[0]), -(-out.shape[2] // _BLOCK[1]), count)
-    _compiled()[grid, _BLOCK, stream](memory, table, out)
+KERNELS = {
+    "preprocess": (
+        preprocess_kernel,
+        (_MEMORY, from_dtype(FRAME)[::1], types.float32[:, :, :, ::1]),
+    ),
+    "cell_means": (cell_means_kernel, (_MEMORY, *[types.int64] * 4, types.float32[:, ::1])),
+}

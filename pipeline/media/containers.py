@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import av
 from av.codec.hwaccel import HWAccel
-from av.container import InputContainer
+from av.container import Container, InputContainer
 from av.format import Flags
 from av.stream import Disposition
 
@@ -105,7 +105,7 @@ def rate_of(stream: av.VideoStream) -> Fraction:
     return fraction(stream.guessed_rate or stream.average_rate) or DEFAULT_RATE
 
 
-def is_bare(container: InputContainer) -> bool:
+def is_bare(container: Container) -> bool:
     """Whether its format has no timestamps."""
     return Flags.no_timestamps in Flags(container.format.flags)
 

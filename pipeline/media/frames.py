@@ -1,6 +1,6 @@
 """A PyAV frame as a `Picture`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -72,6 +72,21 @@ class AvPicture:
         # One call, so that the GIL is given up once.
         rows = [np.frombuffer(plane, np.uint8)[None] for plane in self._planes]
         cv2.hconcat(rows, memory[None, : self.layout.byte_count])
+
+    def copy_rows_to(self, targets: Sequence[Bytes]) -> bool:
+        """Each stored plane in one copy. False unless the planes are those of the targets."""
+        luma, chroma, _ = self.layout.planes
+        is_alike = len(targets) == len(self._planes) and chroma.x_step == 4 - len(targets)
+        if not is_alike or (chroma.height, chroma.width) != (luma.height // 2, luma.width // 2):
+            return False
+        pairs = zip(targets, self._planes, strict=True)
+        if self._gpu and self.device_address is not None:
+            self._gpu.fetch_planes((to, plane.buffer_ptr, plane.line_size) for to, plane in pairs)
+        else:
+            for to, plane in pairs:
+                rows = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)
+                to[:] = rows[: len(to), : to.shape[1]]
+        return True
 
     def snapshot(self) -> Callable[[], Bytes]:
         memory = np.empty(self.layout.byte_count, np.uint8)

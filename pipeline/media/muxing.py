@@ -1,9 +1,10 @@
 """Writing a media file, with the source's tracks copied or re-encoded into it."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Protocol, Self
@@ -12,8 +13,11 @@ import av
 from av.bitstream import BitStreamFilterContext
 from av.container import InputContainer, OutputContainer
 
+from pipeline.core.pictures import Bytes
 from pipeline.core.protocols import Packets
 from pipeline.errors import RecordingError, reason, writing
+from pipeline.kernels.native_loops import Addresses
+from pipeline.media import native
 from pipeline.media.packets import Packet
 
 log = logging.getLogger(__name__)
@@ -247,16 +251,27 @@ class Muxer:
 
     def copy_packets(self, packets: Packets, origin: float = 0.0) -> None:
         """`origin` is the time of the source at which this file starts."""
+        taken = []
         for packet in packets:
             if track := self._tracks.get(packet.stream_index):
-                self.write(track.take(_shifted(packet, -origin) if origin else packet))
+                taken += track.take(_shifted(packet, -origin) if origin else packet)
+        self.write(taken)
 
     def write(self, packets: list[Packet]) -> None:
+        if packets:
+            self._attempt(partial(self.container.mux, packets))
+
+    def write_pieces(self, stream: av.stream.Stream, data: Bytes, pieces: Addresses) -> None:
+        """Many small packets, as `native.mux_pieces` takes them."""
+        if len(pieces):
+            self._attempt(partial(native.mux_pieces, self.container, stream, data, pieces))
+
+    def _attempt(self, write: Callable[[], None]) -> None:
         # FFmpeg crashes if it is given more packets after a failed write.
-        if packets and not self._failed:
+        if not self._failed:
             self._failed = True
             with self._writing():
-                self.container.mux(packets)
+                write()
             self._failed = False
 
     @contextmanager

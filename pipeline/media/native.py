@@ -5,7 +5,7 @@ called directly, many packets at a time, on PyAV's own objects, which are used a
 
 That needs the pointer inside each object, which PyAV does not publish. Its place is checked
 without risk, and where the check fails, PyAV does the work. No other module touches PyAV's
-internals. The checks come first here, then demuxing, then decoding.
+internals. The checks come first here, then muxing, demuxing and decoding.
 """
 
 import ctypes
@@ -15,23 +15,26 @@ import os
 import struct
 import sys
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from fractions import Fraction
 from functools import cache
 from itertools import islice
 from typing import Any
 
 import av
 import numpy as np
-from av.container import InputContainer
+from av.container import InputContainer, OutputContainer
 from av.stream import Stream
 
+from pipeline.core.pictures import Bytes
 from pipeline.kernels import native_loops
 from pipeline.media.packets import Packet
 
 log = logging.getLogger(__name__)
 
 _DEMUXING = ("av_read_frame", "av_packet_unref")
+_MUXING = ("av_interleaved_write_frame",)
 _DECODING = ("avcodec_send_packet", "avcodec_receive_frame", "av_frame_unref")
 _FRAME_SHAPE, _FRAME_SHAPE_AT = struct.Struct("iixxxxi"), 104  # AVFrame's width, height, format
 _POINTER_AT = object.__basicsize__ + 8  # after Cython's table of methods
@@ -49,7 +52,7 @@ def _pointer_in(wrapper: object, further: int = 0) -> int:
     return ctypes.c_int64.from_address(id(wrapper) + _POINTER_AT + further).value
 
 
-def _pointer_in_container(container: InputContainer) -> int:
+def _pointer_in_container(container: InputContainer | OutputContainer) -> int:
     """0 once it is closed."""
     return _pointer_in(container, _container_offsets()[0])
 
@@ -86,9 +89,10 @@ def can_call_directly() -> bool:
 
 def _is_as_expected() -> bool:
     packet, frame = av.Packet(bytes(7)), av.VideoFrame(22, 14, "yuv420p")
-    codec = av.CodecContext.create("h264", "r")
+    codec, packet.duration = av.CodecContext.create("h264", "r"), 11
     return (
         _holds(_pointer_in(packet) + 24, struct.pack("Pi", packet.buffer_ptr, 7))
+        and _holds(_pointer_in(packet) + 64, struct.pack("q", 11))
         and _holds(_pointer_in(frame) + _FRAME_SHAPE_AT, _FRAME_SHAPE.pack(22, 14, 0))
         and _holds(_pointer_in(codec) + 24, struct.pack("i", codec.codec.id))
         and len(_container_offsets()) == 1
@@ -137,6 +141,28 @@ def stated_crop(stream: av.VideoStream) -> tuple[int, int, int, int]:
     return 0, 0, 0, 0
 
 
+def mux_pieces(
+    container: OutputContainer, stream: Stream, data: Bytes, pieces: native_loops.Addresses
+) -> None:
+    """A packet for each row of start, end, time and duration, the latter in the stream's ticks."""
+    container.start_encoding()
+    if can_call_directly():
+        rows = pieces.copy()
+        rows[:, 0], rows[:, 1] = pieces[:, 0] + data.ctypes.data, pieces[:, 1] - pieces[:, 0]
+        packet, address = _new_packet()
+        words = np.ctypeslib.as_array((ctypes.c_int64 * 9).from_address(address))
+        target = _pointer_in_container(container)
+        av.error.err_check(
+            native_loops.write(_functions(_MUXING), target, words, stream.index, rows)
+        )
+        return
+    for start, end, time, duration in pieces.tolist():
+        packet = av.Packet(data[start:end].tobytes())
+        packet.stream, packet.time_base = stream, stream.time_base or Fraction(1)
+        packet.pts, packet.dts, packet.duration = time, time, duration
+        container.mux(packet)
+
+
 def demux(container: InputContainer, streams: Sequence[Stream]) -> Iterator[Packet]:
     # PyAV 18 trips after the last packet if a track has appeared since the file was opened.
     with suppress(IndexError):
@@ -161,6 +187,27 @@ def demux_in_bulk(container: InputContainer, streams: Sequence[Stream]) -> Itera
                 yield packet
     if status != native_loops.ENDED:
         av.error.err_check(status, container.name)
+
+
+def demux_keyframes(
+    container: InputContainer, stream: Stream, progress: native_loops.Addresses
+) -> Iterator[Packet]:
+    """Passes the other packets without the GIL, and counts them in `progress`.
+
+    Setting its second number ends it. PyAV's own deadline is not renewed meanwhile.
+    """
+    while True:
+        packet, address = _new_packet()
+        container_address = _pointer_in_container(container)
+        functions = _functions(_DEMUXING)
+        status = native_loops.read_keyframe(
+            functions, container_address, address, stream.index, progress
+        )
+        if status == native_loops.ENDED:
+            return
+        av.error.err_check(status)
+        packet.stream, packet.time_base = stream, stream.time_base or Fraction(1)
+        yield packet
 
 
 class _PacketPool:
@@ -210,6 +257,17 @@ def decode_each(codec: av.VideoCodecContext, packets: Sequence[Packet | None]) -
     return [decode_one(codec, packet) for packet in packets]
 
 
+def decode_alone(
+    codec: av.VideoCodecContext,
+    decode: Callable[[Sequence[Packet | None]], list[Outcome]],
+    keyframe: Packet,
+) -> Outcome:
+    """As if it were a whole stream. Among other keyframes it would be held back, or misplaced."""
+    (frames, lost), (more, _) = decode([keyframe, None])
+    codec.flush_buffers()
+    return frames + more, lost
+
+
 class _PooledFrame:
     """A frame to decode into. PyAV notes a frame's shape when it is made, so that must stay."""
 
@@ -233,8 +291,9 @@ class _PooledFrame:
 class BulkDecoder:
     """Decodes many packets in one call that holds no GIL."""
 
-    def __init__(self, codec: av.VideoCodecContext) -> None:
+    def __init__(self, codec: av.VideoCodecContext, most_delayed: int = _MOST_DELAYED) -> None:
         codec.open(strict=False)
+        self._most_delayed = most_delayed
         self._codec = codec
         self._pool = [_PooledFrame(_FRAME_SHAPE.pack(0, 0, 0))]
         self._shape, self._unused = self._pool[0].shape, self._pool[0].references
@@ -242,7 +301,7 @@ class BulkDecoder:
     def decode(self, packets: Sequence[Packet | None]) -> list[Outcome]:
         """As `decode_each`. A frame's object is used again once nothing else refers to it."""
         free = [pooled for pooled in self._pool if pooled.references == self._unused]
-        while len(free) < len(packets) + _MOST_DELAYED:
+        while len(free) < len(packets) + self._most_delayed:
             self._pool.append(_PooledFrame(self._shape))
             free.append(self._pool[-1])
         counts = native_loops.decode(

@@ -13,12 +13,8 @@ from pipeline.core.pictures import Size
 from pipeline.errors import InputError, reason
 from pipeline.runtime.host import core_count
 
-# It reads this as it loads. A user who has set it either way has chosen.
+# ONNX Runtime reads this as it loads. A user who has set it either way has chosen.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-import onnxruntime
-
-if os.environ["ORT_DISABLE_TELEMETRY"] == "1":  # in case the program had loaded it before
-    onnxruntime.disable_telemetry_events()
 
 Outputs = dict[str, NDArray[Any]]
 _FATAL_ONLY = 4
@@ -95,6 +91,10 @@ class Session:
 
     def __init__(self, model: onnx.ModelProto, callers: int = 1) -> None:
         """`callers` is how many threads run it at once. They share the other cores."""
+        import onnxruntime  # which a run on a cached engine never needs
+
+        if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":  # the program may have loaded it before
+            onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY  # errors arrive as exceptions
         options.intra_op_num_threads = max(1, core_count() - callers + 1)

@@ -32,15 +32,24 @@ _SAFE = (
         *("AveragePool", "Resize"),
     }
 )
+# Most models bear these in FP16, and TensorRT fuses attention only then. The engine check decides.
+_RISKY = {"Softmax", "LayerNormalization", "GridSample", "ReduceSum"}
+_WITH_THE_RISKY = {"Div", "Expand", "Tile", "Where", "GatherElements"}
 _LARGEST = float(np.finfo(np.float16).max)
 
 
-def to_half(model: onnx.ModelProto) -> onnx.ModelProto:
+def has_risky_layers(model: onnx.ModelProto) -> bool:
+    """Enough of them to be worth a second build, as in a transformer."""
+    return sum(node.op_type in _RISKY for node in model.graph.node) >= 8
+
+
+def to_half(model: onnx.ModelProto, *, is_bold: bool = False) -> onnx.ModelProto:
     """A copy that computes in FP16 where that is safe. Inputs and outputs stay FP32."""
     model = graphs.copy_of(model)
     graph = model.graph
     constants, floats = graphs.constants(graph), _float_names(model)
-    chosen = _choose_nodes(graph, floats, constants)
+    kinds = _SAFE | _RISKY | _WITH_THE_RISKY if is_bold else _SAFE
+    chosen = _choose_nodes(graph, floats, constants, kinds)
 
     nodes: list[onnx.NodeProto] = []
     has_half: set[str] = set()
@@ -88,7 +97,7 @@ def imitate_half(model: onnx.ModelProto) -> onnx.ModelProto:
     model = graphs.copy_of(model)
     graph = model.graph
     constants, floats = graphs.constants(graph), _float_names(model)
-    chosen = _choose_nodes(graph, floats, constants)
+    chosen = _choose_nodes(graph, floats, constants, _SAFE)
     splitter, up, down = (
         graphs.add_constant(graph, f"imitation/{name}", np.array(value, np.float32))
         for name, value in (("splitter", 2**13 + 1), ("up", 2.0**112), ("down", 2.0**-112))
@@ -126,7 +135,7 @@ def _float_names(model: onnx.ModelProto) -> set[str]:
 
 
 def _choose_nodes(
-    graph: onnx.GraphProto, floats: set[str], constants: dict[str, TensorProto]
+    graph: onnx.GraphProto, floats: set[str], constants: dict[str, TensorProto], kinds: set[str]
 ) -> set[int]:
     """The body of the network: what lies between its weighted layers.
 
@@ -147,7 +156,7 @@ def _choose_nodes(
         features.update(node.output)
         data = [node.input[place] for place in _data_places(node, floats)]
         if (
-            node.op_type in _SAFE
+            node.op_type in kinds
             and node.domain in ("", "ai.onnx")
             and node.output[0] in floats
             and node.input[0] in floats

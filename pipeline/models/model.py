@@ -1,5 +1,6 @@
 """A user's model, with all that was inferred about it."""
 
+import io
 import logging
 import math
 from collections.abc import Callable, Mapping
@@ -7,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 
 from pipeline.core.heads import BoxHead, ClassHead, Head, Shapes
@@ -19,6 +21,7 @@ from pipeline.models.families.base import UNIT_STRETCHED, Family, Sample, Signat
 from pipeline.models.files import ModelFile
 from pipeline.models.labels import choose_labels
 from pipeline.models.probe import probe_inputs
+from pipeline.runtime.cache import Entry
 
 log = logging.getLogger(__name__)
 
@@ -90,6 +93,12 @@ def from_onnx(file: ModelFile, options: ModelOptions) -> Model:
 
     @cache
     def run(size: Size) -> Sample:
+        """Kept, as a session of ONNX Runtime would be a good part of a start on a GPU."""
+        stored = Entry("sample", file.digest, size).read_or_make(lambda: _packed(try_out(size)))
+        names = (output.name for output in graph.graph.output)
+        return dict(zip(names, np.load(io.BytesIO(stored)).values(), strict=True))
+
+    def try_out(size: Size) -> Sample:
         outputs = graphs.Session(graph).try_out(probe_inputs(batch or 1, size, UNIT_STRETCHED))
         if odd := [name for name, values in outputs.items() if values.shape[:1] != (batch or 1,)]:
             raise InputError(
@@ -108,6 +117,12 @@ def from_onnx(file: ModelFile, options: ModelOptions) -> Model:
     if options.calibration is None:
         return model
     return replace(model, calibration=read_table(options.calibration, file, options.model))
+
+
+def _packed(sample: Sample) -> bytes:
+    """By place, since an output may have any name."""
+    np.savez(content := io.BytesIO(), *sample.values())
+    return content.getvalue()
 
 
 def describe(

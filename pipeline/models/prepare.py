@@ -43,12 +43,14 @@ def choose_precision(options: EngineOptions, usual: str) -> str:
     return options.precision
 
 
-def prepare(model: Model, size: Size, batch: int, precision: str, *, gpu: bool) -> onnx.ModelProto:
+def prepare(
+    model: Model, size: Size, batch: int, precision: str, *, gpu: bool, is_bold: bool = False
+) -> onnx.ModelProto:
     graph = batching.for_batch(model.graph, size, model.takes, batch)
     if precision == "fp32":
         return graph
     if precision == "fp16":
-        return to_half(graph) if gpu else imitate_half(graph)
+        return to_half(graph, is_bold=is_bold) if gpu else imitate_half(graph)
     if not (model.calibration and model.calibration.scales):
         raise InputError(f"{model.name} has no layers that can be quantised. Use --precision fp16.")
     graph = quantise.upgraded(graph)

@@ -1,14 +1,16 @@
-"""A frame's results as events of an ASS subtitle track."""
+"""Frames' results as events of an ASS subtitle track."""
 
 import math
-from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import pairwise
 
 import numpy as np
 
-from pipeline.core.pictures import Size
+from pipeline.core.detections import joined
+from pipeline.core.pictures import Bytes, Size
 from pipeline.core.results import Frame
+from pipeline.kernels.subtitles import MOST_BYTES, Table, write_events
 from pipeline.render import figures
 from pipeline.render.history import TrackHistory
 from pipeline.render.style import (
@@ -41,53 +43,92 @@ Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text
 # ASS has no escape for a backslash; an invisible word joiner parts it from what follows.
 _AS_TEXT = str.maketrans({"\\": "\\\u2060", "{": "\\{", "}": "\\}"})
 _MARKER = "&H{2:02X}{1:02X}{0:02X}&".format(*MARKER_RGB)
-_LEFT, _RIGHT = 7, 9  # alignments, by the top edge
+
+Row = tuple[int, ...]
+Shot = tuple[Frame, float]  # results, and the time of the picture that they are shown on
 
 
 class Script:
-    """Turns frames into the subtitle events of one stream."""
+    """Turns one stream's frames into subtitle events, many at a time."""
 
     def __init__(self, size: Size) -> None:
         self._size = size
-        self._history = TrackHistory()
+        self._history, self._coasts = TrackHistory(), False
         self._line = line_width(size)
         self._font = round(text_height(size) * 1.2)  # ASS gives the height of a whole line
         self._pad = max(1, self._font // 10)
         self._label_height = self._font + 2 * self._pad
-        self._caption = lru_cache(maxsize=4096)(self._make_caption)
+        self._label = lru_cache(maxsize=4096)(self._make_label)
+        self._count = 0
 
     def header(self) -> bytes:
         return _HEADER.format(font=self._font, pad=self._pad, **self._size._asdict()).encode()
 
-    def events(self, frame: Frame, time: float | None = None) -> list[str]:
-        """Each as Matroska stores it, less the number that comes first."""
-        if frame.classes:
-            step = self._label_height + self._line
-            best = ids_and_percents(frame.classes)[: self._size.height // step]
-            names = frame.detections.labels
-            return [
-                self._label(self._line, step * row, caption(names, *s), _colour(s[0]))
-                for row, s in enumerate(best, 1)
-            ]
+    def events(self, shots: Sequence[Shot]) -> tuple[Bytes, Table]:
+        """Their text as Matroska stores it, and in order each one's shot, start and end."""
+        texts: list[bytes] = []
+        boxes, labels = self._objects(shots, texts)
+        more_boxes, more_labels = self._figures(shots, texts)
+        boxes, labels = np.vstack([boxes, *more_boxes]), np.vstack([labels, *more_labels])
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        used = np.concatenate([boxes[:, 1], labels[:, 1]])
+        out = np.empty(MOST_BYTES * len(used) + lengths[used].sum(), np.uint8)
+        sizes = np.array([self._line, self._pad, self._label_height, self._size.width])
+        known = np.frombuffer(b"".join(texts), np.uint8), np.concatenate([[0], lengths.cumsum()])
+        events = write_events(boxes, labels, *known, sizes, self._count, out)
+        self._count += len(events)
+        return out, events[np.argsort(events[:, 0], kind="stable")]
+
+    def _objects(self, shots: Sequence[Shot], texts: list[bytes]) -> tuple[Table, Table]:
+        frames = [frame for frame, _ in shots]
+        found = joined([frame.detections for frame in frames], frames[-1].detections.labels)
+        owners = np.repeat(np.arange(len(frames)), [len(frame.detections) for frame in frames])
+        sizes = np.tile([(frame.width, frame.height) for frame in frames], 2)[owners]
+        corners = found.xyxy.clip(0, sizes)
+        self._coasts = self._coasts or any(frame.time != time for frame, time in shots)
+        if self._coasts and found.tracker_id is not None:
+            corners = np.concatenate([self._coasted(*shot) for shot in shots])
+        corners = (corners * np.tile(self._size, 2) / sizes).round().astype(np.int64)
+        present, places = np.unique(found.class_id, return_inverse=True)
+        texts += [rf"\1c{_colour(class_id)}\p1}}".encode() for class_id in present.tolist()]
+        # Weakest first, so that the best lie on top.
+        boxes = np.column_stack([owners, places, corners])[::-1]
+        class_ids, words, which = figures.distinct_captions(found)
+        made = list(map(self._label, words, map(_colour, class_ids)))
+        widths = np.array([width for _, width in made], np.int64)
+        labels = np.column_stack([owners, len(texts) + which, corners[:, :2], widths[which]])[::-1]
+        texts += [text for text, _ in made]
+        return boxes[np.lexsort(boxes.T[1::-1])], labels
+
+    def _coasted(self, frame: Frame, time: float) -> figures.Points:
         self._history.add(frame)
-        scale = np.divide(self._size, (frame.width, frame.height))
-        boxes = (
-            (self._history.boxes_at(frame, time) * (*scale, *scale)).round().astype(int).tolist()
-        )
-        colours = map(_colour, frame.detections.class_id.tolist())
-        objects = list(zip(boxes, colours, figures.captions(frame), strict=True))
-        paths: defaultdict[str, str] = defaultdict(str)
-        labels = []
-        for box, colour, text in objects[::-1]:  # weakest first, so that the best lie on top
-            paths[colour] += self._outline(*box)
-            labels.append(self._label(box[0], box[1], text, colour))
-        for marker in figures.markers(frame):
-            paths[_MARKER] += "".join(self._stroke(stroke * scale) for stroke in marker.strokes)
-            x, y = (marker.text_at * scale).astype(int).tolist()
-            labels.append(self._label(x, y, marker.text, _MARKER))
-        return [
-            rf"0,Box,,0,0,0,,{{\pos(0,0)\1c{colour}\p1}}{path}" for colour, path in paths.items()
-        ] + labels
+        return self._history.boxes_at(frame, time)
+
+    def _figures(self, shots: Sequence[Shot], texts: list[bytes]) -> tuple[list[Row], list[Row]]:
+        """All but boxes and their captions."""
+        boxes: list[Row] = []
+        labels: list[Row] = []
+
+        def add_label(index: int, x: int, y: int, words: str, colour: str) -> None:
+            text, width = self._label(words, colour)
+            labels.append((index, len(texts), x, y, width))
+            texts.append(text)
+
+        step = self._label_height + self._line
+        for index, (frame, _) in enumerate(shots):
+            if frame.classes:
+                best = ids_and_percents(frame.classes)[: self._size.height // step]
+                for row, scored in enumerate(best, 1):
+                    words = caption(frame.detections.labels, *scored)
+                    add_label(index, self._line, step * row, words, _colour(scored[0]))
+            for marker in figures.markers(frame):
+                scale = np.divide(self._size, (frame.width, frame.height))
+                path = "".join(self._stroke(stroke * scale) for stroke in marker.strokes)
+                boxes.append((index, len(texts), 0, 0, 0, 0))
+                texts.append(rf"\1c{_MARKER}\p1}}{path}".encode())
+                x, y = (marker.text_at * scale).astype(int).tolist()
+                add_label(index, x, y, marker.text, _MARKER)
+        return boxes, labels
 
     def _stroke(self, points: figures.Points) -> str:
         """ASS fills shapes, so each piece is a thin rectangle."""
@@ -99,24 +140,9 @@ class Script:
             path += "m {:.0f} {:.0f} l {:.0f} {:.0f} {:.0f} {:.0f} {:.0f} {:.0f} ".format(*corners)
         return path
 
-    def _outline(self, x1: int, y1: int, x2: int, y2: int) -> str:
-        """The inner rectangle runs the other way round, which makes it a hole."""
-        outer = f"m {x1} {y1} l {x2} {y1} {x2} {y2} {x1} {y2} "
-        x1, y1, x2, y2 = x1 + self._line, y1 + self._line, x2 - self._line, y2 - self._line
-        has_hole = x1 < x2 and y1 < y2
-        return f"{outer}m {x1} {y1} l {x1} {y2} {x2} {y2} {x2} {y1} " if has_hole else outer
-
-    def _label(self, x: int, y: int, words: str, colour: str) -> str:
-        text, most_width = self._caption(words, colour)
-        top = y - self._label_height if y >= self._label_height else y
-        # The player picks the font, so a label that may not fit hangs from the right edge.
-        fits = x + most_width <= self._size.width
-        align, x = (_LEFT, x + self._pad) if fits else (_RIGHT, self._size.width - self._pad)
-        return rf"1,Label,,0,0,0,,{{\an{align}\pos({x},{top + self._pad}){text}"
-
-    def _make_caption(self, text: str, colour: str) -> tuple[str, float]:
-        width = self._font * sum(0.6 if c.isascii() else 1 for c in text) + 2 * self._pad
-        return rf"\3c{colour}}}{text.translate(_AS_TEXT)}", width
+    def _make_label(self, words: str, colour: str) -> tuple[bytes, int]:
+        width = self._font * sum(0.6 if c.isascii() else 1 for c in words) + 2 * self._pad
+        return rf"\3c{colour}}}{words.translate(_AS_TEXT)}".encode(), math.ceil(width)
 
 
 @lru_cache(maxsize=1024)

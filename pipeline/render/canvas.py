@@ -9,6 +9,7 @@ import numpy as np
 from pipeline.core.pictures import Bytes, Colour, Layout, Size
 from pipeline.core.protocols import Picture
 from pipeline.kernels.preprocess_cpu import to_planes
+from pipeline.media.frames import AvPicture
 
 _BLACK = (16, 128, 128)
 
@@ -16,21 +17,31 @@ _BLACK = (16, 128, 128)
 class Canvas:
     """It takes its size and colour from a stream's first picture, and fits later ones to them."""
 
-    def __init__(self, first: Layout, bounds: Size | None = None) -> None:
+    def __init__(self, first: Layout, bounds: Size | None = None, *, is_nv12: bool = False) -> None:
+        """`is_nv12` is the format of NVDEC, and the one that x264 works in."""
         self.size = _even(first.size.within(bounds) if bounds else first.size)
         # Browsers show limited-range BT.601 and BT.709 reliably, and little else.
         self.colour = Colour("bt601" if first.colour.matrix == "bt601" else "bt709", False)
-        self.frame = av.VideoFrame(*self.size, "yuv420p")
-        self._planes: list[Bytes] = [
-            np.frombuffer(p, np.uint8).reshape(p.height, p.line_size)[:, : p.width]
-            for p in self.frame.planes
+        self.frame = av.VideoFrame(*self.size, "nv12" if is_nv12 else "yuv420p")
+        self._rows: list[Bytes] = [
+            np.frombuffer(p, np.uint8).reshape(p.height, p.line_size)[:, :width]
+            for p, width in zip(self.frame.planes, self._widths(is_nv12), strict=True)
         ]
+        self._planes = self._rows
+        if is_nv12:
+            self._planes = [self._rows[0], self._rows[1][:, ::2], self._rows[1][:, 1::2]]
         self._filled_by = first.size
         self._memory = np.empty(0, np.uint8)
 
     def show(self, picture: Picture) -> list[Bytes]:
         """Returns the part of each plane that the picture takes."""
         layout = picture.layout
+        if (
+            isinstance(picture, AvPicture)
+            and self._is_like(layout)
+            and picture.copy_rows_to(self._rows)
+        ):
+            return self._planes
         if len(self._memory) < layout.byte_count:
             self._memory = np.empty(layout.byte_count, np.uint8)
         picture.copy_to(self._memory)
@@ -47,11 +58,26 @@ class Canvas:
                 target[:] = cv2.LUT(target, _to_limited_range(is_luma=index == 0))
         return targets
 
+    def _widths(self, is_interleaved: bool) -> list[int]:
+        width = self.size.width
+        return [width, width] if is_interleaved else [width, width // 2, width // 2]
+
+    def _is_like(self, layout: Layout) -> bool:
+        """Whether a picture needs nothing but copying."""
+        luma = layout.planes[0]
+        is_upright = luma[:2] == (0, 1) and luma.y_step > 0
+        return is_upright and layout.colour == self.colour and layout.size == luma[3:] == self.size
+
     def _split(self, layout: Layout, targets: list[Bytes]) -> list[Bytes]:
         """NVDEC interleaves the colour planes, which NumPy is slow to part."""
         luma, blue, red = layout.planes
         is_interleaved = blue.x_step == 2 and red == blue._replace(offset=blue.offset + 1)
-        if is_interleaved and blue.y_step > 0 and targets[1].shape == (blue.height, blue.width):
+        if (
+            is_interleaved
+            and blue.y_step > 0
+            and targets[1].shape == (blue.height, blue.width)
+            and len(self._rows) == 3
+        ):
             pairs = blue._replace(x_step=1, width=2 * blue.width).view(self._memory)
             cv2.split(pairs.reshape(blue.height, blue.width, 2), targets[1:])
             return [luma.view(self._memory), *targets[1:]]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.core.detections import Detections
 from pipeline.core.results import Frame
 from pipeline.render.style import caption, ids_and_percents
 
@@ -27,6 +28,17 @@ def captions(frame: Frame) -> list[str]:
     return [
         caption(found.labels, *s, t) for s, t in zip(ids_and_percents(found), tracks, strict=True)
     ]
+
+
+def distinct_captions(found: Detections) -> tuple[list[int], list[str], NDArray[np.int64]]:
+    """For many boxes: each caption's class and text, and each box's caption."""
+    numbers = -(found.confidence * 100).round().astype(np.int64)
+    if found.tracker_id is not None:
+        numbers = np.where(found.tracker_id > 0, found.tracker_id, numbers)
+    keys, which = np.unique(numbers * len(found.labels) + found.class_id, return_inverse=True)
+    numbers, class_ids = np.divmod(keys, max(1, len(found.labels)))
+    pairs = zip(class_ids.tolist(), numbers.tolist(), strict=True)
+    return class_ids.tolist(), [caption(found.labels, i, -n, n) for i, n in pairs], which
 
 
 def markers(frame: Frame) -> list[Marker]:

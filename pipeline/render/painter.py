@@ -160,5 +160,5 @@ class Painter:
 def warm_up() -> None:
     """Compiles the kernel for planes with and without gaps, so that no live stream waits for it."""
     plane, marks = np.zeros((4, 4), np.uint8), np.zeros((0, draw_cpu.MARK_COLUMNS), np.int32)
-    for view in (plane, plane[:, :2]):
+    for view in (plane, plane[:, ::2]):
         draw_cpu.draw(view, 0, 1, marks, plane.ravel())

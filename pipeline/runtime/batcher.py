@@ -39,13 +39,14 @@ class Batcher(Generic[T]):
         self._live: dict[Hashable, _Overload] = {}
         self.waits = WaitTimer()
         self._count = 0
+        self._free: set[int] = set()  # the ids of waiting items that take no room in a batch
         self._wanted = 1
         self._feeders = 0
         self._waiting_since = 0.0
         self._closed = False
         self._aborted = False
 
-    def put(self, stream: Hashable, item: T) -> None:
+    def put(self, stream: Hashable, item: T, *, is_free: bool = False) -> None:
         with self._lock:
             if self._closed:
                 raise Closed
@@ -53,10 +54,12 @@ class Batcher(Generic[T]):
                 self._queues[stream] = deque()
             self._queues[stream].append(item)
             self._count += 1
+            if is_free:
+                self._free.add(id(item))
             if self._count == 1:
                 self._waiting_since = time.monotonic()
             # Waking the consumer for every frame would cost a thread switch each.
-            if self._count == self._wanted:
+            if self._count == self._wanted + len(self._free) * (self._wanted > 1):
                 self._changed.notify()
 
     @contextmanager
@@ -88,6 +91,7 @@ class Batcher(Generic[T]):
             stale = list(queue)
             queue.clear()  # it keeps its turn
             self._count -= len(stale)
+            self._free.difference_update(map(id, stale))
             return stale
 
     def forget(self, stream: Hashable) -> None:
@@ -101,12 +105,18 @@ class Batcher(Generic[T]):
         with self._changed:
             while not self._closed:
                 self._wait_for(1, None)
-                self._wait_for(limit, self._waiting_since + wait_s() - time.monotonic())
+                self._wait_for(limit, wait_s)
                 if self._count:  # or a live stream has just taken its items back
                     break
             if self._aborted or not self._count:
                 raise Closed
             return self._take_in_turn(limit)
+
+    def reconsider(self) -> None:
+        """What `wait_s` gives has changed."""
+        with self._lock:
+            if self._count:
+                self._changed.notify()
 
     def close(self) -> None:
         with self._changed:
@@ -127,11 +137,12 @@ class Batcher(Generic[T]):
             if not self._feeders and self._count:
                 self._changed.notify()
 
-    def _wait_for(self, count: int, timeout: float | None) -> None:
+    def _wait_for(self, count: int, wait_s: Callable[[], float] | None) -> None:
         self._wanted = count
-        end = None if timeout is None else time.monotonic() + timeout
-        while self._count < count and not self._closed and (self._feeders or not self._count):
-            left = None if end is None else end - time.monotonic()
+        while not self._closed and (self._feeders or not self._count):
+            if self._count - len(self._free) * (count > 1) >= count:
+                return
+            left = None if wait_s is None else self._waiting_since + wait_s() - time.monotonic()
             if (left is not None and left <= 0) or not self.waits.wait(self._changed, left):
                 return
 
@@ -144,6 +155,9 @@ class Batcher(Generic[T]):
                 emptied.append((stream, queue))
                 continue
             items.append(queue.popleft())
+            if id(items[-1]) in self._free:
+                self._free.remove(id(items[-1]))
+                limit += 1
             if queue:
                 self._queues[stream] = queue
         for stream, queue in reversed(emptied):  # their next items are on the way

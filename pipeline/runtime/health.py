@@ -64,9 +64,9 @@ class Health:
 
     def pass_over(self) -> None:
         if not self.undecoded:
-            log.warning(
+            log.debug(
                 "%s cannot be decoded as fast as it comes, so stretches between keyframes are "
-                "passed over. Use fewer or smaller streams.",
+                "passed over.",
                 self._name,
             )
         self.undecoded += 1

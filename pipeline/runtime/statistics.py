@@ -45,9 +45,10 @@ class StreamStatistics:
         self.health = Health(name)
         self.is_damaged = False
         self._lock = threading.Lock()
-        self._entered = 0
+        self.entered = 0
         self._delivered = 0
-        self._skipped = 0
+        self._skipped = self._left_out = 0
+        self.unchanged = 0  # delivered with the result of an earlier frame
         self._dropped: Counter[str] = Counter()
         self._errors = 0
         self._messages: list[str] = []
@@ -56,12 +57,24 @@ class StreamStatistics:
 
     @property
     def in_flight(self) -> int:
-        return self._entered - self._delivered - self._skipped - self._dropped.total()
+        return self.entered - self._delivered - self._skipped - self._dropped.total()
 
-    def enter(self) -> int:
-        """Returns the frame's number. Only the stream's producer calls it."""
-        self._entered += 1
-        return self._entered - 1
+    @property
+    def dropped(self) -> int:
+        with self._lock:
+            return self._dropped.total()
+
+    def enter(self) -> None:
+        """Only the stream's producer calls it."""
+        self.entered += 1
+
+    def leave_out(self, count: int) -> int:
+        """Frames that were skipped before the decoder. Returns `count`."""
+        with self._lock:
+            self.entered += count
+            self._skipped += count
+            self._left_out += count
+        return count
 
     def skip(self) -> None:
         with self._lock:
@@ -99,9 +112,11 @@ class StreamStatistics:
             recent = self._recent_latency_s
             return {
                 "name": self.name,
-                "decoded": self._entered,
+                "decoded": self.entered,
                 "delivered": self._delivered,
                 "skipped": self._skipped,
+                "not_decoded": self._left_out,
+                "unchanged": self.unchanged,
                 "dropped": self._dropped.total(),
                 "in_flight": self.in_flight,
                 "dropped_causes": dict(self._dropped),

@@ -3,9 +3,9 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, TypeVar
 
 from pipeline.errors import PipelineError, RunError, UserCodeError, reason
@@ -126,6 +126,16 @@ class WorkerPool:
         with suppress(Closed):
             while True:
                 _run(*self._tasks.get())
+
+
+@contextmanager
+def meanwhile(task: Callable[[], object]) -> Iterator[None]:
+    """Runs it beside the block, and then waits for it. If the block raises, it is left to end."""
+    done: Future[object] = Future()
+    thread = threading.Thread(target=_run, args=[task, done], name="meanwhile", daemon=True)
+    thread.start()
+    yield
+    done.result()
 
 
 def _run(task: Callable[[], T], done: Future[T]) -> None:

@@ -102,8 +102,11 @@ def open_backend(
     return LoadedBackend(on_cpu, _make_slots(on_cpu, sizes), None)
 
 
-def warm_up(ready: LoadedBackend) -> None:
+def warm_up(ready: LoadedBackend, most_frames: int) -> None:
     """Live frames cannot wait while kernels are compiled, or for the first full collection."""
+    with ready.backend.activate():
+        for slots in ready.slots.values():
+            slots[0].prepare(most_frames)
     if ready.gpu is None:
         photographs = [ArrayPicture(rgb[..., ::-1]) for rgb in probe_photographs(1)]
         for slots in ready.slots.values():
@@ -128,8 +131,8 @@ def importing_gpu_libraries() -> Iterator[None]:
         raise GpuUnavailableError(f"GPU support is not installed. {INSTALL_ADVICE}")
     try:
         yield
-    except (ImportError, AttributeError) as error:  # the latter from a NumPy that is too new
-        cause = f"numba-cuda does not load ({reason(error)})."
+    except ImportError as error:
+        cause = f"CUDA's bindings do not load ({reason(error)})."
         raise GpuUnavailableError(f"{cause} {INSTALL_ADVICE}") from None
 
 

@@ -20,7 +20,7 @@ class Predictions:
         with ExitStack() as cleanup:
             ready = open_backend(model, settings, [size])
             cleanup.callback(ready.backend.close)
-            warm_up(ready)
+            warm_up(ready, ready.slots[size][0].capacity)
             for step in steps:
                 step.prepare(resolver.top_level)
             self.queue = RequestQueue(

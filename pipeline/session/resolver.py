@@ -41,8 +41,10 @@ class Resolver:
         self.blurred = self._classes.ids(settings.blur)
         self._hidden = [i for i, new in enumerate(self._classes.becomes) if new in self.blurred]
         self.top_level = self.resolve(None)
-        if self.blurred and (settings.every > 1 or settings.max_fps):
-            flag = "--every" if settings.every > 1 else "--max-fps"
+        if self.blurred and (settings.every > 1 or settings.max_fps or settings.motion):
+            flag = (
+                "--every" if settings.every > 1 else "--motion" if settings.motion else "--max-fps"
+            )
             log.warning("With %s, what moves between analysed frames can escape the blur.", flag)
 
     def check_stream_names(self, streams: Collection[str]) -> None:
@@ -72,7 +74,10 @@ class Resolver:
         ignore = tuple(map(Shape, (*top.ignore, *(own.ignore or ()))))
         if ignore and self.blurred and (stream is None or own.ignore):
             log.warning("What is in an area to ignore is not blurred.")
-        return StreamSettings(rule, ignore, shapes, is_tracked, own.max_fps or top.max_fps)
+        motion = top.motion if own.motion is None else own.motion
+        keyframes = top.keyframes if own.keyframes is None else own.keyframes
+        max_fps = own.max_fps or top.max_fps
+        return StreamSettings(rule, ignore, shapes, is_tracked, max_fps, motion, keyframes)
 
     def changed(self, own: CameraSettings, changes: Mapping[str, Any]) -> CameraSettings:
         """Zones and lines change one by one, by name. Other keys are replaced whole."""

@@ -65,10 +65,8 @@ class Resources:
     def decoders(self, *, spares_the_cpu: bool) -> DecoderPool | None:
         """None where a file is best left to one decoder with FFmpeg's own threads."""
         assert self._ready
-        gpu, choice = self.nvdec, self._settings.decoder
-        if self._decoders is None and gpu:
-            idle_cores = max(0, core_count() - _CORES_OF_THE_STAGES)
-            cores = 0 if spares_the_cpu or choice == "nvdec" else idle_cores
+        if self._decoders is None and (gpu := self.nvdec):
+            cores = self.idle_cores(spares_the_cpu)
             with gpu.activate():
                 room = self._ready.backend.free_bytes() // 4
                 self._decoders = DecoderPool(
@@ -80,6 +78,12 @@ class Resources:
                     Uploader(gpu, room // 2) if cores else None,
                 )
         return self._decoders
+
+    def idle_cores(self, are_needed_elsewhere: bool) -> int:
+        """Those that may help NVDEC."""
+        if are_needed_elsewhere or self._settings.decoder == "nvdec":
+            return 0
+        return max(0, core_count() - _CORES_OF_THE_STAGES)
 
     def plan_producers(self, ready: LoadedBackend, picture_bytes: Sequence[int]) -> tuple[int, int]:
         """How many of these files are read at once, and how many frames each may have in flight."""

@@ -15,16 +15,18 @@ from pipeline.core.results import Frame
 from pipeline.core.steps import Step
 from pipeline.core.stream_settings import StreamSettings
 from pipeline.errors import InputError
+from pipeline.media import native
 from pipeline.models.model import Model
 from pipeline.runtime.host import core_count
 from pipeline.runtime.meter import Meter
+from pipeline.runtime.threads import meanwhile
 from pipeline.session.backend import LoadedBackend, warm_up
 from pipeline.session.outputs import Outputs
 from pipeline.session.outputs.video import OverlayOutput
 from pipeline.session.resolver import NOTHING_STATED, Resolver
 from pipeline.session.resources import Resources
 from pipeline.session.steps import make_steps
-from pipeline.session.streams import AnySource, StreamSet
+from pipeline.session.streams import MOST_CAMERAS, AnySource, StreamSet
 from pipeline.sources.arrays import Arrays
 from pipeline.sources.camera.source import USUAL_SHAPE
 from pipeline.sources.file.video import VideoFile
@@ -36,6 +38,7 @@ log = logging.getLogger(__name__)
 
 REPORT_VERSION = 1
 _REMOVAL_S = 5.0
+_FRAMES_IN_A_BURST = 8
 
 
 class Plan(NamedTuple):
@@ -72,7 +75,8 @@ class Run:
         self, settings: Settings, streams: StreamSet, outputs: Outputs, shared: Resources | None
     ) -> None:
         self.settings, self.streams, self.outputs = settings, streams, outputs
-        self._resources, self._owns_resources = shared or Resources(settings), not shared
+        self._resources = shared or Resources(settings)
+        self.frees_resources = not shared
         self.model = self._resources.model
         stated = {name: streams.stated.get(name, NOTHING_STATED) for name in streams.statistics}
         self._resolver, self.steps = checked_parts(settings, self.model, outputs, stated)
@@ -129,10 +133,13 @@ class Run:
         is_live = self.has_live_streams
         is_brief = (self.expected_frames() or math.inf) < 2 * core_count()
         in_bulk = not (is_live or is_brief or self.streams.may_keep_waiting)
-        ready = self._resources.ready(map(self.model.input_size, shapes), for_throughput=in_bulk)
-        self._prepare(self._resolver.top_level)
+        # TensorRT gives up the GIL while it loads.
+        with meanwhile(self._load_kernels):
+            ready = self._resources.ready(
+                map(self.model.input_size, shapes), for_throughput=in_bulk
+            )
         if is_live:
-            warm_up(ready)
+            warm_up(ready, _FRAMES_IN_A_BURST * (len(sources) or MOST_CAMERAS))
         files = [s for s in sources if not s.is_live]
         picture_bytes = [file.first.byte_count for file in files]
         producers, quota = self._resources.plan_producers(ready, picture_bytes)
@@ -142,6 +149,10 @@ class Run:
         if videos and (decoders := self._resources.decoders(spares_the_cpu=is_cpu_needed)):
             for video in videos:
                 video.borrow_from(decoders)
+        # Encoders need the cores more.
+        self.streams.balancer.use(
+            self._resources.nvdec, self._resources.idle_cores(bool(self.settings.output))
+        )
         if not producers and not ready.gpu:
             # A CPU gains little from overlap, and each batch that waits adds its whole time.
             ready = ready._replace(slots={size: slots[:1] for size, slots in ready.slots.items()})
@@ -153,9 +164,10 @@ class Run:
 
     def start(self, meter: Meter | None = None) -> Flow:
         with ExitStack() as cleanup, ExitStack() as undo, self._changing:
-            if self._owns_resources:
+            if self.frees_resources:
                 cleanup.callback(self._free_resources)
             cleanup.callback(self._drop_previews)
+            cleanup.callback(self.streams.balancer.close)
             for pipe in self.streams.pipes:
                 cleanup.callback(pipe.close)
             ready, streams, producers, quota = self.plan()
@@ -262,6 +274,7 @@ class Run:
             "seconds": round(seconds, 3),
             "fps": round(delivered / seconds, 2) if seconds else 0.0,
             "stuck": self._flow.stuck if self._started_at else None,
+            "overloaded": self._flow.overload.cause if self._started_at else None,
             "streams": streams,
             **self.outputs.summary(),
         }
@@ -291,6 +304,11 @@ class Run:
         self._description = dict(zip(self._description, values, strict=True))
         sizes = ", ".join(map(str, ready.slots))
         log.info("Running with %s on %s, in %s, batch %d, at %s.", *values, sizes)
+
+    def _load_kernels(self) -> None:
+        self._prepare(self._resolver.top_level)
+        self.outputs.load_kernels()
+        native.can_call_directly()
 
     def _prepare(self, settings: StreamSettings) -> StreamSettings:
         for step in self.steps:

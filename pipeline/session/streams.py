@@ -14,6 +14,7 @@ from pipeline.runtime.statistics import StreamStatistics
 from pipeline.session.resolver import NOTHING_STATED
 from pipeline.sources.arrays import Arrays
 from pipeline.sources.camera.address import Address, is_camera
+from pipeline.sources.camera.balancer import Balancer
 from pipeline.sources.camera.source import Camera
 from pipeline.sources.discover import (
     FileSource,
@@ -42,6 +43,7 @@ class StreamSet:
         self.stated: dict[str, CameraSettings] = {}
         self.faults: dict[str, str] = {}  # by stream: why it cannot be read
         self.events = EventBus()
+        self.balancer = Balancer(self.statistics)
         self._settings = settings
         self.pipes = [stream.pipe for stream in found if stream.pipe]
         self.files = [path for stream in found for path in stream.paths]
@@ -121,7 +123,7 @@ class StreamSet:
             address = Address(stream.camera, self._settings.part(Trust))
             stats, timeout_s = self._stats(stream.name), self._settings.camera_timeout
             is_unnamed = stream.name.partition("#")[0] == printable(address.name)
-            source = Camera(address, stats, timeout_s, is_unnamed=is_unnamed)
+            source = Camera(address, stats, timeout_s, self.balancer, is_unnamed=is_unnamed)
         else:
             source = file
             if isinstance(source, Images):

@@ -22,7 +22,7 @@ from pipeline.errors import InputError, reason
 from pipeline.media.tls import Trust, certificate_fault
 from pipeline.runtime.backoff import AFTER_REFUSAL_S
 from pipeline.runtime.health import OutputHealth
-from pipeline.sinks.jsonl import load_kernel, records_of
+from pipeline.sinks.jsonl import records_of
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,6 @@ class Mqtt:
         self._is_connected = self._is_leaving = self._is_closing = False
 
     def open(self) -> None:
-        load_kernel()
         self._client = client = self._new_client(self._status)
         client.on_connect, client.on_publish = self._on_connect, self._on_publish
         client.on_message = self._on_status

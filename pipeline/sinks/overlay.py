@@ -4,22 +4,23 @@ import io
 import logging
 from contextlib import ExitStack
 from fractions import Fraction
-from itertools import count
 
 import av
+import numpy as np
 from av.stream import Disposition
 from av.subtitles.codeccontext import SubtitleCodecContext
 
 from pipeline.core.protocols import Packets, Picture, Recorder
 from pipeline.core.results import Frame
 from pipeline.media.muxing import Muxer
-from pipeline.render.ass import Script
+from pipeline.render.ass import Script, Shot
 from pipeline.sinks.video import SourceInfo
 
 log = logging.getLogger(__name__)
 
 _MILLISECOND = Fraction(1, 1000)
 _LONGEST_EVENT_MS = 1000  # a player that seeks finds only the events that start nearby
+_GATHERED_MS, _MOST_GATHERED = 1500, 1024  # of video and of packets, before they are written
 _LEAD_S = 0.01  # events start before their frame, as players round times in different ways
 
 
@@ -44,13 +45,13 @@ class OverlayWriter(Recorder):
         assert source.open_header
         self._script = Script(source.first.size)
         self._source = source
-        self._numbers = count()
-        self._frame: Frame | None = None
-        self._events: list[str] = []
+        self._shot: Shot | None = None  # what is shown now
+        self._shots: list[Shot] = []
+        self._spans: list[tuple[int, int]] = []  # their starts and lengths
         self._since_ms = 0
         self._time = 0.0
         self._origin: float | None = None  # the time of the source at which this file starts
-        self._early: Packets = []  # that came before the first picture
+        self._packets: Packets = []
         with ExitStack() as cleanup:
             header, video = source.open_header()
             cleanup.enter_context(header)
@@ -74,39 +75,44 @@ class OverlayWriter(Recorder):
         lead = min(_LEAD_S, (time - self._time) / 2)
         self._time, start_ms = time, round(1000 * (time - lead))
         # Tracks move on between analysed frames.
-        has_changed = frame is not self._frame or frame.detections.tracker_id is not None
+        is_new = self._shot is None or frame is not self._shot[0]
+        has_changed = is_new or frame.detections.tracker_id is not None
         if has_changed or start_ms - self._since_ms >= _LONGEST_EVENT_MS:
             self._end_events(start_ms)
         if has_changed:
-            self._frame, self._events = frame, self._script.events(frame, picture.time)
+            self._shot = frame, picture.time
+        if self._spans and start_ms - self._spans[0][0] >= _GATHERED_MS:
+            self._flush()
 
     def carry(self, packets: Packets) -> None:
-        if self._origin is None:
-            self._early += packets
-        else:
-            self._muxer.copy_packets(packets, self._origin)
+        self._packets += packets
+        if self._origin is not None and len(self._packets) > _MOST_GATHERED:
+            self._flush()
 
     def close(self) -> None:
         with self._cleanup:
             last_s = self._source.last_frame_s or float(1 / self._source.rate)
             self._end_events(round(1000 * (self._time + last_s)))
+            self._flush()
 
     def _begin(self, first: Picture) -> float:
         """Copied video has to start at a keyframe, which may lie before the first picture."""
-        video = (packet for packet in self._early if packet.stream_index == self._video_index)
+        video = (packet for packet in self._packets if packet.stream_index == self._video_index)
         times = [float(p.pts * p.time_base) for p in video if p.pts is not None]
         self._origin = max(0.0, min([first.time, *times]))
-        self._muxer.copy_packets(self._early, self._origin)
-        self._early = []
         return self._origin
 
     def _end_events(self, end_ms: int) -> None:
-        packets = []
-        for event in self._events if end_ms > self._since_ms else ():
-            packet = av.Packet(f"{next(self._numbers)},{event}".encode())
-            packet.stream, packet.time_base = self._track, _MILLISECOND
-            packet.pts = packet.dts = self._since_ms
-            packet.duration = end_ms - self._since_ms
-            packets.append(packet)
+        if self._shot and end_ms > self._since_ms:
+            self._shots.append(self._shot)
+            self._spans.append((self._since_ms, end_ms - self._since_ms))
         self._since_ms = end_ms
-        self._muxer.write(packets)
+
+    def _flush(self) -> None:
+        packets, shots, spans = self._packets, self._shots, self._spans
+        self._packets, self._shots, self._spans = [], [], []
+        self._muxer.copy_packets(packets, self._origin or 0.0)
+        if shots:
+            text, events = self._script.events(shots)
+            pieces = np.hstack([events[:, 1:], np.array(spans)[events[:, 0]]])
+            self._muxer.write_pieces(self._track, text, pieces)

@@ -48,6 +48,7 @@ class SourceInfo(Protocol):
     first: Layout
     rate: Fraction
     gamut: Gamut
+    decoder: str | None
     duration_s: float | None
     last_frame_s: float | None
 
@@ -64,13 +65,14 @@ class SilentSource:
     first: Layout
     rate: Fraction
     gamut: Gamut
+    decoder: str | None
     duration_s: float | None = None
     last_frame_s: float | None = None
     open_header = None
 
     @classmethod
     def like(cls, source: SourceInfo, first: Layout) -> "SilentSource":
-        return cls(source.name, first, source.rate, source.gamut)
+        return cls(source.name, first, source.rate, source.gamut, source.decoder)
 
 
 class VideoWriter(Recorder):
@@ -84,7 +86,11 @@ class VideoWriter(Recorder):
         style: Style,
         threads: int,
     ) -> None:
-        canvases = [Canvas(source.first, encoding.bounds) for _ in range(_CANVASES)]
+        takes_nv12 = all(name == "libx264" or "nvenc" in name for name in encoding.encoders)
+        is_nv12 = takes_nv12 and source.decoder == "nvdec"
+        canvases = [
+            Canvas(source.first, encoding.bounds, is_nv12=is_nv12) for _ in range(_CANVASES)
+        ]
         self._canvases = cycle(canvases)
         self._painter = Painter(canvases[0].colour, style)
         self._source, duration_s = source, source.duration_s or 0
@@ -193,7 +199,7 @@ def _open_encoder(
         assert isinstance(stream, av.VideoStream)
         codec = stream.codec_context
         codec.width, codec.height = canvas.size
-        codec.pix_fmt = "yuv420p"
+        codec.pix_fmt = canvas.frame.format.name
         codec.time_base = stream.time_base = tick
         codec.thread_count, codec.thread_type = thread_count(encoder, threads), "FRAME"
         if encoding.is_live:

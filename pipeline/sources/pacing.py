@@ -63,13 +63,21 @@ class PacketGate:
         self._times: dict[int | None, float] = {}
         self._last = 0.0
         self._is_behind = False
+        self._place = self._last_gop = 0  # in packets
 
-    def admit(self, packet: Packet, arrived: float, decoder: av.VideoCodecContext) -> bool:
+    def admit(
+        self, packet: Packet, arrived: float, decoder: av.VideoCodecContext, share: float = 1.0
+    ) -> bool:
+        """Only the first `share` of each GOP is let in."""
         lag = time.monotonic() - arrived
+        if packet.is_keyframe:
+            self._last_gop, self._place = self._place, 0
+        self._place += 1
+        is_shed = share < 1 and self._last_gop and self._place > share * self._last_gop + 1
         if self._is_behind and packet.is_keyframe and lag < _LONGEST_LAG_S / 2:
             self._is_behind = False
             decoder.flush_buffers()
-        elif self._is_behind or lag > _LONGEST_LAG_S:
+        elif self._is_behind or is_shed or lag > _LONGEST_LAG_S:
             self._is_behind = True
             self._on_passed_over()
             return False

@@ -15,6 +15,7 @@ from pipeline.core.steps import Step
 from pipeline.errors import InputError, RunError, UserCodeError
 from pipeline.runtime.batcher import LIVE_DEPTH
 from pipeline.runtime.meter import Meter
+from pipeline.runtime.overload import Overload
 from pipeline.runtime.queues import Channel, Closed, Pool
 from pipeline.runtime.threads import ThreadGroup
 from pipeline.runtime.watchdog import Watchdog, Watched
@@ -28,6 +29,7 @@ _UNREAD_BATCHES = 4
 _LIVE_QUOTA = LIVE_DEPTH + 4
 # A lone camera's frame goes at once. With more, a short wait for company saves many batches.
 _WAIT_FOR_EACH_CAMERA_S = 40e-6
+_USUAL_LATENCY_S, _MOST_USED_LATENCY_S = 0.1, 0.3  # a longer wait would count as overload
 _POLL_S = 0.005
 _TICK_S = 0.1
 # How long a stop waits for work that does not move. Files wait for a slow model or encoder.
@@ -93,6 +95,9 @@ class Flow:
         self._results_ended = False
         self._unsettled = set(self._files)  # those whose frames are yet to be accounted for
         self._busy_output = busy_output
+        self._latency_s = min(reading.latency or _USUAL_LATENCY_S, _MOST_USED_LATENCY_S)
+        self.overload = Overload()
+        self._busy_wait_s = 0 if is_all_files else self._latency_s / 2
         self._patience_s = math.inf if is_all_files else _PATIENCE_WHEN_LIVE_S
         self._watchdog = Watchdog(
             self._under_way, self._stopping, self._give_up, warns=not is_all_files
@@ -107,7 +112,9 @@ class Flow:
         try:
             self._watchdog.start()
             threads.spawn("postprocess", [self._postprocessor.run], then=self._end_results)
-            self._runner.start(self._backend.infer_threads, self._batch_wait_s)
+            self._runner.start(
+                self._backend.infer_threads, self._batch_wait_s, busy_wait_s=self._busy_wait_s
+            )
             if self._reading.duration:
                 threads.spawn("timer", [self._keep_time])
             with self._lock:  # or a short stream could end the run before the next has begun
@@ -225,11 +232,13 @@ class Flow:
     def _under_way(self) -> Iterator[Watched]:
         with self._lock:
             others, pools = [r.activity for r in self._recordings], list(self._pools)
+            live = [stream.stats for stream in self._live]
         own = self._postprocessor.activity
-        if (deed := own.deed) == WRITING:
-            yield Watched(own, f"writing to {self._busy_output()}", _PATIENCE_WITH_AN_OUTPUT_S)
-        elif deed or (not self._results_ended and any(pool.lent for pool in pools)):
-            yield Watched(own, deed or "the model", self._patience_s)
+        is_writing, deed = own.deed == WRITING, own.deed or "the model"
+        deed = f"writing to {self._busy_output()}" if is_writing else deed
+        self.overload.look_at(live, deed)
+        if own.deed or (not self._results_ended and any(pool.lent for pool in pools)):
+            yield Watched(own, deed, _PATIENCE_WITH_AN_OUTPUT_S if is_writing else self._patience_s)
         yield from (Watched(one, what, self._patience_s) for one in others if (what := one.deed))
 
     def _give_up(self, fault: str) -> None:
@@ -241,6 +250,8 @@ class Flow:
 
     def _batch_wait_s(self) -> float:
         usual, others = self._backend.batch_wait_s, len(self._live) - 1
+        if others > 0 and self._reading.latency:
+            return self._latency_s / 8
         return usual if others < 0 else min(usual, others * _WAIT_FOR_EACH_CAMERA_S)
 
     def _read_files(self, pool: Pool[FrameBuffer]) -> None:
@@ -284,6 +295,7 @@ class Flow:
             self._start_recording(stream, backlog) if stream.open_recorder else None,
             self._stopping.is_set,
             self._meter,
+            lambda picture: self._backend.thumbnail(picture),
         ).run()
 
     def _keep_time(self) -> None:

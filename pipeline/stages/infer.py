@@ -44,7 +44,8 @@ class Inference:
                     owning(work, "infer", self._threads),
                     self._meter.span("infer", len(work.regions)),
                 ):
-                    work.slot.run()
+                    if work.loaded:
+                        work.slot.run()
                 turn.work = work
             finally:
                 self._end(turn)

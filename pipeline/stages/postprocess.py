@@ -14,6 +14,7 @@ from pipeline.runtime.meter import Meter
 from pipeline.runtime.queues import Channel, Closed
 from pipeline.runtime.threads import ThreadGroup
 from pipeline.runtime.watchdog import Activity
+from pipeline.stages.repeat import with_repeats
 from pipeline.stages.runner import Inferred, ModelRunner
 from pipeline.stages.stream import Job
 from pipeline.stages.work import InFlightBatch, names_of
@@ -47,6 +48,8 @@ class Postprocessor:
         with self.meter.span("postprocess", len(jobs)):
             inferred = self.runner.read(work, self.labels())
             try:
+                if any(job.settings.motion for job in jobs):
+                    inferred = with_repeats(inferred, work.regions)
                 batch, failure = run_steps(self.steps, self._batch(jobs, inferred), self.meter)
             except BaseException as error:
                 batch, failure = None, error

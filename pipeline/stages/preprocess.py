@@ -23,6 +23,8 @@ def preprocess(
         work: InFlightBatch[P] = InFlightBatch(slots.acquire(), slots)
         with owning(work, "preprocess", threads):
             work.regions = batcher.take(work.slot.capacity, wait_s)
+            work.loaded = [region for region in work.regions if not region.is_spared]
             with meter.span("preprocess", len(work.regions)):
-                work.slot.load(work.regions)
+                if work.loaded:
+                    work.slot.load(work.loaded)
             loaded.put(work)

@@ -2,14 +2,18 @@
 
 import logging
 import math
+import sys
 import time
 from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
-from dataclasses import dataclass
-from itertools import dropwhile, islice
+from dataclasses import dataclass, field, replace
+from itertools import dropwhile
 from typing import NamedTuple
 
+from pipeline.core.motion import MotionGate, Thumbnail
 from pipeline.core.protocols import TIME_SLACK_S, FrameBuffer, Picture, Region
+from pipeline.core.sampling import Sampling
+from pipeline.core.stream_settings import StreamSettings
 from pipeline.errors import SourceError, UserCodeError
 from pipeline.runtime.batcher import Batcher
 from pipeline.runtime.meter import Meter
@@ -20,8 +24,6 @@ from pipeline.stages.stream import Job, Stream
 from pipeline.stages.work import drop_cause
 
 log = logging.getLogger(__name__)
-
-_RATE_SLACK_S = 0.002  # timestamps are rounded
 
 
 class Reading(NamedTuple):
@@ -35,6 +37,7 @@ class Reading(NamedTuple):
     keep_frames: bool = False
     blur: tuple[str | int, ...] = ()
     decoder: str = "auto"
+    latency: float | None = None
 
     @property
     def stop_s(self) -> float:
@@ -55,7 +58,9 @@ class Producer:
     recording: Recording | None
     is_stopping: Callable[[], bool]
     meter: Meter
-    _next_due: float = -math.inf
+    thumbnail: Callable[[Picture], Thumbnail]
+    _motion: MotionGate = field(default_factory=MotionGate)
+    _looked_with: StreamSettings | None = None
     _early: int = 0  # pictures before the start that the source did not leave out
 
     def run(self) -> None:
@@ -82,24 +87,43 @@ class Producer:
         if reading.start or reading.end:
             source.stop_at(stop_s)
             stop_s -= TIME_SLACK_S
-        on_packets, count = self.recording.add_packets if self.recording else None, 0
+        sampling = Sampling(reading.every, stream.settings.max_fps, stream.settings.keyframes)
+        if not sampling.takes_all:
+            source.thin_out(replace(sampling), feeds_a_video=self.recording is not None)
+        on_packets = self.recording.add_packets if self.recording else None
+        count = given = 0  # frames, and those of them that were decoded
+        before = stats.entered  # a camera that is added again goes on counting
+        most, before_s = reading.max_frames or sys.maxsize, 0.0
         with closing(source.pictures(stats.error, on_packets)) as pictures:
-            wanted = islice(dropwhile(self._is_early, pictures), reading.max_frames)
+            wanted = dropwhile(self._is_early, pictures)
             for picture in self.meter.pictures(source.name, wanted):
-                if self.is_stopping() or stream.is_removed or picture.time >= stop_s:
+                if self.is_stopping() or stream.is_removed:
                     break
-                count = stats.enter() + 1
-                if count == 1 and source.why_on_cpu:
+                if source.left_out:
+                    left_out = _before(stop_s, source.left_out, before_s, picture.time)
+                    count += stats.leave_out(min(left_out, most - count))
+                if picture.time >= stop_s or count == most:
+                    break
+                if not given and source.why_on_cpu:
                     level = logging.WARNING if reading.decoder == "nvdec" else logging.INFO
                     log.log(level, "The CPU decodes %s, as %s.", source.name, source.why_on_cpu)
-                index = source.first_index + self._early + count - 1
+                stats.enter()
+                index = source.first_index + self._early + before + count
+                sampling.max_fps = stream.settings.max_fps
+                is_chosen = sampling.chooses(given if sampling.keyframes else count, picture.time)
+                count, given, before_s = count + 1, given + 1, picture.time
                 try:
                     if health.state != "running" and (gap := health.up()):
                         stream.events.append((index, gap))
-                    self._forward(index, picture, is_turn=(count - 1) % reading.every == 0)
+                    self._forward(index, picture, analysed=is_chosen)
                 except BaseException as error:
                     stats.drop(drop_cause(self.threads) if isinstance(error, Closed) else "failed")
                     raise
+                if count == most:
+                    break
+            else:
+                left_out = _before(stop_s, source.left_out, before_s, source.duration_s or 0)
+                count += stats.leave_out(min(left_out, most - count))
         if reading.start and not (count or self.is_stopping()):
             log.warning("%s has no frame in the range from %g s on.", source.name, reading.start)
 
@@ -109,9 +133,8 @@ class Producer:
         # A stop must not wait for a source that cannot seek to get there.
         return is_early and not self.is_stopping()
 
-    def _forward(self, index: int, picture: Picture, *, is_turn: bool) -> None:
+    def _forward(self, index: int, picture: Picture, *, analysed: bool) -> None:
         stream, settings, now = self.stream, self.stream.settings, time.monotonic()
-        analysed = is_turn and self._is_due(picture.time, settings.max_fps)
         # The recorder first, so that it has the picture for every result that is delivered.
         is_recorded = self._record(index, picture, analysed)
         if not analysed:
@@ -120,6 +143,7 @@ class Producer:
         if stream.drops_frames and not self._make_room():
             stream.stats.drop("overload")
             return
+        is_still = settings.motion and not self._has_moved(picture, settings)
         render = picture.snapshot() if self.reading.keep_frames else None
         is_previewed = stream.preview.is_wanted(now)
         job = Job(
@@ -139,12 +163,16 @@ class Producer:
             picture if self.holds_pictures or self.recording or is_previewed else None,
         )
         try:
-            if picture.device_address is None:
+            if is_still:
+                job.buffer.layout = picture.layout
+            elif picture.device_address is None:
                 with self.meter.span("upload"):
                     job.buffer.fill(picture)
             else:
                 job.buffer.fill(picture)
-            self.batcher.put(stream, Region(job.buffer, job, settings.rule))
+            self.batcher.put(
+                stream, Region(job.buffer, job, settings.rule, None, is_still), is_free=is_still
+            )
         except BaseException:
             job.release()
             raise
@@ -161,20 +189,23 @@ class Producer:
         with self.batcher.stalled():
             return self.pool.acquire()
 
-    def _is_due(self, time: float, max_fps: float | None) -> bool:
-        if max_fps is None:
-            return True
-        period = 1 / max_fps
-        # A rate that was raised counts at once.
-        self._next_due = min(self._next_due, time + period)
-        if time + _RATE_SLACK_S < self._next_due:
-            return False
-        # From the last due time, so that the rate is met on average, but never to catch up a gap.
-        self._next_due = (self._next_due if time < self._next_due + period else time) + period
-        return True
+    def _has_moved(self, picture: Picture, settings: StreamSettings) -> bool:
+        if settings is not self._looked_with:
+            self._motion.forget()
+        self._looked_with = settings
+        return self._motion.lets_through(self.thumbnail(picture), picture.time)
 
     def _make_room(self) -> bool:
         for stale in self.batcher.make_room(self.stream, needs_a_buffer=self.pool.is_empty):
+            self._motion.forget()
             stale.parent.release()
             self.stream.stats.drop("overload")
         return not self.pool.is_empty
+
+
+def _before(stop_s: float, count: int, after_s: float, until_s: float) -> int:
+    """How many of the frames between two times come before the stop, if they are evenly spaced."""
+    if until_s < stop_s or until_s <= after_s:
+        return count
+    share = (stop_s - after_s) / (until_s - after_s)
+    return max(0, math.ceil(round(share * (count + 1), 3)) - 1)

@@ -27,6 +27,8 @@ _FAULTS = {
     NOT_FINITE: "is not finite. If it ran in FP16, try --precision fp32.",
 }
 
+_NO_RESULTS = Results(np.empty((0, 0, 6), np.float32), np.empty(0, np.int32))
+
 
 class Inferred(NamedTuple):
     """A batch's results, out of pooled memory and in the coordinates of whole pictures."""
@@ -52,14 +54,30 @@ class ModelRunner(Generic[P]):
         self._loaded: Channel[InFlightBatch[P]] = Channel(slot_count)
         self._running: Channel[InFlightBatch[P]] = Channel(slot_count)
         self._threads, self._meter = threads, meter
-        self._has_warned_of_cap = False
+        self._has_warned_of_cap = self._waits_while_busy = False
 
-    def start(self, infer_threads: int, batch_wait_s: Callable[[], float]) -> None:
+    def start(
+        self, infer_threads: int, batch_wait_s: Callable[[], float], *, busy_wait_s: float = 0
+    ) -> None:
+        """While the model works on another batch, one that is not full waits for `busy_wait_s`."""
+
+        def wait_s(slots: Pool[Slot]) -> float:
+            return max(batch_wait_s(), busy_wait_s if slots.lent > 1 else 0)
+
+        self._waits_while_busy = bool(busy_wait_s)
         threads, meter, loaded = self._threads, self._meter, self._loaded
         inference = Inference(loaded, self._running, threads, meter)
         threads.spawn("infer", [inference.run] * infer_threads, then=self._running.close)
         preprocessors = [
-            partial(preprocess, batcher, self._slots[size], batch_wait_s, loaded, threads, meter)
+            partial(
+                preprocess,
+                batcher,
+                self._slots[size],
+                partial(wait_s, self._slots[size]),
+                loaded,
+                threads,
+                meter,
+            )
             for size, batcher in self.batchers.items()
         ]
         threads.spawn("preprocess", preprocessors, then=loaded.close)
@@ -69,17 +87,21 @@ class ModelRunner(Generic[P]):
         work = self._running.get()
         with owning(work, "postprocess", self._threads):
             work.slot.wait()
-            self._meter.finished(work.slot, len(work.regions))
+            if work.loaded:
+                self._meter.finished(work.slot, len(work.regions))
         return work
 
     def read(self, work: InFlightBatch[P], labels: Labels) -> Inferred:
-        """Frees the slot. From here on, the caller must release the parents."""
+        """Of the regions that were loaded. It frees the slot, but not the parents."""
         with owning(work, "postprocess", self._threads):
-            results = work.slot.results()
-            inferred = _copy_out(results, work.regions, labels)
+            results = work.slot.results() if work.loaded else _NO_RESULTS
+            inferred = _copy_out(results, work.loaded, labels)
             if not self._has_warned_of_cap:
-                self._warn_of_cap(results, work.regions)
+                self._warn_of_cap(results, work.loaded)
         work.pool.release(work.slot)
+        if self._waits_while_busy:
+            for batcher in self.batchers.values():
+                batcher.reconsider()
         return inferred
 
     def close(self) -> None:

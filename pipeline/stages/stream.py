@@ -4,7 +4,9 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
+from pipeline.core.detections import Detections
 from pipeline.core.events import Event
 from pipeline.core.pictures import Bytes, Size
 from pipeline.core.protocols import FrameBuffer, Picture, Recorder, Source
@@ -33,6 +35,7 @@ class Stream:
     fault: str | None = None  # why it could not be read to its end
     has_ended: threading.Event = field(default_factory=threading.Event)
     delivering: bool = False  # results have left their buffers, and not yet reached the recorder
+    last_result: tuple[Detections, dict[str, Any]] | None = None  # kept only to be repeated
     preview: Latest[Analysed] = field(default_factory=Latest)
     # Each waits for the first frame that is delivered from its number on.
     events: deque[tuple[int, Event]] = field(default_factory=lambda: deque(maxlen=_KEPT_EVENTS))

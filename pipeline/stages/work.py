@@ -32,6 +32,7 @@ class InFlightBatch(Generic[P]):
     slot: Slot
     pool: Pool[Slot]
     regions: list[Region[P]] = field(default_factory=list)
+    loaded: list[Region[P]] = field(default_factory=list)  # those that are not spared
 
     @property
     def parents(self) -> list[P]:

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from pipeline.core.events import Event
 from pipeline.core.results import Batch
-from pipeline.sinks.jsonl import load_kernel, records_of
+from pipeline.sinks.jsonl import records_of
 
 _MOST_READERS = 32
 _BACKLOG = 2048  # messages for each reader
@@ -32,7 +32,6 @@ class Feed:
     """Sends results and events to each reader of `/events`."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        load_kernel()
         self._loop = loop
         self._readers: tuple[_Reader, ...] = ()  # replaced whole, as other threads read it
         self._is_closing = False

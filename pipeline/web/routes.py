@@ -29,7 +29,7 @@ _LARGEST_BODY_BYTES = 64 << 10
 _MOST_DRAWINGS_WAITING = 32
 # However many watch, previews take a third of one core at most.
 _REST_FOR_EACH_SECOND_DRAWN = 2.0
-_KEYS_OF_A_NEW_CAMERA = ("name", "url", "user", "password", "tls_verify", *CHANGEABLE)
+_KEYS_OF_A_NEW_CAMERA = ("name", "url", "user", "password", "tls_verify", "keyframes", *CHANGEABLE)
 
 
 class Routes:

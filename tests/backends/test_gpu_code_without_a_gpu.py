@@ -46,11 +46,7 @@ def test_the_kernels_compile(numba_cuda):
 
     from pipeline.kernels import boxes_cuda, preprocess_cuda
 
-    for kernel, signature in [
-        (preprocess_cuda.preprocess_kernel, preprocess_cuda.SIGNATURE),
-        (boxes_cuda.decode_kernel, boxes_cuda.DECODE_SIGNATURE),
-        (boxes_cuda.select_kernel, boxes_cuda.SELECT_SIGNATURE),
-    ]:
+    for kernel, signature in (preprocess_cuda.KERNELS | boxes_cuda.KERNELS).values():
         ptx, _ = cuda.compile_ptx(kernel, signature, cc=(7, 5))
         assert ".entry" in ptx
         # Consumer cards are up to 64 times slower at double precision.

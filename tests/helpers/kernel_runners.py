@@ -1,10 +1,11 @@
 """One way to call the CPU kernels and the CUDA ones, on a GPU or in Numba's simulator."""
 
 import os
+from functools import cache
 
 import numpy as np
 
-from pipeline.kernels import boxes_cpu, preprocess_cpu
+from pipeline.kernels import boxes_cpu, launches, preprocess_cpu
 from pipeline.kernels.tables import BOX_COLUMNS, FRAME, fill_table
 from tests.helpers.needs import need_gpu
 
@@ -47,11 +48,22 @@ class OnCpu:
         return rows, counts
 
 
+@cache
+def _kernel(name):
+    from numba import cuda
+
+    from pipeline.kernels.cuda_jit import source_of
+
+    function, signature = source_of(name)
+    return cuda.jit(signature)(function)
+
+
 class OnCuda:
+    def launch(self, kernel, grid, block, *arguments):
+        _kernel(kernel)[(*grid, 1, 1)[:3], (*block, 1, 1)[:3]](*arguments)
+
     def preprocess(self, pictures, takes, size):
         from numba import cuda
-
-        from pipeline.kernels.preprocess_cuda import preprocess
 
         table = table_for([layout for _, layout in pictures], takes, size)
         table["address"] = np.cumsum([0] + [len(memory) for memory, _ in pictures[:-1]])
@@ -60,13 +72,11 @@ class OnCuda:
             table["address"] += held.__cuda_array_interface__["data"][0]
             memory = 0
         out = cuda.to_device(np.full((len(table), 3, size.height, size.width), np.nan, np.float32))
-        preprocess(memory, cuda.to_device(table), out, len(table), 0)
+        launches.preprocess(self.launch, memory, cuda.to_device(table), out, len(table))
         return out.copy_to_host()
 
     def find_boxes(self, outputs, decoding, table, cap):
         from numba import cuda
-
-        from pipeline.kernels.boxes_cuda import find_boxes
 
         names, *constants = decoding
         constants[-1] = np.broadcast_to(
@@ -75,7 +85,8 @@ class OnCuda:
         shape = (len(table), len(decoding.cells))
         rows = cuda.to_device(np.full((len(table), cap, BOX_COLUMNS), np.nan, np.float32))
         counts = cuda.to_device(np.full(len(table), -7, np.int32))
-        find_boxes(
+        launches.find_boxes(
+            self.launch,
             tuple(cuda.to_device(outputs[name].reshape(-1)) for name in names),
             tuple(map(cuda.to_device, constants)),
             (cuda.device_array((*shape, 6), np.float32), cuda.device_array(shape, np.int32)),
@@ -83,6 +94,5 @@ class OnCuda:
             rows,
             counts,
             len(table),
-            0,
         )
         return rows.copy_to_host(), counts.copy_to_host().tolist()

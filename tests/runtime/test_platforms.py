@@ -217,7 +217,8 @@ class Finder:
         if name == "onnxruntime":
             sys.exit(print(os.environ.get("ORT_DISABLE_TELEMETRY")))
 sys.meta_path.insert(0, Finder())
-import pipeline.session.run
+from pipeline.models.graphs import Session
+Session(None)
 """
     environment = {k: v for k, v in os.environ.items() if k != "ORT_DISABLE_TELEMETRY"}
     run = run_python(code, env=environment | ({"ORT_DISABLE_TELEMETRY": choice} if choice else {}))

@@ -37,6 +37,8 @@ KINDS = {
     "closed-hevc.ts": ("libx265", {"x265-params": X265 + "open-gop=0"}),
     "open.mp4": ("libx264", {"x264-params": "keyint=20:scenecut=0:open-gop=1:b-adapt=0"}),
     "open-hevc.mp4": ("libx265", {"x265-params": X265 + "open-gop=1"}),
+    "open.ts": ("libx264", {"x264-params": "keyint=18:scenecut=0:open-gop=1:b-adapt=0:ref=4"}),
+    "open-hevc.mkv": ("libx265", {"x265-params": X265 + "open-gop=1:bframes=7:b-adapt=0"}),
     "one-keyframe.mp4": ("libx264", {"x264-params": "keyint=999:scenecut=0"}),
 }
 
@@ -103,7 +105,7 @@ def test_pictures_and_times_are_those_of_one_decoder(videos, name, made):
         pictures, faults = read(videos[name], decoders)
     assert (len(pictures), faults) == (FRAMES, [])
     assert pictures == read(videos[name])[0]
-    assert (len(made) > 1) == name.startswith(("closed", "intra"))
+    assert (len(made) > 1) == (name != "one-keyframe.mp4")
 
 
 def test_ffmpeg_is_called_directly_and_a_wrong_pointer_is_only_slower(videos, monkeypatch, made):
@@ -152,21 +154,28 @@ def test_more_files_than_decoders_take_turns(videos, made):
     assert len(made) <= 2 * (3 + 1)
 
 
-@pytest.mark.parametrize("name", ["open.mp4", "open-hevc.mp4"])
-def test_an_open_gop_has_keyframes_but_no_cuts(videos, name):
-    with av.open(str(videos[name])) as container:
-        codec = container.streams.video[0].codec_context
-        cuts = CutScanner(codec.name, codec.extradata)
-        marks = [(p.is_keyframe, cuts.can_cut_at(p)) for p in container.demux(video=0) if p.size]
-    assert sum(is_key for is_key, _ in marks) == 10
-    assert [index for index, (_, is_cut) in enumerate(marks) if is_cut] == [0]
+def test_the_real_clip_s_open_gops_are_cut_too(data, made):
+    path = data / "clips/Retail02_short.mp4"
+    with closing(stand_ins(byte_count=4 << 30)) as decoders:
+        assert read(path, decoders) == read(path, threads=2)
+    assert len(made) > 1
+
+
+def test_files_that_differ_only_in_quality_share_decoders(tmp_path, made):
+    paths = [
+        media.write_video(tmp_path / f"{crf}.mp4", drifting(25), options={"crf": crf})
+        for crf in ("15", "25", "35")
+    ]
+    with closing(stand_ins(cores=0)) as decoders:
+        assert [read(path, decoders) for path in paths] == list(map(read, paths))
+    assert len(made) == 1
 
 
 def test_a_broken_keyframe_is_no_cut(videos):
     with av.open(str(videos["closed.mp4"])) as container:
         codec, packet = container.streams.video[0].codec_context, list(container.demux())[20]
-        assert CutScanner("h264", codec.extradata).can_cut_at(packet)
-        assert not CutScanner("h264", codec.extradata).can_cut_at(av.Packet(bytes(packet)[:-9]))
+        assert CutScanner("h264", codec.extradata).entry_at(packet).is_idr
+        assert not CutScanner("h264", codec.extradata).entry_at(av.Packet(bytes(packet)[:-9]))
 
 
 @pytest.mark.parametrize("longest", [7, 16, 40])

@@ -65,8 +65,8 @@ class ReferenceModel:
         return [{name: values[0] for name, values in outputs.items()} for outputs in runs]
 
 
-def check_slot(backend: Backend, slot: Slot, model: Model, head: Head, size: Size) -> None:
-    """The short check against gross faults, which every new engine must pass."""
+def check_slot(backend: Backend, slot: Slot, model: Model, head: Head, size: Size) -> float:
+    """The short check against gross faults, which every new engine must pass: its agreement."""
     photographs = probe_photographs(CHECKED_PICTURES)
     pictures = [ArrayPicture(rgb[..., ::-1]) for rgb in photographs]
     found = try_slot(slot, backend.make_buffer, pictures, slot.capacity).outputs
@@ -81,7 +81,7 @@ def check_slot(backend: Backend, slot: Slot, model: Model, head: Head, size: Siz
         )
     except InputError as error:
         log.warning("The engine could not be checked: %s", error)
-        return
+        return 0
     share = agreement(head, size, found, expected)
     if share < (0.5 if quantised else 0.75):
         raise RunError(
@@ -89,3 +89,4 @@ def check_slot(backend: Backend, slot: Slot, model: Model, head: Head, size: Siz
             f"{advice}, or run pipeline verify."
         )
     log.info("Checked: %.1f%% agreement with ONNX Runtime in fp32.", 100 * share)
+    return share

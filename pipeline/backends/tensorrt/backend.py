@@ -2,20 +2,31 @@
 
 import logging
 from collections import deque
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.backends.checks.trial import CHECKED_PICTURES, check_slot
 from pipeline.backends.model_io import ModelIo
 from pipeline.backends.tensorrt.buffers import DeviceBuffer, Staging
 from pipeline.backends.tensorrt.build import BUILD_VERSION, BuildConfig, build_plan
 from pipeline.backends.tensorrt.engine import Engine
+from pipeline.backends.tensorrt.executor import Executor, executor_bytes
+from pipeline.backends.tensorrt.kernels import Kernels
 from pipeline.backends.tensorrt.library import load_library
 from pipeline.backends.tensorrt.slot import GpuSlot, slot_bytes
+from pipeline.backends.tensorrt.thumbnails import Thumbnails
+from pipeline.backends.thumbnails import thumbnail_of
 from pipeline.core.heads import Selection
+from pipeline.core.motion import brightness_of
 from pipeline.core.pictures import Size
-from pipeline.errors import GpuUnavailableError
+from pipeline.core.protocols import Picture
+from pipeline.errors import GpuUnavailableError, InputError, RunError
 from pipeline.gpu.device import Gpu
 from pipeline.models.batching import announce_fixed_batch
+from pipeline.models.half import has_risky_layers
 from pipeline.models.model import Model
 from pipeline.models.prepare import EngineOptions
 from pipeline.runtime.cache import Entry
@@ -26,6 +37,7 @@ log = logging.getLogger(__name__)
 
 _SMALL_BATCHES = (1, 8)
 _LARGE_CARD_BYTES = 15 << 30
+_AS_GOOD_AS_FP32 = 0.97  # of agreement
 
 
 class TensorRtBackend:
@@ -52,6 +64,8 @@ class TensorRtBackend:
         self._engines: list[Engine] = []
         self._spare_stagings: deque[Staging] = deque()
         self.gpu = Gpu(options.gpu_index)
+        self._kernels = Kernels(self.gpu)
+        self._thumbnails = Thumbnails(self.gpu, self._kernels)
         # From the card's size and not from what is free now, so that the cached engine fits.
         usual_batch = 32 if self.gpu.total_bytes > _LARGE_CARD_BYTES else 8
         try:
@@ -76,11 +90,9 @@ class TensorRtBackend:
         with entry.read_or_lock() as plan:
             if plan is not None:
                 return self._slots_for(plan, size)
-            plan = build_plan(self._library, model, size, self._recipe, self.gpu.name)
-            slots = self._slots_for(plan, size)
+            plan, slots = self._build(size)
             # Only an engine that has passed is cached, so none is ever used unchecked.
             if self._checked:
-                self._check(self._engines[-1], slots[0])
                 entry.write(plan)
             return slots
 
@@ -91,6 +103,11 @@ class TensorRtBackend:
 
     def make_buffer(self) -> DeviceBuffer:
         return DeviceBuffer(self.gpu, self._spare_stagings)
+
+    def thumbnail(self, picture: Picture) -> NDArray[np.float32]:
+        if picture.device_address is None:
+            return thumbnail_of(picture)
+        return self._thumbnails.of(brightness_of(picture.layout), picture.device_address)
 
     def free_bytes(self) -> int:
         return min(self._free_on_gpu(), free_host_bytes())
@@ -114,25 +131,40 @@ class TensorRtBackend:
         batch_sizes = sorted({capacity, *(n for n in smaller if engine.min_batch <= n < capacity)})
         shapes = engine.output_shapes
         io = ModelIo(model.takes, size, shapes, model.head(shapes, size), self._selection)
-        slot_count = self._slots_that_fit(slot_bytes(engine, capacity), capacity)
+        slot_count = self._slots_that_fit(engine, capacity)
+        executor = Executor(self.gpu, engine, batch_sizes)
         compiling = activity("Compiling the engine's kernels for this GPU (once).")
-        with compiling if engine.compiles_kernels else nullcontext():
-            slots = [GpuSlot(self.gpu, engine, batch_sizes, io) for _ in range(slot_count)]
+        with compiling if engine.compiles_kernels else nullcontext(), executor.turn:
+            executor.graph_for(batch_sizes[0])
         engine.save_kernels()
-        return slots
+        return [GpuSlot(self.gpu, self._kernels, executor, io) for _ in range(slot_count)]
 
-    def _check(self, engine: Engine, slot: GpuSlot) -> None:
+    def _build(self, size: Size) -> tuple[bytes, list[GpuSlot]]:
+        """Layers that may overflow in FP16 stay in FP32 only if the check shows the need."""
+        build = partial(build_plan, self._library, self._model, size, self._recipe, self.gpu.name)
+        if self._checked and self.precision == "fp16" and has_risky_layers(self._model.graph):
+            with suppress(InputError, RunError):
+                slots = self._slots_for(plan := build(is_bold=True), size)
+                if self._check(self._engines[-1], slots[0]) >= _AS_GOOD_AS_FP32:
+                    return plan, slots
+            log.info("The model needs FP32 in its attention and norms, so it is built again.")
+        slots = self._slots_for(plan := build(), size)
+        if self._checked:
+            self._check(self._engines[-1], slots[0])
+        return plan, slots
+
+    def _check(self, engine: Engine, slot: GpuSlot) -> float:
         """With a real batch, even if this run's is 1: later runs use the same engine."""
         if slot.capacity < (batch := min(engine.max_batch, CHECKED_PICTURES)):
-            slot = GpuSlot(self.gpu, engine, [batch], slot.io)
-        check_slot(self, slot, self._model, slot.io.head, engine.size)
+            slot = GpuSlot(self.gpu, self._kernels, Executor(self.gpu, engine, [batch]), slot.io)
+        return check_slot(self, slot, self._model, slot.io.head, engine.size)
 
-    def _slots_that_fit(self, bytes_each: int, batch: int) -> int:
-        free = self._free_on_gpu()
-        if bytes_each > free:
+    def _slots_that_fit(self, engine: Engine, batch: int) -> int:
+        shared, each = executor_bytes(engine, batch), slot_bytes(engine, batch)
+        if shared + each > (free := self._free_on_gpu()):
             raise GpuUnavailableError(
-                f"a batch of {batch} needs {bytes_each >> 20} MiB of GPU memory, and "
+                f"a batch of {batch} needs {(shared + each) >> 20} MiB of GPU memory, and "
                 f"{free >> 20} MiB is free. Lower --batch and --opt-batch."
             )
         # Half is left for decoders and pictures.
-        return max(1, min(4 if self._for_throughput else 3, free // 2 // bytes_each))
+        return max(1, min(4 if self._for_throughput else 3, (free // 2 - shared) // each))

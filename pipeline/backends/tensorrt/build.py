@@ -18,7 +18,7 @@ from pipeline.runtime.cache import Entry
 from pipeline.runtime.terminal import activity
 
 # Part of every engine's cache key: raise it when a rewrite or a builder setting changes.
-BUILD_VERSION = 1
+BUILD_VERSION = 2
 
 
 class BuildConfig(NamedTuple):
@@ -48,11 +48,17 @@ class BuildConfig(NamedTuple):
 
 
 def build_plan(
-    library: Library, model: Model, size: Size, recipe: BuildConfig, gpu_name: str
+    library: Library,
+    model: Model,
+    size: Size,
+    recipe: BuildConfig,
+    gpu_name: str,
+    *,
+    is_bold: bool = False,
 ) -> bytes:
     what = f"the {recipe.precision} engine for {size}, batch {recipe.batch}"
     with activity(f"Building {what} (once).") as say, _deferred_interrupt() as interrupted:
-        graph = prepare(model, size, recipe.batch, recipe.precision, gpu=True)
+        graph = prepare(model, size, recipe.batch, recipe.precision, gpu=True, is_bold=is_bold)
         trt = library.trt
         library.forget_errors()
         builder = library.start(trt.Builder)

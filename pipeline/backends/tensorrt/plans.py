@@ -6,6 +6,8 @@ from pipeline.backends.checks.trial import try_slot
 from pipeline.backends.model_io import ModelIo
 from pipeline.backends.tensorrt.buffers import DeviceBuffer
 from pipeline.backends.tensorrt.engine import Engine, EngineRefusedError
+from pipeline.backends.tensorrt.executor import Executor
+from pipeline.backends.tensorrt.kernels import Kernels
 from pipeline.backends.tensorrt.library import load_library
 from pipeline.backends.tensorrt.slot import GpuSlot
 from pipeline.core.arrays import ArrayPicture
@@ -32,7 +34,8 @@ def from_plan(file: ModelFile, options: ModelOptions, running: EngineOptions) ->
 
     def run(size: Size) -> Sample:
         io = ModelIo(UNIT_STRETCHED, size, engine.output_shapes, RawHead(), Selection())
-        slot = GpuSlot(gpu, engine, [engine.min_batch], io)
+        slot = GpuSlot(gpu, Kernels(gpu), Executor(gpu, engine, [engine.min_batch]), io)
+        slot.prepare(1)
         engine.save_kernels()
         picture = ArrayPicture(probe_photographs(1)[0][..., ::-1])
         return try_slot(slot, lambda: DeviceBuffer(gpu, deque()), [picture], 1).outputs[0]

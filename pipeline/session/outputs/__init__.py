@@ -18,6 +18,7 @@ from pipeline.runtime.health import OutputHealth
 from pipeline.session.outputs.base import Content, Opener, Output
 from pipeline.session.streams import AnySource
 from pipeline.sinks.files import STANDARD_OUTPUT, OutputFiles, check_outputs
+from pipeline.sinks.jsonl import load_kernel
 from pipeline.stages.record import Tee
 from pipeline.web.control import Control
 
@@ -76,12 +77,16 @@ class Outputs:
         for output in self._all:
             output.check(Content(head, has_data, Style(blurred, font)))
 
+    def load_kernels(self) -> None:
+        if self._draws:
+            painter.warm_up()
+        if self._all:
+            load_kernel()
+
     def open(self, cleanup: ExitStack, run: Control, bus: EventBus) -> None:
         """Media files are only tried here, and claimed when their first picture comes."""
         folders = [path for output in self._all for path in output.folders_to_try()]
         self.files.prepare(self._paths + folders, claim=())
-        if self._draws:
-            painter.warm_up()
         self._bus = bus
         for output in self._all:
             output.open(run)

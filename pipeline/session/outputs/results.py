@@ -58,10 +58,6 @@ class JsonLinesOutput(_LinesOutput):
 
     name = "jsonl"
 
-    def open(self, run: Control) -> None:
-        super().open(run)
-        jsonl.load_kernel()
-
     def write(self, batch: Batch) -> None:
         self.lines.write(batch, jsonl.records_of(batch), jsonl.encode_lines)
 

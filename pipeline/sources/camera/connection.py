@@ -5,6 +5,7 @@ and stop at once, and the time of a packet's arrival does not depend on the deco
 """
 
 import errno
+import math
 import re
 import threading
 import time
@@ -13,13 +14,14 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import av
+import numpy as np
 from av.container import InputContainer
 from av.stream import Discard
 
 from pipeline.errors import SourceError, reason
 from pipeline.media import native
 from pipeline.media.containers import LENIENT_TAGS, choose_video, fraction, is_bare, rate_of
-from pipeline.media.packets import Packet
+from pipeline.media.packets import Packet, with_prefix
 from pipeline.media.timing import DEFAULT_RATE
 from pipeline.runtime.queues import Channel, Closed
 from pipeline.sources.camera.address import SEGMENT_WAIT_S, Address
@@ -29,6 +31,7 @@ from pipeline.sources.pacing import SegmentPacer
 _BACKLOG_PACKETS = 256
 _JOIN_TIMEOUT_S = 0.5
 _HIGHEST_RATE = 240
+_LONGEST_GOP_S = 50
 REFUSED = "the user or password was refused"
 _FAULTS: dict[type[Exception], str] = {
     av.HTTPUnauthorizedError: REFUSED,
@@ -57,15 +60,20 @@ class VideoInfo(NamedTuple):
     is_finite: bool  # a file on a web server, which waits for us
     is_segmented: bool
     crop: tuple[int, int, int, int]
+    extradata: bytes | None
 
 
 class Connection:
     """Opens and demuxes a camera on a thread, and queues its packets with their arrival times."""
 
-    def __init__(self, address: Address, timeout_s: float, *, watched: bool) -> None:
+    def __init__(
+        self, address: Address, timeout_s: float, *, watched: bool, is_keyframes_only: bool = False
+    ) -> None:
+        self.is_keyframes_only, self._is_watched = is_keyframes_only, watched
+        self._progress = np.zeros(2, np.int64)  # the packets passed over, and whether to stop
         self._timeout_s = timeout_s
         self._opened: Channel[VideoInfo] = Channel(1)
-        self._packets: Channel[tuple[Packet, float]] = Channel(_BACKLOG_PACKETS)
+        self._packets: Channel[tuple[Packet, float, int]] = Channel(_BACKLOG_PACKETS)
         self._closing = threading.Event()
         self._fault: str | None = None
         self.may_retry_at_once = False  # the address now has another way to connect
@@ -86,19 +94,26 @@ class Connection:
         except Closed:
             raise ConnectionLostError(self._fault or _FAULTS[EOFError]) from None
 
-    def next_packet(self) -> tuple[Packet, float] | None:
-        """With the time of its arrival. None at the end."""
-        try:
-            return self._packets.get(self._timeout_s)
-        except TimeoutError:
-            raise ConnectionLostError(f"it sent nothing for {self._timeout_s:g} s") from None
-        except Closed:
-            if self._fault:
-                raise ConnectionLostError(self._fault) from None
-            return None
+    def next_packet(self) -> tuple[Packet, float, int] | None:
+        """With the time of its arrival, and how many were passed over before. None at the end."""
+        for _ in range(math.ceil(_LONGEST_GOP_S / self._timeout_s)):
+            passed = self._progress.item(0)
+            try:
+                return self._packets.get(self._timeout_s)
+            except TimeoutError:
+                if passed == self._progress.item(0):
+                    raise ConnectionLostError(
+                        f"it sent nothing for {self._timeout_s:g} s"
+                    ) from None
+            except Closed:
+                if self._fault:
+                    raise ConnectionLostError(self._fault) from None
+                return None
+        raise ConnectionLostError(f"it sent no keyframe for {_LONGEST_GOP_S} s")
 
     def interrupt(self) -> None:
         self._closing.set()
+        self._progress[1] = 1
         self._opened.abort()
         self._packets.abort()
 
@@ -162,6 +177,7 @@ class Connection:
             is_finite=address.protocol == "http" and _has_an_end(container, rate),
             is_segmented=kind == "hls",
             crop=native.stated_crop(stream),
+            extradata=stream.codec_context.extradata,
         )
         pacer = None
         if video.is_segmented:
@@ -171,24 +187,27 @@ class Connection:
             for other in container.streams:  # or every rendition would be downloaded
                 other.discard = Discard.default if other is stream else Discard.all
         self._opened.put(video)
-        for packet in native.demux(container, list(container.streams)):
+        is_direct = address.protocol in ("rtsp", "rtmp") and not self._is_watched
+        if self.is_keyframes_only and is_direct and native.can_call_directly():
+            packets = native.demux_keyframes(container, stream, self._progress)
+        else:
+            packets = native.demux(container, list(container.streams))
+        counted = 0
+        for packet in packets:
             if self._closing.is_set():
                 return
-            if packet.size and packet.stream_index == stream.index:
-                if pacer:
-                    pacer.wait_for(packet)
-                self._packets.put(
-                    (_detached(packet) if address.device else packet, time.monotonic())
-                )
-
-
-def _detached(packet: Packet) -> Packet:
-    """A local camera's packets point into the driver's buffers, which closing it unmaps."""
-    copy: Packet = av.Packet(packet.size)
-    copy.update(bytes(packet))
-    copy.pts, copy.dts, copy.time_base = packet.pts, packet.dts, packet.time_base
-    copy.is_keyframe, copy.is_corrupt = packet.is_keyframe, packet.is_corrupt
-    return copy
+            if not packet.size or packet.stream_index != stream.index:
+                continue
+            if pacer:
+                pacer.wait_for(packet)
+            if self.is_keyframes_only and not packet.is_keyframe:
+                self._progress[0] += 1
+                continue
+            # A local camera's packets point into the driver's buffers, which closing it unmaps.
+            packet = with_prefix(b"", packet) if address.device else packet
+            passed = int(self._progress[0]) - counted if self.is_keyframes_only else 0
+            self._packets.put((packet, time.monotonic(), passed))
+            counted += passed
 
 
 def _has_an_end(container: InputContainer, rate: Fraction) -> bool:

@@ -2,143 +2,37 @@
 
 import threading
 import time
-import zlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import av
 
 from pipeline.core.pictures import Gamut, Layout, Size
 from pipeline.core.protocols import Source
+from pipeline.core.sampling import Sampling
 from pipeline.errors import SourceError, reason
-from pipeline.media import native, nvdec
 from pipeline.media.containers import check_size, fraction
 from pipeline.media.conversion import Converter, Timed, deinterlaced
 from pipeline.media.frames import AvPicture
-from pipeline.media.layouts import Orientation, gamut_of, orientation_of, warn_of_what_is_lost
-from pipeline.media.packets import Packet
+from pipeline.media.layouts import gamut_of, warn_of_what_is_lost
 from pipeline.media.timing import DEFAULT_RATE, Clock, LiveClock
 from pipeline.runtime.backoff import AFTER_REFUSAL_S, Backoff
 from pipeline.runtime.statistics import StreamStatistics
 from pipeline.sources.camera.address import SEGMENT_WAIT_S, Address
+from pipeline.sources.camera.balancer import Balancer
 from pipeline.sources.camera.connection import REFUSED, Connection, ConnectionLostError
+from pipeline.sources.camera.decoding import CameraDecoder
 from pipeline.sources.file.video import OnPackets
-from pipeline.sources.pacing import PacketGate, use_threads
 
 if TYPE_CHECKING:
     from pipeline.gpu.device import Gpu
-
-_NVDEC_CODECS = ("h264", "hevc")
-_MOST_REPLAYED = 64  # packets
-_LONGEST_WITHOUT_PICTURE_S = 60.0  # longer than any camera's wait for a keyframe
 
 USUAL_SHAPE = Size(16, 9)
 _LONGEST_RETRY_S = 1.5
 _REMEMBERED_PACKETS = 1024
 _STEADY_AFTER_S = 2.0
-
-
-class CameraDecoder:
-    """Decodes the packets of one connection.
-
-    The CPU decodes the first picture, which shows whether the stream suits NVDEC.
-    """
-
-    def __init__(
-        self,
-        connection: Connection,
-        stats: StreamStatistics,
-        gpu: "Gpu | None",
-        threads: int,
-        is_stopping: Callable[[], bool],
-        seen: deque[int],
-    ) -> None:
-        """`seen` has the latest packets of earlier connections, and gets this one's."""
-        self._seen = seen
-        self.video = connection.video()
-        self.gate = PacketGate(stats.health.pass_over)
-        self.orientation = Orientation()
-        self.decoder = self.video.decoder
-        self._connection = connection
-        self._stats = stats
-        self._gpu = gpu
-        self.why_on_cpu: str | None = None
-        self._is_stopping = is_stopping
-        use_threads(self.decoder, threads)
-
-    def frames(self) -> Iterator[av.VideoFrame]:
-        # The packets up to the first picture, which NVDEC decodes again if it takes over.
-        start: list[Packet] | None = []
-        last_picture_at = time.monotonic()
-        while (item := self._connection.next_packet()) and not self._is_stopping():
-            packet, arrived = item
-            if arrived - last_picture_at > _LONGEST_WITHOUT_PICTURE_S and not self.video.is_finite:
-                raise ConnectionLostError("it sends video that cannot be decoded")
-            if self.video.is_segmented and self._is_replayed(packet, is_at_start=start == []):
-                continue
-            # A connection starts wherever the camera happens to be.
-            if start == [] and not packet.is_keyframe:
-                continue
-            if not self.video.is_finite and not self.gate.admit(packet, arrived, self.decoder):
-                continue
-            frames = self._decode(packet)
-            if start is not None:
-                is_fresh = packet.is_keyframe and len(start) > _MOST_REPLAYED // 2
-                start = [packet] if is_fresh else [*start[-_MOST_REPLAYED:], packet]
-                if frames:
-                    frames, start = self._choose_decoder(frames, start), None
-            for frame in frames:
-                last_picture_at = arrived
-                if frame.format.name == "cuda" and nvdec.why_unsuited(self.decoder.name, frame):
-                    frame = frame.reformat(format="yuv420p")
-                yield frame
-        if not self._is_stopping():
-            yield from self._decode(None)
-
-    def _is_replayed(self, packet: Packet, *, is_at_start: bool) -> bool:
-        """A web server goes on offering the last segments of a camera that has died."""
-        mark = hash((packet.dts, packet.size, zlib.crc32(memoryview(packet))))
-        if is_at_start and mark in self._seen:
-            return True
-        self._seen.append(mark)
-        return False
-
-    def _choose_decoder(
-        self, frames: list[av.VideoFrame], start: list[Packet]
-    ) -> list[av.VideoFrame]:
-        self.orientation, codec = orientation_of(frames[0], self.video.crop), self.decoder.name
-        if not self._gpu:
-            return frames
-        self.why_on_cpu = nvdec.why_unsuited(codec, frames[0])
-        if codec not in _NVDEC_CODECS or not start[0].is_keyframe:
-            self.why_on_cpu = "NVDEC takes only cameras with keyframes in H.264 or HEVC"
-        if self.why_on_cpu:
-            return frames
-        with nvdec.STARTING:
-            if self._is_stopping():
-                return []
-            with suppress(av.FFmpegError):
-                accelerator = nvdec.accelerator(self._gpu)
-                decoder = av.CodecContext.create(self.decoder.name, "r", accelerator)
-                assert isinstance(decoder, av.VideoCodecContext)
-                decoder.extradata, decoder.thread_count = self.decoder.extradata, 1
-                again = [frame for packet in start for frame in decoder.decode(packet)]
-                if all(frame.format.name == "cuda" for frame in again):
-                    self.decoder = decoder
-                    return again
-        self.why_on_cpu = nvdec.REFUSED
-        return frames
-
-    def _decode(self, packet: Packet | None) -> list[av.VideoFrame]:
-        note = self._stats.error if self.video.is_finite else self._stats.note
-        frames, lost = native.decode_one(self.decoder, packet)
-        if lost:
-            note(f"A frame of {self._stats.name} could not be decoded.")
-        if any(frame.is_corrupt for frame in frames):
-            note(f"A frame of {self._stats.name} was decoded with errors.")
-        return frames
 
 
 class Camera(Source):
@@ -154,7 +48,13 @@ class Camera(Source):
     rate = DEFAULT_RATE
 
     def __init__(
-        self, address: Address, stats: StreamStatistics, timeout_s: float, *, is_unnamed: bool
+        self,
+        address: Address,
+        stats: StreamStatistics,
+        timeout_s: float,
+        balancer: Balancer,
+        *,
+        is_unnamed: bool,
     ) -> None:
         self.name, self._is_unnamed = stats.name, is_unnamed
         self.decoder: str | None = None
@@ -162,7 +62,9 @@ class Camera(Source):
         self._stats = stats
         self._timeout_s = timeout_s
         self._gpu: Gpu | None = None
+        self._balancer = balancer
         self._threads = 1
+        self._is_keyframes_only = False
         self._stopping = threading.Event()
         self._connection: Connection | None = None
         self.can_wait = False  # unless it turns out to be a finished file on a web server
@@ -174,6 +76,9 @@ class Camera(Source):
 
     def use(self, gpu: "Gpu | None", threads: int) -> None:
         self._gpu, self._threads = gpu, threads
+
+    def thin_out(self, sampling: Sampling, *, feeds_a_video: bool) -> None:
+        self._is_keyframes_only = sampling.keyframes
 
     def identity(self) -> str:
         """What tells it from every other camera, also in another run."""
@@ -197,7 +102,12 @@ class Camera(Source):
         before: Connection | None = None
         while not self._stopping.is_set():
             started = time.monotonic()
-            self._connection = Connection(self._address, self._timeout_s, watched=self._is_watched)
+            self._connection = Connection(
+                self._address,
+                self._timeout_s,
+                watched=self._is_watched,
+                is_keyframes_only=self._is_keyframes_only,
+            )
             fault = yield from self._read(self._connection)
             # A server that sends anything but video can hold a reader for ever.
             self._is_watched |= bool(before and before.is_reading and self._connection.is_reading)
@@ -229,8 +139,17 @@ class Camera(Source):
 
     def _convert(self, connection: Connection, converter: Converter) -> Iterator[AvPicture]:
         decoding = CameraDecoder(
-            connection, self._stats, self._gpu, self._threads, self._stopping.is_set, self._seen
+            connection,
+            self._stats,
+            self._balancer,
+            self._threads,
+            self._stopping.is_set,
+            self._seen,
         )
+        with closing(decoding):
+            yield from self._pictures_of(decoding, converter)
+
+    def _pictures_of(self, decoding: CameraDecoder, converter: Converter) -> Iterator[AvPicture]:
         video, stored = decoding.video, None
         if video.is_finite and self._began:
             return  # the recording that a live stream has left behind
@@ -242,7 +161,6 @@ class Camera(Source):
                 aspect = float(stated or fraction(decoding.decoder.sample_aspect_ratio) or 1)
                 check_size(self.name, round(frame.width * max(1, aspect)), frame.height)
                 stored = (frame.width, frame.height)
-                self.decoder = "nvdec" if frame.format.name == "cuda" else "cpu"
                 self.why_on_cpu = decoding.why_on_cpu
                 if self._began == self._last_picture_at:
                     warn_of_what_is_lost(self.name, frame)
@@ -251,7 +169,10 @@ class Camera(Source):
             picture.arrived = None if video.is_finite else self._last_picture_at
             if is_new:
                 self.first, self.gamut = picture.layout, gamut_of(frame)
+            self.decoder = "cpu" if picture.device_address is None else "nvdec"
+            self.left_out = decoding.left_out.popleft() if decoding.left_out else 0
             yield picture
+            self.left_out = 0
 
     def _timed(self, decoding: CameraDecoder) -> Iterator[Timed]:
         video = decoding.video

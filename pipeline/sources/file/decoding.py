@@ -2,15 +2,18 @@
 
 import math
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from copy import copy
 from fractions import Fraction
+from functools import partial
 from itertools import dropwhile
 
 import av
 from av.container import InputContainer
 
+from pipeline.core.sampling import Sampling
 from pipeline.errors import reason
 from pipeline.media import native
 from pipeline.media.containers import fraction, is_bare
@@ -20,6 +23,7 @@ from pipeline.media.uploads import DeviceCopy
 from pipeline.sources.file.damage import Damage, PacketAudit
 from pipeline.sources.file.passthrough import Passthrough
 from pipeline.sources.file.seekpoint import SeekPoint
+from pipeline.sources.file.thinning import IndexedKeyframes, Keyframes, Thinner, UnwantedFrames
 from pipeline.sources.pacing import Pacer, PacketGate
 from pipeline.sources.parallel.decoder import ParallelDecoder
 from pipeline.sources.parallel.pool import DecoderPool
@@ -58,6 +62,10 @@ class FileDecoder:
         # Until the keyframe that was sought comes out: its timestamp.
         self._awaited = seek_point.timestamp if seek_point else None
         self._packets = self._from_seek_point(native.demux(container, self._streams))
+        self._thinner: Thinner | None = None
+        self._picks_keyframes = False  # after decoding all
+        self._left_out = 0
+        self.left_out: deque[int] = deque()  # before each frame that is given, and after the last
         self.decoder: av.VideoCodecContext | ParallelDecoder = stream.codec_context
         self._avi_start: int | None = None
         self.avi_delay = seek_point.avi_delay if seek_point else None
@@ -70,10 +78,35 @@ class FileDecoder:
         self._pacing = Pacer(self._time_base, self._rate, stopping), gate
         self._paced_from = start
 
+    def thin_out(self, sampling: Sampling, span_s: tuple[float, float], path: str | None) -> None:
+        """Decode only what that needs. Call it before `decode_in_parallel` and `frames`."""
+        stream, awaited = self.stream, self._awaited
+        if not sampling.keyframes:
+            if UnwantedFrames.can_thin(stream):
+                self._thinner = UnwantedFrames(stream, awaited, sampling, self.clock, span_s)
+        elif self._filler:  # which needs every picture to time the packets that are copied
+            self._picks_keyframes = True
+        elif path and not self.passthrough and (table := IndexedKeyframes.table_of(stream, path)):
+            self._thinner = IndexedKeyframes(stream, table)
+        else:
+            self._thinner = Keyframes(stream, awaited)
+        if self._thinner:
+            self._packets = self._thinner.mark(self._packets)
+        if self._is_keyframes_only:
+            stream.codec_context.thread_type = "SLICE"
+
     def decode_in_parallel(self, pool: DecoderPool, picture_bytes: int) -> ParallelDecoder:
         """Decode on the pool's decoders from here on. Call it before `frames`."""
         packets = self._from_seek_point(native.demux_in_bulk(self.container, self._streams))
-        self.decoder = parallel = ParallelDecoder(self.stream, packets, pool, picture_bytes)
+        thinner = self._thinner
+        self.decoder = parallel = ParallelDecoder(
+            self.stream,
+            thinner.mark(packets) if thinner else packets,
+            pool,
+            picture_bytes,
+            thinner.is_skipped if thinner else lambda _: False,
+            is_keyframes_only=self._is_keyframes_only,
+        )
         self._packets = parallel.packets
         return parallel
 
@@ -106,12 +139,20 @@ class FileDecoder:
                 self._audit.see(packet)
                 if packet.stream_index != index:
                     self._pass_sound(packet)
+                elif self._thinner and self._thinner.takes_out(packet):
+                    if self.passthrough:
+                        self.passthrough.hold(packet)
                 elif self._wait_until_due(packet):
                     yield from self._decode(packet)
         except av.FFmpegError as error:
             self.is_cut_off = isinstance(error, OSError)
             self.damage.note(f"reading ended early: {reason(error)}", time=self._now)
         yield from self._decode(None)
+        if self._thinner:
+            self._count_left_out(None)
+            if self._thinner.unread:
+                self._audit.skip(self._thinner.unread)
+        self.left_out.append(self._left_out)
         self._audit.close(self.frame_count)
 
     def finish_early(self, until: float, *, read_on: bool) -> None:
@@ -184,6 +225,8 @@ class FileDecoder:
         if self._awaited is not None:
             frames = self._without_leading(frames, self._awaited)
         for frame in frames:
+            if self._thinner and frame.pts is not None:
+                self._count_left_out(frame.pts)
             time = self.clock.advance(self.timestamp(frame))
             if frame.is_corrupt:
                 self.damage.note("{frames} decoded with errors", time=time)
@@ -191,12 +234,30 @@ class FileDecoder:
                 self._filler.shown(frame.pts, round((self.clock.origin + time) / self._time_base))
             self.frame_count += 1
             self._last_duration = frame.duration
+            if self._picks_keyframes and not frame.key_frame:
+                self._left_out += 1
+                continue
+            if self._thinner or self._picks_keyframes:
+                self.left_out.append(self._left_out)
+                self._left_out = 0
             yield frame, time
         self._pass_filled(at_end=packet is None)
+
+    def _count_left_out(self, timestamp: int | None) -> None:
+        assert self._thinner
+        count = self._thinner.catch_up(timestamp, self.clock)
+        self._left_out, self.frame_count = self._left_out + count, self.frame_count + count
+
+    @property
+    def _is_keyframes_only(self) -> bool:
+        return bool(self._thinner and self._thinner.is_keyframes_only)
 
     def _send_packet(self, packet: Packet | None) -> native.Outcome:
         if isinstance(self.decoder, ParallelDecoder):
             return self.decoder.decode(packet)
+        if packet and self._is_keyframes_only:
+            decode = partial(native.decode_each, self.decoder)
+            return native.decode_alone(self.decoder, decode, packet)
         return native.decode_one(self.decoder, packet)
 
     def _pass_filled(self, *, at_end: bool) -> None:
@@ -210,7 +271,7 @@ class FileDecoder:
 
     def timestamp(self, frame: av.VideoFrame) -> int | None:
         """When it is shown, in the stream's time base."""
-        if not self._is_avi:
+        if not self._is_avi or self._is_keyframes_only:
             return None if self._is_bare else frame.pts
         if frame.dts is None:
             return None

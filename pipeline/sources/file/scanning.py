@@ -22,7 +22,7 @@ from pipeline.media.packets import Packet
 from pipeline.media.timing import Clock
 from pipeline.sources.file.damage import Damage, PacketAudit
 from pipeline.sources.file.seekpoint import PacketId
-from pipeline.sources.parallel import segments
+from pipeline.sources.parallel import nal
 
 LEAD_IN_S = 3.0  # read before the place that is wanted, and beyond it
 # Beside the intra-only ones. Others may code a frame as "no change", and then give none.
@@ -81,8 +81,8 @@ class FrameScanner:
         self._streams = list(container.streams) if self._audit.needs_all else [stream]
         context = stream.codec_context
         self._codec, self._extradata = context.codec.canonical_name, context.extradata or b""
-        has_units = self._codec in segments.CODECS
-        self._units = segments.CutScanner(self._codec, self._extradata) if has_units else None
+        has_units = self._codec in nal.CODECS
+        self._units = nal.UnitReader(self._codec, self._extradata) if has_units else None
         self._has_new_parameter_sets = False
         self._smallest_packet = _LARGEST_UNCODED_VOP + 1 if self._codec == "mpeg4" else 1
         self._shortest_step = self._shortest_frame_step()
@@ -209,7 +209,7 @@ class FrameScanner:
             is_plain &= packet.is_keyframe and self._units is not None
         is_entry = packet.is_keyframe and not packet.is_discard
         if self._units:
-            parameter_sets, is_one_picture = self._units.inspect(packet)
+            parameter_sets, is_one_picture, *_ = self._units.kind_of(packet)
             is_plain &= is_one_picture
             self._has_new_parameter_sets |= any(s not in self._extradata for s in parameter_sets)
             is_entry &= bool(parameter_sets) or not self._has_new_parameter_sets

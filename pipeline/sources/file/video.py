@@ -13,6 +13,7 @@ from av.container import InputContainer
 from av.video.frame import PictureType
 
 from pipeline.core.protocols import TIME_SLACK_S, Source
+from pipeline.core.sampling import Sampling
 from pipeline.errors import SourceError
 from pipeline.media import native, nvdec
 from pipeline.media.containers import check_size, fraction, is_bare, open_video, rate_of
@@ -26,7 +27,7 @@ from pipeline.sources.file.passthrough import PreRoll
 from pipeline.sources.file.seeking import Seeker
 from pipeline.sources.file.seekpoint import SeekPoint
 from pipeline.sources.pacing import PacketGate, use_threads
-from pipeline.sources.parallel import segments
+from pipeline.sources.parallel import nal
 from pipeline.sources.parallel.decoder import ParallelDecoder
 from pipeline.sources.parallel.pool import DecoderPool
 from pipeline.sources.pipe import Pipe
@@ -55,6 +56,7 @@ class VideoFile(Source):
         self._gate: PacketGate | None = None
         self._start_s, self._end_s = 0.0, math.inf
         self._seek_point: SeekPoint | None = None
+        self._sampling: Sampling | None = None
         container, stream = open_video(origin)
         with container, closing(Converter()) as converter:
             self.rate = rate_of(stream)
@@ -66,6 +68,7 @@ class VideoFile(Source):
                 raise SourceError(
                     f"{origin} holds no picture that can be decoded. Check that it plays."
                 )
+            self._is_interlaced = frame.interlaced_frame
             self._stored_size = (frame.width, frame.height)
             self._orientation = orientation_of(frame, native.stated_crop(stream))
             warn_of_what_is_lost(name, frame)
@@ -77,7 +80,7 @@ class VideoFile(Source):
             self._unsuited = nvdec.why_unsuited(stream.codec_context.name, frame)
             # AVI and bare streams get their times from the order in which one decoder answers.
             is_timed = not is_bare(container) and container.format.name != "avi"
-            self._can_be_segmented = is_timed and stream.codec_context.name in segments.CODECS
+            self._can_be_segmented = is_timed and stream.codec_context.name in nal.CODECS
 
     def use(self, gpu: "Gpu | None", threads: int) -> None:
         self._gpu = None if self._unsuited else gpu
@@ -98,6 +101,12 @@ class VideoFile(Source):
         """Play it like a camera, from the moment that its decoder is ready."""
         self.is_live, self.can_wait = True, False
         self._gate = PacketGate(on_passed_over)
+
+    def thin_out(self, sampling: Sampling, *, feeds_a_video: bool) -> None:
+        # The deinterlacer needs each frame's neighbours, and reading ahead would delay a pipe.
+        needs_all = feeds_a_video or self._is_interlaced or self.is_live
+        if sampling.keyframes or not (needs_all or isinstance(self.origin, Pipe)):
+            self._sampling = sampling
 
     def seek(self, start: float) -> None:
         self._start_s = start
@@ -139,7 +148,9 @@ class VideoFile(Source):
                     if (uploaded := decoding.uploaded(frame)) and shown is frame:
                         picture.use_copy(uploaded)
                     picture.arrived = self._gate.of(frame) if self._gate else None
+                    self.left_out = decoding.left_out.popleft() if decoding.left_out else 0
                     yield picture
+                self.left_out = sum(decoding.left_out)
                 # An interrupt ends the frames before the start early, which is no truncation.
                 if not (self._start_s and self._interrupted.is_set()):
                     self._note_truncation(decoding)
@@ -176,12 +187,15 @@ class VideoFile(Source):
         """Counts the frames before the start, and spares them all further work."""
         self.first_index = self._seek_point.frames_before if self._seek_point else 0
         for frame, time in frames:
+            self.first_index += decoding.left_out[0] if decoding.left_out else 0
             if pre_roll and decoding.passthrough:
                 decoding.passthrough.release(time + TIME_SLACK_S)  # with this frame's own packet
                 pre_roll.advance(time, is_intra=frame.pict_type == PictureType.I)
             if time >= self._start_s - TIME_SLACK_S:
                 if pre_roll:
                     pre_roll.end()
+                if decoding.left_out:
+                    decoding.left_out[0] = 0
                 yield frame, time
                 del frame  # or it would keep its memory to the end
                 yield from frames
@@ -189,6 +203,9 @@ class VideoFile(Source):
             if self._interrupted.is_set():
                 return
             self.first_index += 1
+            if decoding.left_out:
+                decoding.left_out.popleft()
+        decoding.left_out.clear()
 
     def _end_of(self, time: float, decoding: FileDecoder) -> float:
         """Where the outputs end, if the picture at this time was the last that was given."""
@@ -244,6 +261,9 @@ class VideoFile(Source):
         container, stream = open_video(self.origin, accelerator)
         stream.codec_context.thread_count, stream.codec_context.thread_type = threads, "AUTO"
         decoding = FileDecoder(container, stream, self.rate, on_packets, self._seek_point)
+        if self._sampling:
+            path = self.origin if isinstance(self.origin, str) else None
+            decoding.thin_out(self._sampling, (self._start_s, self._end_s), path)
         if self._gate:
             use_threads(stream.codec_context, threads)
             decoding.pace(self._gate, self._interrupted, self._start_s - TIME_SLACK_S)

@@ -7,7 +7,7 @@ from a serial run.
 import math
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, NamedTuple
 
@@ -16,12 +16,14 @@ import av
 from pipeline.media.native import Outcome
 from pipeline.media.packets import Packet
 from pipeline.media.uploads import DeviceCopy
+from pipeline.sources.parallel.nal import without_pps
 from pipeline.sources.parallel.pool import (
     BIT_EXACT_FORMATS,
     CodecParameters,
     Decoded,
     DecoderPool,
     PooledDecoder,
+    SegmentStart,
 )
 from pipeline.sources.parallel.segments import CHUNK_PACKETS, Chunk, Segment, Segmenter
 
@@ -42,7 +44,7 @@ class _Sent(NamedTuple):
 class ParallelDecoder:
     """Decodes a file's segments on several decoders at once, behind the interface of one.
 
-    Pass each of its `packets` that holds video to `decode`, and then None.
+    Pass each of its `packets` that holds video, and is not skipped, to `decode`, and then None.
     """
 
     def __init__(
@@ -51,8 +53,12 @@ class ParallelDecoder:
         source: Iterator[Packet],
         pool: DecoderPool,
         picture_bytes: int,
+        is_skipped: Callable[[Packet], bool] = lambda _: False,
+        *,
+        is_keyframes_only: bool = False,
     ) -> None:
-        self._segmenter = Segmenter(stream, source)
+        self._segmenter = Segmenter(stream, source, is_skipped, is_keyframes_only=is_keyframes_only)
+        self._is_keyframes_only = is_keyframes_only
         self.packets = self._segmenter.packets()
         codec = stream.codec_context
         self.sample_aspect_ratio: Any = codec.sample_aspect_ratio
@@ -60,7 +66,8 @@ class ParallelDecoder:
         self.used_nvdec = self.used_cpu = False
         self.uploaded: dict[av.VideoFrame, DeviceCopy] = {}  # for the reader to take
         self._pool = pool
-        self._codec_parameters = CodecParameters.of(codec, picture_bytes)
+        extradata, self._prefix = without_pps(codec.name, codec.extradata)
+        self._codec_parameters = CodecParameters.of(codec, extradata, picture_bytes)
         self._suits_the_cpu = codec.pix_fmt in BIT_EXACT_FORMATS
         self._sent: deque[_Sent] = deque()
         self._in_flight: deque[Segment] = deque()  # begun, and not yet collected to their end
@@ -182,6 +189,8 @@ class ParallelDecoder:
                 may_use_cpu=segment.is_whole and self._suits_the_cpu,
             )
         if segment.decoder:
+            start = SegmentStart(self._prefix, segment.primers, self._is_keyframes_only)
+            segment.decoder.begin_segment(start)
             self._in_flight.append(segment)
             self._with_decoder[segment] = None
         return segment.decoder is not None

@@ -18,7 +18,7 @@ from av.video.plane import VideoPlane
 from pipeline.errors import SourceError, reason
 from pipeline.media import native
 from pipeline.media.nvdec import STARTING
-from pipeline.media.packets import Packet
+from pipeline.media.packets import Packet, with_prefix
 from pipeline.media.uploads import DeviceCopy, Uploader
 from pipeline.runtime.threads import WorkerPool
 
@@ -46,8 +46,19 @@ class CodecParameters(NamedTuple):
     picture_bytes: int
 
     @classmethod
-    def of(cls, codec: av.VideoCodecContext, picture_bytes: int) -> "CodecParameters":
-        return cls(codec.name, tuple(getattr(codec, name) for name in _SETTINGS), picture_bytes)
+    def of(
+        cls, codec: av.VideoCodecContext, extradata: bytes | None, picture_bytes: int
+    ) -> "CodecParameters":
+        settings = (extradata, *(getattr(codec, name) for name in _SETTINGS[1:]))
+        return cls(codec.name, settings, picture_bytes)
+
+
+class SegmentStart(NamedTuple):
+    """What a decoder must know before a segment's first packet."""
+
+    prefix: bytes = b""  # parameter sets that its extradata lacks
+    primers: Sequence[Packet] = ()
+    is_keyframes_only: bool = False
 
 
 class Decoded(NamedTuple):
@@ -90,8 +101,13 @@ class PooledDecoder:
         )
         self._starting: AbstractContextManager[object] = nullcontext() if cores else STARTING
         self._is_skipping = False
+        self._start = SegmentStart()
+        self._primed_until: int | None = None  # the timestamp of the last picture not to give
         self._latest: weakref.ref[Future[Decoded]] | None = None
         self._worker = WorkerPool("decode", 1, _BACKLOG)
+
+    def begin_segment(self, start: SegmentStart) -> None:
+        self._worker.submit(partial(setattr, self, "_start", start))
 
     def submit(self, packets: Sequence[Packet], *, is_last: bool) -> Future[Decoded]:
         decoded = self._worker.submit(partial(self._decode, packets, is_last))
@@ -112,7 +128,7 @@ class PooledDecoder:
         """Give up the segment that is in flight."""
         self._is_skipping = True  # the chunks that are queued before the flush see this
         self._worker.submit(self._codec.flush_buffers).result()
-        self._is_skipping = False
+        self._is_skipping, self._primed_until = False, None
 
     def close(self) -> None:
         self._worker.close()
@@ -122,12 +138,38 @@ class PooledDecoder:
         with self._starting:
             if self._is_skipping:
                 return Decoded([], ([], 0), None, {})
-            outcomes = self._run([*packets, *[None] * is_last])
+            outcomes = self._outcomes(packets, is_last)
         self._starting = nullcontext()
         flushed, aspect = outcomes.pop() if is_last else ([], 0), self._codec.sample_aspect_ratio
         if is_last:
             self._codec.flush_buffers()
         return Decoded(outcomes, flushed, aspect, self._upload([*outcomes, flushed]))
+
+    def _outcomes(self, packets: Sequence[Packet], is_last: bool) -> list[native.Outcome]:
+        prefix, primers, is_keyframes_only = self._start
+        self._start, packets = (
+            SegmentStart(is_keyframes_only=is_keyframes_only),
+            [*primers, *packets],
+        )
+        if prefix and packets[0].is_discard:  # by an edit list, and a copy would lose that flag
+            self._run([with_prefix(prefix, packets[0]), None])
+            self._codec.flush_buffers()
+        elif prefix:
+            packets[0] = with_prefix(prefix, packets[0])
+        if is_keyframes_only:
+            return [native.decode_alone(self._codec, self._run, p) for p in packets] + [
+                ([], 0)
+            ] * is_last
+        outcomes = self._run([*packets, *[None] * is_last])[len(primers) :]
+        self._primed_until = primers[0].pts if primers else self._primed_until
+        for frames, _ in outcomes:
+            while frames and self._primed_until is not None:
+                if frames[0].pts is not None and frames[0].pts <= self._primed_until:
+                    del frames[0]
+                else:
+                    self._primed_until = None
+        self._primed_until = None if is_last else self._primed_until
+        return outcomes
 
     def _upload(self, outcomes: list[native.Outcome]) -> dict[av.VideoFrame, DeviceCopy]:
         """Here, as one reader has no time to copy what several decoders give it."""

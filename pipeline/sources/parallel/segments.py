@@ -1,73 +1,36 @@
 """Cuts H.264 and HEVC into segments of whole GOPs, which decode alike on any decoder."""
 
-import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import av
 
 from pipeline.media.packets import Packet
+from pipeline.sources.parallel.nal import Kind, UnitReader
 from pipeline.sources.parallel.pool import PooledDecoder
 
 CHUNK_PACKETS = 20  # packets that go to a decoder's thread together
 _SHORTEST_SEGMENT = 32
 # Of one read ahead. A segment with no cut within these limits goes on, on one NVDEC decoder.
 _MOST_VIDEO_PACKETS, _MOST_PACKETS, _MOST_BYTES = 320, 4096, 32 << 20
-
-
-class _NalSyntax(NamedTuple):
-    """How a codec's NAL units are told apart."""
-
-    shift: int  # of the unit's type, in its first byte
-    mask: int
-    slices: range
-    idr: tuple[int, ...]  # nothing after one refers to anything before
-    parameter_sets: tuple[int, ...]
-    length_size_at: int  # in avcC or hvcC
-
-
-CODECS = {
-    "h264": _NalSyntax(0, 0x1F, range(1, 6), (5,), (7, 8, 13, 15), 4),
-    "hevc": _NalSyntax(1, 0x3F, range(32), (19, 20), (32, 33, 34), 21),
-}
-_START_CODE = re.compile(b"\0\0\1")
-_HIDES_EARLIER_PICTURES = 0x40  # HEVC's no_output_of_prior_pics_flag
-_BROKEN_LINKS = (16, 17, 18)  # HEVC's BLA: a splice, after which some pictures are left out
 _MOST_PARAMETER_SETS = 32
+_MOST_PRIMERS = 20
 
 
 class CutScanner:
-    """Finds the IDR packets at which a new decoder can start, by reading NAL unit headers.
-
-    A keyframe alone is not enough: in an open GOP, later pictures refer to earlier ones.
-    """
+    """Finds the keyframes at which a new decoder can start."""
 
     def __init__(self, codec: str, extradata: bytes | None) -> None:
         # Each of these two is replaced when it changes, and never changed in place.
         self.parameter_sets: frozenset[bytes] = frozenset()  # all that came inside the stream
         self.latest: set[bytes] = set()  # of the last packet that had any
-        self._is_broken = False
-        self._syntax, self._is_hevc = CODECS[codec], codec == "hevc"
-        extradata, at = extradata or b"", self._syntax.length_size_at
-        has_lengths = len(extradata) > at and not extradata.startswith((b"\0\0\1", b"\0\0\0\1"))
-        self._length_size = (extradata[at] & 3) + 1 if has_lengths else 0
+        self._units = UnitReader(codec, extradata)
 
-    def can_cut_at(self, packet: Packet) -> bool:
-        """Whether a segment may start with this packet. Call it for each, in order."""
-        syntax, own, is_idr = self._syntax, set(), None
-        data, self._is_broken = memoryview(packet), packet.is_corrupt
-        for unit in (
-            self._length_prefixed_units(data) if self._length_size else self._annex_b_units(data)
-        ):
-            kind = unit[0] >> syntax.shift & syntax.mask
-            if kind in syntax.parameter_sets:
-                own.add(bytes(unit).rstrip(b"\0"))
-            elif kind in syntax.slices and is_idr is None:
-                hides = self._is_hevc and unit[2] & _HIDES_EARLIER_PICTURES
-                is_idr = kind in syntax.idr and not hides
-        news = own
+    def entry_at(self, packet: Packet) -> Kind | None:
+        """Its kind, if it needs no parameter set from an earlier packet. Call it for each."""
+        kind = self._units.kind_of(packet)
+        news = own = set(kind.parameter_sets)
         if packet.has_sidedata("new_extradata"):
             news = own | {bytes(packet.get_sidedata("new_extradata"))}
         self.latest = news if news and news != self.latest else self.latest
@@ -75,38 +38,8 @@ class CutScanner:
             is_full = len(self.parameter_sets) >= _MOST_PARAMETER_SETS
             self.parameter_sets = frozenset([b"", *news] if is_full else self.parameter_sets | news)
         # A new decoder knows only the extradata and this packet.
-        return bool(is_idr) and own == self.parameter_sets and not self._is_broken
-
-    def inspect(self, packet: Packet) -> tuple[list[bytes], bool]:
-        """Its parameter sets, and whether it adds exactly one picture to a decoder's output."""
-        syntax, data, self._is_broken = self._syntax, memoryview(packet), False
-        units = self._length_prefixed_units if self._length_size else self._annex_b_units
-        parameter_sets, has_slice, drops_others = [], False, False
-        for unit in units(data):
-            kind = unit[0] >> syntax.shift & syntax.mask
-            if kind in syntax.parameter_sets:
-                parameter_sets.append(bytes(unit).rstrip(b"\0"))
-            has_slice |= kind in syntax.slices
-            hides = kind in syntax.idr and unit[2] & _HIDES_EARLIER_PICTURES
-            drops_others |= self._is_hevc and bool(hides or kind in _BROKEN_LINKS)
-        return parameter_sets, has_slice and not (drops_others or self._is_broken)
-
-    def _length_prefixed_units(self, data: memoryview) -> Iterator[memoryview]:
-        end = 0
-        while (start := end + self._length_size) < len(data):
-            end = start + int.from_bytes(data[end:start])
-            self._is_broken |= end > len(data)
-            if len(unit := data[start:end]) > 2:
-                yield unit
-
-    def _annex_b_units(self, data: memoryview) -> Iterator[memoryview]:
-        """Up to the first slice, since finding that one's end would mean reading all of it."""
-        syntax, code = self._syntax, _START_CODE.search(data)
-        while code and (start := code.end()) + 2 < len(data):
-            is_slice = (data[start] >> syntax.shift & syntax.mask) in syntax.slices
-            code = None if is_slice else _START_CODE.search(data, start)
-            if len(unit := data[start : code.start() if code else None]) > 2:
-                yield unit
+        is_sound = kind.is_one_picture and not packet.is_corrupt
+        return kind if own == self.parameter_sets and is_sound else None
 
 
 @dataclass(eq=False)
@@ -114,6 +47,9 @@ class Segment:
     """The packets from one cut to the next, which a single decoder takes."""
 
     parameter_sets: frozenset[bytes]
+    # An open GOP's keyframe and the frames shown before it. The segment before gives their
+    # pictures, as those refer to it. Here they are decoded again, only to be referred to.
+    primers: list[Packet] = field(default_factory=list)
     is_whole: bool = False  # its end was found in the first read ahead
     is_reusable: bool = True  # its decoder is, unless the parameter sets changed on the way
     decoder: PooledDecoder | None = None
@@ -132,7 +68,16 @@ class Chunk:
 class Segmenter:
     """Reads ahead in a file, and groups its video packets into segments and chunks."""
 
-    def __init__(self, stream: av.VideoStream, source: Iterator[Packet]) -> None:
+    def __init__(
+        self,
+        stream: av.VideoStream,
+        source: Iterator[Packet],
+        is_skipped: Callable[[Packet], bool],
+        *,
+        is_keyframes_only: bool,
+    ) -> None:
+        self._is_skipped, self._is_keyframes_only = is_skipped, is_keyframes_only
+        self._primers: list[Packet] = []
         self._index = stream.index
         self._scanner = CutScanner(stream.codec_context.name, stream.codec_context.extradata)
         self._source: Iterator[Packet] | None = source
@@ -169,7 +114,7 @@ class Segmenter:
         assert self._source
         is_from_its_start = self._reading is None or self._reading.segment.decoder is None
         count, byte_count = 0, 0
-        for _ in range(_MOST_PACKETS):
+        for read in range(_MOST_PACKETS):
             try:
                 packet = next(self._source, None)
             except av.FFmpegError as error:
@@ -179,9 +124,11 @@ class Segmenter:
                 return self._end_segment(is_from_its_start)
             self._ahead.append(packet)
             byte_count += packet.size
-            if packet.size and packet.stream_index == self._index:
+            if packet.size and packet.stream_index == self._index and not self._is_skipped(packet):
                 count += 1
-                if self._add(packet, count >= _SHORTEST_SEGMENT, is_from_its_start):
+                is_far = read > _MOST_PACKETS // 4 or byte_count > _MOST_BYTES // 4
+                may_cut = count >= _SHORTEST_SEGMENT or (is_far and self._is_keyframes_only)
+                if self._add(packet, may_cut, is_from_its_start):
                     return None
             if count == _MOST_VIDEO_PACKETS or byte_count > _MOST_BYTES:
                 break
@@ -192,11 +139,12 @@ class Segmenter:
     def _add(self, packet: Packet, may_cut: bool, is_whole: bool) -> bool:
         """Returns whether it starts a segment that follows another."""
         before = self._scanner.latest
-        is_cut = self._scanner.can_cut_at(packet) and may_cut
-        if is_cut:
+        entry = self._scanner.entry_at(packet)
+        primers = self._primers_for(packet, entry if may_cut else None, before)
+        if is_cut := primers is not None:
             self._end_segment(is_whole)
         if self._reading is None:
-            self._reading = Chunk(Segment(self._scanner.parameter_sets))
+            self._reading = Chunk(Segment(self._scanner.parameter_sets, primers or []))
         elif self._scanner.latest is not before:
             self._reading.segment.is_reusable = False
             self._end_chunk()  # a chunk has one pixel aspect
@@ -204,6 +152,23 @@ class Segmenter:
             self._end_chunk()
         self._reading.packets.append(packet)
         return is_cut
+
+    def _primers_for(
+        self, packet: Packet, entry: Kind | None, before: set[bytes]
+    ) -> list[Packet] | None:
+        """None unless a segment starts with this packet."""
+        primers, self._primers = self._primers, []
+        if entry and (entry.is_idr or self._is_keyframes_only):
+            return []
+        if packet.pts is None or packet.is_corrupt:
+            return None
+        if entry and entry.is_open_keyframe:
+            self._primers = [packet]
+        elif primers and self._scanner.latest is before and not packet.is_keyframe:
+            if packet.pts > (primers[0].pts or 0):
+                return primers
+            self._primers = [*primers, packet] if len(primers) < _MOST_PRIMERS else []
+        return None
 
     def _end_chunk(self) -> None:
         assert self._reading

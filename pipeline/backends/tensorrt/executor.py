@@ -1,0 +1,49 @@
+"""Runs one engine for all slots, one batch after another."""
+
+import math
+import threading
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pipeline.backends.tensorrt.engine import Engine
+from pipeline.gpu.device import Gpu
+
+
+def executor_bytes(engine: Engine, capacity: int) -> int:
+    outputs = sum(map(math.prod, engine.output_shapes.values()))
+    return engine.scratch_bytes + 4 * capacity * (3 * math.prod(engine.size) + outputs)
+
+
+class Executor:
+    """A stream, the engine's input and outputs, and a CUDA graph for each batch size.
+
+    A full batch keeps a GPU busy by itself, and each TensorRT context takes a third of a second to
+    make. So slots share this, and only their preprocessing overlaps.
+    """
+
+    def __init__(self, gpu: Gpu, engine: Engine, batch_sizes: Sequence[int]) -> None:
+        self.batch_sizes, capacity, size = batch_sizes, batch_sizes[-1], engine.size
+        self.stream = gpu.driver.create_stream()
+        self.turn = threading.Lock()  # held while a batch is queued, which takes several calls
+        self.input = gpu.empty((capacity, 3, size.height, size.width), np.float32)
+        self.outputs = {
+            name: gpu.empty((capacity * math.prod(shape),), np.float32)
+            for name, shape in engine.output_shapes.items()
+        }
+        self._gpu, self._engine = gpu, engine
+        self._scratch = gpu.driver.allocate(max(engine.scratch_bytes, 1))
+        self._graphs: dict[int, Callable[[], None]] = {}
+
+    def padded(self, frames: int) -> int:
+        return self.batch_sizes[bisect_left(self.batch_sizes, frames)]
+
+    def graph_for(self, frames: int) -> Callable[[], None]:
+        """Of one of the batch sizes, made when it is first needed. Call it with the `turn`."""
+        if frames not in self._graphs:
+            addresses = {name: array.address for name, array in self.outputs.items()}
+            addresses[self._engine.input] = self.input.address
+            enqueue = self._engine.bind(frames, addresses, self._scratch, self.stream)
+            self._graphs[frames] = self._gpu.capture(self.stream, enqueue)
+        return self._graphs[frames]

@@ -1,0 +1,54 @@
+"""The grid and the arguments of each CUDA kernel.
+
+They stand apart from the kernels, so that a run which finds those compiled does not import Numba's
+CUDA target, which takes over a second to load.
+"""
+
+from typing import Any, Protocol
+
+THREADS = 128  # a power of two, for reductions
+_TILE = (32, 8)
+
+Dimensions = tuple[int, ...]
+
+
+class Launch(Protocol):
+    """Queues a kernel on some stream. Arguments are arrays on the GPU, and whole numbers."""
+
+    def __call__(
+        self, kernel: str, grid: Dimensions, block: Dimensions, *arguments: Any
+    ) -> None: ...
+
+
+def preprocess(launch: Launch, memory: Any, table: Any, out: Any, frames: int) -> None:
+    launch("preprocess_cuda:preprocess", (*_tiles(out), frames), _TILE, memory, table, out)
+
+
+def find_boxes(
+    launch: Launch,
+    outputs: tuple[Any, ...],
+    decoding: tuple[Any, Any, Any],
+    scratch: tuple[Any, Any],
+    table: Any,
+    rows: Any,
+    counts: Any,
+    frames: int,
+) -> None:
+    """Arrays are named as in the kernels."""
+    (rules, cells, classes), (candidates, passed) = decoding, scratch
+    grid = (-(-cells.shape[0] // THREADS), frames)
+    launch("boxes_cuda:decode", grid, (THREADS,), *outputs, rules, cells, classes, candidates)
+    arguments = (candidates, passed, rules, classes, table, rows, counts)
+    launch("boxes_cuda:select", (frames,), (THREADS,), *arguments)
+
+
+def cell_means(
+    launch: Launch, memory: Any, plane: tuple[int, int, int], side: int, out: Any
+) -> None:
+    """`plane` is the address of the first sample, and the steps to the next across and down."""
+    launch("preprocess_cuda:cell_means", _tiles(out), _TILE, memory, *plane, side, out)
+
+
+def _tiles(out: Any) -> Dimensions:
+    *_, height, width = out.shape
+    return -(-width // _TILE[0]), -(-height // _TILE[1])

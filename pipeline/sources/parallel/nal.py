@@ -1,0 +1,118 @@
+"""What the headers of H.264's and HEVC's NAL units tell of a packet."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pipeline.media.packets import Packet
+
+
+class _NalSyntax(NamedTuple):
+    """How a codec's NAL units are told apart."""
+
+    shift: int  # of the unit's type, in its first byte
+    mask: int
+    slices: range
+    idr: tuple[int, ...]  # nothing after one refers to anything before
+    parameter_sets: tuple[int, ...]
+    length_size_at: int  # in avcC or hvcC
+
+
+CODECS = {
+    "h264": _NalSyntax(0, 0x1F, range(1, 6), (5,), (7, 8, 13, 15), 4),
+    "hevc": _NalSyntax(1, 0x3F, range(32), (19, 20), (32, 33, 34), 21),
+}
+_START_CODE = re.compile(b"\0\0\1")
+_HIDES_EARLIER_PICTURES = 0x40  # HEVC's no_output_of_prior_pics_flag
+_BROKEN_LINKS = (16, 17, 18)  # HEVC's BLA: a splice, after which some pictures are left out
+_CRA, _LAST_UNREFERENCED = 21, 14  # HEVC's: an open GOP's keyframe; even types up to this one
+_SEI, _RECOVERY_POINT, _AT_ONCE_AND_EXACT = 6, 6, 0xC0
+
+
+class Kind(NamedTuple):
+    """Of one packet."""
+
+    parameter_sets: tuple[bytes, ...] = ()
+    is_one_picture: bool = True  # it adds exactly one to a decoder's output
+    is_idr: bool = False
+    is_open_keyframe: bool = False  # all that is shown from it on decodes exactly from here
+    is_disposable: bool = False  # no picture of its layer refers to it
+    layer: int = 0
+
+    @property
+    def has_parameter_sets(self) -> bool:
+        return bool(self.parameter_sets)
+
+
+INDEPENDENT = Kind(is_disposable=True)  # any packet of a codec that has only keyframes
+
+
+class UnitReader:
+    """For the packets of one stream."""
+
+    def __init__(self, codec: str, extradata: bytes | None) -> None:
+        self._is_broken = False
+        self._syntax, self._is_hevc = CODECS[codec], codec == "hevc"
+        extradata, at = extradata or b"", self._syntax.length_size_at
+        has_lengths = len(extradata) > at and not extradata.startswith((b"\0\0\1", b"\0\0\0\1"))
+        self._length_size = (extradata[at] & 3) + 1 if has_lengths else 0
+
+    def kind_of(self, packet: Packet) -> Kind:
+        syntax, self._is_broken = self._syntax, False
+        units = self._length_prefixed_units if self._length_size else self._annex_b_units
+        sets, first, drops_others, recovers = [], None, False, False
+        for unit in units(memoryview(packet)):
+            kind = unit[0] >> syntax.shift & syntax.mask
+            if kind in syntax.parameter_sets:
+                sets.append(bytes(unit).rstrip(b"\0"))
+            elif kind in syntax.slices:
+                first = first or unit
+                hides = kind in syntax.idr and unit[2] & _HIDES_EARLIER_PICTURES
+                drops_others |= self._is_hevc and bool(hides or kind in _BROKEN_LINKS)
+            elif kind == _SEI and len(unit) > 3 and unit[1] == _RECOVERY_POINT:
+                recovers = unit[3] & _AT_ONCE_AND_EXACT == _AT_ONCE_AND_EXACT
+        if first is None or drops_others or self._is_broken:
+            return Kind(tuple(sets), is_one_picture=False)
+        kind = first[0] >> syntax.shift & syntax.mask
+        if self._is_hevc:
+            is_disposable = kind <= _LAST_UNREFERENCED and not kind % 2
+            return Kind(
+                tuple(sets), True, kind in syntax.idr, kind == _CRA, is_disposable, first[1] & 7
+            )
+        is_open_keyframe = recovers and packet.is_keyframe and kind not in syntax.idr
+        return Kind(tuple(sets), True, kind in syntax.idr, is_open_keyframe, not first[0] & 0x60)
+
+    def _length_prefixed_units(self, data: memoryview) -> Iterator[memoryview]:
+        end = 0
+        while (start := end + self._length_size) < len(data):
+            end = start + int.from_bytes(data[end:start])
+            self._is_broken |= end > len(data)
+            if len(unit := data[start:end]) > 2:
+                yield unit
+
+    def _annex_b_units(self, data: memoryview) -> Iterator[memoryview]:
+        """Up to the first slice, since finding that one's end would mean reading all of it."""
+        syntax, code = self._syntax, _START_CODE.search(data)
+        while code and (start := code.end()) + 2 < len(data):
+            is_slice = (data[start] >> syntax.shift & syntax.mask) in syntax.slices
+            code = None if is_slice else _START_CODE.search(data, start)
+            if len(unit := data[start : code.start() if code else None]) > 2:
+                yield unit
+
+
+def without_pps(codec: str, extradata: bytes | None) -> tuple[bytes | None, bytes]:
+    """H.264's avcC with no picture parameter sets, and those as the start of a packet.
+
+    They hold the quality and other settings of an encoder, on which a decoder need not depend.
+    """
+    if codec != "h264" or not extradata or len(extradata) < 8 or extradata[0] != 1:
+        return extradata, b""
+    at, units, length_size = 6, b"", (extradata[4] & 3) + 1
+    for _ in range(extradata[5] & 0x1F):
+        at += 2 + int.from_bytes(extradata[at : at + 2])
+    head, count, at = extradata[:at], int.from_bytes(extradata[at : at + 1]), at + 1
+    for _ in range(count):
+        length = int.from_bytes(extradata[at : at + 2])
+        units += length.to_bytes(4) + extradata[at + 2 : at + 2 + length]
+        at += 2 + length
+    return (head + b"\0", units) if length_size == 4 and at <= len(extradata) else (extradata, b"")
