@@ -55,8 +55,11 @@ def build_plan(
     gpu_name: str,
     *,
     is_bold: bool = False,
+    is_detailed: bool = False,
 ) -> bytes:
+    """`is_detailed` keeps a description of each layer in the engine, for the inspector."""
     what = f"the {recipe.precision} engine for {size}, batch {recipe.batch}"
+    what += ", with its layers' details" * is_detailed
     with activity(f"Building {what} (once).") as say, _deferred_interrupt() as interrupted:
         graph = prepare(model, size, recipe.batch, recipe.precision, gpu=True, is_bold=is_bold)
         trt = library.trt
@@ -71,6 +74,8 @@ def build_plan(
         config = builder.create_builder_config()
         config.clear_flag(trt.BuilderFlag.TF32)  # FP32 means FP32, not a 10-bit mantissa
         config.progress_monitor = _monitor = _progress_monitor(trt, say, interrupted)
+        if is_detailed:
+            config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
         if recipe.workspace_mib:
             config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, recipe.workspace_mib << 20)
         if batching.fixed_batch(graph) is None:

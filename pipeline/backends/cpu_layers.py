@@ -1,0 +1,85 @@
+"""The time of each layer on a CPU, from ONNX Runtime's profiler."""
+
+import json
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+
+from pipeline.backends.layers import Layer, median_ms, precision_of, runs_within
+from pipeline.errors import RunError, reason
+from pipeline.models import graphs
+from pipeline.runtime.host import core_count
+
+_FATAL_ONLY = 4
+_SUFFIX = "_kernel_time"
+_WITH_INNER_GRAPHS = ("If", "Loop", "Scan")
+
+Event = dict[str, Any]  # in Chrome's trace format, with times in microseconds
+
+
+def time_layers(
+    graph: onnx.ModelProto, pictures: NDArray[np.float32], callers: int, seconds: float
+) -> list[Layer]:
+    """`callers` is how many threads of a run infer at once, which decides each one's cores."""
+    runs: list[defaultdict[str, float]] = [defaultdict(float)]
+    details = {}
+    for event in _outermost(_record(graph, pictures, callers, seconds)):
+        if event["name"] == "model_run":
+            runs.append(defaultdict(float))
+        elif event["name"].endswith(_SUFFIX):
+            name = event["name"].removesuffix(_SUFFIX)
+            runs[-1][name] += event["dur"] / 1000
+            details[name] = event["args"]
+    return [
+        Layer(name, ms, details[name]["op_name"], precision_of(_tensor_types(details[name])))
+        for name, ms in median_ms([run for run in runs if run]).items()
+    ]
+
+
+def _record(
+    graph: onnx.ModelProto, pictures: NDArray[np.float32], callers: int, seconds: float
+) -> list[Event]:
+    import onnxruntime  # only after `graphs`, which turns its telemetry off
+
+    # As in `graphs.Session`, so that the layers are fused and threaded as in a run.
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = max(1, core_count() - callers + 1)
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    options.enable_profiling = True
+    with tempfile.TemporaryDirectory(prefix="pipeline-profile-") as folder:
+        options.profile_file_prefix = f"{folder}/layers"
+        try:
+            session = onnxruntime.InferenceSession(
+                graph.SerializeToString(), options, providers=["CPUExecutionProvider"]
+            )
+            for _ in runs_within(seconds):
+                session.run(None, {graphs.real_inputs(graph.graph)[0].name: pictures})
+            text = Path(session.end_profiling()).read_text("utf-8", "replace")
+            events: list[Event] = json.loads(text, strict=False)
+        except Exception as error:  # its exceptions share no base class
+            raise RunError(f"ONNX Runtime cannot time the layers: {reason(error)}") from None
+    return events
+
+
+def _outermost(events: list[Event]) -> Iterator[Event]:
+    """The time of a loop or a branch includes that of the layers inside it."""
+    inner_until = -1
+    for event in sorted(events, key=lambda event: (event["ts"], -event["dur"])):
+        if event["ts"] < inner_until:
+            continue
+        if event.get("args", {}).get("op_name") in _WITH_INNER_GRAPHS:
+            inner_until = event["ts"] + event["dur"]
+        yield event
+
+
+def _tensor_types(details: dict[str, Any]) -> Iterator[str]:
+    for side in ("input_type_shape", "output_type_shape"):
+        for shape_by_type in details.get(side, ()):
+            yield from shape_by_type
