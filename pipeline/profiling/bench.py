@@ -2,8 +2,9 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,13 @@ from msgspec.structs import replace
 
 from pipeline.config.settings import Settings
 from pipeline.config.urls import is_url
+from pipeline.core.pictures import Size
 from pipeline.errors import InputError
 from pipeline.media.muxing import CONTAINERS
+from pipeline.models.model import Model
+from pipeline.profiling.start import StartClock
 from pipeline.runtime.meter import Meter
+from pipeline.session.backend import LoadedBackend
 from pipeline.session.resources import Resources
 from pipeline.session.run import Run
 from pipeline.sinks.paths import NAME
@@ -32,6 +37,26 @@ _PLACES = {
 }
 
 
+class _TimedResources(Resources):
+    """A run asks for the model once its sources are open, and for the backend as it is planned."""
+
+    def __init__(self, settings: Settings, clock: StartClock) -> None:
+        super().__init__(settings)
+        self._clock = clock
+
+    @cached_property
+    def model(self) -> Model:
+        self._clock.lap("sources")
+        model = super().model
+        self._clock.lap("model")
+        return model
+
+    def ready(self, sizes: Iterable[Size], *, for_throughput: bool) -> LoadedBackend:
+        ready = super().ready(sizes, for_throughput=for_throughput)
+        self._clock.lap("engine")
+        return ready
+
+
 class Bench:
     """Makes the many short runs of a profile, on one loaded model."""
 
@@ -41,7 +66,8 @@ class Bench:
         if any(getattr(settings, name) for name in _PLACES):
             log.info("The run's own outputs are written to a scratch folder, and deleted.")
         self.settings = settings
-        self.resources = Resources(settings)
+        self.clock = StartClock()
+        self.resources = _TimedResources(settings, self.clock)
 
     def input_files(self) -> list[str]:
         with self.unplanned() as run:
@@ -55,6 +81,7 @@ class Bench:
         """A run that has not started."""
         with self.unplanned(**changes) as run:
             ready = run.plan().ready
+            self.clock.lap("plan")
             with ready.backend.activate():
                 for slots in ready.slots.values():
                     for slot in slots:
@@ -64,6 +91,7 @@ class Bench:
     @contextmanager
     def running(self, meter: Meter, **changes: Any) -> Iterator[tuple[Run, Flow]]:
         with self.prepared(**changes) as run:
+            self.clock.restart()
             flow = run.start(meter)
             try:
                 yield run, flow
@@ -75,9 +103,11 @@ class Bench:
     def unplanned(self, **changes: Any) -> Iterator[Run]:
         """A run whose sources are open. The engine is not loaded for it."""
         with tempfile.TemporaryDirectory(prefix="pipeline-profile-") as folder:
-            yield Run.of(
-                replace(_writing_to(folder, self.settings), **changes), None, self.resources
-            )
+            settings = replace(_writing_to(folder, self.settings), **changes)
+            self.clock.restart()
+            run = Run.of(settings, None, self.resources)
+            self.clock.lap("steps")
+            yield run
 
 
 def _writing_to(folder: str, settings: Settings) -> Settings:

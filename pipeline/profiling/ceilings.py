@@ -15,6 +15,7 @@ from pipeline.core.pictures import Size
 from pipeline.core.protocols import Backend, Picture, Recorder, Region, Slot, Source
 from pipeline.core.results import Frame
 from pipeline.errors import SourceError
+from pipeline.media import native
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.stills import HostPicture, to_and_fro
 from pipeline.profiling.stopwatch import GPU_STAGES, Stopwatch
@@ -89,6 +90,7 @@ def _keep_running(slots: Sequence[Slot], seconds: float) -> float:
 
 def decode_fps(bench: Bench, seconds: float) -> float:
     """With the run's own decoders and threads. Sources that end sooner are read again."""
+    native.can_call_directly()  # it loads kernels, which the run may not have needed yet
     frames, spent_s = 0, 0.0
     while spent_s < seconds:
         with bench.prepared() as run:

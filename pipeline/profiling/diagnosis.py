@@ -5,6 +5,7 @@ from typing import Any
 
 from pipeline.config.settings import Settings
 from pipeline.profiling.measure import Measurement
+from pipeline.profiling.start import PARTS
 
 Profile = dict[str, Any]  # as --json writes it
 
@@ -21,6 +22,8 @@ _NAMES = {
 _NEAR_ITS_CEILING = 0.75
 _SATURATED = 0.9
 _BUSY_CORES = 0.85
+_NOISE = 0.1
+_MOST_OF_THE_TIME = 0.5
 
 
 def name_of(stage: str) -> str:
@@ -69,15 +72,59 @@ def known_ceilings(profile: Profile) -> dict[str, float]:
     return {name: s["ceiling_fps"] for name, s in profile["stages"].items() if s["ceiling_fps"]}
 
 
+def _credible_ceilings(profile: Profile) -> dict[str, float]:
+    """Every stage made the run's rate, so a ceiling well below that is no limit."""
+    least = (1 - _NOISE) * profile["fps"]
+    return {name: fps for name, fps in known_ceilings(profile).items() if fps >= least}
+
+
 def advice(profile: Profile, stage: str, settings: Settings, *, is_size_free: bool) -> list[str]:
+    return [
+        *_for_the_start(profile["start"]),
+        *_for_the_limit(profile, stage, settings, is_size_free),
+        *_doubts(profile),
+    ]
+
+
+def _for_the_start(start: dict[str, Any]) -> Iterator[str]:
+    if (start["share"] or 0) <= _MOST_OF_THE_TIME:
+        return
+    parts = start["parts"]
+    longest = max(parts, key=parts.__getitem__)
+    yield (
+        f"The start dominates: it is {start['share']:.0%} of the {start['whole_seconds']:.1f} s "
+        f"that a run over these sources would take, with {parts[longest]:.1f} s for "
+        f"{PARTS[longest]}. Faster stages can only shorten the rest. Start less often: give more "
+        "files to one command, or keep a Predictor loaded."
+    )
+    if longest in ("model", "engine", "warm_up"):
+        yield (
+            "Downloads, engines and compiled kernels are cached. If this was the first run with "
+            "these settings, profile again to see the usual start."
+        )
+
+
+def _doubts(profile: Profile) -> Iterator[str]:
+    credible = _credible_ceilings(profile)
+    if low := [name_of(stage) for stage in known_ceilings(profile) if stage not in credible]:
+        yield (
+            f"The rate alone is below the whole run's for {' and for '.join(low)}, so it is no "
+            "real limit, and this advice leaves it out. Use more --seconds, or a machine with "
+            "nothing else to do."
+        )
+
+
+def _for_the_limit(
+    profile: Profile, stage: str, settings: Settings, is_size_free: bool
+) -> list[str]:
     if profile["live"] and not any(profile["lost"].values()):
         return [
             f"The sources set the pace, and no frame was lost. With more of them {name_of(stage)} "
             f"would be the limit: it is busy {profile['stages'][stage]['busy']:.0%} of the time."
         ]
-    ceilings = known_ceilings(profile)
-    slowest = min(ceilings, key=ceilings.__getitem__)
-    if ceilings[slowest] < _NEAR_ITS_CEILING * ceilings.get(stage, 0):
+    ceilings = _credible_ceilings(profile)
+    slowest = min(ceilings, key=ceilings.__getitem__, default=stage)
+    if stage in ceilings and ceilings[slowest] < _NEAR_ITS_CEILING * ceilings[stage]:
         return [
             f"The figures disagree: {name_of(stage)} was the busiest, but {name_of(slowest)} is "
             "slower alone. Use longer sources, more --seconds, or a machine with nothing else "
@@ -91,16 +138,17 @@ def advice(profile: Profile, stage: str, settings: Settings, *, is_size_free: bo
 
 def _finding(profile: Profile, stage: str) -> Iterator[str]:
     stages, fps, load = profile["stages"], profile["fps"], profile["load"]
-    name, busy, ceiling = name_of(stage), stages[stage]["busy"], stages[stage]["ceiling_fps"]
+    ceilings = _credible_ceilings(profile)
+    name, busy, ceiling = name_of(stage), stages[stage]["busy"], ceilings.get(stage)
     lost = sum(profile["lost"].values())
     text = f"The limit is {name}" + (f", busy {busy:.0%} of the time" if busy else "")
     text += f". Alone it makes {ceiling:,.0f} frames/s." if ceiling else "."
-    others = {other: rate for other, rate in known_ceilings(profile).items() if other != stage}
+    others = {other: rate for other, rate in ceilings.items() if other != stage}
     if others:
         second = min(others, key=others.__getitem__)
         text += f" Next comes {name_of(second)}, at {others[second]:,.0f}."
     yield text + (f" {lost:,} live frames were lost." if lost else "")
-    if not ceiling or fps >= _NEAR_ITS_CEILING * min(ceiling, *others.values()):
+    if not ceiling or fps >= _NEAR_ITS_CEILING * min(ceilings.values()):
         return
     if load["cpu_cores"] >= _BUSY_CORES * load["cores"]:
         yield (

@@ -8,6 +8,7 @@ from typing import Any
 from pipeline.errors import InputError
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.load import Load, clocks
+from pipeline.profiling.start import StartClock
 from pipeline.profiling.stills import SamplingStopwatch
 from pipeline.session.run import Run
 from pipeline.sources.file.video import VideoFile
@@ -28,6 +29,8 @@ class Measurement:
     frames: int = 0
     batches: int = 0
     boxes: int = 0
+    first_frames: int = 0  # in the very first batch
+    frames_in_a_pass: int | None = None  # if the sources end, and that is known
     blocked_s: Counter[str] = field(default_factory=Counter)
     lost: Counter[str] = field(default_factory=Counter)  # of live streams
     readers: int = 0
@@ -52,12 +55,15 @@ def measure(bench: Bench, seconds: float, *, whole_passes: bool = False) -> Meas
         with bench.running(measurement.watch) as (run, flow):
             one = _Pass(measurement, run, flow)
             if warm_up_s > 0:
-                warm_up_s -= one.warm_up(warm_up_s)
+                warm_up_s -= one.warm_up(warm_up_s, bench.clock)
                 if whole_passes or one.has_ended:
                     continue
             one.measure(None if whole_passes else seconds)
         measurement.watch.collect()
         measurement.report = run.report()
+        if one.has_ended and not measurement.is_live:  # a count is better than a header's word
+            delivered = (stream["delivered"] for stream in measurement.report["streams"])
+            measurement.frames_in_a_pass = sum(delivered)
         measurement.unfit_for_nvdec = sum(
             source.decoder == "cpu"
             and not (isinstance(source, VideoFile) and source.could_use_nvdec)
@@ -82,13 +88,17 @@ class _Pass:
         total.infer_threads = plan.ready.backend.infer_threads
         total.own_stages = [step.stage for step in run.steps if step.stage]
         total.input_sizes = list(map(str, plan.ready.slots))
+        total.frames_in_a_pass = total.frames_in_a_pass or run.expected_frames()
         if not hasattr(total, "load"):
             total.load = Load(plan.ready.gpu)
 
-    def warm_up(self, seconds: float) -> float:
+    def warm_up(self, seconds: float, clock: StartClock) -> float:
         """Until a batch has come after that time, or the sources end. Returns how long it took."""
         has_results = False
         for batch in self._batches:
+            if batch is not None and not self._total.first_frames:
+                clock.lap("first_batch")
+                self._total.first_frames = len(batch)
             self._total.watch.collect()
             self._check_heard(batch is not None)
             has_results |= batch is not None
@@ -115,6 +125,8 @@ class _Pass:
                 total.load.note(total.seconds, total.cpu_s, total.frames)
                 if until_s is not None and total.seconds >= until_s:
                     break
+        else:
+            self.has_ended = True
         self._advance()
         total.watch.close_window()
         total.blocked_s.update({name: s - blocked_s[name] for name, s in flow.blocked_s().items()})

@@ -8,26 +8,53 @@ from importlib.resources import files
 from pipeline.profiling import tables
 from pipeline.profiling.compare import describe
 from pipeline.profiling.diagnosis import Profile, bottleneck, known_ceilings
+from pipeline.profiling.models import Models
 
 _WIDTH, _LABELS, _VALUES, _ROW = 640, 150, 70, 28
+_LONGEST_LABEL = 24
 _PLOT = (48, 10, 300, 120)  # left, top, width and height, within a small chart
 
 
 def page_of(profile: Profile) -> str:
+    header = _header(
+        "h1", tables.headline(profile), tables.setting(profile), tables.conclusions(profile)
+    )
+    return _page(profile["model"], header, _cards(profile))
+
+
+def page_of_models(found: Models) -> str:
+    """The comparison, and under it each model's own profile."""
+    names = [row["model"] for row in found["models"]]
+    cards = [_table(tables.models_section(found)), _model_rates(found)]
+    for name, profile in zip(names, found["profiles"], strict=True):
+        title = f"{name}: {tables.headline(profile)}"
+        cards.append(_header("h2", title, tables.setting(profile), tables.conclusions(profile)))
+        cards += _cards(profile)
+    header = _header("h1", tables.models_headline(found), ", ".join(names), found["advice"])
+    return _page(", ".join(names), header, cards)
+
+
+def _page(subject: str, header: str, cards: Sequence[str]) -> str:
     style = files(__package__).joinpath("page.css").read_text()
-    advice = "".join(f"<li>{escape(line)}</li>" for line in tables.conclusions(profile))
-    cards = [_ceilings(profile), _over_time(profile), *map(_table, tables.sections(profile))]
-    if "comparison" in profile:
-        cards.append(_speed_ups(profile))
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         '<link rel="icon" href="data:,">'
-        f"<title>Profile of {escape(profile['model'])}</title><style>{style}</style>\n"
-        f"<header><h1>{escape(tables.headline(profile))}</h1>"
-        f"<p>{escape(tables.setting(profile))}</p><ul>{advice}</ul></header>\n"
-        f"<main>{''.join(cards)}</main></html>\n"
+        f"<title>Profile of {escape(subject)}</title><style>{style}</style>\n"
+        f"{header}<main>{''.join(cards)}</main></html>\n"
     )
+
+
+def _header(tag: str, title: str, text: str, advice: Sequence[str]) -> str:
+    items = "".join(f"<li>{escape(line)}</li>" for line in advice)
+    return f"<header><{tag}>{escape(title)}</{tag}><p>{escape(text)}</p><ul>{items}</ul></header>\n"
+
+
+def _cards(profile: Profile) -> list[str]:
+    cards = [_ceilings(profile), _over_time(profile), *map(_table, tables.sections(profile))]
+    if "comparison" in profile:
+        cards.append(_speed_ups(profile))
+    return cards
 
 
 def _card(title: str, body: str, notes: Sequence[str] = (), *, is_wide: bool = False) -> str:
@@ -62,6 +89,16 @@ def _speed_ups(profile: Profile) -> str:
         bars += [(describe(row), row["engine_fps"], ""), ("", row["fps"], "achieved")]
     note = "Frames/s, on a logarithmic scale: the engine alone, and under it the whole run."
     return _card("Promised and reached", _bars(bars, 2 * _LABELS - 80), [note])
+
+
+def _model_rates(found: Models) -> str:
+    bars = []
+    for row in found["models"]:
+        name = row["model"]
+        label = name if len(name) <= _LONGEST_LABEL else f"...{name[3 - _LONGEST_LABEL :]}"
+        bars += [(label, row["engine_fps"], ""), ("", row["fps"], "achieved")]
+    note = "Frames/s, on a logarithmic scale: the model alone, and under it the whole run."
+    return _card("Each model", _bars(bars, 2 * _LABELS - 80), [note])
 
 
 def _bars(bars: Sequence[tuple[str, float, str]], left: int = _LABELS) -> str:

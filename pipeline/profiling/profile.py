@@ -9,6 +9,7 @@ from pipeline.profiling.bench import Bench
 from pipeline.profiling.ceilings import ceilings
 from pipeline.profiling.diagnosis import Profile
 from pipeline.profiling.measure import Measurement, measure
+from pipeline.profiling.start import start_of
 from pipeline.profiling.stopwatch import Tally
 from pipeline.runtime.host import core_count
 from pipeline.runtime.terminal import activity
@@ -16,13 +17,14 @@ from pipeline.runtime.terminal import activity
 VERSION = 1
 
 
-def take_profile(bench: Bench, seconds: float) -> tuple[Profile, Measurement]:
+def take_profile(
+    bench: Bench, seconds: float, imports_s: float = 0.0
+) -> tuple[Profile, Measurement]:
+    """`imports_s` is how long the process took to get as far as opening its sources."""
     with activity(f"Measuring for {seconds:g} s, after a warm-up."):
         run = measure(bench, seconds)
     with activity("Timing each stage alone."):
         alone = ceilings(bench, run.watch.stream, run.watch.stills, min(2.0, seconds / 5))
-    # A stage has shown that it can make the run's rate, however its brief time alone went.
-    alone = {stage: max(fps, run.fps) for stage, fps in alone.items()}
     report, stage = run.report, diagnosis.busiest(run)
     # Producers wait on these two side by side.
     threads = dict.fromkeys(("buffers", "recorder"), run.readers)
@@ -55,6 +57,9 @@ def take_profile(bench: Bench, seconds: float) -> tuple[Profile, Measurement]:
             **run.load.summary(),
         },
         "timeline": run.load.samples,
+        "start": start_of(
+            bench.clock.laps, imports_s, run.first_frames, run.frames_in_a_pass, run.fps
+        ),
     }
     is_size_free = bool(bench.settings.input_size) or None in bench.resources.model.sides
     profile["advice"] = diagnosis.advice(profile, stage, bench.settings, is_size_free=is_size_free)

@@ -1,12 +1,17 @@
 """A profile in words and tables: the same on the terminal and on the page."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from pipeline.profiling.compare import describe
 from pipeline.profiling.diagnosis import Profile
+from pipeline.profiling.models import Models
+from pipeline.profiling.start import PARTS
 
 _FOR_EACH_FRAME = ("decode", "upload", "encode")
+_LAYERS_SHOWN, _GROUPS_SHOWN, _LONGEST_NAME = 15, 5, 72
 _QUEUES = {
     "buffers": "decode, for a free buffer",
     "recorder": "decode, for the encoder",
@@ -54,10 +59,45 @@ def sections(profile: Profile) -> Iterator[Section]:
     queues = [[text, f"{profile['blocked'][queue]:.0%}"] for queue, text in _QUEUES.items()]
     yield Section("Waiting", ["Who, and for what", "Of the time"], queues, [])
     yield Section("Load", ["What", "How much"], list(_load(profile)), [])
+    yield _start(profile["start"])
+    if "layers" in profile:
+        yield _layers(profile["layers"])
     if "comparison" in profile:
         yield _comparison(profile["comparison"])
     if "cameras" in profile:
         yield _cameras(profile["cameras"])
+
+
+def models_headline(found: Models) -> str:
+    return f"{len(found['models'])} models on the same sources."
+
+
+def models_section(found: Models) -> Section:
+    models = found["models"]
+    heads = ["Model", "Input", "In", "Limit", "Batch", "Engine", "Whole", "Gain", "Boxes"]
+    rows = [
+        [
+            *(row["model"], " ".join(row["input_sizes"]), row["precision"], row["bottleneck"]),
+            *(str(row["batch"]), rate(row["engine_fps"]), rate(row["fps"])),
+            "" if row["speed_up"] is None else f"{row['speed_up']:.2f}×",
+            f"{row['boxes_per_frame']:.1f}",
+        ]
+        for row in models
+    ]
+    has_losses, has_cameras = any(row["lost"] for row in models), models[0]["cameras"] is not None
+    for key, is_shown in (("lost", has_losses), ("cameras", has_cameras)):
+        if is_shown:
+            heads.append(key.capitalize())
+            rows = [[*cells, f"{row[key]:,}"] for cells, row in zip(rows, models, strict=True)]
+    notes = [
+        "Engine is the model alone and Whole the run from end to end, in frames/s. Gain is the "
+        "whole run's against the first row, and Boxes is the mean for a frame.",
+        "Starts cannot be compared: later models find the libraries and kernels loaded.",
+    ]
+    if len({row["device"] for row in models}) > 1:  # `auto` may fall back for one of them
+        places = ", ".join(f"{row['model']} on {row['device']}" for row in models)
+        notes.append(f"The devices differ: {places}.")
+    return Section("Models", heads, rows, notes, 4)
 
 
 def rate(fps: float | None) -> str:
@@ -95,6 +135,67 @@ def _load(profile: Profile) -> Iterator[list[str]]:
     ):
         if load[key] is not None:
             yield [name, f"{load[key]:,.0f}{unit}"]
+
+
+def _start(start: dict[str, Any]) -> Section:
+    times = {PARTS[part]: seconds for part, seconds in start["parts"].items()}
+    times["the whole start"] = start["seconds"]
+    if not (whole_s := start["whole_seconds"]):
+        rows = [[name, f"{seconds:,.2f}"] for name, seconds in times.items()]
+        note = "The sources are live or of unknown length, so the start's share is not known."
+        return Section("Start", ["What", "Seconds"], rows, [note])
+    frames = f"{start['frames']:,} frame{'s' * (start['frames'] != 1)}"
+    times |= {f"analysing {frames}": whole_s - start["seconds"], "the whole command": whole_s}
+    rows = [[name, f"{s:,.2f}", f"{s / whole_s:.0%}"] for name, s in times.items()]
+    note = "The whole is an estimate for one run over these sources, at the measured rate."
+    return Section("Start", ["What", "Seconds", "Of the whole"], rows, [note])
+
+
+def _layers(found: dict[str, Any]) -> Section:
+    if "not_run" in found:
+        return Section("Slowest layers", [], [], [f"Not timed: {found['not_run']}"])
+    layers = found["rows"]
+    rows = [
+        [
+            *(_layer_name(layer), layer["type"] or "", layer["precision"] or "unknown"),
+            *(f"{layer['ms']:,.3f}", f"{layer['share']:.1%}"),
+        ]
+        for layer in layers[:_LAYERS_SHOWN]
+    ]
+    if rest := layers[_LAYERS_SHOWN:]:
+        ms = sum(layer["ms"] for layer in rest)
+        rows.append([f"{len(rest):,} more", "", "", f"{ms:,.3f}", f"{ms / found['total_ms']:.1%}"])
+    notes = [
+        f"All layers take {found['total_ms']:,.2f} ms for a batch of {found['batch']} at "
+        f"{found['input_size']}, when each is timed by itself."
+    ]
+    if any(layer["precision"] for layer in layers):
+        notes += [_shares_by(key, layers) for key in ("type", "precision")]
+    else:
+        notes.append(
+            "This engine does not tell its layers' precision. Give the ONNX file, or build the "
+            "engine with trtexec --profilingVerbosity=detailed."
+        )
+    return Section("Slowest layers", ["Layer", "Type", "Precision", "ms", "Share"], rows, notes, 3)
+
+
+def _layer_name(layer: dict[str, Any]) -> str:
+    """TensorRT names generated kernels like __myl_Move_myl0_3, and fused ones at great length."""
+    is_generated = layer["name"].startswith("__my") and layer["nodes"]
+    name: str = " + ".join(layer["nodes"]) if is_generated else layer["name"]
+    name = re.sub("(_output_0)?_nchwc$", "", name)  # ONNX Runtime's mark of its own layout
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 3]}...{name[-half:]}"
+
+
+def _shares_by(key: str, layers: list[dict[str, Any]]) -> str:
+    shares: defaultdict[str, float] = defaultdict(float)
+    total_ms = sum(layer["ms"] for layer in layers)
+    for layer in layers:
+        shares[layer[key] or "unknown"] += layer["ms"] / total_ms
+    largest = sorted(shares, key=shares.__getitem__, reverse=True)[:_GROUPS_SHOWN]
+    listed = (f"{name} {shares[name]:.0%}" for name in largest if shares[name] >= 0.01)
+    return f"By {key}: {', '.join(listed)}."
 
 
 def _comparison(comparison: dict[str, Any]) -> Section:
