@@ -14,9 +14,7 @@ from numpy.typing import NDArray
 from pipeline.backends.layers import Layer, median_ms, precision_of, runs_within
 from pipeline.errors import RunError, reason
 from pipeline.models import graphs
-from pipeline.runtime.host import core_count
 
-_FATAL_ONLY = 4
 _SUFFIX = "_kernel_time"
 _WITH_INNER_GRAPHS = ("If", "Loop", "Scan")
 
@@ -47,11 +45,7 @@ def _record(
 ) -> list[Event]:
     import onnxruntime  # only after `graphs`, which turns its telemetry off
 
-    # As in `graphs.Session`, so that the layers are fused and threaded as in a run.
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = _FATAL_ONLY
-    options.intra_op_num_threads = max(1, core_count() - callers + 1)
-    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    options = graphs.session_options(callers)
     options.enable_profiling = True
     with tempfile.TemporaryDirectory(prefix="pipeline-profile-") as folder:
         options.profile_file_prefix = f"{folder}/layers"

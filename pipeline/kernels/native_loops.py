@@ -111,7 +111,8 @@ def write(
     for address, size, time, duration in rows:
         packet[1], packet[2], packet[3], packet[8] = time, time, address, duration
         packet[4] = size | stream << 32
-        if status := _call(functions[0], (container, packet.ctypes.data)):
+        status = _call(functions[0], (container, np.int64(packet.ctypes.data)))
+        if status:
             return int(status)
     return 0
 

@@ -86,22 +86,29 @@ def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
             del graph.initializer[index]
 
 
+def session_options(callers: int) -> Any:
+    import onnxruntime  # which a run on a cached engine never needs
+
+    if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":  # the program may have loaded it before
+        onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY  # errors arrive as exceptions
+    options.intra_op_num_threads = max(1, core_count() - callers + 1)
+    # Spinning workers would take the cores from the decoders between batches.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    # Round as TensorRT does. The CPU's own INT8 kernels saturate on some processors.
+    options.add_session_config_entry("session.disable_quant_qdq", "1")
+    return options
+
+
 class Session:
     """A graph with one input, on the CPU."""
 
     def __init__(self, model: onnx.ModelProto, callers: int = 1) -> None:
         """`callers` is how many threads run it at once. They share the other cores."""
-        import onnxruntime  # which a run on a cached engine never needs
+        import onnxruntime
 
-        if os.environ.get("ORT_DISABLE_TELEMETRY") == "1":  # the program may have loaded it before
-            onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = _FATAL_ONLY  # errors arrive as exceptions
-        options.intra_op_num_threads = max(1, core_count() - callers + 1)
-        # Spinning workers would take the cores from the decoders between batches.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        # Round as TensorRT does. The CPU's own INT8 kernels saturate on some processors.
-        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        options = session_options(callers)
         try:
             self._session = onnxruntime.InferenceSession(
                 model.SerializeToString(), options, providers=["CPUExecutionProvider"]

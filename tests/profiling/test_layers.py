@@ -220,7 +220,10 @@ def test_the_detailed_engine_is_built_once_and_kept_apart(library, toy, monkeypa
     model, size, usual = toy_model.load(toy), Size(128, 128), Entry("engine", "usual")
     recipe = build.BuildConfig("fp16", 1, 2, 2, None)
     backend = SimpleNamespace(
-        _recipe=recipe, gpu=SimpleNamespace(name=""), cache_entry=lambda _: usual
+        recipe=recipe,
+        bold_mark=lambda _: usual,
+        gpu=SimpleNamespace(name=""),
+        cache_entry=lambda _: usual,
     )
     first, second = (gpu_layers.detailed_plan(library, backend, model, size) for _ in range(2))
     build.build_plan(library, model, size, recipe, "")

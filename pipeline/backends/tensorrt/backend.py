@@ -70,14 +70,14 @@ class TensorRtBackend:
         usual_batch = 32 if self.gpu.total_bytes > _LARGE_CARD_BYTES else 8
         try:
             self._library.check_card(self.gpu.name, self.gpu.capability)
-            self._recipe = BuildConfig.of(options, usual_batch)
+            self.recipe = BuildConfig.of(options, usual_batch)
         except BaseException:
             self.gpu.close()
             raise
-        self._batch = options.batch or self._recipe.batch
+        self._batch = options.batch or self.recipe.batch
         self.name = self._library.name
         self.device = f"cuda:{self.gpu.index} ({self.gpu.name})"
-        self.precision = "as built" if model.file.is_plan else self._recipe.precision
+        self.precision = "as built" if model.file.is_plan else self.recipe.precision
 
     def activate(self) -> AbstractContextManager[object]:
         return self.gpu.activate()
@@ -97,9 +97,13 @@ class TensorRtBackend:
             return slots
 
     def cache_entry(self, size: Size) -> Entry:
-        scales = self._model.calibration if self._recipe.precision == "int8" else None
+        scales = self._model.calibration if self.recipe.precision == "int8" else None
         platform = (self.gpu.name, self._library.name, self._library.version, BUILD_VERSION)
-        return Entry("engine", self._model.file.digest, size, self._recipe, scales, platform)
+        return Entry("engine", self._model.file.digest, size, self.recipe, scales, platform)
+
+    def bold_mark(self, size: Size) -> Entry:
+        """It exists if the engine has passed its check with attention and norms in FP16."""
+        return Entry("bold", self.cache_entry(size).path.name)
 
     def make_buffer(self) -> DeviceBuffer:
         return DeviceBuffer(self.gpu, self._spare_stagings)
@@ -126,7 +130,7 @@ class TensorRtBackend:
         capacity = max(engine.min_batch, min(engine.max_batch, self._batch))
         if not model.file.is_plan:
             announce_fixed_batch(model.name, capacity, self._batch)
-        smaller = [engine.min_batch, *_SMALL_BATCHES, self._recipe.opt_batch]
+        smaller = [engine.min_batch, *_SMALL_BATCHES, self.recipe.opt_batch]
         smaller = [] if self._for_throughput else smaller
         batch_sizes = sorted({capacity, *(n for n in smaller if engine.min_batch <= n < capacity)})
         shapes = engine.output_shapes
@@ -141,11 +145,12 @@ class TensorRtBackend:
 
     def _build(self, size: Size) -> tuple[bytes, list[GpuSlot]]:
         """Layers that may overflow in FP16 stay in FP32 only if the check shows the need."""
-        build = partial(build_plan, self._library, self._model, size, self._recipe, self.gpu.name)
+        build = partial(build_plan, self._library, self._model, size, self.recipe, self.gpu.name)
         if self._checked and self.precision == "fp16" and has_risky_layers(self._model.graph):
             with suppress(InputError, RunError):
                 slots = self._slots_for(plan := build(is_bold=True), size)
                 if self._check(self._engines[-1], slots[0]) >= _AS_GOOD_AS_FP32:
+                    self.bold_mark(size).write(b"1")
                     return plan, slots
             log.info("The model needs FP32 in its attention and norms, so it is built again.")
         slots = self._slots_for(plan := build(), size)

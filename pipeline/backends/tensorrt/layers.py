@@ -37,9 +37,12 @@ def detailed_plan(library: Library, backend: "TensorRtBackend", model: Model, si
     """
     if isinstance(model.file.content, bytes):
         return model.file.content
-    recipe, gpu_name = backend._recipe, backend.gpu.name
+    recipe, gpu_name = backend.recipe, backend.gpu.name
+    is_bold = bool(backend.bold_mark(size).read())
     return Entry("detailed", backend.cache_entry(size).path.name).read_or_make(
-        lambda: build_plan(library, model, size, recipe, gpu_name, is_detailed=True)
+        lambda: build_plan(
+            library, model, size, recipe, gpu_name, is_bold=is_bold, is_detailed=True
+        )
     )
 
 
