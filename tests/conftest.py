@@ -41,6 +41,8 @@ def data() -> Path:
 @pytest.fixture(scope="session")
 def hard(data, tmp_path_factory):
     """A folder of inputs that trip detector pipelines, from the script beside the test data."""
+    if ready := os.environ.get("PIPELINE_HARD_CASES"):  # for a machine without ffmpeg
+        return Path(ready)
     script, folder = data.parent / "make-hard-cases", tmp_path_factory.mktemp("hard")
     need("data", script.is_file(), f"{script} is missing")
     need_program("ffmpeg")

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pipeline.analytics.kernels import counting
 from pipeline.core import events
 from pipeline.core.detections import Detections, Labels
+from pipeline.core.overlaps import iou
 from pipeline.core.pictures import Size
 from pipeline.core.results import Counts, Outlines
 from pipeline.core.stream_settings import Shape
@@ -95,7 +95,7 @@ class Counter:
         own = found.xyxy[found.tracker_id == event["track_id"]]
         assert found.tracker_id is not None
         others = found[(found.class_id != event["class_id"]) & (found.tracker_id > 0)]
-        for class_id in others.class_id[_overlaps(own[:1], others.xyxy) > _SAME_OBJECT].tolist():
+        for class_id in others.class_id[(iou(own[:1], others.xyxy) > _SAME_OBJECT).any(0)].tolist():
             first, second = sorted((event["label"], self._labels[class_id]))
             if (not counted or class_id in counted) and (first, second) not in self._twins:
                 self._twins.add((first, second))
@@ -115,16 +115,6 @@ class Counter:
                     "%s reaches beyond the %s picture of %s. Fractions fit any size.",
                     *(name, size, self._stream),
                 )
-
-
-def _overlaps(own: NDArray[np.float32], others: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Intersection over union, of one box or none."""
-    if not len(own):
-        return np.zeros(len(others), np.float32)
-    sides = np.minimum(own[:, 2:], others[:, 2:]) - np.maximum(own[:, :2], others[:, :2])
-    shared = sides.clip(0).prod(1)
-    areas = (own[:, 2:] - own[:, :2]).prod(1) + (others[:, 2:] - others[:, :2]).prod(1)
-    return np.asarray(shared / np.maximum(areas - shared, 1e-9))
 
 
 def _goes_on(old: Shape, new: Shape) -> bool:

@@ -110,7 +110,7 @@ class FunctionStep(Step):
             and found.tracker_id is ids
             and found.labels is self._names.labels
         )
-        if is_as_lent and type(found.data) is dict and not found.data:
+        if is_as_lent and type(found.data) is dict and not (found.data or found._details):
             return found
         check_columns(found)
         if found.labels and found.labels is not self._names.labels:
@@ -121,7 +121,8 @@ class FunctionStep(Step):
         elif ids is not None:
             ids = np.full(len(found), -1, np.int64)
         columns = found.xyxy.copy(), found.confidence.copy(), found.class_id.copy()
-        return unchecked(*columns, ids, detached(found.data), self._names.labels)
+        details = {name: values.copy() for name, values in found._details.items()}
+        return unchecked(*columns, ids, detached(found.data), self._names.labels, details)
 
     def _refusal(self, place: tuple[Any, ...], fault: str) -> UserCodeError:
         where = f"frame {place[1]} of {place[0]}"
@@ -162,6 +163,9 @@ def _check_fields(frame: Frame, place: tuple[Any, ...]) -> None:
     if not isinstance(frame.events, list | tuple):
         raise InputError(f"frame.events is {type_name(frame.events)}. Give a list.")
     frame.events = list(map(_checked_event, frame.events))
+    masks = frame.detections._details.get("mask", ())
+    if any(mask and mask.size != (frame.height, frame.width) for mask in masks):
+        raise InputError(f"A mask is not of the whole picture. Give {frame.height}×{frame.width}.")
     if frame.counts is not None:
         try:
             frame.counts = msgspec.convert(as_json(frame.counts, "frame.counts"), _COUNTS)
@@ -170,6 +174,9 @@ def _check_fields(frame: Frame, place: tuple[Any, ...]) -> None:
     for name, value, kind in (
         ("classes", frame.classes, Classes),
         ("depth", frame.depth, np.ndarray),
+        ("class_map", frame.class_map, np.ndarray),
+        ("embedding", frame.embedding, np.ndarray),
+        ("text", frame.text, str),
     ):
         if value is not None and not isinstance(value, kind):
             raise InputError(f"frame.{name} is {type_name(value)}. Give a {kind.__name__}.")

@@ -3,26 +3,30 @@
 import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.backends.checks.trial import check_slot
+from pipeline.backends.details import PATCH_VALUES, DetailReader
 from pipeline.backends.model_io import ModelIo
 from pipeline.backends.thumbnails import thumbnail_of
-from pipeline.core.heads import Selection
+from pipeline.core.heads import BoxHead, Selection
 from pipeline.core.pictures import Layout, Size
 from pipeline.core.protocols import Picture, Results
 from pipeline.core.stream_settings import ClassRule
 from pipeline.errors import InputError, RunError
 from pipeline.kernels.boxes_cpu import find_boxes
+from pipeline.kernels.masks_cpu import fill_patches
 from pipeline.kernels.preprocess_cpu import preprocess
-from pipeline.kernels.tables import BOX_COLUMNS, FRAME, fill_classes, fill_table
+from pipeline.kernels.tables import BOX_COLUMNS, FRAME, fill_classes, fill_regions
 from pipeline.models import batching, graphs
 from pipeline.models.model import Model
 from pipeline.models.prepare import EngineOptions, choose_precision, prepare
 from pipeline.models.probe import probe_inputs
+from pipeline.models.readers import choose_classes
 from pipeline.runtime.host import core_count, free_host_bytes
 
 log = logging.getLogger(__name__)
@@ -64,12 +68,14 @@ class CpuSlot:
         self._table = np.zeros(capacity, FRAME)
         # np.full touches every page now, where np.zeros would fault them in during the run.
         self._input = np.full((capacity, 3, *io.size[::-1]), 0, np.float32)
-        self._rows = np.full((capacity, io.selection.max_detections, BOX_COLUMNS), 0, np.float32)
         self._outputs: graphs.Outputs = {}
         self._count = 0
         self._rules: list[ClassRule | None] = []
         if self._decoding:
             self._classes = np.stack([self._decoding.classes] * capacity)
+            shape = capacity, io.selection.max_detections, self._decoding.row_width
+            self._rows = np.full(shape, 0, np.float32)
+            self._details = DetailReader(io, self._fill_patches)
 
     def prepare(self, most_frames: int) -> None:
         pass
@@ -78,7 +84,8 @@ class CpuSlot:
         self._count, self._rules = len(regions), [region.rule for region in regions]
         if self._decoding:
             fill_classes(self._classes, self._rules, self._decoding.classes)
-        fill_table(self._table, [r.layout for r in regions], self._io.takes, self._io.size)
+        fill_regions(self._table, regions, self._io.takes, self._io.size)
+        self._regions = regions if self._decoding else ()
         for index, region in enumerate(regions):
             preprocess(region.buffer.memory, self._table, index, self._input[index])
 
@@ -96,15 +103,29 @@ class CpuSlot:
                     f"the shape of the output {name} depends on the picture. "
                     "Export the model with a fixed number of rows, or without NMS."
                 )
+        if positions := self._io.positions:
+            chosen = choose_classes(positions, self._outputs[positions.output][: self._count])
+            return self._io.read_tensors(chosen, self._table, self._rules)
         if self._decoding is None:
             return self._io.read_tensors(self._outputs, self._table, self._rules)
         names, rule, cells, _ = self._decoding
-        boxes, scores, extra = (self._outputs[name].reshape(-1) for name in names)
+        flat = [self._outputs[name].reshape(-1) for name in names]
         counts = [
-            find_boxes(boxes, scores, extra, rule, cells, self._classes, self._table, index, rows)
+            find_boxes(*flat, rule, cells, self._classes, self._table, index, rows)
             for index, rows in enumerate(self._rows[: self._count])
         ]
-        return Results(self._rows[: self._count], np.array(counts, np.int32))
+        has_details = self._rows.shape[2] > BOX_COLUMNS
+        read = partial(self._details.read, self._regions) if has_details else None
+        self._regions = ()  # they hold their parents' pictures
+        found = self._rows[: self._count], np.array(counts, np.int32)
+        return Results(*found, None, read, self._io.lacks_nms)
+
+    def _fill_patches(self, windows: NDArray[np.int32]) -> NDArray[np.float32]:
+        head = self._io.head
+        assert isinstance(head, BoxHead) and head.masks
+        patches = np.empty(PATCH_VALUES, np.float32)
+        fill_patches(self._outputs[head.masks.prototypes], self._rows, windows, patches)
+        return patches
 
     def time_device(self) -> None:
         pass
@@ -149,7 +170,7 @@ class CpuBackend:
     def make_slots(self, size: Size) -> list[CpuSlot]:
         model = self._model
         graph = prepare(model, size, self._batch, self.precision, gpu=False)
-        fixed = batching.fixed_batch(graph)
+        fixed = graphs.fixed_batch(graph)
         capacity = fixed or self._batch
         batching.announce_fixed_batch(model.name, capacity, self._batch)
         inputs_that_fit = free_host_bytes() // (capacity * 12 * size.width * size.height)

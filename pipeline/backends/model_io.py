@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from pipeline.core.heads import BoxHead, Head, Selection, Shapes
+from pipeline.core.heads import BoxHead, Head, Positions, Selection, SemanticHead, Shapes, TextHead
 from pipeline.core.pictures import InputFormat, Size
 from pipeline.core.protocols import Results
 from pipeline.core.stream_settings import ClassRule
@@ -28,9 +28,17 @@ class ModelIo(NamedTuple):
             return plan_decoding(self.head, self.shapes, self.size, self.selection)
         return None
 
+    @property
+    def positions(self) -> Positions | None:
+        return self.head.positions if isinstance(self.head, SemanticHead | TextHead) else None
+
+    @property
+    def lacks_nms(self) -> bool:
+        return isinstance(self.head, BoxHead) and not self.head.needs_nms
+
     def read_tensors(
         self, outputs: Outputs, table: NDArray[Any], rules: Sequence[ClassRule | None]
     ) -> Results:
-        """Of as many frames as there are `rules`."""
+        """Of as many frames as there are `rules`. For `positions`, it takes their `ids`."""
         placements = table["placement"][: len(rules)]
         return read_tensors(self.head, outputs, placements, self.size, self.selection, rules)

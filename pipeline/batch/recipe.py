@@ -6,10 +6,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from pipeline.config.filters import USUAL_CONF, USUAL_IOU
 from pipeline.config.functions import source_of
 from pipeline.config.options import stated, without
 from pipeline.config.settings import FUNCTIONS, LIVE, OUTPUTS, Settings
-from pipeline.models.fetch import is_remote
+from pipeline.models.files import is_local
 
 _FILES = ("labels", "calibration", "font")
 # So that an archive can be finished on other hardware.
@@ -18,8 +19,8 @@ _NEUTRAL = ("device", "decoder", "batch", "min_batch", "opt_batch", "workspace")
 
 def for_batch(settings: Settings, *, video: bool, overlay: bool) -> Settings:
     """A run's own config may be given: its output or overlay then counts as the switch."""
-    local = {name: path for name in _FILES if (path := getattr(settings, name))}
-    if settings.model and settings.model != "default" and not is_remote(settings.model):
+    local = {name: path for name in _FILES if isinstance(path := getattr(settings, name), str)}
+    if settings.model and is_local(settings.model):
         local["model"] = settings.model
     for name in FUNCTIONS:
         if ".py:" in (function := getattr(settings, name) or ""):
@@ -36,7 +37,10 @@ def for_batch(settings: Settings, *, video: bool, overlay: bool) -> Settings:
 def digest_of(settings: Settings, model_digest: str) -> str:
     """Settings at their defaults are left out, so that a new one outdates nothing."""
     values = stated(without(settings, *_NEUTRAL))
-    for name in values.keys() & _FILES:
+    for name, usual in (("conf", USUAL_CONF), ("iou", USUAL_IOU)):
+        if values.get(name) == usual:
+            del values[name]
+    for name in (name for name in _FILES if isinstance(values.get(name), str)):
         values[name] = hashlib.sha256(Path(values[name]).read_bytes()).hexdigest()
     for name in values.keys() & FUNCTIONS:  # changed code gives other results
         code = hashlib.sha256(source_of(values[name], name)).hexdigest()

@@ -10,7 +10,7 @@ from pipeline.cli.messages import EXIT_DAMAGED, reporting, show, write_json
 from pipeline.cli.progress import CommandPipeline
 from pipeline.config.options import without
 from pipeline.config.settings import LIVE, OUTPUTS
-from pipeline.core.heads import BoxHead
+from pipeline.core.heads import BoxHead, SemanticHead
 from pipeline.errors import InputError
 from pipeline.sinks.files import STANDARD_OUTPUT, check_writable
 
@@ -23,14 +23,14 @@ def evaluate(
     sources: Files = None,
     *,
     annotations: Annotated[
-        str, typer.Option("--annotations", "-a", help="Boxes in COCO's JSON.", metavar="FILE")
+        str, typer.Option("--annotations", "-a", help="Labels in COCO's JSON.", metavar="FILE")
     ],
     json_file: JsonFile = None,
     config: Config = None,
     verbose: Verbose = False,
     **flags: Any,
 ) -> None:
-    """Score a detector on labelled images. Here --conf is 0.01 and --iou 0.65 unless given."""
+    """Score a model on labelled images. Here --conf is 0.01 and --iou 0.65 unless given."""
     with reporting(verbose):
         from pipeline.tools.evaluate import Evaluation
 
@@ -40,17 +40,20 @@ def evaluate(
             Evaluation(annotations),
         )
         video = CommandPipeline(without(settings, *_IGNORED))
-        if not isinstance(video.plan.model.head(), BoxHead):
-            raise InputError(f"{video.plan.model.name} finds no boxes. Give a detector.")
+        if not isinstance(head := video.plan.model.head(), BoxHead | SemanticHead):
+            raise InputError(
+                f"{video.plan.model.name} finds no boxes. Give a detector or a semantic model."
+            )
         check_writable(
             [json_file], [*video.plan.streams.files, annotations, config, *settings.input_files]
         )
         evaluation.prepare(video.plan.streams.files, video.labels)
         with video:
             figures = evaluation.score(
-                frame for batch in video.batches_with_progress() for frame in batch
+                (frame for batch in video.batches_with_progress() for frame in batch), head
             )
-        lines = [f"{name:10}{'-' if v is None else f'{v:.3f}'}" for name, v in figures.items()]
+        width = max(map(len, figures)) + 1
+        lines = [f"{name:{width}}{'-' if v is None else f'{v:.3f}'}" for name, v in figures.items()]
         if json_file != STANDARD_OUTPUT:
             show("\n".join(lines))
         write_json(json_file, figures)

@@ -14,7 +14,7 @@ Conf = float | dict[str, float]  # by class, and under DEFAULT for all others
 ClassList = tuple[Annotated[str, Meta(min_length=1)] | int, ...]
 
 DEFAULT = "default"
-USUAL_CONF = 0.25
+USUAL_CONF, USUAL_IOU = 0.25, 0.45
 
 
 def check_conf(conf: Any, place: str) -> Conf:

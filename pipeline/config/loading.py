@@ -49,7 +49,7 @@ def _read_config(path: str) -> dict[str, Any]:
     for key, node in _pairs(path, root):
         name, place = key.value, _place(path, key)
         values[name] = check_setting(name, _value(path, node, name in MAY_HOLD_SECRETS), place)
-        if name in PATHS and values[name]:
+        if name in PATHS and (name == "sources" or isinstance(values[name], str)):
             _check_separators(values[name] if name == "sources" else [values[name]], place)
     return values
 

@@ -10,6 +10,7 @@ from msgspec import inspect
 from pipeline.config.cameras import check_cameras
 from pipeline.config.filters import check_conf, check_rename
 from pipeline.config.functions import check_function
+from pipeline.config.head import check_head
 from pipeline.config.settings import FUNCTIONS, SECONDS, Settings
 from pipeline.config.shapes import check_ignore, check_shapes
 from pipeline.config.text import plain, seconds_in
@@ -18,6 +19,7 @@ from pipeline.errors import InputError, nearest
 
 _OWN_CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "cameras": check_cameras,
+    "head": check_head,
     "rename": check_rename,
     "ignore": check_ignore,
 }

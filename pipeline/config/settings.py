@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from pipeline.config.cameras import CameraSettings
-from pipeline.config.filters import USUAL_CONF, Share
+from pipeline.config.filters import Share
 from pipeline.config.shapes import Polygons, ShapeSettings
 
 Part = TypeVar("Part")
@@ -76,7 +76,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     model: Annotated[
         Text | None,
         _about(
-            "An ONNX or engine file, a URL or hf://org/repo/file. Default: DETR ResNet-50.",
+            "An ONNX or engine file, a URL, yolox-nano to yolox-x, or yunet. Default: DETR.",
             "MODEL",
             "-m",
         ),
@@ -173,6 +173,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     family: Annotated[
         Text | None, _about("How to read the model's outputs. Default: recognised.", "NAME")
     ] = None
+    head: Annotated[
+        dict[str, Any] | None, _about("Where a detector's outputs keep what, if no family fits.")
+    ] = None
     input_size: Annotated[
         SizeText | None,
         _about("For a model with a free size. Default: 640 on the long side.", "WIDTHxHEIGHT"),
@@ -183,7 +186,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     input_mean: Annotated[tuple[Number, Number, Number] | None, _about("Subtracted.")] = None
     input_std: Annotated[tuple[Positive, Positive, Positive] | None, _about("Divides.")] = None
     input_fit: Annotated[
-        Literal["stretch", "letterbox", "letterbox_top_left", "crop"] | None,
+        Literal["stretch", "letterbox", "letterbox_top_left", "crop", "pad", "line"] | None,
         _about("How a picture of another shape is fitted."),
     ] = None
     input_pad: Annotated[
@@ -195,10 +198,14 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = None
     top_k: Annotated[Count, _about("Classes that a classifier reports.", "K")] = 5
     depth_scale: Annotated[Positive, _about("Depth is this over the model's output.", "X")] = 1.0
-    conf: Annotated[Share | dict[str, Share], _about("Lowest score that is reported.", "X")] = (
-        USUAL_CONF
-    )
-    iou: Annotated[Share, _about("Overlap above which the weaker box of a class goes.", "X")] = 0.45
+    conf: Annotated[
+        Share | dict[str, Share] | None,
+        _about("Lowest score that is reported. Default: 0.25 for most models.", "X"),
+    ] = None
+    iou: Annotated[
+        Share | None,
+        _about("Overlap above which the weaker box of a class goes. Default: mostly 0.45.", "X"),
+    ] = None
     classes: Annotated[
         tuple[Text | int, ...], _about("Report only these classes, by name or number.", "a,b")
     ] = ()
@@ -208,7 +215,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Annotated[int, Meta(ge=1, le=10_000)], _about("Most boxes for one frame.", "N")
     ] = 300
     labels: Annotated[
-        Text | None, _about("Class names: one on each line, or YAML or JSON.", "FILE")
+        Text | tuple[Text, ...] | None,
+        _about("Class names: one on each line, or YAML or JSON.", "FILE"),
     ] = None
     track: Annotated[bool, _about("Give each object an id that lasts.")] = False
     zones: Annotated[dict[str, ShapeSettings], _about("Polygons to count in, by name.")] = {}
@@ -269,4 +277,4 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def input_files(self) -> list[str]:
         """Besides the sources."""
         paths = (self.model, self.labels, self.calibration, self.font, self.ca_file)
-        return [path for path in paths if path]
+        return [path for path in paths if isinstance(path, str)]

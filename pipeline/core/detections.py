@@ -8,21 +8,35 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.core import masks
 from pipeline.errors import InputError
 
 Column = NDArray[Any]
 Labels = tuple[str, ...]
 
 _MOST_CLASSES = 1_000_000
+# For each column that only some models give: what stands in a row that lacks it.
+_MISSING = {"mask": None, "keypoints": np.nan, "corners": np.nan, "parent": -1}
+DETAILS = tuple(_MISSING)
+_READ_MASK = "pixels"  # among the details: the masks as booleans, which the caller may change
 
 
-@dataclass(slots=True, eq=False)
+def _detail(name: str, about: str) -> Any:
+    def put(found: "Detections", values: Any) -> None:
+        others = {key: own for key, own in found._details.items() if key != name}
+        found._details = others if values is None else others | {name: values}
+
+    return property(lambda found: found._details.get(name), put, doc=about)
+
+
+@dataclass(slots=True, eq=False, init=False)
 class Detections:
     """Parallel arrays with a row for each object. A model gives the best score first.
 
         Detections([[10, 20, 110, 220]], confidence=[0.9], class_id=[0], data={"age": [31]})
 
     `data` holds further columns by name, and `labels` the name of each class by its id.
+    `mask`, `keypoints`, `corners` and `parent` are None unless a model gives them.
     """
 
     xyxy: NDArray[np.float32]
@@ -31,9 +45,46 @@ class Detections:
     tracker_id: NDArray[np.int64] | None = None
     data: dict[str, Column] = field(default_factory=dict)
     labels: Labels = field(default=(), repr=False)
+    # Replaced and never changed, so that all that have none can share one.
+    _details: dict[str, Column] = field(default_factory=dict, repr=False)
 
-    def __post_init__(self) -> None:
+    keypoints = _detail("keypoints", "N×K rows of x, y and score.")
+    corners = _detail("corners", "N×4 rows of x and y.")
+    parent = _detail("parent", "The row in whose crop each was found, or -1.")
+
+    def __init__(
+        self,
+        xyxy: Any,
+        confidence: Any,
+        class_id: Any,
+        tracker_id: Any = None,
+        data: dict[str, Any] | None = None,
+        labels: Any = (),
+        *,
+        mask: Any = None,
+        keypoints: Any = None,
+        corners: Any = None,
+        parent: Any = None,
+        _details: dict[str, Column] | None = None,
+    ) -> None:
+        self.xyxy, self.confidence, self.class_id = xyxy, confidence, class_id
+        self.tracker_id, self.data, self.labels = tracker_id, {} if data is None else data, labels
+        given = {_READ_MASK: mask, "keypoints": keypoints, "corners": corners, "parent": parent}
+        self._details = (_details or {}) | {k: v for k, v in given.items() if v is not None}
         check_columns(self)
+
+    @property
+    def mask(self) -> masks.Pixels | None:
+        """N×H×W booleans. They take their memory only once this is read."""
+        if "mask" in self._details and _READ_MASK not in self._details:
+            pixels = masks.as_array(self._details["mask"].tolist())
+            self._details = self._details | {_READ_MASK: pixels}
+        return self._details.get(_READ_MASK)
+
+    @mask.setter
+    def mask(self, pixels: Any) -> None:
+        others = {k: v for k, v in self._details.items() if k not in ("mask", _READ_MASK)}
+        self._details = others if pixels is None else others | {_READ_MASK: pixels}
 
     @classmethod
     def empty(cls) -> "Detections":
@@ -57,14 +108,16 @@ class Detections:
 
     @classmethod
     def from_supervision(cls, detections: Any) -> "Detections":
-        """From a `supervision.Detections`. Its `class_name` gives the labels; masks are left."""
+        """From a `supervision.Detections`. Its `class_name` gives the labels."""
         count, data = len(detections), dict(detections.data)
         if count and detections.class_id is None:
             raise InputError("These detections have no class_id. Give each a class first.")
         names = data.pop("class_name", ())
         scores: Any = np.ones(count) if detections.confidence is None else detections.confidence
         classes: Any = detections.class_id if count else []
-        found = cls(detections.xyxy, scores, classes, detections.tracker_id, data)
+        found = cls(
+            detections.xyxy, scores, classes, detections.tracker_id, data, mask=detections.mask
+        )
         found.labels = _labels_from(found.class_id.tolist(), list(map(str, names)))
         return found
 
@@ -77,6 +130,7 @@ class Detections:
         own = self[np.arange(len(self))]
         return supervision.Detections(
             own.xyxy,
+            mask=own.mask,
             confidence=own.confidence,
             class_id=own.class_id,
             tracker_id=own.tracker_id,
@@ -109,7 +163,11 @@ class Detections:
             None if self.tracker_id is None else self.tracker_id[rows],
             {name: _column(name, values, len(self))[rows] for name, values in self.data.items()},
             self.labels,
+            _details_of_rows(self, rows) if self._details else _NO_DETAILS,
         )
+
+
+_NO_DETAILS: dict[str, Column] = {}
 
 
 def unchecked(
@@ -119,12 +177,68 @@ def unchecked(
     tracker_id: Column | None,
     data: dict[str, Column],
     labels: Labels,
+    details: dict[str, Column] = _NO_DETAILS,
 ) -> Detections:
     """From columns that are known to be right, at a fifth of the constructor's cost."""
     found = object.__new__(Detections)
     found.xyxy, found.confidence, found.class_id = xyxy, confidence, class_id
     found.tracker_id, found.data, found.labels = tracker_id, data, labels
+    found._details = details
     return found
+
+
+def details_of(found: Detections) -> dict[str, Column]:
+    """Those that it has of `keypoints`, `corners`, `parent` and, as `Rle` objects, `mask`."""
+    if _READ_MASK not in found._details:
+        return found._details
+    details = dict(found._details)
+    pixels = _numbers("mask", details.pop(_READ_MASK), np.bool_)
+    if len(pixels) != len(found) or (pixels.ndim != 3 and len(found)):
+        raise InputError(f"mask has the shape {pixels.shape} for {_boxes(len(found))}. Give N×H×W.")
+    encoded = (masks.from_array(own) if own.any() else None for own in pixels)
+    return details | {"mask": as_objects(encoded)}
+
+
+def _details_of_rows(found: Detections, rows: Any) -> dict[str, Column]:
+    details = {name: np.asarray(values)[rows] for name, values in found._details.items()}
+    if "parent" in details:
+        now = np.full(len(found) + 1, -1, np.int32)  # the last is for the parent -1
+        now[:-1][rows] = np.arange(len(details["parent"]))
+        details["parent"] = now[details["parent"]]
+    return details
+
+
+def _checked_details(found: Detections) -> dict[str, Column]:
+    details, count = dict(details_of(found)), len(found)
+    for name, width, shape in (("keypoints", 3, "N×K×3"), ("corners", 2, "N×4×2")):
+        if name in details:
+            values = details[name] = _numbers(name, details[name], np.float32)
+            is_right = values.ndim == 3 and values.shape[::2] == (count, width)
+            if not is_right or (name == "corners" and values.shape[1] != 4):
+                what = f"{name} has the shape {values.shape} for {_boxes(count)}"
+                raise InputError(f"{what}. Give {shape}.")
+    if "parent" in details:
+        rows = details["parent"] = _numbers("parent", details["parent"], np.int32, count)
+        if ((rows < -1) | (rows >= count)).any():
+            raise InputError("A parent is no row of these detections. Give a row, or -1.")
+    if len(details.get("mask", found)) != count:
+        raise InputError(
+            f"mask has {len(details['mask'])} rows for {_boxes(count)}. Give one each."
+        )
+    return details
+
+
+def _joined_detail(name: str, parts: Sequence[Detections]) -> Column:
+    columns = [details_of(part).get(name) for part in parts]
+    like = max((c for c in columns if c is not None), key=lambda column: column.shape[1:])
+    whole = np.full((sum(map(len, parts)), *like.shape[1:]), _MISSING[name], like.dtype)
+    start = 0
+    for part, own in zip(parts, columns, strict=True):
+        if own is not None:
+            place = (slice(start, start + len(own)), *map(slice, own.shape[1:]))
+            whole[place] = np.where(own < 0, -1, own + start) if name == "parent" else own
+        start += len(part)
+    return whole
 
 
 def check_columns(found: Detections) -> None:
@@ -142,6 +256,8 @@ def check_columns(found: Detections) -> None:
         raise InputError(f"data is {type_name(found.data)}. Give a dict of columns by name.")
     if found.data:
         found.data = {name: _column(name, values, count) for name, values in found.data.items()}
+    if found._details:
+        found._details = _checked_details(found)
     if type(found.labels) is not tuple:
         if not isinstance(found.labels, list | np.ndarray):
             raise InputError(f"labels is {type_name(found.labels)}. Give a list of names by id.")
@@ -156,6 +272,7 @@ def joined(parts: Sequence[Detections], labels: Labels) -> Detections:
             [np.full(len(p), -1, np.int64) if p.tracker_id is None else p.tracker_id for p in parts]
         )
     names = dict.fromkeys(chain.from_iterable(part.data for part in parts))
+    details = {"mask" if n == _READ_MASK else n for part in parts for n in part._details}
     return unchecked(
         np.concatenate([part.xyxy for part in parts]),
         np.concatenate([part.confidence for part in parts]),
@@ -163,6 +280,7 @@ def joined(parts: Sequence[Detections], labels: Labels) -> Detections:
         tracks,
         {name: _joined_column(name, parts) for name in names},
         labels,
+        {name: _joined_detail(name, parts) for name in _MISSING if name in details},
     )
 
 
@@ -179,7 +297,8 @@ def relabelled(found: Detections, labels: Labels) -> Detections:
         name = _name(found.labels, old)
         ids[old] = labels.index(name) if name and name != _name(labels, old) else old
     classes = np.array([ids[old] for old in found.class_id.tolist()], np.int32)
-    return unchecked(found.xyxy, found.confidence, classes, found.tracker_id, found.data, labels)
+    columns = found.xyxy, found.confidence, classes, found.tracker_id
+    return unchecked(*columns, found.data, labels, found._details)
 
 
 def as_objects(values: Iterable[Any]) -> Column:
@@ -221,7 +340,7 @@ def _numbers(name: str, values: Any, kind: type, count: int | None = None) -> Co
             raise InputError(f"{name} {what}. Give an array of numbers.")
         with np.errstate(invalid="ignore", over="ignore"):
             values = given.astype(kind)
-        if kind is not np.float32 and not np.array_equal(values, given):
+        if kind not in (np.float32, np.bool_) and not np.array_equal(values, given):
             raise InputError(f"{name} has a value that is no whole number, or is too large.")
     if count is not None and values.shape != (count,):
         raise InputError(f"{name} has the shape {values.shape} for {_boxes(count)}. Give one each.")

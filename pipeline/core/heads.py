@@ -1,6 +1,6 @@
 """What a model's outputs mean, and which of its results to report."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -13,13 +13,15 @@ class BoxCoding(IntEnum):
     CORNERS = 0  # x1, y1, x2, y2
     CENTRE = 1  # centre x, centre y, width, height
     GRID = 2  # offset within a grid cell, and the logarithm of the size, both in cells
+    TOP_LEFT = 3  # x1, y1, width, height
+    Y_FIRST = 4  # y1, x1, y2, x2
 
 
 class Activation(IntEnum):
     """What turns raw scores into probabilities."""
 
     NONE = 0
-    SOFTMAX = 1  # over the classes and one further column that means "no object"
+    SOFTMAX = 1
     SIGMOID = 2
 
 
@@ -29,6 +31,22 @@ class Columns(NamedTuple):
     output: str
     start: int = 0
     transposed: bool = False  # the candidates are on the last axis
+
+
+class Points(NamedTuple):
+    """Keypoints or corners, in the units of the boxes."""
+
+    columns: Columns
+    number: int
+    has_scores: bool = False  # after each x and y
+    are_corners: bool = False
+
+
+class Masks(NamedTuple):
+    """An object's mask is where its weighted sum of the prototypes is above 0."""
+
+    weights: Columns
+    prototypes: str
 
 
 @dataclass(frozen=True)
@@ -46,6 +64,27 @@ class BoxHead:
     normalised: bool = False  # boxes are fractions of the input, not pixels
     strides: tuple[int, ...] = ()  # of the grids, for BoxCoding.GRID
     needs_nms: bool = True
+    # The first column of a softmax, counted from the first score, and how many it spans.
+    softmax_span: tuple[int, int] | None = None  # None: the classes, and then "no object"
+    has_unseen_units: bool = False  # no box has yet shown that they are pixels
+    # These three lie in one output.
+    points: Points | None = None
+    masks: Masks | None = None
+    angle: Columns | None = None  # in radians, clockwise
+
+    @property
+    def keypoint_count(self) -> int:
+        return self.points.number if self.points and not self.points.are_corners else 0
+
+    @property
+    def has_corners(self) -> bool:
+        return bool(self.angle or (self.points and self.points.are_corners))
+
+    @property
+    def details(self) -> tuple[str, ...]:
+        """The columns of `Detections` that it gives beside the boxes."""
+        given = {"mask": self.masks, "keypoints": self.keypoint_count, "corners": self.has_corners}
+        return tuple(name for name, is_given in given.items() if is_given)
 
 
 @dataclass(frozen=True)
@@ -54,6 +93,7 @@ class ClassHead:
 
     output: str  # logits or probabilities
     class_count: int
+    has_own_scores: bool = False  # as after a sigmoid, when they need not add up to 1
 
 
 @dataclass(frozen=True)
@@ -63,14 +103,56 @@ class DepthHead:
     output: str  # a map of inverse depth
 
 
+class Choice(IntEnum):
+    """How a class is chosen at each position of an output."""
+
+    LARGEST = 0  # of a probability for each class
+    LARGEST_LOGIT = 1
+    ABOVE_HALF = 2  # one value: class 1 or 0
+    STATED = 3  # one value: the class's number
+
+
+class Positions(NamedTuple):
+    """An output with class scores at many positions: pixels, or steps along a line of text."""
+
+    output: str
+    shape: tuple[int, ...]
+    depth: int  # values at each position
+    are_classes_last: bool
+    choice: Choice
+
+
+@dataclass(frozen=True)
+class SemanticHead:
+    """A class for each pixel."""
+
+    positions: Positions
+    class_count: int
+
+
+@dataclass(frozen=True)
+class TextHead:
+    """A line of text in CTC coding, where class 0 is the blank."""
+
+    positions: Positions
+    letters: tuple[str, ...] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True)
+class EmbedHead:
+    """One vector for a picture."""
+
+    output: str
+
+
 @dataclass(frozen=True)
 class RawHead:
     """Outputs that are handed over as they are."""
 
-    pass
+    is_unordered: bool = False  # the model picks its best rows, whose order is then chance
 
 
-Head = BoxHead | ClassHead | DepthHead | RawHead
+Head = BoxHead | ClassHead | DepthHead | SemanticHead | TextHead | EmbedHead | RawHead
 
 
 class Selection(NamedTuple):

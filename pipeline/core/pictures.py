@@ -1,5 +1,6 @@
 """How a picture lies in memory, and how it is fitted into a model's input."""
 
+import math
 import re
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -137,7 +138,7 @@ class Placement(NamedTuple):
     height: int
 
 
-Fit = Literal["stretch", "letterbox", "letterbox_top_left", "crop"]
+Fit = Literal["stretch", "letterbox", "letterbox_top_left", "crop", "pad", "line"]
 
 
 class InputFormat(NamedTuple):
@@ -167,8 +168,13 @@ class InputFormat(NamedTuple):
             return Placement(0, 0, *target)
         ratios = (target.width / picture.width, target.height / picture.height)
         ratio = max(ratios) / self.crop if self.fit == "crop" else min(ratios)
+        if self.fit == "line":  # of text: it fills the height, and is squeezed if it is too long
+            return Placement(
+                0, 0, min(math.ceil(picture.width * ratios[1]), target.width), target[1]
+            )
+        ratio = min(ratio, 1) if self.fit == "pad" else ratio
         width, height = (max(1, round(side * ratio)) for side in picture)
-        if self.fit == "letterbox_top_left":
+        if self.fit in ("letterbox_top_left", "pad"):
             return Placement(0, 0, width, height)
         return Placement((target.width - width) // 2, (target.height - height) // 2, width, height)
 

@@ -93,14 +93,19 @@ class FrameBuffer(Protocol):
 # In place of a frame's count of boxes.
 NOT_FINITE = -1
 UNKNOWN_CLASS = -2
+SCORE_ABOVE_ONE = -3
+WITHIN_A_PIXEL = -4
 
 
 class Results(NamedTuple):
     """A slot's results. The arrays are valid until the slot is reused."""
 
-    rows: NDArray[np.float32]  # [frame, row]: x1, y1, x2, y2, score, class
+    rows: NDArray[np.float32]  # [frame, row]: x1, y1, x2, y2, score, class, and any details
     counts: NDArray[np.int32]  # above the number of rows if boxes were cut
     fields: dict[str, list[Any]] | None = None  # columns of a batch, if the model is no detector
+    # From all frames' rows and each one's frame, to the optional columns of `Detections`.
+    read_details: Callable[[NDArray[np.float32], NDArray[np.int64]], dict[str, Any]] | None = None
+    lacks_nms: bool = False
 
 
 class Rectangle(NamedTuple):
@@ -120,11 +125,8 @@ class Region(Generic[Parent]):
     rule: ClassRule | None = None  # None for the slot's own selection
     rectangle: Rectangle | None = None  # None for the whole picture
     is_spared: bool = False  # it only keeps its place in the order, and gets no results
-
-    @property
-    def layout(self) -> Layout:
-        whole = self.buffer.layout
-        return whole.cropped(*self.rectangle) if self.rectangle else whole
+    # Clockwise from the top left: what the model sees as the rectangle, straightened.
+    corners: NDArray[np.float32] | None = None
 
 
 class Slot(Protocol):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.core.detections import Detections, Labels, as_objects, joined, unchecked
+from pipeline.core.detections import Detections, Labels, as_objects, details_of, joined, unchecked
 from pipeline.core.events import Event
 from pipeline.errors import InputError
 
@@ -48,6 +48,10 @@ class Frame:
     counts: Counts | None = None
     outlines: Outlines | None = field(default=None, repr=False)
     data: dict[str, Any] = field(default_factory=dict)  # the user's own values
+    class_map: NDArray[np.int16] | None = None  # like `depth`, with a class id for each pixel
+    embedding: NDArray[np.float32] | None = None  # of length 1
+    text: str | None = None
+    text_score: float | None = None
 
     def image(self) -> NDArray[np.uint8]:
         """A new height × width × 3 BGR array."""
@@ -146,6 +150,20 @@ def events_of(batch: Batch) -> list[Event]:
     ]
 
 
+def largest_classes(class_map: NDArray[np.int16]) -> Classes:
+    """With each one's share of the picture as its score."""
+    shares = np.bincount(class_map.ravel()) / class_map.size
+    ids = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+    return Classes(ids.astype(np.int32), shares[ids].astype(np.float32))
+
+
+def areas_of(class_map: NDArray[np.int16], labels: Sequence[str]) -> dict[str, float]:
+    largest, areas = largest_classes(class_map), dict[str, float]()
+    for class_id, share in zip(largest.class_id.tolist(), largest.confidence.tolist(), strict=True):
+        areas[labels[class_id]] = areas.get(labels[class_id], 0) + share
+    return areas
+
+
 def private_copy(frame: Frame) -> Frame:
     """For drawing in another thread, as the caller may change the frame meanwhile."""
     return replace(
@@ -154,6 +172,7 @@ def private_copy(frame: Frame) -> Frame:
         _image=None,
         classes=deepcopy(frame.classes),
         depth=deepcopy(frame.depth),
+        class_map=deepcopy(frame.class_map),
         counts=frame.counts and {name: dict(totals) for name, totals in frame.counts.items()},
         outlines=frame.outlines and dict(frame.outlines),
         data=dict(frame.data),
@@ -181,6 +200,11 @@ def _views(batch: Batch) -> list[Frame]:
         for part, own, types in zip(parts, rows, column(batch, _DATA_TYPES), strict=True):
             if (like := (types or {}).get(name, values)) is not None:
                 part.data[name] = _as_given(values[own], like)
+    if details := details_of(found):
+        for part, own in zip(parts, rows, strict=True):
+            part._details = {name: values[own] for name, values in details.items()}
+            if "parent" in details:
+                part._details["parent"] = np.maximum(part.parent - own.start, -1)
     frames = list(map(Frame, *(batch.columns[name] for name in FRAME_KEYS), parts))
     for name in batch.columns.keys() & _OPTIONAL:
         for frame, value in zip(frames, batch.columns[name], strict=True):

@@ -5,7 +5,7 @@ from typing import Any
 
 from numba import cuda, from_dtype, types
 
-from pipeline.core.protocols import NOT_FINITE, UNKNOWN_CLASS
+from pipeline.core.protocols import NOT_FINITE
 from pipeline.kernels import formulas
 from pipeline.kernels.formulas import REJECTED
 from pipeline.kernels.launches import THREADS
@@ -13,16 +13,24 @@ from pipeline.kernels.tables import FRAME, RULE
 
 _device_function = cuda.jit(device=True, inline="always")
 _read_candidate = _device_function(formulas.read_candidate)
+_read_angle = _device_function(formulas.read_angle)
+_fault_of = _device_function(formulas.fault_of)
+_upright_overlap = _device_function(formulas.upright_overlap)
+_turned_overlap = _device_function(formulas.turned_overlap)
+_describe = _device_function(formulas.describe)
 _suppresses = _device_function(formulas.suppresses)
 _emit = _device_function(formulas.emit)
 
 
 _FLAT, _ROWS, _RULES = types.float32[::1], types.float32[:, :, ::1], from_dtype(RULE)[::1]
-DECODE_SIGNATURE = (_FLAT, _FLAT, _FLAT, _RULES, types.float32[:, ::1], _ROWS, _ROWS)
+_CELLS = types.float32[:, ::1]
+DECODE_SIGNATURE = (_FLAT, _FLAT, _FLAT, _FLAT, _RULES, _CELLS, _ROWS, _ROWS)
 SELECT_SIGNATURE = (
     _ROWS,
     types.int32[:, ::1],
+    _FLAT,
     _RULES,
+    _CELLS,
     _ROWS,
     from_dtype(FRAME)[::1],
     _ROWS,
@@ -31,7 +39,14 @@ SELECT_SIGNATURE = (
 
 
 def decode_kernel(
-    boxes: Any, scores: Any, extra: Any, rules: Any, cells: Any, classes: Any, candidates: Any
+    boxes: Any,
+    scores: Any,
+    extra: Any,
+    details: Any,
+    rules: Any,
+    cells: Any,
+    classes: Any,
+    candidates: Any,
 ) -> None:
     """A thread for each candidate."""
     index, frame = cuda.grid(2)
@@ -46,16 +61,25 @@ def decode_kernel(
         row[4] = math.nan
     elif score >= classes[frame, class_id + 1, 0]:
         row[0], row[1], row[2], row[3], row[4], row[5] = x1, y1, x2, y2, score, class_id
+        row[6] = _read_angle(details, rule, frame, index)
     else:
         row[4] = REJECTED
 
 
 def select_kernel(
-    candidates: Any, passed: Any, rules: Any, classes: Any, table: Any, rows: Any, counts: Any
+    candidates: Any,
+    passed: Any,
+    details: Any,
+    rules: Any,
+    cells: Any,
+    classes: Any,
+    table: Any,
+    rows: Any,
+    counts: Any,
 ) -> None:
     """A block for each frame: keep the best candidate, reject its twins, and repeat."""
     frame, thread = cuda.blockIdx.x, cuda.threadIdx.x
-    own, own_classes = candidates[frame], classes[frame]
+    own, own_classes, rule = candidates[frame], classes[frame], rules[0]
     best_scores = cuda.shared.array(THREADS, types.float32)
     best_indices = cuda.shared.array(THREADS, types.int32)
     count = cuda.shared.array(1, types.int32)
@@ -69,8 +93,9 @@ def select_kernel(
         if math.isnan(own[index, 4]):
             count[0] = NOT_FINITE
         elif own[index, 4] != REJECTED:
-            if own[index, 5] < 0:
-                count[0] = UNKNOWN_CLASS
+            fault = _fault_of(own[index], rule)
+            if fault:
+                count[0] = fault
             passed[frame, end] = index
             end += THREADS
     cuda.syncthreads()
@@ -82,9 +107,14 @@ def select_kernel(
             index = passed[frame, place]
             if own[index, 4] == REJECTED:
                 continue
-            if kept >= 0 and (
-                index == kept or _suppresses(own[kept], own[index], rules[0], own_classes)
-            ):
+            is_out = index == kept
+            if kept >= 0 and not is_out:
+                if rule["angle_at"] >= 0:
+                    shared = _turned_overlap(own[kept], own[index])
+                else:
+                    shared = _upright_overlap(own[kept], own[index])
+                is_out = _suppresses(own[kept], own[index], shared, rule, own_classes)
+            if is_out:
                 own[index, 4] = REJECTED
             elif own[index, 4] > best_score:
                 best, best_score = index, own[index, 4]
@@ -106,7 +136,12 @@ def select_kernel(
         if kept < 0:
             break
         if thread == 0:
-            count[0] = _emit(own[kept], table[frame], own_classes, rows[frame], count[0])
+            before = count[0]
+            count[0] = _emit(own[kept], table[frame], own_classes, rows[frame], before)
+            if before < count[0] <= rows.shape[1]:
+                start = frame * rule["details"][1] + kept * rule["details"][2]
+                row = rows[frame, before]
+                _describe(own[kept], details, start, rule, cells[kept], table[frame], row)
         cuda.syncthreads()
 
     if thread == 0:

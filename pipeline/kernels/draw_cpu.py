@@ -52,3 +52,14 @@ def draw(plane: Bytes, index: int, step: int, marks: NDArray[np.int32], glyphs: 
                 for x in range(max(x1, 0), min(x2, plane.shape[1])):
                     ink = np.int32(glyphs[row + x])
                     plane[y, x] = (plane[y, x] * (255 - ink) + value * ink + 127) // 255
+
+
+@cached_njit(nogil=True)
+def tint(
+    plane: Bytes, ids: NDArray[np.int16], left: int, top: int, values: NDArray[np.int32]
+) -> None:
+    """Mixes each sample with the value of its id. Those with the id 0 stay."""
+    for y in range(max(top, 0), min(top + ids.shape[0], plane.shape[0])):
+        for x in range(max(left, 0), min(left + ids.shape[1], plane.shape[1])):
+            if own := ids[y - top, x - left]:
+                plane[y, x] = (plane[y, x] * 9 + values[own] * 7 + 8) // 16

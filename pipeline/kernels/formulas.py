@@ -10,11 +10,15 @@ from typing import Any
 from numpy import float32
 
 from pipeline.core.heads import Activation, BoxCoding
+from pipeline.core.protocols import SCORE_ABOVE_ONE, UNKNOWN_CLASS, WITHIN_A_PIXEL
+from pipeline.kernels.tables import BOX_COLUMNS
 
 ZERO, HALF, ONE, WHITE = float32(0), float32(0.5), float32(1), float32(255)
 REJECTED = float32(-1)  # the score of a candidate that is out
 _LARGEST_LOG_SIZE = float32(20)
 _CENTRE, _GRID = int(BoxCoding.CENTRE), int(BoxCoding.GRID)
+_TOP_LEFT, _Y_FIRST = int(BoxCoding.TOP_LEFT), int(BoxCoding.Y_FIRST)
+_HIGHEST_SCORE, _A_PIXEL = float32(1.01), float32(1.5)
 _SOFTMAX, _SIGMOID = int(Activation.SOFTMAX), int(Activation.SIGMOID)
 _SHARPNESS = float32(-0.75)  # of the cubic filter, as in OpenCV and PyTorch
 
@@ -39,6 +43,22 @@ def cubic_tap(position: int, target_count: int, source_count: int, tap: int) -> 
     return min(max(sample, 0), source_count - 1), weight
 
 
+def warped(frame: Any, x: int, y: int) -> tuple[Any, Any]:
+    """Where a pixel of a part's placement lies in the whole picture, as fractions of that."""
+    warp, placement = frame["warp"], frame["placement"]
+    u, v = (float32(x) + HALF) / float32(placement[2]), (float32(y) + HALF) / float32(placement[3])
+    scale = ONE / (warp[6] * u + warp[7] * v + ONE)
+    across = (warp[0] * u + warp[1] * v + warp[2]) * scale
+    return across, (warp[3] * u + warp[4] * v + warp[5]) * scale
+
+
+def taps_at(fraction: Any, count: int) -> tuple[int, int, Any]:
+    """As `taps`, for any place along a side."""
+    centre = min(max(fraction * float32(count) - HALF, ZERO), float32(count - 1))
+    first = min(max(int(centre), 0), count - 1)
+    return first, min(first + 1, count - 1), centre - float32(first)
+
+
 def read_candidate(
     boxes: Any, scores: Any, extra: Any, rule: Any, cell: Any, frame: int, index: int
 ) -> tuple[Any, Any, Any, Any, Any, int, bool]:
@@ -54,10 +74,11 @@ def read_candidate(
         if value > score:
             score, class_id = value, column
     if rule["activation"] == _SOFTMAX:
-        no_object = scores[start + rule["class_count"] * steps[3]]
-        poison += ZERO * no_object
-        peak, total = max(score, no_object), ZERO
-        for column in range(rule["class_count"] + 1):
+        first, peak, total = rule["softmax_span"][0], score, ZERO
+        for column in range(first, first + rule["softmax_span"][1]):
+            poison += ZERO * scores[start + column * steps[3]]
+            peak = max(peak, scores[start + column * steps[3]])
+        for column in range(first, first + rule["softmax_span"][1]):
             total += float32(math.exp(scores[start + column * steps[3]] - peak))
         score = float32(math.exp(score - peak)) / total
     elif rule["activation"] == _SIGMOID:
@@ -65,6 +86,8 @@ def read_candidate(
     steps = rule["extra"]
     value = extra[steps[0] + frame * steps[1] + index * steps[2]]
     if rule["has_objectness"]:
+        if rule["activation"] == _SIGMOID:
+            value = ONE / (ONE + float32(math.exp(min(-value, float32(80)))))
         score *= value
     elif rule["has_class_ids"]:
         poison += ZERO * value
@@ -83,19 +106,73 @@ def read_candidate(
         d = float32(math.exp(min(d, _LARGEST_LOG_SIZE))) * cell[2]
     if rule["coding"] == _GRID or rule["coding"] == _CENTRE:
         a, b, c, d = a - HALF * c, b - HALF * d, a + HALF * c, b + HALF * d
+    elif rule["coding"] == _TOP_LEFT:
+        c, d = a + c, b + d
+    elif rule["coding"] == _Y_FIRST:
+        a, b, c, d = b, a, d, c
     unit = rule["unit"]
     return a * unit[0], b * unit[1], c * unit[0], d * unit[1], score, class_id, poison == ZERO
 
 
-def suppresses(kept: Any, other: Any, rule: Any, classes: Any) -> Any:
+def read_angle(details: Any, rule: Any, frame: int, index: int) -> Any:
+    steps = rule["details"]
+    if rule["angle_at"] < 0:
+        return ZERO
+    return details[frame * steps[1] + index * steps[2] + rule["angle_at"] * steps[3]]
+
+
+def fault_of(candidate: Any, rule: Any) -> int:
+    """Of one that has passed its threshold: what shows that the model is misread, or 0."""
+    if candidate[5] < ZERO:
+        return UNKNOWN_CLASS
+    if candidate[4] > _HIGHEST_SCORE:
+        return SCORE_ABOVE_ONE
+    is_tiny = candidate[0] < candidate[2] < _A_PIXEL and candidate[1] < candidate[3] < _A_PIXEL
+    return WITHIN_A_PIXEL if is_tiny and rule["has_unseen_units"] else 0
+
+
+def upright_overlap(a: Any, b: Any) -> Any:
+    width = max(min(a[2], b[2]) - max(a[0], b[0]), ZERO)
+    return width * max(min(a[3], b[3]) - max(a[1], b[1]), ZERO)
+
+
+def turned_overlap(a: Any, b: Any) -> Any:
+    """The area that two turned boxes share: that inside a's outline once it is pressed into b.
+
+    Unlike clipping one polygon by the other, this bears edges that nearly coincide.
+    """
+    wide, tall = HALF * (b[2] - b[0]), HALF * (b[3] - b[1])
+    own_wide, own_tall = HALF * (a[2] - a[0]), HALF * (a[3] - a[1])
+    dx, dy = HALF * (a[0] + a[2] - b[0] - b[2]), HALF * (a[1] + a[3] - b[1] - b[3])
+    if max(abs(dx), abs(dy)) > wide + tall + own_wide + own_tall:
+        return ZERO
+    cos, sin = float32(math.cos(b[6])), float32(math.sin(b[6]))
+    centre_x, centre_y = dx * cos + dy * sin, dy * cos - dx * sin
+    cos, sin = float32(math.cos(a[6] - b[6])), float32(math.sin(a[6] - b[6]))
+    area, x0, y0 = ZERO, ZERO, ZERO
+    for corner in range(5):
+        u = own_wide if corner == 1 or corner == 2 else -own_wide
+        v = own_tall if corner == 2 or corner == 3 else -own_tall
+        x1, y1 = centre_x + u * cos - v * sin, centre_y + u * sin + v * cos
+        start, end = min(max(y0, -tall), tall), min(max(y1, -tall), tall)
+        if corner and start != end:
+            p = x0 + (x1 - x0) * ((start - y0) / (y1 - y0))
+            q = x0 + (x1 - x0) * ((end - y0) / (y1 - y0))
+            low, high = min(max(p, -wide), wide), min(max(q, -wide), wide)
+            mean = HALF * (low + high)
+            if abs(q - p) > float32(0.01):
+                mean = (low * (low - p) + mean * (high - low) + high * (q - high)) / (q - p)
+            area += mean * (end - start)
+        x0, y0 = x1, y1
+    return abs(area)
+
+
+def suppresses(kept: Any, other: Any, shared: Any, rule: Any, classes: Any) -> Any:
     """Whether two rows are reported as one class, and overlap by more than the rule's `iou`."""
     if kept[5] == other[5]:
         is_rival = rule["needs_nms"] != 0
     else:  # a model that needs no NMS still gives twins in classes that were merged
         is_rival = classes[int(kept[5]) + 1, 1] == classes[int(other[5]) + 1, 1]
-    width = max(min(kept[2], other[2]) - max(kept[0], other[0]), ZERO)
-    height = max(min(kept[3], other[3]) - max(kept[1], other[1]), ZERO)
-    shared = width * height
     areas = (kept[2] - kept[0]) * (kept[3] - kept[1]) + (other[2] - other[0]) * (
         other[3] - other[1]
     )
@@ -110,13 +187,48 @@ def emit(candidate: Any, frame: Any, classes: Any, rows: Any, count: int) -> int
     placement, size = frame["placement"], frame["size"]
     left, top = float32(placement[0]), float32(placement[1])
     x_scale, y_scale = size[0] / float32(placement[2]), size[1] / float32(placement[3])
-    x1 = min(max((candidate[0] - left) * x_scale, ZERO), size[0])
-    y1 = min(max((candidate[1] - top) * y_scale, ZERO), size[1])
-    x2 = min(max((candidate[2] - left) * x_scale, ZERO), size[0])
-    y2 = min(max((candidate[3] - top) * y_scale, ZERO), size[1])
+    wider = taller = ZERO
+    if candidate[6] != ZERO:
+        cos, sin = abs(float32(math.cos(candidate[6]))), abs(float32(math.sin(candidate[6])))
+        width, height = candidate[2] - candidate[0], candidate[3] - candidate[1]
+        wider = HALF * (width * cos + height * sin - width)
+        taller = HALF * (width * sin + height * cos - height)
+    x1 = min(max((candidate[0] - wider - left) * x_scale, ZERO), size[0])
+    y1 = min(max((candidate[1] - taller - top) * y_scale, ZERO), size[1])
+    x2 = min(max((candidate[2] + wider - left) * x_scale, ZERO), size[0])
+    y2 = min(max((candidate[3] + taller - top) * y_scale, ZERO), size[1])
     if x2 > x1 and y2 > y1:
         if count < rows.shape[0]:
             rows[count, 0], rows[count, 1], rows[count, 2], rows[count, 3] = x1, y1, x2, y2
             rows[count, 4], rows[count, 5] = candidate[4], classes[int(candidate[5]) + 1, 1]
         count += 1
     return count
+
+
+def describe(
+    candidate: Any, details: Any, start: int, rule: Any, cell: Any, frame: Any, row: Any
+) -> None:
+    """Fills the rest of a row that was emitted. The candidate's `details` begin at `start`."""
+    placement, size, step = frame["placement"], frame["size"], rule["details"][3]
+    is_turned, at = rule["angle_at"] >= 0, BOX_COLUMNS
+    for point in range(4 if is_turned else rule["point_count"]):
+        score = ONE
+        if is_turned:
+            cos, sin = float32(math.cos(candidate[6])), float32(math.sin(candidate[6]))
+            u = (candidate[2] - candidate[0]) * (HALF if 0 < point < 3 else -HALF)
+            v = (candidate[3] - candidate[1]) * (HALF if point > 1 else -HALF)
+            x = HALF * (candidate[0] + candidate[2]) + u * cos - v * sin
+            y = HALF * (candidate[1] + candidate[3]) + u * sin + v * cos
+        else:
+            first = start + (rule["points_at"] + point * (2 + rule["has_point_scores"])) * step
+            x, y = details[first] * rule["unit"][0], details[first + step] * rule["unit"][1]
+            if rule["coding"] == _GRID:
+                x, y = (x + cell[0]) * cell[2], (y + cell[1]) * cell[2]
+            if rule["has_point_scores"]:
+                score = details[first + 2 * step]
+        row[at] = (x - float32(placement[0])) * (size[0] / float32(placement[2]))
+        row[at + 1] = (y - float32(placement[1])) * (size[1] / float32(placement[3]))
+        row[at + 2] = score
+        at += 3
+    for weight in range(rule["weight_count"]):
+        row[at + weight] = details[start + (rule["weights_at"] + weight) * step]

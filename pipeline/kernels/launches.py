@@ -6,6 +6,8 @@ CUDA target, which takes over a second to load.
 
 from typing import Any, Protocol
 
+from pipeline.core.heads import Positions
+
 THREADS = 128  # a power of two, for reductions
 _TILE = (32, 8)
 
@@ -38,8 +40,20 @@ def find_boxes(
     (rules, cells, classes), (candidates, passed) = decoding, scratch
     grid = (-(-cells.shape[0] // THREADS), frames)
     launch("boxes_cuda:decode", grid, (THREADS,), *outputs, rules, cells, classes, candidates)
-    arguments = (candidates, passed, rules, classes, table, rows, counts)
+    arguments = (candidates, passed, outputs[-1], rules, cells, classes, table, rows, counts)
     launch("boxes_cuda:select", (frames,), (THREADS,), *arguments)
+
+
+def choose(
+    launch: Launch, values: Any, positions: Positions, ids: Any, scores: Any, frames: int
+) -> None:
+    numbers = positions.depth, int(positions.are_classes_last), int(positions.choice)
+    grid = (-(-ids.shape[1] // THREADS), frames)
+    launch("maps_cuda:choose", grid, (THREADS,), values, *numbers, ids, scores)
+
+
+def mask_patches(launch: Launch, prototypes: Any, rows: Any, windows: Any, out: Any) -> None:
+    launch("maps_cuda:patches", (windows.shape[0],), (THREADS,), prototypes, rows, windows, out)
 
 
 def cell_means(

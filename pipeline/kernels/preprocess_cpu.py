@@ -14,6 +14,8 @@ from pipeline.kernels.shuffle import WINDOW, pick
 from pipeline.kernels.tables import FRAME, frame_record
 
 _taps = njit(inline="always")(formulas.taps)
+_warped = njit(inline="always")(formulas.warped)
+_taps_at = njit(inline="always")(formulas.taps_at)
 _cubic_tap = njit(inline="always")(formulas.cubic_tap)
 
 # A negative mean of half a level rounds, where the cast to bytes alone would truncate.
@@ -90,6 +92,22 @@ def _write_row(frame: Any, line: Any, out: Any, y: int, left: int) -> None:
 
 
 @_kernel
+def _sample_part(memory: Bytes, frame: Any, skipped: int, y: int, line: Any) -> None:
+    planes = frame["planes"]
+    for x in range(line.shape[1]):
+        u, v = _warped(frame, skipped + x, y)
+        for p in range(3):
+            left, right, across = _taps_at(u, planes[p, 3])
+            first, second, down = _taps_at(v, planes[p, 4])
+            upper, lower = planes[p, 0] + first * planes[p, 2], planes[p, 0] + second * planes[p, 2]
+            left, right = left * planes[p, 1], right * planes[p, 1]
+            a, b = np.float32(memory[upper + left]), np.float32(memory[upper + right])
+            c, d = np.float32(memory[lower + left]), np.float32(memory[lower + right])
+            a, c = a + (b - a) * across, c + (d - c) * across
+            line[p, x] = a + (c - a) * down
+
+
+@_kernel
 def preprocess(memory: Bytes, table: NDArray[Any], index: int, out: NDArray[Any]) -> None:
     """Resize, convert, pad, normalise and split frame `index` of the table into `out`."""
     frame = table[index]
@@ -113,7 +131,9 @@ def preprocess(memory: Bytes, table: NDArray[Any], index: int, out: NDArray[Any]
     rows, held = np.empty((3, 2, width), np.float32), np.full((3, 2), -1)
     for y in range(height):
         picture_y = y + top - picture_top
-        for p in range(3):
+        if frame["is_part"]:
+            _sample_part(memory, frame, left - picture_left, picture_y, line)
+        for p in range(0 if frame["is_part"] else 3):
             if frame["cubic"]:
                 line[p] = ZERO
                 for down_tap in range(4):

@@ -11,6 +11,8 @@ from pipeline.kernels.tables import FRAME
 
 _device_function = cuda.jit(device=True, inline="always")
 _taps = _device_function(formulas.taps)
+_warped = _device_function(formulas.warped)
+_taps_at = _device_function(formulas.taps_at)
 _cubic_tap = _device_function(formulas.cubic_tap)
 
 
@@ -30,7 +32,7 @@ _MEMORY = types.CPointer(types.uint8)
 def _sample(memory: Any, frame: Any, index: int, x: int, y: int) -> Any:
     planes, placement = frame["planes"], frame["placement"]
     origin = frame["address"] + planes[index, 0]
-    if frame["cubic"]:
+    if frame["cubic"] and not frame["is_part"]:
         total = ZERO
         for tap in range(16):
             column, across = _cubic_tap(x, placement[2], planes[index, 3], tap % 4)
@@ -38,8 +40,13 @@ def _sample(memory: Any, frame: Any, index: int, x: int, y: int) -> Any:
             value = memory[origin + row * planes[index, 2] + column * planes[index, 1]]
             total += float32(value) * across * down
         return total
-    left, right, across = _taps(x, placement[2], planes[index, 3])
-    first, second, down = _taps(y, placement[3], planes[index, 4])
+    if frame["is_part"]:
+        u, v = _warped(frame, x, y)
+        left, right, across = _taps_at(u, planes[index, 3])
+        first, second, down = _taps_at(v, planes[index, 4])
+    else:
+        left, right, across = _taps(x, placement[2], planes[index, 3])
+        first, second, down = _taps(y, placement[3], planes[index, 4])
     upper, lower = origin + first * planes[index, 2], origin + second * planes[index, 2]
     a, b = left * planes[index, 1], right * planes[index, 1]
     return _blend(

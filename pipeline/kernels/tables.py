@@ -1,6 +1,7 @@
 """The records that tell the kernels about each frame and about the model's outputs."""
 
 import math
+import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from pipeline.core.heads import BoxHead, Columns, Selection, Shapes
 from pipeline.core.pictures import RGB, Colour, InputFormat, Layout, Size
+from pipeline.core.protocols import Region
 from pipeline.core.stream_settings import ClassRule
 
 # One record serves the way into the model and the way back, so the two cannot disagree.
@@ -24,16 +26,29 @@ FRAME = np.dtype(
         ("cubic", np.int32),
         ("placement", np.int32, (4,)),  # pictures.Placement
         ("size", np.float32, (2,)),
+        ("is_part", np.int32),
+        ("warp", np.float32, (8,)),  # a homography, from fractions of the part to the picture's
     ],
     align=True,
 )
 
-# Each field is four numbers: offset, and the steps between frames, candidates and columns.
+_PART, _PART_AT = struct.Struct("4i2fi8f"), FRAME.fields["placement"][1]  # type: ignore[index]
+
+# The first four fields are each an offset, and the steps between frames, candidates and columns.
 RULE = np.dtype(
     [
         ("boxes", np.int64, (4,)),
         ("scores", np.int64, (4,)),
         ("extra", np.int64, (4,)),
+        ("details", np.int64, (4,)),
+        ("angle_at", np.int32),  # these three are columns of `details`, or -1
+        ("points_at", np.int32),
+        ("weights_at", np.int32),
+        ("point_count", np.int32),
+        ("has_point_scores", np.int32),
+        ("weight_count", np.int32),
+        ("softmax_span", np.int32, (2,)),
+        ("has_unseen_units", np.int32),
         ("has_objectness", np.int32),  # as the extra column
         ("has_class_ids", np.int32),  # likewise
         ("score_count", np.int32),
@@ -48,6 +63,7 @@ RULE = np.dtype(
 )
 
 BOX_COLUMNS = 6  # x1, y1, x2, y2, score, class
+CANDIDATE_COLUMNS = 7  # and an angle, by which that box is turned about its centre
 
 
 @lru_cache(maxsize=1024)
@@ -73,13 +89,59 @@ def fill_table(
     table.view(np.uint8)[: len(records)] = np.frombuffer(records, np.uint8)
 
 
+def fill_regions(
+    table: NDArray[Any], regions: Sequence[Region[Any]], model: InputFormat, size: Size
+) -> None:
+    fill_table(table, [region.buffer.layout for region in regions], model, size)
+    parts = [(row, r.rectangle, r.corners) for row, r in enumerate(regions) if r.rectangle]
+    if not parts:
+        return
+    rows, records = [row for row, _, _ in parts], []
+    for row, (left, top, own), corners in parts:
+        width, height = regions[row].buffer.layout.size
+        warp: tuple[float, ...] = (
+            own[0] / width,
+            0,
+            left / width,
+            0,
+            own[1] / height,
+            top / height,
+            0,
+            0,
+        )
+        warp = warp if corners is None else _homography(corners / (width, height))
+        records.append(_PART.pack(*model.place(own, size), *own, 1, *warp))
+    # Through a memoryview, as each assignment of NumPy's would give up the GIL.
+    memory = table.view(np.uint8).data
+    for row, record in zip(rows, records, strict=True):
+        start = row * FRAME.itemsize + _PART_AT
+        memory[start : start + _PART.size] = record
+
+
+def _homography(corners: NDArray[Any]) -> tuple[float, ...]:
+    """From the unit square to a convex quadrilateral."""
+    (x0, y0), (x1, y1), (x2, y2), (x3, y3) = corners.tolist()
+    skew_x, skew_y = x0 - x1 + x2 - x3, y0 - y1 + y2 - y3
+    area = (x1 - x2) * (y3 - y2) - (x3 - x2) * (y1 - y2)
+    g = (skew_x * (y3 - y2) - (x3 - x2) * skew_y) / area
+    h = ((x1 - x2) * skew_y - skew_x * (y1 - y2)) / area
+    return x1 - x0 + g * x1, x3 - x0 + h * x3, x0, y1 - y0 + g * y1, y3 - y0 + h * y3, y0, g, h
+
+
 class BoxDecoding(NamedTuple):
     """All that the box kernels need besides the outputs themselves."""
 
-    outputs: tuple[str, str, str]  # those that hold boxes, scores and the extra column
+    outputs: tuple[str, ...]  # those that hold boxes, scores, the extra column and details
     rule: NDArray[Any]
     cells: NDArray[np.float32]  # for each candidate: column, row and stride of its grid cell
     classes: NDArray[np.float32]  # a `ClassRule`'s table, for frames that bring none
+
+    @property
+    def row_width(self) -> int:
+        """After the box come x, y and score of each point or turned corner, then mask weights."""
+        [rule] = self.rule
+        points = 4 if rule["angle_at"] >= 0 else rule["point_count"]
+        return int(BOX_COLUMNS + 3 * points + rule["weight_count"])
 
 
 def plan_decoding(head: BoxHead, shapes: Shapes, size: Size, selection: Selection) -> BoxDecoding:
@@ -95,6 +157,16 @@ def plan_decoding(head: BoxHead, shapes: Shapes, size: Size, selection: Selectio
     rule["boxes"] = steps(head.boxes)
     rule["scores"] = steps(head.scores)
     rule["extra"] = steps(extra)
+    points, weights = head.points and head.points.columns, head.masks and head.masks.weights
+    details = (head.angle or points or weights or head.scores)._replace(start=0)
+    rule["details"] = steps(details)
+    for name, columns in (("angle", head.angle), ("points", points), ("weights", weights)):
+        rule[f"{name}_at"] = columns.start if columns else -1
+    if head.points:
+        rule["point_count"], rule["has_point_scores"] = head.points.number, head.points.has_scores
+    rule["weight_count"] = shapes[head.masks.prototypes][0] if head.masks else 0
+    rule["softmax_span"] = head.softmax_span or (0, head.class_count + 1)
+    rule["has_unseen_units"] = head.has_unseen_units
     rule["has_objectness"] = head.objectness is not None
     rule["has_class_ids"] = head.class_ids is not None
     rule["score_count"] = 1 if head.class_ids else head.class_count
@@ -107,7 +179,7 @@ def plan_decoding(head: BoxHead, shapes: Shapes, size: Size, selection: Selectio
     classes = np.array([(selection.conf, i) for i in range(-1, head.class_count)], np.float32)
     if selection.class_ids:
         classes[1:][~np.isin(classes[1:, 1], selection.class_ids), 0] = np.inf
-    outputs = (head.boxes.output, head.scores.output, extra.output)
+    outputs = (head.boxes.output, head.scores.output, extra.output, details.output)
     return BoxDecoding(outputs, rule, _grid_cells(head, size), classes)
 
 

@@ -1,18 +1,28 @@
 """Gives every graph the same ends: one float32 input of planes, and float32 outputs."""
 
+from typing import Any
+
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from pipeline.errors import InputError
 from pipeline.models import graphs
 from pipeline.models.families import describe
+from pipeline.models.families.base import ENDS_IN, HAS_CHANNELS_LAST, PICKS_ROWS
+from pipeline.models.families.yunet import join_outputs
+from pipeline.models.tails import cut_off_nms_plugin
 
 _PICTURE = "pipeline/picture"
-_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
+_PIXEL_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.UINT8)
+TAKES_BYTES = "pipeline/takes_0_to_255"
+_LUMA = (0.299, 0.587, 0.114)
+MOVING = ("Identity", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
 def adapt(name: str, model: onnx.ModelProto) -> None:
+    cut_off_nms_plugin(model)
+    join_outputs(model)
     graph = model.graph
     inputs = {value.name: value for value in graphs.real_inputs(graph)}
     shapes = {value.name: graphs.dimensions(value) for value in inputs.values()}
@@ -20,9 +30,10 @@ def adapt(name: str, model: onnx.ModelProto) -> None:
     if len(inputs) != 1 or not _is_picture(*inputs.values()):
         raise InputError(
             f"{name} takes {describe(shapes) or 'no input'}. "
-            "Export it with one floating-point input of batch×3×height×width."
+            "Export it with one input, a picture in colour or grey."
         )
-    picture, front = _picture_input(*inputs.values())
+    _note_what_it_shows(model, *inputs.values())
+    picture, front = _picture_input(graph, *inputs.values())
     if mask:
         height, width = graphs.dimensions(mask)[1:]
         front += _full_mask(graph, picture.name, mask, height, width)
@@ -32,35 +43,94 @@ def adapt(name: str, model: onnx.ModelProto) -> None:
     del graph.input[:]
     graph.input.append(picture)
     if back:
-        _rename_results(graph, {node.output[0]: node.input[0] for node in back})
+        graphs.rename(graph, {node.output[0]: node.input[0] for node in back})
     if front or back:
         graphs.replace_nodes(graph, [*front, *graph.node, *back])
     model.ir_version = max(model.ir_version, 4)  # from which weights need not be inputs
 
 
-def _is_picture(value: onnx.ValueInfoProto) -> bool:
-    match graphs.dimensions(value):
-        case (_, 3 | None, _, _) | (_, _, _, 3):
-            return value.type.tensor_type.elem_type in _FLOATS
+def _note_what_it_shows(model: onnx.ModelProto, picture: onnx.ValueInfoProto) -> None:
+    graph = model.graph
+    makers = {name: node for node in graph.node for name in node.output}
+    last = makers.get(graph.output[0].name)
+    while last and last.op_type in (*MOVING, "Cast", "Resize", "Upsample"):
+        last = makers.get(last.input[0])
+    picks_rows = any(node.op_type in ("TopK", "NonMaxSuppression") for node in graph.node)
+    facts = {
+        ENDS_IN: last and last.op_type,
+        HAS_CHANNELS_LAST: has_channels_last(picture),
+        PICKS_ROWS: picks_rows,
+        TAKES_BYTES: picture.type.tensor_type.elem_type == TensorProto.UINT8
+        or _divides_by_white(graph, picture.name),
+    }
+    for key, value in facts.items():
+        if value:
+            model.metadata_props.add(key=key, value=str(value))
+
+
+def _divides_by_white(graph: onnx.GraphProto, name: str) -> bool:
+    constants = graphs.constants(graph)
+    for node in graph.node:
+        if name in node.input[:1] and node.op_type in (*MOVING, "Cast", "Sub"):
+            name = node.output[0]
+        elif name in node.input[:1] and node.op_type in ("Div", "Mul"):
+            if (factor := constants.get(node.input[1])) is None:
+                return False
+            size = float(np.abs(numpy_helper.to_array(factor)).mean())
+            return size > 50 if node.op_type == "Div" else size < 1 / 50
     return False
 
 
-def _picture_input(value: onnx.ValueInfoProto) -> tuple[onnx.ValueInfoProto, list[onnx.NodeProto]]:
-    sides, kind = graphs.dimensions(value), value.type.tensor_type.elem_type
-    channels_last = sides[1] != 3 and sides[3] == 3
-    batch, height, width = sides[:3] if channels_last else (sides[0], *sides[2:])
-    as_it_is = kind == TensorProto.FLOAT and not channels_last
-    picture = helper.make_tensor_value_info(
-        value.name if as_it_is else _PICTURE,
-        TensorProto.FLOAT,
-        [batch or "batch", 3, height or "height", width or "width"],
+def _is_picture(value: onnx.ValueInfoProto) -> bool:
+    match graphs.dimensions(value):
+        case (_, 1 | 3 | None, _, _) | (_, _, _, 1 | 3) | (1 | 3, _, _) | (_, _, 3):
+            return value.type.tensor_type.elem_type in _PIXEL_TYPES
+    return False
+
+
+def has_channels_last(value: onnx.ValueInfoProto) -> bool:
+    *_, first, _, last = graphs.dimensions(value)
+    return first not in (1, 3) and last in (1, 3)
+
+
+def _picture_input(
+    graph: onnx.GraphProto, value: onnx.ValueInfoProto
+) -> tuple[onnx.ValueInfoProto, list[onnx.NodeProto]]:
+    given, kind = graphs.dimensions(value), value.type.tensor_type.elem_type
+    batch, *sides = given if len(given) == 4 else (1, *given)
+    channels, height, width = (sides[2], *sides[:2]) if has_channels_last(value) else sides
+    nodes: list[onnx.NodeProto] = []
+
+    def add(operator: str, *constants: np.ndarray, **attributes: Any) -> None:
+        source, name = nodes[-1].output[0] if nodes else _PICTURE, f"{_PICTURE}/{len(nodes)}"
+        more = [graphs.add_constant(graph, f"{name}/constant", values) for values in constants]
+        nodes.append(helper.make_node(operator, [source, *more], [name], **attributes))
+
+    if channels == 1:
+        add("Conv", np.array(_LUMA, np.float32).reshape(1, 3, 1, 1))
+    if has_channels_last(value):
+        add("Transpose", perm=[0, 2, 3, 1])
+    if len(given) == 3:
+        add("Gather", np.array(0, np.int64))
+    # TensorRT takes bytes only at a network's ends, so they are left out where that can be done.
+    if kind == TensorProto.UINT8 and _is_only_cast(graph, value.name):
+        del graph.value_info[:]
+        add("Identity")
+    elif kind != TensorProto.FLOAT:
+        add("Cast", to=kind)
+    if nodes:
+        nodes[-1].output[0] = value.name
+    shape = [batch or "batch", 3, height or "height", width or "width"]
+    name = _PICTURE if nodes else value.name
+    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape), nodes
+
+
+def _is_only_cast(graph: onnx.GraphProto, name: str) -> bool:
+    return all(
+        node.op_type == "Cast" or (node.op_type in MOVING and _is_only_cast(graph, node.output[0]))
+        for node in graph.node
+        if name in graphs.names_read(node) and node.op_type != "Shape"
     )
-    order = [0, 2, 3, 1] if channels_last else [0, 1, 2, 3]
-    conversion = [
-        helper.make_node("Transpose", [_PICTURE], [f"{_PICTURE}/ordered"], perm=order),
-        helper.make_node("Cast", [f"{_PICTURE}/ordered"], [value.name], to=kind),
-    ]
-    return picture, [] if as_it_is else conversion
 
 
 def _sides(graph: onnx.GraphProto, picture: str, name: str, *axes: int) -> list[onnx.NodeProto]:
@@ -119,10 +189,3 @@ def _as_float(output: onnx.ValueInfoProto) -> list[onnx.NodeProto]:
         return []
     output.type.tensor_type.elem_type = TensorProto.FLOAT
     return [helper.make_node("Cast", [f"{output.name}/own"], [output.name], to=TensorProto.FLOAT)]
-
-
-def _rename_results(graph: onnx.GraphProto, names: dict[str, str]) -> None:
-    del graph.value_info[:]
-    for node in graph.node:
-        node.input[:] = [names.get(name, name) for name in node.input]
-        node.output[:] = [names.get(name, name) for name in node.output]

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 from pipeline.core.pictures import InputFormat, Size
 from pipeline.errors import InputError
 from pipeline.models import graphs
-from pipeline.models.graphs import Session
+from pipeline.models.graphs import Session, fixed_batch
 from pipeline.models.probe import probe_inputs
 
 log = logging.getLogger(__name__)
@@ -17,11 +17,6 @@ log = logging.getLogger(__name__)
 _PROOF_BATCH = 3
 _TOLERANCE = 1e-3
 _SWAPPED_SHARE = 0.02
-_SELECTING = {"NonMaxSuppression", "NonZero", "Compress", "If", "Loop"}
-
-
-def fixed_batch(model: onnx.ModelProto) -> int | None:
-    return graphs.dimensions(graphs.real_inputs(model.graph)[0])[0]
 
 
 def for_batch(
@@ -132,7 +127,7 @@ def _fault(
             return f"{name} is not the same in a batch as for single frames"
         telling |= between_pictures > 0
     # Without such operators, only a model with untrained weights ignores the picture.
-    if not telling and any(node.op_type in _SELECTING for node in exported.graph.node):
+    if not telling and any(node.op_type in graphs.SELECTING for node in exported.graph.node):
         return "nothing is found in any picture, so a mix-up would not show"
     return None
 

@@ -14,7 +14,7 @@ from onnx import external_data_helper
 
 from pipeline.config.urls import is_url, without_secrets
 from pipeline.errors import InputError, reason
-from pipeline.models import default, fetch
+from pipeline.models import catalogue, default, fetch
 
 PLAN_SUFFIXES = (".engine", ".plan", ".trt")
 _PYTORCH_SUFFIXES = (".pt", ".pth", ".torchscript", ".ckpt", ".safetensors")
@@ -39,6 +39,8 @@ def read_model(reference: str | None) -> ModelFile:
     if reference is None or reference == "default":
         graph = onnx.load_from_string(default.default_model())
         return ModelFile(default.REPOSITORY, default.DIGEST, graph, _metadata(graph))
+    if catalogue.has(reference):
+        return parse_model(reference, catalogue.fetch(reference, partial(parse_model, reference)))
     if reference.startswith("hf://"):
         return _from_hub(*fetch.hub_parts(reference))
     if fetch.is_remote(reference):
@@ -49,12 +51,17 @@ def read_model(reference: str | None) -> ModelFile:
     return _from_disk(Path(reference))
 
 
+def is_local(reference: str) -> bool:
+    return not (reference == "default" or fetch.is_remote(reference) or catalogue.has(reference))
+
+
 def _from_disk(path: Path) -> ModelFile:
     try:
         return parse_model(path.name, path.read_bytes(), path.parent)
     except (OSError, ValueError) as error:
+        advice = catalogue.advice_for(str(path)) or "Check the path."
         raise InputError(
-            f"Cannot read the model {without_secrets(str(path))}: {reason(error)}. Check the path."
+            f"Cannot read the model {without_secrets(str(path))}: {reason(error)}. {advice}"
         ) from None
 
 
@@ -117,7 +124,9 @@ def _load_outside_weights(
     if folder is None and outside:
         raise InputError(f"{name} keeps its weights in other files. Download all into one folder.")
     try:
-        external_data_helper.load_external_data_for_model(graph, str(folder))
+        for weights in outside:
+            _load_from_outside(weights, folder or Path())
+        external_data_helper.load_external_data_for_model(graph, str(folder))  # in inner graphs
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise InputError(
             f"Cannot read the weights of {name}: {reason(error)} Put them in the model's folder."
@@ -125,6 +134,22 @@ def _load_outside_weights(
     if sum(len(weights.raw_data) for weights in outside) >= onnx.checker.MAXIMUM_PROTOBUF:
         raise InputError(f"{name} is over 2 GiB. Build it with trtexec, and give the .engine file.")
     return outside
+
+
+def _load_from_outside(weights: onnx.TensorProto, folder: Path) -> None:
+    """ONNX itself refuses links, which is how hubs' caches and DVC keep their files."""
+    info = external_data_helper.ExternalDataInfo(weights)
+    if Path(info.location).is_absolute() or ".." in Path(info.location).parts:
+        raise ValueError("they lie outside its folder.")
+    if not (path := folder / info.location).is_file():
+        raise ValueError(f"{info.location} is missing.")
+    with path.open("rb") as file:
+        file.seek(info.offset or 0)
+        weights.raw_data = file.read(min(info.length or path.stat().st_size, path.stat().st_size))
+    if len(weights.raw_data) < (info.length or 0):
+        raise ValueError(f"{info.location} is cut short.")
+    weights.data_location = onnx.TensorProto.DEFAULT
+    del weights.external_data[:]
 
 
 def _metadata(graph: onnx.ModelProto) -> dict[str, str]:

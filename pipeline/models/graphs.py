@@ -1,7 +1,7 @@
 """Small questions about ONNX graphs, and running one in ONNX Runtime."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 Outputs = dict[str, NDArray[Any]]
 _FATAL_ONLY = 4
+SELECTING = {"NonMaxSuppression", "NonZero", "Compress", "If", "Loop"}  # shapes vary after these
 
 
 def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -29,6 +30,10 @@ def real_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
 def dimensions(value: onnx.ValueInfoProto) -> tuple[int | None, ...]:
     """None stands for a dimension that is not fixed."""
     return tuple(d.dim_value if d.dim_value > 0 else None for d in value.type.tensor_type.shape.dim)
+
+
+def fixed_batch(model: onnx.ModelProto) -> int | None:
+    return dimensions(real_inputs(model.graph)[0])[0]
 
 
 def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -84,6 +89,38 @@ def replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
     for index in reversed(range(len(graph.initializer))):
         if graph.initializer[index].name not in used:
             del graph.initializer[index]
+
+
+def cut_at(model: onnx.ModelProto, outputs: Mapping[str, str]) -> onnx.ModelProto:
+    """A copy with these outputs, each given as the tensor that it is, and only what they need."""
+    model = copy_of(model)
+    graph, needed, nodes = model.graph, set(outputs.values()), []
+    for node in reversed(graph.node):
+        if needed.intersection(node.output):
+            needed.update(names_read(node))
+            nodes.append(node)
+    nodes.reverse()
+    floats = onnx.TensorProto.FLOAT
+    nodes += [
+        onnx.helper.make_node("Cast", [own], [name], to=floats) for name, own in outputs.items()
+    ]
+    set_outputs(graph, outputs)
+    replace_nodes(graph, nodes)
+    return model
+
+
+def set_outputs(graph: onnx.GraphProto, names: Iterable[str]) -> None:
+    """Of floats, in shapes that are left to be found."""
+    del graph.output[:]
+    floats = onnx.TensorProto.FLOAT
+    graph.output.extend(onnx.helper.make_tensor_value_info(name, floats, None) for name in names)
+
+
+def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
+    del graph.value_info[:]
+    for node in graph.node:
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
 
 
 def session_options(callers: int) -> Any:

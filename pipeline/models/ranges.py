@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from onnx import TensorProto, helper
 
 from pipeline.errors import InputError
-from pipeline.models import batching, graphs
+from pipeline.models import graphs
 from pipeline.models.model import Model
 from pipeline.models.quantise import INT8_PEAK, tensors_to_quantise
 
@@ -55,7 +55,7 @@ class Ranges:
                 helper.make_tensor_value_info(name, TensorProto.FLOAT, None)
             )
         self._session = graphs.Session(exposed)
-        self._copies = batching.fixed_batch(exposed) or 1
+        self._copies = graphs.fixed_batch(exposed) or 1
 
     def add(self, model_input: NDArray[np.float32]) -> None:
         for name, values in self._session.try_out(

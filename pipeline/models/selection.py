@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from pipeline.config.filters import DEFAULT, USUAL_CONF, Conf
+from pipeline.config.filters import DEFAULT, Conf
 from pipeline.core.detections import Labels
 from pipeline.core.stream_settings import WEAK_SCORE, ClassRule
 from pipeline.errors import InputError
@@ -71,9 +71,11 @@ class ClassMap:
             ids += there
         return tuple(ids)
 
-    def rule(self, conf: Conf, *, is_tracked: bool) -> ClassRule:
-        stated = dict(conf) if isinstance(conf, dict) else {DEFAULT: conf}
-        default = stated.pop(DEFAULT, USUAL_CONF)
+    def rule(self, conf: Conf | None, usual: float, *, is_tracked: bool) -> ClassRule:
+        stated = (
+            dict(conf) if isinstance(conf, dict) else {DEFAULT: usual if conf is None else conf}
+        )
+        default = stated.pop(DEFAULT, usual)
         by_class = {i: value for name, value in stated.items() for i in self.ids([name])}
         most = WEAK_SCORE if is_tracked else 1.0
         rows = [

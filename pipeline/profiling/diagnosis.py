@@ -211,7 +211,7 @@ def _for_the_model(profile: Profile, settings: Settings) -> Iterator[str]:
 
 def _for_postprocessing(profile: Profile, settings: Settings) -> Iterator[str]:
     tracking = ", and each is tracked" if settings.is_tracking else ""
-    conf = "the present one" if isinstance(settings.conf, dict) else settings.conf
+    conf = "the present one" if not isinstance(settings.conf, float) else settings.conf
     yield (
         f"A frame has {profile['boxes_per_frame']:.1f} boxes{tracking}. There are fewer with a "
         f"--conf above {conf}, with --classes or with a lower --max-detections."

@@ -1,13 +1,15 @@
 """Frames' results as events of an ASS subtitle track."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
+import cv2
 import numpy as np
 
-from pipeline.core.detections import joined
+from pipeline.core.detections import details_of, joined
 from pipeline.core.pictures import Bytes, Size
 from pipeline.core.results import Frame
 from pipeline.kernels.subtitles import MOST_BYTES, Table, write_events
@@ -15,9 +17,7 @@ from pipeline.render import figures
 from pipeline.render.history import TrackHistory
 from pipeline.render.style import (
     MARKER_RGB,
-    caption,
     class_rgb,
-    ids_and_percents,
     line_width,
     text_height,
 )
@@ -92,7 +92,8 @@ class Script:
         present, places = np.unique(found.class_id, return_inverse=True)
         texts += [rf"\1c{_colour(class_id)}\p1}}".encode() for class_id in present.tolist()]
         # Weakest first, so that the best lie on top.
-        boxes = np.column_stack([owners, places, corners])[::-1]
+        upright = corners * ~figures.is_turned(found)[:, None]
+        boxes = np.column_stack([owners, places, upright])[::-1]
         class_ids, words, which = figures.distinct_captions(found)
         made = list(map(self._label, words, map(_colour, class_ids)))
         widths = np.array([width for _, width in made], np.int64)
@@ -116,11 +117,12 @@ class Script:
 
         step = self._label_height + self._line
         for index, (frame, _) in enumerate(shots):
-            if frame.classes:
-                best = ids_and_percents(frame.classes)[: self._size.height // step]
-                for row, scored in enumerate(best, 1):
-                    words = caption(frame.detections.labels, *scored)
-                    add_label(index, self._line, step * row, words, _colour(scored[0]))
+            lines = figures.whole_frame_lines(frame)[: self._size.height // step]
+            for row, (class_id, words) in enumerate(lines, 1):
+                add_label(index, self._line, step * row, words, _colour(class_id))
+            for drawing in self._details(frame) if details_of(frame.detections) else ():
+                boxes.append((index, len(texts), 0, 0, 0, 0))
+                texts.append(drawing.encode())
             for marker in figures.markers(frame):
                 scale = np.divide(self._size, (frame.width, frame.height))
                 path = "".join(self._stroke(stroke * scale) for stroke in marker.strokes)
@@ -130,11 +132,29 @@ class Script:
                 add_label(index, x, y, marker.text, _MARKER)
         return boxes, labels
 
+    def _details(self, frame: Frame) -> Iterator[str]:
+        scale = np.divide(self._size, (frame.width, frame.height))
+        for class_id, (left, top, pixels) in figures.masks_of(frame.detections):
+            outlines, _ = cv2.findContours(
+                pixels.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE
+            )
+            path = ""
+            for outline in outlines:
+                points = (cv2.approxPolyDP(outline, 1, closed=True)[:, 0] + (left, top)) * scale
+                x, y, *rest = map(str, points.round().astype(int).ravel().tolist())
+                path += f"m {x} {y} l {' '.join(rest)} " if rest else ""
+            yield rf"\1c{_colour(class_id)}\1a&H90&\p1}}{path}"
+        paths: defaultdict[int, str] = defaultdict(str)
+        for class_id, points in figures.strokes(frame.detections):
+            dot = np.array([[-self._line, 0], [self._line, 0]])
+            paths[class_id] += self._stroke(points * scale + (dot if len(points) == 1 else 0))
+        yield from (rf"\1c{_colour(class_id)}\p1}}{path}" for class_id, path in paths.items())
+
     def _stroke(self, points: figures.Points) -> str:
         """ASS fills shapes, so each piece is a thin rectangle."""
         path = ""
         for (x1, y1), (x2, y2) in pairwise(points.tolist()):
-            half = self._line / 2 / math.hypot(x2 - x1, y2 - y1)
+            half = self._line / 2 / (math.hypot(x2 - x1, y2 - y1) or 1)
             dx, dy = (y2 - y1) * half, (x1 - x2) * half
             corners = (x1 + dx, y1 + dy, x2 + dx, y2 + dy, x2 - dx, y2 - dy, x1 - dx, y1 - dy)
             path += "m {:.0f} {:.0f} l {:.0f} {:.0f} {:.0f} {:.0f} {:.0f} {:.0f} ".format(*corners)

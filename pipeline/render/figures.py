@@ -1,16 +1,25 @@
 """What a frame's results look like: the same in a video, an image, a preview and an overlay."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.core.detections import Detections
-from pipeline.core.results import Frame
-from pipeline.render.style import caption, ids_and_percents
+from pipeline.core.detections import Detections, details_of
+from pipeline.core.masks import Window
+from pipeline.core.results import Frame, largest_classes
+from pipeline.render.style import caption, ids_and_percents, plain_text
 
 _ARROW = 0.04  # of the picture's shorter side
+_SURE_POINT, _MOST_LINES = 0.5, 20
+# By the number of keypoints: COCO's person, and a hand. Each limb is a chain of joints.
+_SKELETONS = {
+    17: ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12)),
+    21: tuple((0, *range(first, first + 4)) for first in range(1, 21, 4)),
+}
 Points = NDArray[np.float64]
 
 
@@ -39,6 +48,47 @@ def distinct_captions(found: Detections) -> tuple[list[int], list[str], NDArray[
     numbers, class_ids = np.divmod(keys, max(1, len(found.labels)))
     pairs = zip(class_ids.tolist(), numbers.tolist(), strict=True)
     return class_ids.tolist(), [caption(found.labels, i, -n, n) for i, n in pairs], which
+
+
+def whole_frame_lines(frame: Frame) -> list[tuple[int, str]]:
+    """What a model says of the whole picture, each line with its class."""
+    if frame.text:
+        return [(0, plain_text(frame.text))]
+    best = frame.classes if frame.class_map is None else largest_classes(frame.class_map)
+    scored = ids_and_percents(best)[:_MOST_LINES] if best else []
+    labels = frame.detections.labels
+    return [(i, caption(labels, i, percent)) for i, percent in scored if percent or frame.classes]
+
+
+def strokes(found: Detections) -> Iterator[tuple[int, Points]]:
+    """The outlines of turned boxes, the limbs of skeletons, and a dot for each keypoint."""
+    class_ids = found.class_id.tolist()
+    if found.corners is not None:
+        for row in np.flatnonzero(is_turned(found)):
+            yield class_ids[row], found.corners[row, [0, 1, 2, 3, 0]].astype(float)
+    for class_id, own in zip(
+        class_ids, () if found.keypoints is None else found.keypoints, strict=False
+    ):
+        points, is_seen = own[:, :2].astype(float), own[:, 2] >= _SURE_POINT
+        for limb in _SKELETONS.get(int(np.isfinite(own[:, 2]).sum()), ()):
+            for joints in pairwise(limb):
+                if is_seen[list(joints)].all():
+                    yield class_id, points[list(joints)]
+        yield from ((class_id, point[None]) for point in points[is_seen])
+
+
+def is_turned(found: Detections) -> NDArray[np.bool_]:
+    """Which rows are drawn by their corners, in place of their boxes."""
+    if found.corners is None:
+        return np.zeros(len(found), bool)
+    return np.asarray(np.isfinite(found.corners[:, 0, 0]))
+
+
+def masks_of(found: Detections) -> Iterator[tuple[int, Window]]:
+    masks = details_of(found).get("mask", ())
+    for class_id, mask in zip(found.class_id.tolist(), masks, strict=False):
+        if mask and (window := mask.window()).pixels.size:
+            yield class_id, window
 
 
 def markers(frame: Frame) -> list[Marker]:

@@ -2,23 +2,22 @@
 
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from itertools import compress
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.core.pictures import Bytes, Colour, Size
-from pipeline.core.results import Classes, Frame
+from pipeline.core.pictures import LARGEST_SIDE, Bytes, Colour, Size
+from pipeline.core.results import Frame
 from pipeline.kernels import draw_cpu
 from pipeline.render import figures
 from pipeline.render.history import TrackHistory
 from pipeline.render.style import (
     MARKER_RGB,
     Style,
-    caption,
     class_rgb,
     even,
-    ids_and_percents,
     line_width,
     text_height,
 )
@@ -54,8 +53,10 @@ class Painter:
         self._line, self._text_height = line_width(self._size), text_height(self._size)
         if frame.depth is not None:
             self._paint_depth(frame.depth)
-        if frame.classes:
-            self._list_classes(frame.classes, frame.detections.labels)
+        if frame.class_map is not None:
+            class_ids = range(frame.class_map.max() + 1)
+            self._tint(frame.class_map, (0, 0, *self._size), list(map(self._values, class_ids)))
+        self._list(figures.whole_frame_lines(frame))
         if len(frame.detections) or frame.outlines:
             self._draw(frame, time)
         if self._marks or self._strokes:
@@ -77,6 +78,15 @@ class Painter:
             outward = np.hstack([np.floor(both.min(0)[:, :2]), np.ceil(both.max(0)[:, 2:])])
             for box in (outward.astype(int) * 2).tolist():
                 self._blur(box)
+        for class_id, (left, top, pixels) in figures.masks_of(found):
+            box = np.multiply((left, top, left + pixels.shape[1], top + len(pixels)), 2 * to_halves)
+            self._tint(
+                pixels.astype(np.int16),
+                box.round().astype(int).tolist(),
+                [self._values(class_id)] * 2,
+            )
+        for class_id, points in figures.strokes(found):
+            self._stroke(points * scale, self._values(class_id))
         markers = figures.markers(frame)
         for stroke in (stroke for marker in markers for stroke in marker.strokes):
             self._stroke(stroke * scale, self._marker_values)
@@ -86,7 +96,7 @@ class Painter:
         colours = map(self._values, found.class_id.tolist())
         # Weakest first, and labels after all boxes, so that the best stay readable.
         objects = list(zip(boxes, colours, figures.captions(frame), strict=True))[::-1]
-        for box, values, _ in objects:
+        for box, values, _ in compress(objects, ~figures.is_turned(found)[::-1]):
             self._outline(box, values)
         for box, values, text in objects:
             self._label(box[0], box[1], text, values)
@@ -95,18 +105,29 @@ class Painter:
             self._label(x, min(y, self._size.height), marker.text, self._marker_values)
 
     def _stroke(self, points: figures.Points, values: Values) -> None:
+        """A single point is a dot."""
+        width = self._line * (1 if len(points) > 1 else 2)
+        points = points.repeat(1 + (len(points) == 1), axis=0).clip(-LARGEST_SIDE, 2 * LARGEST_SIDE)
         marks = np.empty((len(points) - 1, draw_cpu.MARK_COLUMNS))
-        marks[:, 0], marks[:, 5:] = draw_cpu.LINE, (self._line, *values)
+        marks[:, 0], marks[:, 5:] = draw_cpu.LINE, (width, *values)
         marks[:, 1:3], marks[:, 3:5] = points[:-1], points[1:]
         self._strokes.append(marks)
 
-    def _list_classes(self, best: Classes, labels: Sequence[str]) -> None:
+    def _tint(self, ids: NDArray[np.int16], box: Box, values: Sequence[Values]) -> None:
+        """`ids` is stretched over the box."""
+        palettes = np.array(values, np.int32).T.copy()
+        for plane, step, palette in zip(self._planes, self._steps, palettes, strict=True):
+            x1, y1, x2, y2 = (side // step for side in box)
+            if x2 > x1 and y2 > y1:
+                own = cv2.resize(ids, (x2 - x1, y2 - y1), interpolation=cv2.INTER_NEAREST_EXACT)
+                draw_cpu.tint(plane, own, x1, y1, palette)
+
+    def _list(self, lines: Sequence[tuple[int, str]]) -> None:
         y = margin = 2 * self._line
-        for scored in ids_and_percents(best):
-            text = caption(labels, *scored)
+        for class_id, text in lines:
             y += self._atlas.of(text, self._text_height).height
             if y <= self._size.height:
-                self._label(margin, y, text, self._values(scored[0]))
+                self._label(margin, y, text, self._values(class_id))
             y += self._line
 
     def _paint_depth(self, depth: NDArray[np.float32]) -> None:

@@ -23,9 +23,12 @@ class Style(NamedTuple):
 
 
 def caption(labels: Sequence[str], class_id: int, percent: int, track: int = -1) -> str:
-    name = labels[class_id]
-    name = name if name.isprintable() else "".join(c if c.isprintable() else " " for c in name)
+    name = plain_text(labels[class_id])
     return f"{name} #{track}" if track > 0 else f"{name} {percent}%"
+
+
+def plain_text(text: str) -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def class_rgb(class_id: int) -> tuple[float, float, float]:

@@ -16,9 +16,10 @@ from pipeline.core.pictures import Size
 from pipeline.core.protocols import Backend, Slot
 from pipeline.errors import GpuUnavailableError, InputError, reason
 from pipeline.models.files import ModelFile, read_model
-from pipeline.models.model import Model, ModelOptions, from_onnx
+from pipeline.models.model import Model, ModelOptions
 from pipeline.models.prepare import EngineOptions
 from pipeline.models.probe import probe_photographs
+from pipeline.models.recognition import from_onnx
 from pipeline.models.selection import ClassMap, ClassNames, new_class_names
 
 if TYPE_CHECKING:
@@ -69,10 +70,11 @@ def selection_of(model: Model, settings: Settings) -> Selection:
     renamed = new_class_names(model.labels, settings.rename)
     with ClassNames(model.labels).adding(renamed.values()) as labels:
         classes = ClassMap(model.labels, labels, renamed, settings.classes)
-    rule = classes.rule(settings.conf, is_tracked=settings.is_tracking)
+    rule = classes.rule(settings.conf, model.conf, is_tracked=settings.is_tracking)
     wanted = tuple(rule.model_classes.tolist()) if settings.classes else ()
     limits = (settings.max_detections, settings.top_k, settings.depth_scale)
-    return Selection(float(rule.table[:, 0].min()), settings.iou, wanted, *limits)
+    iou = model.family.thresholds[1] if settings.iou is None else settings.iou
+    return Selection(float(rule.table[:, 0].min()), iou, wanted, *limits)
 
 
 def open_backend(

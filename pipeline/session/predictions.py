@@ -3,6 +3,8 @@
 from contextlib import ExitStack
 
 from pipeline.config.settings import Settings
+from pipeline.core.pictures import Size
+from pipeline.models.model import Model
 from pipeline.session.backend import load_model, open_backend, warm_up
 from pipeline.session.resolver import Resolver
 from pipeline.session.steps import make_steps
@@ -12,11 +14,13 @@ from pipeline.stages.requests import RequestQueue
 class Predictions:
     """Owns the backend, and the queue of requests in front of it."""
 
-    def __init__(self, settings: Settings) -> None:
-        model = load_model(settings)
+    def __init__(
+        self, settings: Settings, model: Model | None = None, size: Size | None = None
+    ) -> None:
+        model = model or load_model(settings)
         resolver = Resolver(settings, model)
         self.names, steps = resolver.names, make_steps(settings, resolver.names)
-        size = model.input_size(None)  # arrays may have any shape
+        size = size or model.input_size(None)  # arrays may have any shape
         with ExitStack() as cleanup:
             ready = open_backend(model, settings, [size])
             cleanup.callback(ready.backend.close)

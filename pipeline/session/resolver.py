@@ -96,14 +96,15 @@ class Resolver:
         return replace(own, **changes)
 
     def _rule(self, classes: ClassMap, own: Conf | None, is_tracked: bool) -> ClassRule:
-        conf = self._settings.conf
+        usual = self._model.conf
+        conf = usual if self._settings.conf is None else self._settings.conf
         if own is None and classes is self._classes:  # thousands of files share one
             if is_tracked not in self._rules:
-                self._rules[is_tracked] = classes.rule(conf, is_tracked=is_tracked)
+                self._rules[is_tracked] = classes.rule(conf, usual, is_tracked=is_tracked)
             return self._rules[is_tracked]
         if isinstance(own, dict):
             own = (conf if isinstance(conf, dict) else {DEFAULT: conf}) | own
-        return classes.rule(conf if own is None else own, is_tracked=is_tracked)
+        return classes.rule(conf if own is None else own, usual, is_tracked=is_tracked)
 
     def _shapes(
         self, stream: str | None, own: CameraSettings, classes: ClassMap, labels: Labels

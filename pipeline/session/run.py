@@ -304,6 +304,8 @@ class Run:
         self._description = dict(zip(self._description, values, strict=True))
         sizes = ", ".join(map(str, ready.slots))
         log.info("Running with %s on %s, in %s, batch %d, at %s.", *values, sizes)
+        if ready.gpu is None and self.settings.model is None:
+            log.info("On a CPU, -m yolox-nano is many times faster than the default model.")
 
     def _load_kernels(self) -> None:
         self._prepare(self._resolver.top_level)

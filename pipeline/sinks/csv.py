@@ -7,11 +7,12 @@ from functools import lru_cache
 from itertools import chain, islice, repeat
 
 import msgspec
+import numpy as np
 
 from pipeline.config.text import printable
 from pipeline.core.events import utc_text
-from pipeline.core.results import Batch, Frame
-from pipeline.sinks.jsonl import box_data, frame_data, track_ids
+from pipeline.core.results import Batch, Classes, Frame, largest_classes
+from pipeline.sinks.jsonl import box_data, box_details, frame_data, track_ids
 
 _COLUMNS = (
     *("stream", "frame", "time", "file", "x1", "y1", "x2", "y2"),
@@ -24,19 +25,22 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 Rows = Iterable[Sequence[object]]
 
 
-def header(*, has_data: bool) -> bytes:
+def header(details: Sequence[str], *, has_data: bool) -> bytes:
     """The names in `data` are not known when this is written, so it goes in as JSON."""
-    return encode_rows([[_COLUMNS + _DATA_COLUMNS * has_data]])
+    return encode_rows([[(*_COLUMNS, *_DATA_COLUMNS * has_data, *details)]])
 
 
-def rows_of(batch: Batch, *, has_data: bool) -> list[Rows]:
-    """For each frame, a row for each of its detections or classes."""
-    of_boxes, rows = iter(box_data(batch)), []
+def rows_of(batch: Batch, details: Sequence[str], *, has_data: bool) -> list[Rows]:
+    """For each frame, a row for each of its detections or classes, or one for its text."""
+    known, rows = box_details(batch) if details else {}, []
+    of_boxes = [iter(box_data(batch))] * has_data + [iter(known.get(n, ())) for n in details]
     for frame, data in zip(batch, frame_data(batch), strict=False):
-        more: list[Iterable[str]] = []
+        more: list[Iterable[str]] = [
+            chain(list(map(_as_json, islice(values, len(frame.detections)))), repeat(""))
+            for values in of_boxes
+        ]
         if has_data:
-            own = [_as_json(item) for item in islice(of_boxes, len(frame.detections))]
-            more = [repeat("") if frame.classes else own, repeat(_as_json(data))]
+            more.insert(1, repeat(_as_json(data)))
         rows.append(_rows(frame, more))
     return rows
 
@@ -48,16 +52,20 @@ def encode_rows(frames: Sequence[Rows]) -> bytes:
 
 
 def _rows(frame: Frame, more: list[Iterable[str]]) -> Rows:
-    found = frame.classes or frame.detections
+    whole = frame.classes if frame.class_map is None else largest_classes(frame.class_map)
+    labels = frame.detections.labels
+    if frame.text is not None:
+        whole, labels = Classes(np.zeros(1, np.int32), np.array([frame.text_score])), (frame.text,)
+    found = whole or frame.detections
     place = (_as_text(frame.stream), frame.index, round(frame.time, 6), _as_text(frame.file))
     corners, class_ids = frame.detections.xyxy.T.astype(float).round(2), found.class_id.tolist()
     # Built by zip, so that no Python code runs for each box.
     return zip(
         *map(repeat, place),
-        *([repeat("")] * 4 if frame.classes else corners.tolist()),
+        *([repeat("")] * 4 if whole else corners.tolist()),
         found.confidence.astype(float).round(4).tolist(),
         class_ids,
-        map(_as_text, map(frame.detections.labels.__getitem__, class_ids)),
+        map(_as_text, map(labels.__getitem__, class_ids)),
         track_ids(frame.detections),
         repeat(frame.utc and utc_text(frame.utc)),
         *more,
@@ -66,8 +74,8 @@ def _rows(frame: Frame, more: list[Iterable[str]]) -> Rows:
 
 
 def _as_json(data: object) -> str:
-    """An object starts with a brace, which no spreadsheet takes for a formula."""
-    return msgspec.json.encode(data).decode() if data else ""
+    """No spreadsheet takes a brace, a bracket or a row's number for a formula."""
+    return msgspec.json.encode(data).decode() if data is not None else ""
 
 
 @lru_cache(maxsize=4096)

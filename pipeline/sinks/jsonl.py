@@ -1,5 +1,6 @@
 """A frame's results as JSON: the same in files, on the page's event stream and over MQTT."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import partial
@@ -11,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.config.text import printable
-from pipeline.core.detections import Detections
+from pipeline.core.detections import DETAILS, Detections, details_of
 from pipeline.core.events import Event
-from pipeline.core.results import Batch, Classes, Counts, column
+from pipeline.core.masks import Rle
+from pipeline.core.results import Batch, Classes, Counts, areas_of, column
 from pipeline.core.values import as_json
 from pipeline.errors import InputError, UserCodeError
 from pipeline.kernels.rounding import rounded
@@ -30,6 +32,10 @@ class _Detection(msgspec.Struct, omit_defaults=True, gc=False):
     label: str
     track_id: int | None = None
     data: dict[str, Any] | None = None
+    mask: Rle | None = None
+    keypoints: list[list[float]] | None = None
+    corners: list[list[float]] | None = None
+    parent: int | None = None
 
 
 class _Class(msgspec.Struct, gc=False):
@@ -56,6 +62,10 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     events: Sequence[Event] | None = None
     counts: Counts | None = None
     data: dict[str, Any] | None = None
+    areas: dict[str, float] | None = None
+    embedding: list[float] | None = None
+    text: str | None = None
+    text_score: float | None = None
 
 
 def load_kernel() -> None:
@@ -76,6 +86,7 @@ def records_of(batch: Batch) -> list[Record]:
             map(found.labels.__getitem__, class_ids),
             track_ids(found),
             box_data(batch),
+            *box_details(batch).values(),
         )
     )
     return list(
@@ -94,8 +105,33 @@ def records_of(batch: Batch) -> list[Record]:
             [events or None for events in column(batch, "events")],
             column(batch, "counts"),
             frame_data(batch),
+            _optional(batch, "class_map", partial(_rounded_areas, found.labels)),
+            _optional(batch, "embedding", lambda v: rounded(v.astype(np.float32), 5).tolist()),
+            column(batch, "text"),
+            _optional(batch, "text_score", lambda score: round(float(score), 4)),
         )
     )
+
+
+def box_details(batch: Batch) -> dict[str, Iterable[Any]]:
+    """For each of `DETAILS`, each detection's value or None. Empty if the batch has none."""
+    if not (details := details_of(batch.detections)):
+        return {}
+    columns: dict[str, Iterable[Any]] = {name: repeat(None) for name in DETAILS}
+    if "mask" in details:
+        columns["mask"] = details["mask"].tolist()
+    for name in details.keys() & {"keypoints", "corners"}:
+        columns[name] = points = rounded(details[name], 2).tolist()
+        if np.isnan(details[name].sum()):
+            columns[name] = [[p for p in own if not math.isnan(p[0])] or None for own in points]
+    if "parent" in details:
+        rows = details["parent"] - np.repeat(batch.offsets[:-1], np.diff(batch.offsets))
+        columns["parent"] = [None if row < 0 else row for row in rows.tolist()]
+    return columns
+
+
+def _rounded_areas(labels: Sequence[str], class_map: NDArray[np.int16]) -> dict[str, float]:
+    return {name: round(share, 6) for name, share in areas_of(class_map, labels).items()}
 
 
 def box_data(batch: Batch) -> Iterable[dict[str, Any] | None]:

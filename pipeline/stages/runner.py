@@ -9,8 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.core.detections import Detections, Labels, unchecked
+from pipeline.core.overlaps import TWINS, are_mostly_twins
 from pipeline.core.pictures import Size
-from pipeline.core.protocols import NOT_FINITE, UNKNOWN_CLASS, Region, Results, Slot
+from pipeline.core.protocols import (
+    NOT_FINITE,
+    SCORE_ABOVE_ONE,
+    UNKNOWN_CLASS,
+    WITHIN_A_PIXEL,
+    Region,
+    Results,
+    Slot,
+)
 from pipeline.core.results import Columns
 from pipeline.runtime.batcher import Batcher
 from pipeline.runtime.meter import Meter
@@ -25,7 +34,10 @@ log = logging.getLogger(__name__)
 _FAULTS = {
     UNKNOWN_CLASS: "names a class beyond its labels. Give all its names with --labels.",
     NOT_FINITE: "is not finite. If it ran in FP16, try --precision fp32.",
+    SCORE_ABOVE_ONE: "has a score above 1, so it is misread. See pipeline inspect.",
+    WITHIN_A_PIXEL: "has a box within one pixel, so it is misread. See pipeline inspect.",
 }
+_BATCHES_WATCHED = 16  # for twins, which the built-in photograph may not have shown
 
 _NO_RESULTS = Results(np.empty((0, 0, 6), np.float32), np.empty(0, np.int32))
 
@@ -55,6 +67,7 @@ class ModelRunner(Generic[P]):
         self._running: Channel[InFlightBatch[P]] = Channel(slot_count)
         self._threads, self._meter = threads, meter
         self._has_warned_of_cap = self._waits_while_busy = False
+        self._batches_to_watch = _BATCHES_WATCHED
 
     def start(
         self, infer_threads: int, batch_wait_s: Callable[[], float], *, busy_wait_s: float = 0
@@ -95,7 +108,9 @@ class ModelRunner(Generic[P]):
         """Of the regions that were loaded. It frees the slot, but not the parents."""
         with owning(work, "postprocess", self._threads):
             results = work.slot.results() if work.loaded else _NO_RESULTS
-            inferred = _copy_out(results, work.loaded, labels)
+            inferred = copy_out(results, work.loaded, labels)
+            if results.lacks_nms and self._batches_to_watch:
+                self._warn_of_twins(inferred)
             if not self._has_warned_of_cap:
                 self._warn_of_cap(results, work.loaded)
         work.pool.release(work.slot)
@@ -142,6 +157,14 @@ class ModelRunner(Generic[P]):
             "running": self._running.waits_to_get.seconds,
         }
 
+    def _warn_of_twins(self, inferred: Inferred) -> None:
+        self._batches_to_watch -= 1
+        found = inferred.detections[: inferred.offsets[1]]
+        sure = found[found.confidence >= 0.25]
+        if are_mostly_twins(sure.xyxy, sure.class_id):
+            self._batches_to_watch = 0
+            log.warning("The model %s", TWINS)
+
     def _warn_of_cap(self, results: Results, regions: Sequence[Region[P]]) -> None:
         cap = results.rows.shape[1]
         for rows, count, region in zip(results.rows, results.counts.tolist(), regions, strict=True):
@@ -154,7 +177,7 @@ class ModelRunner(Generic[P]):
                 return
 
 
-def _copy_out(results: Results, regions: Sequence[Region[Any]], labels: Labels) -> Inferred:
+def copy_out(results: Results, regions: Sequence[Region[Any]], labels: Labels) -> Inferred:
     """Slices, since NumPy would give up the GIL for a mask over all the empty rows too."""
     _, cap, width = results.rows.shape
     stated = results.counts.tolist()
@@ -162,9 +185,11 @@ def _copy_out(results: Results, regions: Sequence[Region[Any]], labels: Labels) 
     parts = [rows[:count].data for rows, count in zip(results.rows, counts, strict=True)]
     rows = np.frombuffer(b"".join(parts), np.float32).reshape(-1, width)
     xyxy, offsets = rows[:, :4].copy(), np.cumsum([0, *counts], dtype=np.int64)
-    for index, region in enumerate(regions):
-        if region.rectangle:
-            xyxy[offsets[index] : offsets[index + 1]] += region.rectangle[:2] * 2
+    if any(region.rectangle for region in regions):
+        origins = [(region.rectangle or (0, 0))[:2] * 2 for region in regions]
+        xyxy += np.repeat(np.array(origins, np.float32), counts, axis=0)
     found = unchecked(xyxy, rows[:, 4].copy(), rows[:, 5].astype(np.int32), None, {}, labels)
+    if results.read_details:
+        found._details = results.read_details(rows, np.repeat(np.arange(len(counts)), counts))
     faults = {index: _FAULTS[count] for index, count in enumerate(stated) if count < 0}
     return Inferred(found, offsets, results.fields or {}, faults)

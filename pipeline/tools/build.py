@@ -13,7 +13,7 @@ from pipeline.config.settings import Settings
 from pipeline.core.pictures import Size
 from pipeline.errors import GpuUnavailableError, InputError, RunError
 from pipeline.models.files import PLAN_SUFFIXES
-from pipeline.models.model import Model
+from pipeline.models.model import UNITS, Model
 from pipeline.models.prepare import EngineOptions
 from pipeline.session.backend import gpu_backend, load_model
 from pipeline.sinks.files import check_outputs, write_whole
@@ -47,8 +47,10 @@ def build_engine(settings: Settings, output: str | None) -> Path:
     if output is None:
         return cached
     library = load_library()
-    about = {
+    about = model.file.metadata | {
         "family": model.family.name,
+        "character": "\n".join(model.letters),
+        UNITS: json.dumps(model.units),
         "input_format": model.takes.to_text(),
         "names": dict(enumerate(model.labels)),
         "platform": f"{library.name} {library.version} on {platform}",

@@ -2,19 +2,29 @@
 
 import json
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import cv2
 import msgspec
+import numpy as np
 
+from pipeline.core.detections import details_of
+from pipeline.core.heads import BoxHead, SemanticHead
 from pipeline.core.results import Frame
 from pipeline.errors import InputError, install_command, reason
 
 log = logging.getLogger(__name__)
 
 _METRICS = ("AP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large")
+# The name in the figures, in `Detections`, in COCO's files and in its evaluator.
+_DETAILS = (("mask", "mask", "segmentation", "segm"), ("keypoint", *["keypoints"] * 3))
+_COCO_KEYPOINTS = 17
+
+Figures = dict[str, float | None]
 
 
 class _Image(msgspec.Struct):
@@ -22,6 +32,8 @@ class _Image(msgspec.Struct):
 
     id: int
     file_name: str
+    width: int = 0
+    height: int = 0
 
 
 class _Category(msgspec.Struct):
@@ -39,10 +51,12 @@ class _Box(msgspec.Struct):
     bbox: tuple[float, float, float, float]
     area: float | None = None
     iscrowd: int = 0
+    segmentation: Any = None
+    keypoints: list[float] = []
 
 
 class _Annotations(msgspec.Struct):
-    """A COCO file, as far as boxes need it."""
+    """A COCO file, as far as scoring needs it."""
 
     images: list[_Image]
     categories: list[_Category]
@@ -74,28 +88,64 @@ class Evaluation:
         if len(self._image_ids) < max(len(files), len(images)):
             counts = (len(self._image_ids), len(files), len(images))
             log.warning("Scoring %d images, of %d given and %d labelled.", *counts)
+        self._labels = labels
         self._category_ids = self._match_classes(labels)
 
-    def score(self, frames: Iterable[Frame]) -> dict[str, float | None]:
-        from faster_coco_eval import COCO, COCOeval_faster
+    def score(self, frames: Iterable[Frame], head: BoxHead | SemanticHead) -> Figures:
+        from faster_coco_eval import COCO
 
-        found = [box for frame in frames for box in self._boxes(frame)]
-        if not found:
-            return dict.fromkeys(_METRICS, 0.0)
         truth = msgspec.to_builtins(self._truth)
         for number, box in enumerate(truth["annotations"], start=1):
-            box.update(
-                id=number,
-                bbox=list(box["bbox"]),
-                area=box["area"] or box["bbox"][2] * box["bbox"][3],
-            )
-        labelled = COCO(truth)
-        evaluation = COCOeval_faster(labelled, labelled.loadRes(found), "bbox")
+            area = box.get("area") or box["bbox"][2] * box["bbox"][3]
+            box.update(id=number, bbox=list(box["bbox"]), area=area)
+            box["num_keypoints"] = sum(map(bool, box["keypoints"][2::3]))
+        labelled, frames = COCO(truth), (f for f in frames if f.file in self._image_ids)
+        if isinstance(head, SemanticHead):
+            return self._overlaps(frames, labelled)
+        found = [box for frame in frames for box in self._boxes(frame)]
+        figures = dict(zip(_METRICS, self._precisions(labelled, found, "bbox"), strict=False))
+        for name, detail, key, kind in _DETAILS:
+            if detail not in head.details:
+                continue
+            if not any(getattr(box, key) for box in self._truth.annotations):
+                log.warning("%s has no %s, so only the boxes are scored.", self._path, key)
+            elif detail == "keypoints" and head.keypoint_count != _COCO_KEYPOINTS:
+                log.warning("Only COCO's 17 keypoints can be scored, so the boxes alone are.")
+            else:
+                own = [{k: v for k, v in box.items() if k != "bbox"} for box in found if key in box]
+                first, second, *_ = self._precisions(labelled, own, kind)
+                figures |= {f"{name}_AP": first, f"{name}_AP50": second}
+        return figures
+
+    def _precisions(self, labelled: Any, found: list[Any], kind: str) -> list[float | None]:
+        from faster_coco_eval import COCOeval_faster
+
+        if not found:
+            return [0.0] * len(_METRICS)
+        evaluation = COCOeval_faster(labelled, labelled.loadRes(deepcopy(found)), kind)
         evaluation.params.imgIds = sorted(self._image_ids.values())
         evaluation.run()
         # It gives -1 where there is no object of a size.
-        values = [round(float(value), 4) if value >= 0 else None for value in evaluation.stats]
-        return dict(zip(_METRICS, values, strict=False))
+        return [round(float(value), 4) if value >= 0 else None for value in evaluation.stats]
+
+    def _overlaps(self, frames: Iterable[Frame], labelled: Any) -> Figures:
+        """For each class, its pixels' intersection over union in all the images together."""
+        if not any(box.segmentation for box in self._truth.annotations):
+            raise InputError(f"{self._path} has no segmentation to score class maps with.")
+        sums = {class_id: np.zeros(2) for class_id in self._category_ids}
+        for frame in frames:
+            assert frame.class_map is not None and frame.file
+            size, exact = (frame.width, frame.height), cv2.INTER_NEAREST_EXACT
+            found = cv2.resize(frame.class_map, size, interpolation=exact)
+            for class_id, category in self._category_ids.items():
+                truth, own = np.zeros(found.shape, bool), found == class_id
+                for box in labelled.imgToAnns[self._image_ids[frame.file]]:
+                    if box["category_id"] == category and box["segmentation"]:
+                        truth |= labelled.annToMask(box).astype(bool)
+                sums[class_id] += (truth & own).sum(), (truth | own).sum()
+        shares = {f"IoU_{self._labels[i]}": both / any_ for i, (both, any_) in sums.items() if any_}
+        mean = sum(shares.values()) / max(1, len(shares))
+        return {name: round(float(share), 4) for name, share in [("mIoU", mean), *shares.items()]}
 
     def _match_classes(self, labels: Sequence[str]) -> dict[int, int]:
         by_name = {category.name.casefold(): category.id for category in self._truth.categories}
@@ -110,18 +160,16 @@ class Evaluation:
             log.warning("The model has no class for %s; they score 0.", ", ".join(unknown[:10]))
         return ids
 
-    def _boxes(self, frame: Frame) -> list[dict[str, Any]]:
-        found = frame.detections
-        rows = zip(
-            found.xyxy.tolist(), found.confidence.tolist(), found.class_id.tolist(), strict=True
-        )
-        return [
-            {
-                "image_id": self._image_ids[frame.file],
-                "category_id": self._category_ids[class_id],
-                "bbox": [x1, y1, x2 - x1, y2 - y1],
-                "score": score,
-            }
-            for (x1, y1, x2, y2), score, class_id in rows
-            if frame.file in self._image_ids and class_id in self._category_ids
-        ]
+    def _boxes(self, frame: Frame) -> Iterator[dict[str, Any]]:
+        assert frame.file
+        found, masks = frame.detections, details_of(frame.detections).get("mask")
+        for row, (x1, y1, x2, y2) in enumerate(found.xyxy.tolist()):
+            if (category := self._category_ids.get(int(found.class_id[row]))) is None:
+                continue
+            box = {"image_id": self._image_ids[frame.file], "category_id": category}
+            more: dict[str, Any] = {"bbox": [x1, y1, x2 - x1, y2 - y1]}
+            if masks is not None and masks[row]:
+                more["segmentation"] = {"size": list(masks[row].size), "counts": masks[row].counts}
+            if found.keypoints is not None:
+                more["keypoints"] = found.keypoints[row].ravel().tolist()
+            yield box | more | {"score": float(found.confidence[row])}

@@ -8,9 +8,9 @@ import numpy as np
 from msgspec.structs import replace
 
 from pipeline.backends.checks.agreement import agreement, all_finite, box_agreement
-from pipeline.backends.checks.reference import decode_boxes, in_picture
 from pipeline.backends.checks.trial import ReferenceModel, Trial, try_slot
 from pipeline.config.settings import Settings
+from pipeline.core import masks
 from pipeline.core.heads import BoxHead, ClassHead, Head, Selection
 from pipeline.core.pictures import Bytes, InputFormat, Size
 from pipeline.core.protocols import Picture
@@ -18,6 +18,7 @@ from pipeline.models.graphs import Outputs
 from pipeline.models.model import Model
 from pipeline.models.probe import plain_input
 from pipeline.models.readers import probabilities
+from pipeline.models.reference import Rows, decode_boxes, in_picture, mask_of, points_of
 from pipeline.runtime.terminal import activity
 from pipeline.session.backend import LoadedBackend, load_model, open_backend, selection_of
 from pipeline.sources.discover import find_streams
@@ -25,6 +26,7 @@ from pipeline.sources.sampling import Sampler
 
 _MOST_LEVELS = 3.0  # mean difference, of 255
 _CLEARLY_SURER = 1.02
+_MOST_OBJECTS = 10  # of a frame, whose details are compared
 
 
 class Step(NamedTuple):
@@ -161,6 +163,32 @@ class _Comparison:
         share, count = box_agreement(trial.rows, expected), sum(map(len, expected))
         finding = f"{share:.1%} agreement with OpenCV's on {count} boxes"
         yield Step("NMS", finding, share >= 0.98, "Please report this.")
+        for name in head.details:
+            shares = [
+                share
+                for index, rows in enumerate(expected)
+                for share in self._details(head, name, index, rows)
+            ]
+            share = float(np.mean(shares or [1]))
+            finding = f"{share:.1%} agreement with NumPy's and OpenCV's on {len(shares)} objects"
+            yield Step(name, finding, share >= 0.98, "Please report this.")
+
+    def _details(self, head: BoxHead, name: str, index: int, expected: Rows) -> Iterator[float]:
+        trial, shown = self._together, self._pictures[index].layout.size
+        outputs, placement = trial.outputs[index], self._model.takes.place(shown, self._size)
+        for row, own in zip(
+            trial.rows[index][:_MOST_OBJECTS], trial.details[index][name], strict=False
+        ):
+            if not len(twins := expected[np.abs(expected[:, :5] - row[:5]).max(axis=1) < 0.05]):
+                continue
+            if name == "mask":
+                ours = masks.as_array([own])[0]
+                theirs = mask_of(head, outputs, twins[0], self._size, placement, shown)
+                yield 1 - (ours ^ theirs).sum() / max(1, (ours | theirs).sum())
+            else:
+                points = points_of(head, outputs, twins[:1], self._size)[0, :, :2]
+                points = (points - placement[:2]) * np.divide(shown, placement[2:])
+                yield float(np.abs(points - own[:, :2]).max() < 0.5)
 
     def _agreement(self, ours: Sequence[Outputs], theirs: Sequence[Outputs]) -> float:
         return agreement(self._head, self._size, ours, theirs)

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from pipeline.kernels import boxes_cpu, launches, preprocess_cpu
-from pipeline.kernels.tables import BOX_COLUMNS, FRAME, fill_table
+from pipeline.kernels.tables import FRAME, fill_table
 from tests.helpers.needs import need_gpu
 
 SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
@@ -40,7 +40,7 @@ class OnCpu:
             constants[-1], (len(table), *constants[-1].shape[-2:])
         ).copy()
         flat = [outputs[name].reshape(-1) for name in names]
-        rows = np.full((len(table), cap, BOX_COLUMNS), np.nan, np.float32)
+        rows = np.full((len(table), cap, decoding.row_width), np.nan, np.float32)
         counts = [
             boxes_cpu.find_boxes(*flat, *constants, table, index, rows[index])
             for index in range(len(table))
@@ -83,13 +83,13 @@ class OnCuda:
             constants[-1], (len(table), *constants[-1].shape[-2:])
         ).copy()
         shape = (len(table), len(decoding.cells))
-        rows = cuda.to_device(np.full((len(table), cap, BOX_COLUMNS), np.nan, np.float32))
+        rows = cuda.to_device(np.full((len(table), cap, decoding.row_width), np.nan, np.float32))
         counts = cuda.to_device(np.full(len(table), -7, np.int32))
         launches.find_boxes(
             self.launch,
             tuple(cuda.to_device(outputs[name].reshape(-1)) for name in names),
             tuple(map(cuda.to_device, constants)),
-            (cuda.device_array((*shape, 6), np.float32), cuda.device_array(shape, np.int32)),
+            (cuda.device_array((*shape, 7), np.float32), cuda.device_array(shape, np.int32)),
             cuda.to_device(table),
             rows,
             counts,

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 from pipeline import InputError, Pipeline, RunError
 from pipeline.core.pictures import Size
 from pipeline.models.families import recognise
-from pipeline.models.families.base import Signature
+from pipeline.models.families.base import ENDS_IN, Signature
 from tests.helpers import layouts, media, toy_model
 from tests.helpers.layouts import LAYOUTS
 from tests.helpers.matching import differences
@@ -81,8 +81,14 @@ SCORES = np.full((1, 1), 0.5, np.float32)
         ({"o": (1, 320, 320)}, SCORES, {}, "depth"),
         ({"o": (640, 640)}, SCORES, {}, "depth"),
         ({"o": (56, 8400)}, np.full((1, 1), 99), {}, "fit none"),
-        ({"o": (116, 8400), "masks": (32, 160, 160)}, SCORES, {}, "fit none"),
-        ({"o": (20, 8400)}, SCORES, {"task": "obb"}, "the task 'obb'"),
+        ({"o": (116, 8400), "masks": (32, 160, 160)}, SCORES, {}, "yolov8"),
+        ({"o": (20, 8400)}, SCORES, {"task": "obb"}, "yolov8"),
+        ({"o": (1, 640, 640)}, np.ones((1, 1)), {}, "semantic"),
+        ({"o": (1, 640, 640)}, np.full((1, 1), -3), {}, "fit none"),
+        ({"o": (3, 640, 640)}, SCORES, {}, "fit none"),
+        ({"o": (17, 160, 160)}, np.full((1, 1), 0.01), {}, "fit none"),
+        ({"o": (512,)}, np.full((1, 1), -2), {ENDS_IN: "Gemm"}, "more than one"),
+        ({"o": (500,)}, SCORES, {ENDS_IN: "Relu"}, "embed"),
     ],
 )
 def test_recognition(shapes, values, metadata, family):

@@ -40,7 +40,7 @@ def test_a_batch_that_was_only_renamed_is_mended():
 def test_constant_resize_sizes_are_freed():
     nothing, sizes = np.zeros(0, np.float32), np.array([1, 336, 8])
     graph = toy_model.then(toy_model.build(), "Resize", nothing, nothing, sizes)
-    assert batching.fixed_batch(batching.for_batch(graph, TOY, PIXELS, 4)) is None
+    assert graphs.fixed_batch(batching.for_batch(graph, TOY, PIXELS, 4)) is None
 
 
 def test_a_graph_that_fails_the_proof_runs_at_batch_1_and_says_so(device, clip, tmp_path, caplog):
@@ -54,9 +54,9 @@ def test_a_graph_that_fails_the_proof_runs_at_batch_1_and_says_so(device, clip, 
 
 def test_finding_nothing_proves_nothing_about_a_graph_that_selects():
     graph = toy_model.then(toy_model.build(), "Mul", np.float32(0))
-    assert batching.fixed_batch(batching.for_batch(graph, TOY, PIXELS, 4)) is None
+    assert graphs.fixed_batch(batching.for_batch(graph, TOY, PIXELS, 4)) is None
     graph.graph.node.append(helper.make_node("NonZero", ["output"], ["found"]))
-    assert batching.fixed_batch(batching.for_batch(graph, TOY, PIXELS, 4)) == 1
+    assert graphs.fixed_batch(batching.for_batch(graph, TOY, PIXELS, 4)) == 1
 
 
 def half_precision_nodes(model):

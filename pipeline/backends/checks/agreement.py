@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline.backends.checks.reference import Rows, decode_boxes
-from pipeline.core.heads import BoxHead, ClassHead, Head, Selection
+from pipeline.core.heads import BoxHead, ClassHead, Head, RawHead, Selection, SemanticHead, TextHead
+from pipeline.core.overlaps import iou
 from pipeline.core.pictures import Size
 from pipeline.models.graphs import Outputs
-from pipeline.models.readers import probabilities
+from pipeline.models.readers import choose_classes, probabilities
+from pipeline.models.reference import Rows, decode_boxes, points_of
 
 _COUNTED_SCORE = 0.25
 _MATCHED_SCORE = 0.05  # lower, so that a box near the threshold still finds its twin
@@ -24,12 +25,48 @@ def agreement(head: Head, size: Size, ours: Sequence[Outputs], theirs: Sequence[
         a, b = ([decode_boxes(head, o, size, selection) for o in run] for run in (ours, theirs))
         matched, total = _match_all(a, b, _COUNTED_SCORE)
         if total >= _ENOUGH_EVIDENCE:
-            return matched / total
+            return min(matched / total, _of_details(head, size, ours, theirs, a, b))
         if not head.needs_nms:
             return 1  # nothing was found, and the order of these rows is chance
     if isinstance(head, ClassHead):
         ours, theirs = ([_centred_logits(o[head.output]) for o in run] for run in (ours, theirs))
+    if isinstance(head, RawHead) and head.is_unordered:
+        ours, theirs = (
+            [{n: _sorted(v) for n, v in o.items()} for o in run] for run in (ours, theirs)
+        )
+    if isinstance(head, SemanticHead | TextHead):
+        name = head.positions.output
+        ids, right = (
+            choose_classes(head.positions, np.stack([o[name] for o in run]))["ids"]
+            for run in (ours, theirs)
+        )
+        return float(np.mean(ids == right))
     return min(_likeness(ours, theirs, name) for name in theirs[0])
+
+
+def _sorted(values: np.ndarray) -> np.ndarray:
+    return np.sort(values, axis=0) if values.ndim in (1, 2) else values
+
+
+def _of_details(
+    head: BoxHead,
+    size: Size,
+    ours: Sequence[Outputs],
+    theirs: Sequence[Outputs],
+    our_rows: Sequence[Rows],
+    their_rows: Sequence[Rows],
+) -> float:
+    """Of masks by their prototypes, and of points by their distance in units of their box."""
+    shares = [_likeness(ours, theirs, head.masks.prototypes)] if head.masks else [1.0]
+    gaps: list[float] = []
+    for a, b, rows, others in zip(ours, theirs, our_rows, their_rows, strict=True):
+        rows = rows[rows[:, 4] >= _COUNTED_SCORE]
+        if head.points and len(rows) and len(others):
+            twins = others[iou(rows[:, :4], others[:, :4]).argmax(axis=1)]
+            moves = points_of(head, a, rows, size) - points_of(head, b, twins, size)
+            diagonals = np.hypot(*(rows[:, 2:4] - rows[:, :2]).T)
+            gaps += (np.hypot(*moves[..., :2].T).mean(axis=0) / diagonals).tolist()
+    return min([*shares, 1 - float(np.median(gaps or [0]))])
 
 
 def box_agreement(ours: Sequence[Rows], theirs: Sequence[Rows]) -> float:

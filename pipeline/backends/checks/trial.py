@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from pipeline.backends.checks.agreement import agreement, all_finite
 from pipeline.core.arrays import ArrayPicture
+from pipeline.core.detections import Column
 from pipeline.core.heads import Head
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Backend, FrameBuffer, Picture, Region, Slot
 from pipeline.errors import InputError, RunError
-from pipeline.models import batching, graphs
+from pipeline.kernels.tables import BOX_COLUMNS
+from pipeline.models import graphs
 from pipeline.models.graphs import Outputs
 from pipeline.models.model import Model
 from pipeline.models.probe import plain_input, probe_photographs
@@ -29,12 +31,13 @@ class Trial(NamedTuple):
     inputs: list[NDArray[np.float32]]
     outputs: list[Outputs]
     rows: list[NDArray[np.float64]]
+    details: list[dict[str, Column]]
 
 
 def try_slot(
     slot: Slot, make_buffer: Callable[[], FrameBuffer], pictures: Sequence[Picture], batch: int
 ) -> Trial:
-    trial = Trial([], [], [])
+    trial = Trial([], [], [], [])
     buffers = [make_buffer() for _ in range(min(batch, slot.capacity, len(pictures)))]
     for start in range(0, len(pictures), len(buffers)):
         group = pictures[start : start + len(buffers)]
@@ -44,10 +47,14 @@ def try_slot(
         slot.run()
         slot.wait()
         (inputs, outputs), results = slot.tensors(), slot.results()
-        for index, count in enumerate(results.counts):
+        kept = [rows[: max(count, 0)] for rows, count in zip(*results[:2], strict=True)]
+        owners = np.repeat(np.arange(len(kept)), list(map(len, kept)))
+        details = results.read_details(np.concatenate(kept), owners) if results.read_details else {}
+        for index, rows in enumerate(kept):
+            trial.details.append({name: own[owners == index] for name, own in details.items()})
             trial.inputs.append(inputs[index])
             trial.outputs.append({name: values[index] for name, values in outputs.items()})
-            trial.rows.append(results.rows[index, : max(count, 0)].astype(np.float64))
+            trial.rows.append(rows[:, :BOX_COLUMNS].astype(np.float64))
     for buffer in buffers:
         buffer.clear()
     return trial
@@ -58,7 +65,7 @@ class ReferenceModel:
 
     def __init__(self, model: Model) -> None:
         self._session = graphs.Session(model.graph)
-        self._copies = batching.fixed_batch(model.graph) or 1
+        self._copies = graphs.fixed_batch(model.graph) or 1
 
     def run(self, inputs: Sequence[NDArray[np.float32]]) -> list[Outputs]:
         runs = (self._session.try_out(one[None].repeat(self._copies, 0)) for one in inputs)

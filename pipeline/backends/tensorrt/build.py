@@ -11,7 +11,7 @@ import onnx
 from pipeline.backends.tensorrt.library import Library
 from pipeline.core.pictures import Size
 from pipeline.errors import InputError
-from pipeline.models import batching
+from pipeline.models import graphs
 from pipeline.models.model import Model
 from pipeline.models.prepare import EngineOptions, choose_precision, prepare
 from pipeline.runtime.cache import Entry
@@ -78,7 +78,7 @@ def build_plan(
             config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
         if recipe.workspace_mib:
             config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, recipe.workspace_mib << 20)
-        if batching.fixed_batch(graph) is None:
+        if graphs.fixed_batch(graph) is None:
             profile = builder.create_optimization_profile()
             batches = (recipe.min_batch, recipe.opt_batch, recipe.batch)
             shapes = [(frames, 3, size.height, size.width) for frames in batches]
@@ -90,7 +90,7 @@ def build_plan(
         # 1.4 crashes on such engines, and captures the others well.
         plan = builder.build_serialized_network(network, config)
         if plan is None:
-            advice = _advice(library, recipe)
+            advice = _advice_on(graph) or _advice(library, recipe)
             raise InputError(f"TensorRT cannot build {model.name}: {library.reason()} {advice}")
         save_timings()
         return bytes(plan)
@@ -101,10 +101,17 @@ def _parse(parser: Any, graph: onnx.ModelProto, name: str) -> None:
         return
     errors = [parser.get_error(index) for index in range(min(parser.num_errors, 3))]
     faults = [f"node {e.node_name()!r} ({e.node_operator()}): {e.desc()}" for e in errors]
-    raise InputError(
-        f"TensorRT cannot read {name}: {'; '.join(faults)}. "
-        "Export it without that operator, or use --device cpu."
-    )
+    advice = _advice_on(graph) or "Export it without that operator, or use --device cpu."
+    raise InputError(f"TensorRT cannot read {name}: {'; '.join(faults)}. {advice}")
+
+
+def _advice_on(graph: onnx.ModelProto) -> str | None:
+    operators = {node.op_type for node in graph.graph.node}
+    if operators & {"NonMaxSuppression", "NonZero"}:
+        return "Export it without NMS, which is done on the GPU here anyway, or use --device cpu."
+    if any(operator.startswith("QLinear") for operator in operators):
+        return "Give the model as it was before it was quantised, or use --device cpu."
+    return None
 
 
 def _advice(library: Library, recipe: BuildConfig) -> str:

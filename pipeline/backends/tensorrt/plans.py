@@ -12,14 +12,15 @@ from pipeline.backends.tensorrt.library import load_library
 from pipeline.backends.tensorrt.slot import GpuSlot
 from pipeline.core.arrays import ArrayPicture
 from pipeline.core.heads import RawHead, Selection
-from pipeline.core.pictures import Size
+from pipeline.core.pictures import InputFormat, Size
 from pipeline.errors import InputError
 from pipeline.gpu.device import Gpu
-from pipeline.models.families.base import UNIT_STRETCHED, Sample
+from pipeline.models.families.base import Sample
 from pipeline.models.files import ModelFile
-from pipeline.models.model import Model, ModelOptions, describe
+from pipeline.models.model import Model, ModelOptions
 from pipeline.models.prepare import EngineOptions
 from pipeline.models.probe import probe_photographs
+from pipeline.models.recognition import describe
 
 
 def from_plan(file: ModelFile, options: ModelOptions, running: EngineOptions) -> Model:
@@ -32,8 +33,8 @@ def from_plan(file: ModelFile, options: ModelOptions, running: EngineOptions) ->
     library, gpu = load_library(), Gpu(running.gpu_index)
     engine = Engine(library, gpu.name)
 
-    def run(size: Size) -> Sample:
-        io = ModelIo(UNIT_STRETCHED, size, engine.output_shapes, RawHead(), Selection())
+    def run(size: Size, takes: InputFormat) -> Sample:
+        io = ModelIo(takes, size, engine.output_shapes, RawHead(), Selection())
         slot = GpuSlot(gpu, Kernels(gpu), Executor(gpu, engine, [engine.min_batch]), io)
         slot.prepare(1)
         engine.save_kernels()
@@ -45,7 +46,7 @@ def from_plan(file: ModelFile, options: ModelOptions, running: EngineOptions) ->
             engine.load(
                 file.content, Size.parse(options.input_size) if options.input_size else None
             )
-            return describe(file, engine.size, lambda _: engine.output_shapes, run, options)
+            return describe(file, engine.size, engine.output_shapes, run, options)
     except EngineRefusedError as error:
         platform = file.metadata.get("platform")
         built_for = f" It was built for {platform}." if platform else ""

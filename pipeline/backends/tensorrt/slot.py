@@ -9,16 +9,26 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.backends.details import DetailReader
 from pipeline.backends.model_io import ModelIo
 from pipeline.backends.tensorrt.engine import Engine
 from pipeline.backends.tensorrt.executor import Executor
 from pipeline.backends.tensorrt.kernels import Kernels
+from pipeline.backends.tensorrt.masks import MaskPatches
+from pipeline.core.heads import BoxHead, Positions, TextHead
 from pipeline.core.protocols import Results
 from pipeline.core.stream_settings import ClassRule
 from pipeline.gpu import queueing
 from pipeline.gpu.device import DeviceArray, Gpu
 from pipeline.kernels import launches
-from pipeline.kernels.tables import BOX_COLUMNS, FRAME, BoxDecoding, fill_classes, fill_table
+from pipeline.kernels.tables import (
+    BOX_COLUMNS,
+    CANDIDATE_COLUMNS,
+    FRAME,
+    BoxDecoding,
+    fill_classes,
+    fill_regions,
+)
 from pipeline.models.graphs import Outputs
 
 _WHOLE_ADDRESS_SPACE = 0
@@ -54,8 +64,14 @@ class GpuSlot:
         # What comes back to the host: boxes and their counts, or else the outputs themselves.
         self._returned: dict[str, tuple[NDArray[Any], DeviceArray]] = {}
         self._decoding = decoding = io.decoding()
-        self._find_boxes = self._plan_boxes(decoding) if decoding else None
-        if decoding is None:
+        self._reduce: list[Callable[[int], None]] = []  # each queues its work for so many frames
+        self._details: DetailReader | None = None
+        self._regions: Sequence[Any] = ()
+        if decoding:
+            self._plan_boxes(decoding)
+        elif io.positions:
+            self._plan_choices(io.positions)
+        else:
             for name, shape in io.shapes.items():
                 host = gpu.pinned_zeros((capacity, *shape), np.float32)
                 self._returned[name] = host, executor.outputs[name]
@@ -81,7 +97,8 @@ class GpuSlot:
         self._rules = [region.rule for region in regions]
         if self._decoding:
             fill_classes(self._classes, self._rules, self._decoding.classes)
-        fill_table(self._table, [r.layout for r in regions], self.io.takes, self.io.size)
+        fill_regions(self._table, regions, self.io.takes, self.io.size)
+        self._regions = regions if self._details else ()
         self._table["address"][:count] = [region.buffer.address for region in regions]
         # The padding frames must read nothing: their old addresses may have been freed.
         self._table["placement"][count:] = 0
@@ -112,8 +129,10 @@ class GpuSlot:
 
     def results(self) -> Results:
         returned = {name: host[: self._count] for name, (host, _) in self._returned.items()}
-        if self._find_boxes:
-            return Results(returned["rows"], returned["counts"])
+        if self._decoding:
+            read = partial(self._details.read, self._regions) if self._details else None
+            self._regions = ()  # they hold their parents' pictures
+            return Results(returned["rows"], returned["counts"], None, read, self.io.lacks_nms)
         return self.io.read_tensors(returned, self._table, self._rules)
 
     def time_device(self) -> None:
@@ -142,10 +161,10 @@ class GpuSlot:
         if self._marks:
             self._driver.record(self._marks[index], stream)
 
-    def _plan_boxes(self, decoding: BoxDecoding) -> Callable[[int], None]:
+    def _plan_boxes(self, decoding: BoxDecoding) -> None:
         gpu, (names, rule, cells, classes) = self._gpu, decoding
         cap, each_candidate = self.io.selection.max_detections, (self.capacity, len(cells))
-        rows = gpu.pinned_zeros((self.capacity, cap, BOX_COLUMNS), np.float32)
+        rows = gpu.pinned_zeros((self.capacity, cap, decoding.row_width), np.float32)
         counts = gpu.pinned_zeros((self.capacity,), np.int32)
         self._classes = gpu.pinned_zeros((self.capacity, *classes.shape), np.float32)
         self._classes[:] = classes
@@ -154,19 +173,48 @@ class GpuSlot:
             "rows": (rows, gpu.copy_of(rows)),
             "counts": (counts, gpu.copy_of(counts)),
         }
-        return partial(
+        find_boxes = partial(
             launches.find_boxes,
             self._kernels.on(self._executor.stream),
             tuple(self._executor.outputs[name] for name in names),
             (gpu.copy_of(rule), gpu.copy_of(cells), self._device_classes),
             (
-                gpu.empty((*each_candidate, BOX_COLUMNS), np.float32),
+                gpu.empty((*each_candidate, CANDIDATE_COLUMNS), np.float32),
                 gpu.empty(each_candidate, np.int32),
             ),
             self._device_table,
             self._returned["rows"][1],
             self._returned["counts"][1],
         )
+        self._reduce += [self._upload_classes, find_boxes]
+        if decoding.row_width > BOX_COLUMNS:
+            self._plan_details()
+
+    def _plan_details(self) -> None:
+        head = self.io.head
+        assert isinstance(head, BoxHead)
+        rows = self._returned["rows"][1]
+        self._details = DetailReader(self.io, lambda windows: patches.fill(rows, windows))
+        if head.masks:
+            name, executor = head.masks.prototypes, self._executor
+            shape = self.capacity, *self.io.shapes[name]
+            patches = MaskPatches(self._gpu, self._kernels, shape, self._stream)
+            self._reduce.append(lambda n: patches.keep(executor.outputs[name], n, executor.stream))
+
+    def _plan_choices(self, positions: Positions) -> None:
+        gpu, count = self._gpu, math.prod(positions.shape)
+        scored = count if isinstance(self.io.head, TextHead) else 1
+        for name, length, kind in (("ids", count, np.int16), ("scores", scored, np.float32)):
+            host = gpu.pinned_zeros((self.capacity, length), kind)
+            self._returned[name] = host, gpu.empty(host.shape, kind)
+        launch = self._kernels.on(self._executor.stream)
+        values = self._executor.outputs[positions.output]
+        ids, scores = (array for _, array in self._returned.values())
+        self._reduce.append(partial(launches.choose, launch, values, positions, ids, scores))
+
+    def _upload_classes(self, frames: int) -> None:
+        classes = self._classes[:frames].reshape(-1).view(np.uint8)
+        self._driver.upload(self._device_classes.address, classes, self._executor.stream)
 
     def _enqueue_preprocess(self, frames: int) -> None:
         table, launch = self._device_table, self._kernels.on(self._stream)
@@ -175,9 +223,7 @@ class GpuSlot:
 
     def _enqueue_postprocess(self, frames: int) -> None:
         stream = self._executor.stream
-        if self._find_boxes:
-            classes = self._classes[:frames].reshape(-1).view(np.uint8)
-            self._driver.upload(self._device_classes.address, classes, stream)
-            self._find_boxes(frames)
+        for enqueue in self._reduce:
+            enqueue(frames)
         for host, array in self._returned.values():
             self._driver.download(host[:frames], array.address, stream)

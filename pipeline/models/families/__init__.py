@@ -3,21 +3,41 @@
 from pipeline.core.heads import Shapes
 from pipeline.errors import InputError, nearest
 from pipeline.models.families.base import Family, Signature
-from pipeline.models.families.classify import CLASSIFY, YOLO_CLASSIFY
+from pipeline.models.families.classify import CLASSIFY, EMBED, YOLO_CLASSIFY
 from pipeline.models.families.depth import DEPTH
 from pipeline.models.families.detr import DETR
 from pipeline.models.families.end2end import END2END
 from pipeline.models.families.raw import RAW
 from pipeline.models.families.rtdetr import RTDETR
+from pipeline.models.families.semantic import SEMANTIC
+from pipeline.models.families.split import RFDETR, SPLIT, TENSORFLOW
+from pipeline.models.families.text import TEXT
 from pipeline.models.families.yolov4 import YOLOV4
 from pipeline.models.families.yolov5 import YOLOV5
 from pipeline.models.families.yolov8 import YOLOV8
 from pipeline.models.families.yolox import YOLOX
+from pipeline.models.families.yunet import YUNET
 
-_DETECTORS = (YOLOV4, YOLOV5, YOLOV8, END2END, YOLOX, DETR, RTDETR)
-FAMILIES = {family.name: family for family in (*_DETECTORS, CLASSIFY, YOLO_CLASSIFY, DEPTH, RAW)}
+_DETECTORS = (
+    YOLOV4,
+    YOLOV5,
+    YOLOV8,
+    END2END,
+    YOLOX,
+    YUNET,
+    DETR,
+    RTDETR,
+    RFDETR,
+    TENSORFLOW,
+    SPLIT,
+)
+_OTHERS = (CLASSIFY, YOLO_CLASSIFY, EMBED, SEMANTIC, DEPTH, TEXT, RAW)
+FAMILIES = {family.name: family for family in (*_DETECTORS, *_OTHERS)}
 _ALIASES = {"yolov3": YOLOV4, "yolov6": YOLOV5, "yolov7": YOLOV5, "yolo11": YOLOV8, "dfine": RTDETR}
-_RAW_ADVICE = "From Python, family='raw' gives its tensors to your own code."
+_ADVICE = (
+    "Describe a detector with head:, for which pipeline inspect prints a start. From Python, "
+    "family='raw' gives any model's tensors to your own code."
+)
 
 
 def named(name: str) -> Family:
@@ -27,20 +47,20 @@ def named(name: str) -> Family:
     raise InputError(f"There is no model family {name!r}. {nearest(name, known)}")
 
 
-def recognise(name: str, model: Signature) -> Family:
-    if (task := model.metadata.get("task")) in ("pose", "segment", "obb"):
-        raise InputError(
-            f"{name} is for the task {task!r}, which is not decoded here. {_RAW_ADVICE}"
-        )
+def likely(model: Signature) -> list[Family]:
     fitting = [f for f in FAMILIES.values() if f.head(model) and f.is_likely(model)]
     if YOLOV5 in fitting and "stride" in model.metadata:  # YOLOX's exporter writes no metadata
-        return YOLOV5
-    if len(fitting) == 1:
+        return [YOLOV5]
+    return [family for family in fitting if not family.is_last_resort] or fitting
+
+
+def recognise(name: str, model: Signature) -> Family:
+    if len(fitting := likely(model)) == 1:
         return fitting[0]
     outputs = f"The outputs of {name} ({describe(model.shapes)})"
     if not fitting:
         known = ", ".join(family for family in FAMILIES if family != RAW.name)
-        raise InputError(f"{outputs} fit none of the families {known}. {_RAW_ADVICE}")
+        raise InputError(f"{outputs} fit none of the families {known}. {_ADVICE}")
     choices = " or ".join(f"--family {family.name} ({family.takes})" for family in fitting)
     raise InputError(f"{outputs} fit more than one family. Choose {choices}.")
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.config.filters import USUAL_CONF, USUAL_IOU
 from pipeline.core.heads import Head, Shapes
 from pipeline.core.pictures import InputFormat, Size
 
@@ -14,6 +15,11 @@ Sample = Mapping[str, NDArray[np.float32]]
 IMAGENET = InputFormat(scale=1 / 255, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 UNIT_STRETCHED = InputFormat(scale=1 / 255)
 UNIT_LETTERBOXED = InputFormat(scale=1 / 255, fit="letterbox")
+CENTRED = InputFormat(scale=1 / 255, mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
+# What the graph shows, kept among the metadata so that an engine file can carry it too.
+ENDS_IN, HAS_CHANNELS_LAST = "pipeline/ends_in", "pipeline/channels_last"
+PICKS_ROWS = "pipeline/picks_rows"
+MOST_ROWS_AFTER_NMS = 1000
 YOLO_GRIDS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))  # the strides in use
 
 
@@ -26,6 +32,18 @@ class Signature:
     metadata: Mapping[str, str] = field(default_factory=dict)
     # The outputs for one photograph, run only if asked for. Empty if the model cannot be run.
     sample: Callable[[], Sample] = dict
+    has_names: bool = False  # of classes
+
+    def ends_in(self, *operators: str) -> bool:
+        return self.metadata.get(ENDS_IN) in operators
+
+    def is_called(self, *words: str) -> bool:
+        return any(word in name.lower() for name in self.shapes for word in words)
+
+    def is_like_the_input(self, height: int, width: int) -> bool:
+        """In shape, and at a sixteenth of its size or more."""
+        step = self.size.width / width
+        return 0.99 < step < 16.1 and abs(self.size.height / step - height) <= 1
 
     def cells(self, strides: tuple[int, ...]) -> int:
         return sum((self.size.width // s) * (self.size.height // s) for s in strides)
@@ -48,6 +66,10 @@ class Family:
     is_likely: Callable[[Signature], bool] = lambda _: True
     # For exports with a free height and width. None: the rectangle that fits the picture.
     usual_size: Size | None = None
+    layout: str = ""  # for people
+    is_last_resort: bool = False  # it is chosen unasked only if no other fits
+    has_one_input_format: bool = True  # or else `takes` is only a guess
+    thresholds: tuple[float, float] = (USUAL_CONF, USUAL_IOU)
 
 
 def are_shares(values: NDArray[np.float32]) -> bool:
@@ -56,3 +78,8 @@ def are_shares(values: NDArray[np.float32]) -> bool:
 
 def are_whole(values: NDArray[np.float32]) -> bool:
     return bool((values == values.round()).all())
+
+
+def are_corners(boxes: NDArray[np.float32]) -> bool:
+    """Rather than centres and sizes."""
+    return bool((boxes[:, 2:4] >= boxes[:, :2]).all(axis=1).mean() > 0.98)

@@ -1,19 +1,31 @@
 """Depth in the MiDaS style: one map of inverse depth, in the shape of the input."""
 
 from pipeline.core.heads import DepthHead
+from pipeline.models.families import semantic
 from pipeline.models.families.base import IMAGENET, Family, Signature
 
 
 def _head(model: Signature) -> DepthHead | None:
     match list(model.shapes.items()):
-        case [(name, (_, _) | (1, _, _))]:
+        case [(name, (_, _) | (1, _, _) | (_, _, 1))]:
             return DepthHead(name)
     return None
 
 
 def _is_likely(model: Signature) -> bool:
-    [(*_, height, width)] = model.shapes.values()
-    return any((width * step, height * step) == model.size for step in (1, 2, 4))
+    [(name, shape)] = model.shapes.items()
+    height, width = shape[:2] if shape[-1] == 1 else shape[-2:]
+    if not any((width * step, height * step) == model.size for step in (1, 2, 4)):
+        return False
+    has_logits = model.shows(name, lambda values: (values < 0).mean() > 0.1)
+    return model.is_called("depth", "disp") or not (has_logits or semantic.is_likely(model))
 
 
-DEPTH = Family("depth", IMAGENET._replace(resize="cubic"), _head, _is_likely)
+DEPTH = Family(
+    "depth",
+    IMAGENET._replace(resize="cubic"),
+    _head,
+    _is_likely,
+    layout="a smooth map of values from 0 up",
+    has_one_input_format=False,
+)

@@ -41,4 +41,10 @@ def _is_likely(model: Signature) -> bool:
     return names is not None and has_no_object_column(model, names[0]) is not False
 
 
-DETR = Family("detr", IMAGENET, _head, _is_likely)
+DETR = Family(
+    "detr",
+    IMAGENET,
+    _head,
+    _is_likely,
+    layout="a box and logits for each query, the last for no object",
+)

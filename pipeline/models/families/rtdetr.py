@@ -43,4 +43,11 @@ def _is_likely(model: Signature) -> bool:
     return is_table and end2end.has_fractions(model, name)
 
 
-RTDETR = Family("rtdetr", UNIT_STRETCHED, _head, _is_likely, usual_size=Size(640, 640))
+RTDETR = Family(
+    "rtdetr",
+    UNIT_STRETCHED,
+    _head,
+    _is_likely,
+    Size(640, 640),
+    "a box and class scores for each query",
+)

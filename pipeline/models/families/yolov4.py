@@ -14,4 +14,10 @@ def _head(model: Signature) -> BoxHead | None:
     return None
 
 
-YOLOV4 = Family("yolov4", UNIT_STRETCHED, _head, usual_size=Size(608, 608))
+YOLOV4 = Family(
+    "yolov4",
+    UNIT_STRETCHED,
+    _head,
+    usual_size=Size(608, 608),
+    layout="boxes of N×1×4, and class scores",
+)

@@ -4,7 +4,8 @@ import numpy as np
 
 from pipeline.core.heads import BoxCoding, BoxHead, Columns
 from pipeline.core.pictures import InputFormat
-from pipeline.models.families.base import Family, Signature
+from pipeline.models.families.base import Family, Signature, are_shares
+from pipeline.models.families.columns import lacks_objectness
 
 STRIDES = (8, 16, 32)
 _FEW_CELLS = 4
@@ -15,7 +16,7 @@ def is_decoded(model: Signature, output: str) -> bool | None:
     return model.shows(output, lambda rows: np.median(rows[:, :2]) > _FEW_CELLS)
 
 
-def lacks_objectness(model: Signature, output: str) -> bool | None:
+def has_ones_for_objectness(model: Signature, output: str) -> bool | None:
     """YOLOv6 has YOLOX's shape, with ones in that column."""
     return model.shows(output, lambda rows: (rows[:, 4] == 1).all())
 
@@ -35,9 +36,17 @@ def _head(model: Signature) -> BoxHead | None:
     return None
 
 
+def _is_likely(model: Signature) -> bool:
+    [name] = model.shapes
+    is_yolov8 = is_decoded(model, name) and model.shows(name, lambda r: lacks_objectness(r[:, 4:]))
+    has_scores = model.shows(name, lambda rows: are_shares(rows[:, 4:])) is not False
+    return has_scores and not (is_yolov8 or has_ones_for_objectness(model, name))
+
+
 YOLOX = Family(
     "yolox",
     InputFormat(channels="bgr", fit="letterbox_top_left"),
     _head,
-    lambda model: not lacks_objectness(model, next(iter(model.shapes))),
+    _is_likely,
+    layout="a box, an objectness and class scores for each cell of three grids",
 )

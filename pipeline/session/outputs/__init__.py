@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pipeline.config.settings import Settings
 from pipeline.core.events import EventBus
-from pipeline.core.heads import Head
+from pipeline.core.heads import BoxHead, Head
 from pipeline.core.results import Batch, events_of
 from pipeline.errors import InputError
 from pipeline.render import painter
@@ -75,7 +75,8 @@ class Outputs:
         """`texts` are the names that may be drawn."""
         font = checked_font(self._settings.font, texts if self._draws else ())
         for output in self._all:
-            output.check(Content(head, has_data, Style(blurred, font)))
+            details = head.details if isinstance(head, BoxHead) else ()
+            output.check(Content(head, has_data, Style(blurred, font), details))
 
     def load_kernels(self) -> None:
         if self._draws:

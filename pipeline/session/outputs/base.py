@@ -24,6 +24,7 @@ class Content(NamedTuple):
     head: Head
     has_data: bool
     style: Style
+    details: tuple[str, ...] = ()  # the optional columns of `Detections` that models give
 
 
 class Output:

@@ -8,7 +8,7 @@ from contextlib import closing
 from typing import Any
 
 from pipeline.config.settings import Settings
-from pipeline.core.heads import DepthHead
+from pipeline.core.heads import DepthHead, EmbedHead
 from pipeline.core.results import Batch
 from pipeline.errors import InputError
 from pipeline.runtime.terminal import has_room
@@ -71,12 +71,14 @@ class CsvOutput(_LinesOutput):
         super().check(content)
         if isinstance(content.head, DepthHead):
             raise InputError("A depth map does not fit CSV. Use -o or --jsonl.")
+        if isinstance(content.head, EmbedHead):
+            raise InputError("An embedding does not fit CSV. Use --jsonl.")
 
     def open(self, run: Control) -> None:
-        self.lines.open(csv.header(has_data=self.content.has_data))
+        self.lines.open(csv.header(self.content.details, has_data=self.content.has_data))
 
     def write(self, batch: Batch) -> None:
-        rows = csv.rows_of(batch, has_data=self.content.has_data)
+        rows = csv.rows_of(batch, self.content.details, has_data=self.content.has_data)
         self.lines.write(batch, rows, csv.encode_rows)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from pipeline.config.settings import Settings
 from pipeline.config.urls import is_url
-from pipeline.core.heads import DepthHead
+from pipeline.core.heads import DepthHead, EmbedHead, SemanticHead
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Recorder
 from pipeline.errors import InputError
@@ -54,6 +54,11 @@ class AnnotatedOutput(Output):
     @classmethod
     def is_wanted(cls, settings: Settings) -> bool:
         return bool(settings.output)
+
+    def check(self, content: Content) -> None:
+        super().check(content)
+        if isinstance(content.head, EmbedHead):
+            raise InputError("An embedding cannot be drawn. Use --jsonl.")
 
     def folders_to_try(self) -> list[str]:
         return self._live.folders_to_try if self._live else []
@@ -185,8 +190,8 @@ class OverlayOutput(Output):
 
     def check(self, content: Content) -> None:
         super().check(content)
-        if isinstance(content.head, DepthHead):
-            raise InputError("A depth map does not fit an overlay. Use -o or --jsonl.")
+        if isinstance(content.head, DepthHead | SemanticHead | EmbedHead):
+            raise InputError("A map or an embedding does not fit an overlay. Use -o or --jsonl.")
 
     def add_stream(self, source: AnySource) -> None:
         log.warning("%s gets no video. For added cameras, give -o a folder.", source.name)

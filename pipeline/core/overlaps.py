@@ -1,0 +1,25 @@
+"""How much boxes overlap."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+TWINS = "gives most objects several boxes, so it needs NMS. See pipeline inspect."
+_TWIN_IOU, _FEWEST, _MOST = 0.8, 6, 300
+
+
+def iou(these: NDArray[Any], those: NDArray[Any]) -> NDArray[Any]:
+    """Intersection over union, with a row for each of `these`."""
+    a, b = these[:, None], those[None]
+    shared = (
+        (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(2)
+    )
+    areas = (a[..., 2:] - a[..., :2]).prod(2) + (b[..., 2:] - b[..., :2]).prod(2)
+    return np.asarray(shared / np.maximum(areas - shared, 1e-9))
+
+
+def are_mostly_twins(boxes: NDArray[Any], classes: NDArray[Any]) -> bool:
+    boxes, classes = boxes[:_MOST], classes[:_MOST]
+    repeats = np.tril((iou(boxes, boxes) > _TWIN_IOU) & (classes[:, None] == classes), -1)
+    return len(boxes) >= _FEWEST and bool(repeats.any(axis=1).mean() > 0.5)

@@ -1,0 +1,94 @@
+"""Whether a model is read rightly, judged by what it gives for the built-in photograph."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.core.heads import BoxCoding, BoxHead, Selection
+from pipeline.core.overlaps import TWINS, are_mostly_twins
+from pipeline.core.pictures import InputFormat, Size
+from pipeline.models.families.base import CENTRED, IMAGENET, UNIT_STRETCHED, Sample
+from pipeline.models.reference import Rows, decode_boxes, read_columns
+
+# Of `Samples.first_layer_spread`. Real models that take up to 255 gave 0.5 to 6, others 17 and up.
+SURELY_BYTES, PROBABLY_BYTES, PROBABLY_UNITS = 3.0, 8.0, 30.0
+_MUCH = 1.0  # summed scores: the photograph has a person, a cat and a cup
+_TOO_MANY = 60
+
+
+class Doubt(NamedTuple):
+    """The text goes on from the model's name."""
+
+    text: str
+    is_fatal: bool = False
+
+
+class Finding(NamedTuple):
+    """What one preprocessing leads to."""
+
+    takes: InputFormat
+    rows: Rows
+    doubt: Doubt | None
+
+    @property
+    def evidence(self) -> float:
+        is_junk = self.doubt and self.doubt.text != TWINS
+        return 0 if is_junk else float(self.rows[:5, 4].sum())
+
+
+def with_units(head: BoxHead, sample: Sample) -> BoxHead:
+    """Pixels or fractions, as the boxes show."""
+    if head.coding == BoxCoding.GRID or not sample:
+        return head
+    reach = np.abs(read_columns(sample, head.boxes, head.candidates, 4)).max(axis=1)
+    if not reach.any():
+        return replace(head, has_unseen_units=not head.normalised)
+    usual = np.median(reach[reach > 0])
+    return replace(head, normalised=bool(usual < 2)) if usual < 2 or usual > 8 else head
+
+
+def examine(head: BoxHead, sample: Sample, size: Size, takes: InputFormat) -> Finding:
+    if not all(np.isfinite(values).all() for values in sample.values()):
+        return Finding(takes, np.empty((0, 7)), None)  # the run says so, and names the remedy
+    rows = decode_boxes(head, sample, size, Selection(), most=1000)
+    sides = rows[:, 2:4].clip(0, size) - rows[:, :2].clip(0, size)
+    doubt = None
+    if (rows[:, 4] > 1.01).any():
+        doubt = Doubt(f"gives scores up to {rows[0, 4]:.3g}", is_fatal=True)
+    elif len(rows) >= 3 and (sides > 2).all(axis=1).mean() < 0.2:
+        doubt = Doubt("gives boxes that are empty or outside the picture", is_fatal=True)
+    elif are_mostly_twins(rows[:, :4], rows[:, 5]):
+        doubt = Doubt(TWINS)
+    elif (rows[:, 4] > 0.5).sum() > _TOO_MANY:
+        doubt = Doubt("finds dozens of objects in a photograph of three. See pipeline inspect.")
+    return Finding(takes, rows, doubt)
+
+
+def takes_bytes(takes: InputFormat) -> bool:
+    return 255 * takes.scale / max(takes.std) > 20
+
+
+def has_wrong_range(takes: InputFormat, spread: float | None) -> bool:
+    if spread is None:
+        return False
+    return spread > PROBABLY_UNITS if takes_bytes(takes) else spread < PROBABLY_BYTES
+
+
+def better_finding(
+    own: Finding, spread: float | None, look: Callable[[InputFormat], Finding]
+) -> Finding | None:
+    """With another usual range, if that finds much where the model's own finds little."""
+    is_wrong = has_wrong_range(own.takes, spread)
+    if spread is None or (own.evidence > _MUCH / 3 and not is_wrong):
+        return None
+    # A range that the first layer speaks against makes any model see things.
+    if takes_bytes(own.takes) != is_wrong:
+        formats = [InputFormat(), InputFormat("bgr")]
+    else:
+        formats = [UNIT_STRETCHED, IMAGENET, CENTRED]
+    fitted = (other._replace(fit=own.takes.fit, pad=own.takes.pad) for other in formats)
+    findings = [look(other) for other in fitted if other != own.takes]
+    best = max(findings, key=lambda finding: finding.evidence)
+    return best if best.evidence > max(_MUCH, 2 * own.evidence) else None

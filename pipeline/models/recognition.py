@@ -1,0 +1,229 @@
+"""From a model file to a `Model`: its family, its preprocessing and its class names."""
+
+import json
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import onnx
+
+from pipeline.core.heads import BoxHead, Choice, ClassHead, RawHead, SemanticHead, Shapes, TextHead
+from pipeline.core.pictures import InputFormat, Size
+from pipeline.errors import InputError
+from pipeline.models import families, graphs
+from pipeline.models.adapt import TAKES_BYTES, adapt
+from pipeline.models.calibration import read_table
+from pipeline.models.families.base import (
+    CENTRED,
+    HAS_CHANNELS_LAST,
+    UNIT_STRETCHED,
+    Family,
+    Sample,
+    Signature,
+)
+from pipeline.models.families.classify import CLASSIFY, shows_classes
+from pipeline.models.families.raw import RAW
+from pipeline.models.families.semantic import SEMANTIC
+from pipeline.models.families.stated import described_by
+from pipeline.models.families.text import TEXT
+from pipeline.models.files import ModelFile
+from pipeline.models.labels import Seen, choose_labels, choose_letters
+from pipeline.models.model import (
+    LONG_SIDE,
+    STRIDE_FOUND,
+    UNITS,
+    Model,
+    ModelOptions,
+    Sides,
+    choose_input_size,
+    misfit,
+)
+from pipeline.models.plausibility import (
+    PROBABLY_BYTES,
+    SURELY_BYTES,
+    Finding,
+    better_finding,
+    examine,
+    has_wrong_range,
+    with_units,
+)
+from pipeline.models.reference import read_columns
+from pipeline.models.samples import Samples
+
+log = logging.getLogger(__name__)
+
+_TALLEST_LINE = 64
+_RANGE = {"scale", "mean", "std"}
+
+
+def from_onnx(file: ModelFile, options: ModelOptions) -> Model:
+    graph = file.content
+    assert isinstance(graph, onnx.ModelProto)
+    adapt(file.name, graph)
+    file = replace(file, metadata=file.metadata | {e.key: e.value for e in graph.metadata_props})
+    _, _, height, width = graphs.dimensions(graph.graph.input[0])
+    samples, sides = Samples(graph, file.digest), _chosen_sides(file.name, (width, height), options)
+    if not any(sides) and "stride" not in file.metadata and "family" not in file.metadata:
+        file.metadata[STRIDE_FOUND] = str(samples.stride())
+    size = _trial_size(sides, file, options)
+    samples.make_outputs_plain(size)
+    is_known = "family" in file.metadata
+    spread = None if is_known else samples.first_layer_spread(size)
+    model = describe(file, sides, samples.shapes(size), samples.run, options, spread)
+    if options.calibration is None:
+        return model
+    return replace(model, calibration=read_table(options.calibration, file, options.model))
+
+
+def describe(
+    file: ModelFile,
+    sides: Sides,
+    shapes: Shapes,
+    run: Callable[[Size, InputFormat], Sample],
+    options: ModelOptions,
+    spread: float | None = None,
+) -> Model:
+    """Recognise a model, from its metadata, its output shapes and its answers to a photograph."""
+    size = _trial_size(sides, file, options)
+
+    @cache
+    def sample(takes: InputFormat) -> Sample:
+        try:
+            return run(size, takes)
+        except InputError as error:  # TensorRT may still take what ONNX Runtime does not
+            log.debug("No trial run: %s", error)
+            return {}
+
+    is_for_bytes = TAKES_BYTES in file.metadata or (spread or math.inf) < PROBABLY_BYTES
+    plain = partial(sample, InputFormat() if is_for_bytes else UNIT_STRETCHED)
+    has_names = bool(options.labels or "names" in file.metadata)
+    signature = Signature(shapes, size, file.metadata, plain, has_names)
+    family = _stated_family(file, options) or families.recognise(file.name, signature)
+    if not (head := family.head(signature)):
+        raise misfit(file.name, family, signature)
+    model = Model(file, family, _input_format(family, file, options, spread), (), sides, signature)
+    seen = None
+    if units := json.loads(file.metadata.get(UNITS, "null")):
+        model = replace(model, units=tuple(units))
+    if isinstance(head, BoxHead) and "family" not in file.metadata:
+        model, seen = _examined(model, head, sample, options, spread)
+    log.info("Model: %s is %s, and takes %s.", file.name, model.kind, model.takes)
+    if doubt := _doubt_of_family(model, options, spread):
+        log.warning("%s %s See pipeline inspect.", file.name, doubt)
+    if isinstance(head, TextHead):
+        letters = choose_letters(head.positions.depth, options.labels, file.metadata)
+        return replace(model, letters=letters)
+    if isinstance(head, BoxHead | ClassHead | SemanticHead):
+        is_uncounted = isinstance(head, SemanticHead) and head.positions.choice == Choice.STATED
+        count = None if is_uncounted and has_names else head.class_count
+        return replace(model, labels=choose_labels(count, options.labels, file.metadata, seen))
+    return model
+
+
+def _examined(
+    model: Model,
+    head: BoxHead,
+    sample: Callable[[InputFormat], Sample],
+    options: ModelOptions,
+    spread: float | None,
+) -> tuple[Model, Seen | None]:
+    """A detector with the units and the preprocessing that its answers speak for."""
+    if not sample(model.takes):
+        return model, None
+
+    def look(takes: InputFormat) -> Finding:
+        own = head if options.head else with_units(head, sample(takes))
+        return examine(own, sample(takes), model.signature.size, takes)
+
+    finding = look(model.takes)
+    if better := better_finding(finding, spread, look):
+        is_a_guess = has_wrong_range(model.takes, spread) or not model.family.has_one_input_format
+        if is_a_guess and not _stated_input(options).keys() & _RANGE:
+            finding = better
+        else:
+            log.warning(
+                "%s finds little in a photograph as %s, and much as %s. See pipeline inspect.",
+                *(model.name, model.takes, better.takes),
+            )
+    if finding.doubt and finding.doubt.is_fatal:
+        raise InputError(
+            f"Read as {model.family.name}, {model.name} {finding.doubt.text}. "
+            "pipeline inspect shows its outputs, and a head: to describe them with."
+        )
+    if finding.doubt:
+        log.warning("%s %s", model.name, finding.doubt.text)
+    outputs = sample(finding.takes)
+    own = head if options.head else with_units(head, outputs)
+    ids = read_columns(outputs, head.class_ids, head.candidates, 1) if head.class_ids else [0]
+    seen = Seen(set(finding.rows[:, 5].astype(int).tolist()), int(np.nan_to_num(ids).max()))
+    units = own.normalised, own.has_unseen_units
+    return replace(model, takes=finding.takes, units=units), seen
+
+
+def _doubt_of_family(model: Model, options: ModelOptions, spread: float | None) -> str | None:
+    family, signature = model.family, model.signature
+    if (
+        options.family
+        and not options.head
+        and family is not RAW
+        and not family.is_likely(signature)
+    ):
+        if others := [other.name for other in families.likely(signature) if other is not family]:
+            return f"is read as {family.name}, but looks like {' or '.join(others)}."
+    elif family is CLASSIFY and not options.family and not shows_classes(signature):
+        return "is read as a classifier, though only its shape says so. Give --labels or --family."
+    if not isinstance(model.head(), BoxHead | RawHead) and has_wrong_range(model.takes, spread):
+        return f"seems to take another range than {model.takes}. Check input_range."
+    return None
+
+
+def _stated_family(file: ModelFile, options: ModelOptions) -> Family | None:
+    family = families.named(options.family) if options.family else None
+    family = family or families.FAMILIES.get(file.metadata.get("family", ""))
+    return described_by(options.head, family) if options.head else family
+
+
+def _stated_input(options: ModelOptions) -> dict[str, Any]:
+    stated: dict[str, Any] = {
+        field: getattr(options, f"input_{field}")
+        for field in InputFormat._fields
+        if field != "scale"
+    }
+    stated["scale"] = options.input_range and options.input_range / 255
+    return {field: value for field, value in stated.items() if value is not None}
+
+
+def _input_format(
+    family: Family, file: ModelFile, options: ModelOptions, spread: float | None
+) -> InputFormat:
+    usual, stated = family.takes, _stated_input(options)
+    is_for_bytes = TAKES_BYTES in file.metadata
+    if not family.has_one_input_format and not stated.keys() & _RANGE:
+        is_for_bytes |= (spread or math.inf) < SURELY_BYTES
+        if family is SEMANTIC and HAS_CHANNELS_LAST in file.metadata:  # as in TensorFlow
+            usual = CENTRED
+    if is_for_bytes and family is not RAW and not stated.keys() & _RANGE:
+        usual = usual._replace(scale=1.0, mean=(0.0, 0.0, 0.0), std=(1.0, 1.0, 1.0))
+    return (InputFormat.from_text(file.metadata.get("input_format")) or usual)._replace(**stated)
+
+
+def _trial_size(sides: Sides, file: ModelFile, options: ModelOptions) -> Size:
+    is_a_line = sides[0] is None and (sides[1] or math.inf) <= _TALLEST_LINE
+    family = _stated_family(file, options) or (TEXT if is_a_line else None)
+    return choose_input_size(sides, family, file.metadata, Size(LONG_SIDE, LONG_SIDE))
+
+
+def _chosen_sides(name: str, sides: Sides, options: ModelOptions) -> Sides:
+    if (wanted := options.input_size) is None:
+        return sides
+    size = Size.parse(wanted)
+    if any(fixed not in (None, side) for fixed, side in zip(sides, size, strict=True)):
+        raise InputError(
+            f"{name} is fixed at {sides[0] or '?'}×{sides[1] or '?'} and cannot run at {size}. "
+            "Leave out --input-size, or export it again."
+        )
+    return size
