@@ -167,6 +167,12 @@ class CpuBackend:
     def activate(self) -> AbstractContextManager[object]:
         return nullcontext()
 
+    def beside(
+        self, model: Model, options: EngineOptions, selection: Selection, crops: Size | None
+    ) -> "CpuBackend":
+        """For a further model, which reads the same buffers."""
+        return CpuBackend(model, options, selection, checked=self._checked)
+
     def make_slots(self, size: Size) -> list[CpuSlot]:
         model = self._model
         graph = prepare(model, size, self._batch, self.precision, gpu=False)

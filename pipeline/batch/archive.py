@@ -20,6 +20,7 @@ from pipeline.config.text import printable
 from pipeline.errors import RunError, needing
 from pipeline.models.files import read_model
 from pipeline.session.backend import load_model
+from pipeline.session.models import FurtherModels
 from pipeline.session.outputs import Outputs
 from pipeline.session.resolver import NOTHING_STATED
 from pipeline.session.run import checked_parts
@@ -107,10 +108,11 @@ class Archive:
     def _check_model(self) -> str:
         """Returns its digest. An engine file can be checked only where there is a GPU."""
         settings, file = self._settings, read_model(self._settings.model)
+        further = FurtherModels(settings)
         outputs = Outputs(settings, [], [], [LinesOutput])
         if not file.is_plan:
             streams = {printable(video.name): NOTHING_STATED for video in self.videos}
-            checked_parts(settings, load_model(settings, file), outputs, streams)
+            checked_parts(settings, load_model(settings, file), further, outputs, streams)
         return file.digest
 
     def _groups(self, most: int, workers: int) -> list[Group]:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -31,7 +33,14 @@ def for_batch(settings: Settings, *, video: bool, overlay: bool) -> Settings:
         output="video" if video or settings.output else None,
         overlay="overlay" if overlay or settings.overlay else None,
         blur=settings.blur,
+        secondary={name: own | _absolute(own) for name, own in settings.secondary.items()},
     )
+
+
+def _absolute(own: Mapping[str, Any]) -> dict[str, str]:
+    """The local files among a second model's settings."""
+    paths = {key: own[key] for key in ("model", *_FILES) if isinstance(own.get(key), str)}
+    return {key: str(Path(path).absolute()) for key, path in paths.items() if is_local(path)}
 
 
 def digest_of(settings: Settings, model_digest: str) -> str:
@@ -42,6 +51,9 @@ def digest_of(settings: Settings, model_digest: str) -> str:
             del values[name]
     for name in (name for name in _FILES if isinstance(values.get(name), str)):
         values[name] = hashlib.sha256(Path(values[name]).read_bytes()).hexdigest()
+    for own in values.get("secondary", {}).values():
+        files = _absolute(own).items()
+        own |= {key: hashlib.sha256(Path(path).read_bytes()).hexdigest() for key, path in files}
     for name in values.keys() & FUNCTIONS:  # changed code gives other results
         code = hashlib.sha256(source_of(values[name], name)).hexdigest()
         values[name] = [values[name].rpartition(":")[2], code]

@@ -23,7 +23,7 @@ from pipeline.sinks.files import check_writable
 
 
 @with_flags(
-    *("model", *shared.SELECTION, "track", *shared.FUNCTIONS, *shared.READING),
+    *("model", *shared.SELECTION, "tile", "track", *shared.FUNCTIONS, *shared.READING),
     *("blur", *shared.ENCODING, "font", *shared.ENGINE, "decoder", *shared.MODEL),
     *("top_k", "depth_scale"),
 )

@@ -20,7 +20,18 @@ _OUTPUTS = ("jsonl", "csv", "report", "output", "mqtt", "snapshots", "address_to
 
 
 @with_flags(
-    *("model", "output", "overlay", "jsonl", "csv", "report", "append", *shared.SELECTION, "blur"),
+    *(
+        "model",
+        "output",
+        "overlay",
+        "jsonl",
+        "csv",
+        "report",
+        "append",
+        *shared.SELECTION,
+        "tile",
+        "blur",
+    ),
     *(*shared.READING, *shared.ENCODING, "font"),
     *("track", "mot", "snapshots", *shared.FUNCTIONS),
     *(
@@ -79,6 +90,10 @@ def _summarise(video: CommandPipeline, stats: dict[str, Any], objects: Counter[i
     else:
         for decoder, count in Counter(stream["decoder"] for stream in streams).items():
             say(f"  {counted(count, 'stream')} {_decoded_by(decoder)}")
+    for name in settings.secondary:
+        totals = sum((Counter(s.get("secondary", {}).get(name)) for s in streams), Counter[str]())
+        parts = (f"{count:,} {key.replace('_', ' ')}" for key, count in totals.items())
+        say(f"  {name}: {', '.join(parts) or 'no crops'}", "yellow" if totals["left_out"] else None)
     for output in stats["outputs"]:
         if output["errors"]:
             still = f" ({output['fault']})" if output["fault"] else ""

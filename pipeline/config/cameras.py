@@ -8,13 +8,23 @@ import msgspec
 from msgspec import Meta
 
 from pipeline.config.filters import ClassList, Conf, check_classes, check_conf, check_rename
-from pipeline.config.shapes import Polygons, ShapeSettings, check_ignore, check_shapes
+from pipeline.config.models import Stated, check_own_model
+from pipeline.config.shapes import (
+    Corners,
+    Polygons,
+    ShapeSettings,
+    Tile,
+    check_ignore,
+    check_region,
+    check_shapes,
+)
 from pipeline.config.text import Placed, check_name, place_of, plain
 from pipeline.config.urls import refuse_mistyped_url, refuse_urls
 from pipeline.errors import InputError, nearest
 
 _ADVICE = {
     "max_fps": "a number above 0",
+    "tile": "a number of pixels from 64 up",
     **dict.fromkeys(("tls_verify", "motion", "keyframes"), "true or false"),
     "options": "FFmpeg's options, each as 'name: value'",
 }
@@ -38,6 +48,9 @@ class CameraSettings(msgspec.Struct, frozen=True, kw_only=True):
     ignore: Polygons | None = None
     zones: dict[str, ShapeSettings] | None = None
     lines: dict[str, ShapeSettings] | None = None
+    region: Corners | None = None
+    tile: Tile | None = None
+    model: Stated | None = None
 
     def __repr__(self) -> str:
         return "CameraSettings(...)"
@@ -55,12 +68,13 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "classes": check_classes,
     "rename": check_rename,
     "ignore": check_ignore,
+    "region": check_region,
     "zones": partial(_check_own_shapes, "zones"),
     "lines": partial(_check_own_shapes, "lines"),
 }
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(CameraSettings)}
-_MAY_HOLD_SECRETS = ("url", "user", "password", "options")
-CHANGEABLE = (*_CHECKS, "max_fps", "motion")  # while the camera runs
+_MAY_HOLD_SECRETS = ("url", "user", "password", "options", "model")
+CHANGEABLE = (*_CHECKS, "max_fps", "motion", "tile")  # while the camera runs
 
 
 def check_cameras(cameras: Any, place: str) -> dict[str, CameraSettings]:
@@ -117,6 +131,8 @@ def check_changes(changes: Mapping[str, Any], place: str) -> dict[str, Any]:
 def _check_value(name: str, key: str, value: Any, place: str) -> Any:
     if key in _CHECKS:
         return _CHECKS[key](value, place)
+    if key == "model":
+        return check_own_model(value, place)
     if key == "url" and not isinstance(value, list | Mapping):
         value = str(value)  # a path, or the number of a local camera
         refuse_mistyped_url(value, place)

@@ -26,6 +26,9 @@ def load_settings(
         checked = check_setting(name, value, caller)
         if value is not None:
             values[name] = checked
+    own = [camera.model for camera in (values.get("cameras") or {}).values()]
+    if own and all(own) and not (values.get("model") or values.get("sources")):
+        values |= own[0]  # so that the default model is not fetched for nobody
     settings = Settings(**values)
     if settings.end is not None and settings.end <= (settings.start or 0):
         raise InputError(f"end is {settings.end:g} s, which is not after start. Give a later end.")

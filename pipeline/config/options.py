@@ -11,8 +11,9 @@ from pipeline.config.cameras import check_cameras
 from pipeline.config.filters import check_conf, check_rename
 from pipeline.config.functions import check_function
 from pipeline.config.head import check_head
+from pipeline.config.models import check_secondary
 from pipeline.config.settings import FUNCTIONS, SECONDS, Settings
-from pipeline.config.shapes import check_ignore, check_shapes
+from pipeline.config.shapes import check_ignore, check_region, check_shapes
 from pipeline.config.text import plain, seconds_in
 from pipeline.config.urls import quoted, refuse_mistyped_url, refuse_urls
 from pipeline.errors import InputError, nearest
@@ -20,6 +21,8 @@ from pipeline.errors import InputError, nearest
 _OWN_CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "cameras": check_cameras,
     "head": check_head,
+    "region": check_region,
+    "secondary": check_secondary,
     "rename": check_rename,
     "ignore": check_ignore,
 }
@@ -42,7 +45,7 @@ class Option(msgspec.Struct, frozen=True):
 
     def check(self, value: Any, place: str) -> Any:
         """`value` in this setting's type. Text is parsed, as flags and YAML give it."""
-        if self.name not in (*_MAY_BE_URLS, "cameras", *FUNCTIONS):
+        if self.name not in (*_MAY_BE_URLS, "cameras", "secondary", *FUNCTIONS):
             refuse_urls(value, self.name, place)
         if self.name in ("zones", "lines"):
             return check_shapes(value, self.name, place)

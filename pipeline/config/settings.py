@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.filters import Share
-from pipeline.config.shapes import Polygons, ShapeSettings
+from pipeline.config.shapes import Corners, Polygons, ShapeSettings, Tile
 
 Part = TypeVar("Part")
 Text = Annotated[str, Meta(min_length=1)]
@@ -43,7 +43,7 @@ PATHS = (
 )
 FUNCTIONS = ("on_detect", "on_frame")
 SECONDS = ("camera_timeout", "latency", "segment", "retention", "duration", "start", "end")
-MAY_HOLD_SECRETS = ("sources", "cameras", "model", "output", "mqtt", "token")
+MAY_HOLD_SECRETS = ("sources", "cameras", "model", "output", "mqtt", "token", "secondary")
 
 
 def _about(
@@ -211,6 +211,13 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = ()
     rename: Annotated[dict[str, str], _about("New names for classes. Equal ones merge.")] = {}
     ignore: Annotated[Polygons, _about("Polygons in which boxes are dropped.")] = ()
+    region: Annotated[Corners | None, _about("The rectangle that the model looks at.")] = None
+    tile: Annotated[
+        Tile | None, _about("Also look at tiles of this size, for small objects.", "PIXELS")
+    ] = None
+    secondary: Annotated[
+        dict[str, dict[str, Any]], _about("Models that look at crops, by name and in order.")
+    ] = {}
     max_detections: Annotated[
         Annotated[int, Meta(ge=1, le=10_000)], _about("Most boxes for one frame.", "N")
     ] = 300
@@ -277,4 +284,6 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def input_files(self) -> list[str]:
         """Besides the sources."""
         paths = (self.model, self.labels, self.calibration, self.font, self.ca_file)
-        return [path for path in paths if isinstance(path, str)]
+        others = [*self.secondary.values(), *(c.model or {} for c in (self.cameras or {}).values())]
+        more = (own.get(key) for own in others for key in ("model", "labels", "calibration"))
+        return [path for path in (*paths, *more) if isinstance(path, str)]

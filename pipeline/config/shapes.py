@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from itertools import combinations, pairwise
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -12,6 +12,8 @@ from pipeline.config.urls import quoted
 from pipeline.errors import InputError, nearest
 
 Point = tuple[float, float]
+Corners = tuple[Point, Point]
+Tile = Annotated[int, msgspec.Meta(ge=64, le=16_384)]
 Polygons = tuple[tuple[Point, ...], ...]
 MOST_SHAPES = _MOST_POINTS = 256
 _FARTHEST = 100_000
@@ -57,6 +59,21 @@ def check_ignore(polygons: Any, place: str) -> Polygons:
         if fault := _fault_of(points, "zone"):
             raise InputError(f"{place}: polygon {number} of ignore {fault}")
     return checked
+
+
+def check_region(region: Any, place: str) -> Corners:
+    try:
+        (x1, y1), (x2, y2) = points = msgspec.convert(plain(region), Corners, strict=False)
+    except msgspec.ValidationError:
+        example = "[[0.25, 0.1], [1, 1]]"
+        raise InputError(f"{place}: give region as two opposite corners, like {example}.") from None
+    if (
+        fault := "has no area. Move a corner."
+        if x1 == x2 or y1 == y2
+        else _fault_of(points, "line")
+    ):
+        raise InputError(f"{place}: the region {fault}")
+    return (min(x1, x2), min(y1, y2)), (max(x1, x2), max(y1, y2))
 
 
 def _without_closing_point(points: tuple[Point, ...]) -> tuple[Point, ...]:

@@ -28,6 +28,11 @@ def left(zone: str, dwell_s: float, who: Track) -> Event:
     return {"type": "left", "zone": zone, "dwell": round(dwell_s, 3), **who._asdict()}
 
 
+def ended(who: Track, data: dict[str, Any]) -> Event:
+    """With what the second models have made of it."""
+    return {"type": "ended", **who._asdict(), "data": data}
+
+
 def gap(utc: str, seconds: float, cause: str) -> Event:
     return {"type": "gap", "utc": utc, "seconds": seconds, "cause": cause}
 

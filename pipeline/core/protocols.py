@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.core.detections import Detections
 from pipeline.core.pictures import Bytes, Layout, Size
 from pipeline.core.results import Frame
 from pipeline.core.sampling import Sampling
@@ -48,6 +49,7 @@ class Source(Protocol):
     why_on_cpu: str | None = None  # although NVDEC is in use
     last_frame_s: float | None = None  # how long the last picture is shown, once that is known
     duration_s: float | None = None
+    frame_count: int | None = None  # about
     left_out: int = 0  # frames that were not decoded, since the picture before the one just given
     is_live: bool = False  # it is read at once and by a thread of its own, like a camera
     can_wait: bool = True  # for the pipeline; a camera on the network does not
@@ -116,6 +118,16 @@ class Rectangle(NamedTuple):
     size: Size
 
 
+class Tiling(Protocol):
+    """How a model looks at pictures of one size."""
+
+    whole: Rectangle | None  # None for the whole picture
+    tiles: tuple[Rectangle, ...]
+
+    def merge(self, found: Detections, counts: Sequence[int]) -> Detections:
+        """`counts` says how many rows are of each tile, and lastly of the whole."""
+
+
 @dataclass(slots=True)
 class Region(Generic[Parent]):
     """The unit of inference: a rectangle of a picture. To a slot, a frame is just the largest."""
@@ -127,6 +139,8 @@ class Region(Generic[Parent]):
     is_spared: bool = False  # it only keeps its place in the order, and gets no results
     # Clockwise from the top left: what the model sees as the rectangle, straightened.
     corners: NDArray[np.float32] | None = None
+    tiling: Tiling | None = None  # if its tiles are run before it, and merged with it
+    is_tile: bool = False
 
 
 class Slot(Protocol):

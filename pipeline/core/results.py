@@ -134,6 +134,23 @@ def gathered(frames: Sequence[Frame], labels: Labels, before: Batch) -> Batch:
     return batch_of(columns, found, np.cumsum([0, *map(len, parts)], dtype=np.int64))
 
 
+def with_rows(batch: Batch, added: Detections, parents: NDArray[np.int64]) -> Batch:
+    """Each added row follows those that its parent's frame has already."""
+    found, owners = batch.detections, np.repeat(np.arange(len(batch)), np.diff(batch.offsets))
+    for name, values in found.data.items():
+        is_float, shape = values.dtype.kind == "f", (len(added), *values.shape[1:])
+        added.data[name] = (
+            np.full(shape, np.nan, values.dtype) if is_float else np.full(len(added), None)
+        )
+    both = joined([found, added], found.labels)
+    earlier = np.full(len(found), -1) if found.parent is None else found.parent
+    both.parent = np.concatenate([earlier, parents]).astype(np.int32)
+    owners = np.concatenate([owners, owners[parents]])
+    order = np.argsort(owners, kind="stable")
+    columns = {name: values for name, values in batch.columns.items() if name != _DATA_TYPES}
+    return batch_of(columns, both[order], np.searchsorted(owners[order], range(len(batch) + 1)))
+
+
 def column(batch: Batch, name: str) -> Iterator[Any]:
     """An optional column, with None for every frame if the batch lacks it."""
     return iter(batch.columns.get(name) or repeat(None, len(batch)))

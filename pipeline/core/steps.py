@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from pipeline.core.events import Event
 from pipeline.core.results import Batch
 from pipeline.core.stream_settings import StreamSettings
 from pipeline.errors import RunError
+
+OF_THE_STEPS = ("settings", "picture", "buffer", "is_last", "repeated")
 
 
 class Step:
@@ -12,11 +15,12 @@ class Step:
 
     A step keeps every frame. It changes `batch.detections` and `batch.columns` in place, or drops
     boxes with `batch.select`, and leaves `frames` alone, which are only views. While steps run, a
-    batch has two more columns: each frame's `settings`, and its `picture`, which may be None
-    unless a step sets `needs_pictures`.
+    batch has more columns: each frame's `settings`, and its `picture` and `buffer`, which hold it
+    only if a step sets `needs_pictures`.
     """
 
     needs_pictures = False
+    needs_last = False  # the column `is_last`, which is true for the last frame of a file
     adds_data = False  # so that CSV makes room for it
     stage: str | None = None  # its name in a profile, if it is timed apart from postprocessing
 
@@ -29,6 +33,10 @@ class Step:
     def summary(self, stream: str, settings: StreamSettings) -> dict[str, Any]:
         """From any thread: entries for the stream's part of the report."""
         return {}
+
+    def last_events(self) -> list[Event]:
+        """At the end of a run: those that no frame is left to carry."""
+        return []
 
     def forget(self, stream: str) -> None:
         """The stream is gone for good."""

@@ -4,14 +4,17 @@ A value here is never changed. Each frame takes its stream's current one along, 
 is a live change that needs no lock, and no frame sees half of one.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.core.pictures import Size
+
+if TYPE_CHECKING:
+    from pipeline.core.protocols import Tiling
 
 Point = tuple[float, float]
 
@@ -72,3 +75,4 @@ class StreamSettings:
     max_fps: float | None = None
     motion: bool = False
     keyframes: bool = False  # as it was when the stream began
+    tiling: "Callable[[Size], Tiling] | None" = None  # for a region, or tiles

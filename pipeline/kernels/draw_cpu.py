@@ -61,5 +61,6 @@ def tint(
     """Mixes each sample with the value of its id. Those with the id 0 stay."""
     for y in range(max(top, 0), min(top + ids.shape[0], plane.shape[0])):
         for x in range(max(left, 0), min(left + ids.shape[1], plane.shape[1])):
-            if own := ids[y - top, x - left]:
+            own = ids[y - top, x - left]
+            if own:
                 plane[y, x] = (plane[y, x] * 9 + values[own] * 7 + 8) // 16

@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.core.heads import BoxCoding, BoxHead, Selection
-from pipeline.core.overlaps import TWINS, are_mostly_twins
+from pipeline.core.overlaps import TWINS, are_mostly_twins, iou
 from pipeline.core.pictures import InputFormat, Size
+from pipeline.models import probe
 from pipeline.models.families.base import CENTRED, IMAGENET, UNIT_STRETCHED, Sample
-from pipeline.models.reference import Rows, decode_boxes, read_columns
+from pipeline.models.reference import Rows, decode_boxes, in_picture, read_columns
 
 # Of `Samples.first_layer_spread`. Real models that take up to 255 gave 0.5 to 6, others 17 and up.
 SURELY_BYTES, PROBABLY_BYTES, PROBABLY_UNITS = 3.0, 8.0, 30.0
-_MUCH = 1.0  # summed scores: the photograph has a person, a cat and a cup
+MUCH, LITTLE = 0.6, 0.3  # evidence
+_A_HIT = 0.65
 _TOO_MANY = 60
 
 
@@ -31,11 +33,8 @@ class Finding(NamedTuple):
     takes: InputFormat
     rows: Rows
     doubt: Doubt | None
-
-    @property
-    def evidence(self) -> float:
-        is_junk = self.doubt and self.doubt.text != TWINS
-        return 0 if is_junk else float(self.rows[:5, 4].sum())
+    # The summed scores of boxes on the three objects. In a wrong range, a model sees others.
+    evidence: float = 0.0
 
 
 def with_units(head: BoxHead, sample: Sample) -> BoxHead:
@@ -63,7 +62,9 @@ def examine(head: BoxHead, sample: Sample, size: Size, takes: InputFormat) -> Fi
         doubt = Doubt(TWINS)
     elif (rows[:, 4] > 0.5).sum() > _TOO_MANY:
         doubt = Doubt("finds dozens of objects in a photograph of three. See pipeline inspect.")
-    return Finding(takes, rows, doubt)
+    shown = in_picture(rows, takes.place(probe.SIZE, size), probe.SIZE)
+    hits = (iou(probe.OBJECTS, shown[:, :4]) > _A_HIT) * shown[:, 4]
+    return Finding(takes, rows, doubt, float(hits.max(axis=1, initial=0).sum()))
 
 
 def takes_bytes(takes: InputFormat) -> bool:
@@ -81,7 +82,7 @@ def better_finding(
 ) -> Finding | None:
     """With another usual range, if that finds much where the model's own finds little."""
     is_wrong = has_wrong_range(own.takes, spread)
-    if spread is None or (own.evidence > _MUCH / 3 and not is_wrong):
+    if spread is None or (own.evidence > LITTLE and not is_wrong):
         return None
     # A range that the first layer speaks against makes any model see things.
     if takes_bytes(own.takes) != is_wrong:
@@ -91,4 +92,4 @@ def better_finding(
     fitted = (other._replace(fit=own.takes.fit, pad=own.takes.pad) for other in formats)
     findings = [look(other) for other in fitted if other != own.takes]
     best = max(findings, key=lambda finding: finding.evidence)
-    return best if best.evidence > max(_MUCH, 2 * own.evidence) else None
+    return best if best.evidence > max(MUCH, 2 * own.evidence) else None

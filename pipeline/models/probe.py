@@ -13,6 +13,9 @@ from pipeline.core.pictures import Bytes, InputFormat, Size
 
 # The whole, the astronaut, the cat and the cup.
 _VIEWS = (np.s_[:, :], np.s_[20:300, 40:320], np.s_[10:190, 320:580], np.s_[180:350, 370:630])
+# The same three, in the whole.
+OBJECTS = np.array([[54, 42, 235, 288], [334, 24, 539, 172], [417, 197, 568, 339]])
+SIZE = Size(640, 360)
 
 
 def probe_photographs(count: int) -> list[Bytes]:

@@ -43,6 +43,8 @@ from pipeline.models.model import (
     misfit,
 )
 from pipeline.models.plausibility import (
+    LITTLE,
+    MUCH,
     PROBABLY_BYTES,
     SURELY_BYTES,
     Finding,
@@ -57,6 +59,7 @@ from pipeline.models.samples import Samples
 log = logging.getLogger(__name__)
 
 _TALLEST_LINE = 64
+_WRONG_RANGE = "seems to take another range than {}. Check input_range."
 _RANGE = {"scale", "mean", "std"}
 
 
@@ -149,6 +152,10 @@ def _examined(
                 "%s finds little in a photograph as %s, and much as %s. See pipeline inspect.",
                 *(model.name, model.takes, better.takes),
             )
+    elif finding.evidence < LITTLE and has_wrong_range(model.takes, spread):
+        log.warning("%s %s See pipeline inspect.", model.name, _WRONG_RANGE.format(model.takes))
+    if finding.evidence < LITTLE and options.family and not model.family.is_likely(model.signature):
+        _refuse_for_a_better_family(model, sample)
     if finding.doubt and finding.doubt.is_fatal:
         raise InputError(
             f"Read as {model.family.name}, {model.name} {finding.doubt.text}. "
@@ -164,6 +171,17 @@ def _examined(
     return replace(model, takes=finding.takes, units=units), seen
 
 
+def _refuse_for_a_better_family(model: Model, sample: Callable[[InputFormat], Sample]) -> None:
+    for other in families.likely(model.signature):
+        if isinstance(head := other.head(model.signature), BoxHead):
+            outputs, size = sample(other.takes), model.signature.size
+            if examine(with_units(head, outputs), outputs, size, other.takes).evidence > MUCH:
+                raise InputError(
+                    f"Read as {model.family.name}, {model.name} misses the objects in a "
+                    f"photograph, which it finds as {other.name}. Leave out --family."
+                )
+
+
 def _doubt_of_family(model: Model, options: ModelOptions, spread: float | None) -> str | None:
     family, signature = model.family, model.signature
     if (
@@ -177,7 +195,7 @@ def _doubt_of_family(model: Model, options: ModelOptions, spread: float | None) 
     elif family is CLASSIFY and not options.family and not shows_classes(signature):
         return "is read as a classifier, though only its shape says so. Give --labels or --family."
     if not isinstance(model.head(), BoxHead | RawHead) and has_wrong_range(model.takes, spread):
-        return f"seems to take another range than {model.takes}. Check input_range."
+        return _WRONG_RANGE.format(model.takes)
     return None
 
 

@@ -37,7 +37,7 @@ class ClassNames:
                     "differs from object to object in data."
                 )
             yield labels
-            self.labels = labels
+            self.labels = max(labels, self.labels, key=len)  # the block may have added more
 
 
 def new_class_names(own: Labels, rename: Mapping[str, str]) -> dict[int, str]:
@@ -54,7 +54,7 @@ class ClassMap:
         self, own: Labels, labels: Labels, renamed: Mapping[int, str], wanted: Sequence[str | int]
     ) -> None:
         """`labels` has the new names in `renamed`, and `wanted` is empty for all classes."""
-        self._labels, self.renamed = labels, renamed
+        self._own, self._labels, self.renamed = own, labels, renamed
         self.becomes = [labels.index(renamed[i]) if i in renamed else i for i in range(len(own))]
         self.reported = set(self.ids(wanted) or self.becomes)
 
@@ -64,9 +64,11 @@ class ClassMap:
         for name in names:
             matches = class_ids([name], self._labels)
             if not (there := [i for i in matches if i in self.becomes]):
-                new, old = self.renamed.get(matches[0]), self._labels[matches[0]]
-                if new is None:
-                    raise InputError(f"No class is renamed to {old} here. Add it to rename.")
+                if (old := self._labels[matches[0]]) not in self._own:
+                    raise InputError(
+                        f"No class is renamed to {old} here, and the model has none of that name."
+                    )
+                new = self.renamed[self._own.index(old)]
                 raise InputError(f"{old} is renamed to {new}. Use its new name.")
             ids += there
         return tuple(ids)

@@ -26,7 +26,9 @@ def cut_off_nms_plugin(model: onnx.ModelProto) -> None:
 def has_plain_outputs(model: onnx.ModelProto) -> bool:
     """As far as they are declared."""
     shapes = list(map(graphs.dimensions, model.graph.output))
-    batches = (None, graphs.fixed_batch(model) or 1)
+    selects = any(node.op_type in graphs.SELECTING for node in model.graph.node)
+    fixed = graphs.fixed_batch(model)
+    batches = (fixed or 1,) if fixed or selects else (None, 1)
     return all(len(shape) > 1 and shape[0] in batches and all(shape[1:]) for shape in shapes)
 
 

@@ -14,7 +14,7 @@ from typing import Any, cast
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Backend, Picture, Recorder, Region, Slot, Source
 from pipeline.core.results import Frame
-from pipeline.errors import SourceError
+from pipeline.errors import InputError, SourceError
 from pipeline.media import native
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.stills import HostPicture, to_and_fro
@@ -39,6 +39,8 @@ def ceilings(
     with bench.prepared() as run, ExitStack() as cleanup:
         plan = run.plan()
         like = next(own for own in plan.streams if own.source.name == stream)
+        if like.model:
+            raise InputError(f"{stream} has a model of its own. Profile that one with -m.")
         watch, frames = _replay(run, cleanup, like, stills, seconds)
         size = like.input_size
         found: dict[str, float] = {s: min(watch.host[s].fps, watch.gpu[s].fps) for s in GPU_STAGES}

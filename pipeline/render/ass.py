@@ -17,6 +17,7 @@ from pipeline.render import figures
 from pipeline.render.history import TrackHistory
 from pipeline.render.style import (
     MARKER_RGB,
+    Style,
     class_rgb,
     line_width,
     text_height,
@@ -51,8 +52,8 @@ Shot = tuple[Frame, float]  # results, and the time of the picture that they are
 class Script:
     """Turns one stream's frames into subtitle events, many at a time."""
 
-    def __init__(self, size: Size) -> None:
-        self._size = size
+    def __init__(self, size: Size, style: Style) -> None:
+        self._size, self._style = size, style
         self._history, self._coasts = TrackHistory(), False
         self._line = line_width(size)
         self._font = round(text_height(size) * 1.2)  # ASS gives the height of a whole line
@@ -94,7 +95,7 @@ class Script:
         # Weakest first, so that the best lie on top.
         upright = corners * ~figures.is_turned(found)[:, None]
         boxes = np.column_stack([owners, places, upright])[::-1]
-        class_ids, words, which = figures.distinct_captions(found)
+        class_ids, words, which = figures.distinct_captions(found, self._style)
         made = list(map(self._label, words, map(_colour, class_ids)))
         widths = np.array([width for _, width in made], np.int64)
         labels = np.column_stack([owners, len(texts) + which, corners[:, :2], widths[which]])[::-1]

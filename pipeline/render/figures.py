@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pipeline.core.detections import Detections, details_of
 from pipeline.core.masks import Window
 from pipeline.core.results import Frame, largest_classes
-from pipeline.render.style import caption, ids_and_percents, plain_text
+from pipeline.render.style import Style, caption, ids_and_percents, plain_text
 
 _ARROW = 0.04  # of the picture's shorter side
 _SURE_POINT, _MOST_LINES = 0.5, 20
@@ -31,16 +31,22 @@ class Marker(NamedTuple):
     text_at: Points
 
 
-def captions(frame: Frame) -> list[str]:
-    found = frame.detections
+def captions(found: Detections, style: Style) -> list[str]:
     tracks = [-1] * len(found) if found.tracker_id is None else found.tracker_id.tolist()
-    return [
-        caption(found.labels, *s, t) for s, t in zip(ids_and_percents(found), tracks, strict=True)
-    ]
+    rows = zip(ids_and_percents(found), tracks, strict=True)
+    texts = [caption(found.labels, *scored, track) for scored, track in rows]
+    for notes in (found.data[name] for name in style.notes if name in found.data):
+        pairs = zip(texts, notes.tolist(), strict=True)
+        texts = [f"{text} {plain_text(str(note))}" if note else text for text, note in pairs]
+    return texts
 
 
-def distinct_captions(found: Detections) -> tuple[list[int], list[str], NDArray[np.int64]]:
+def distinct_captions(
+    found: Detections, style: Style
+) -> tuple[list[int], list[str], NDArray[np.int64]]:
     """For many boxes: each caption's class and text, and each box's caption."""
+    if style.notes:
+        return found.class_id.tolist(), captions(found, style), np.arange(len(found))
     numbers = -(found.confidence * 100).round().astype(np.int64)
     if found.tracker_id is not None:
         numbers = np.where(found.tracker_id > 0, found.tracker_id, numbers)

@@ -95,7 +95,7 @@ class Painter:
         boxes = np.minimum(halves.round().astype(int) * 2, np.tile(self._size, 2)).tolist()
         colours = map(self._values, found.class_id.tolist())
         # Weakest first, and labels after all boxes, so that the best stay readable.
-        objects = list(zip(boxes, colours, figures.captions(frame), strict=True))[::-1]
+        objects = list(zip(boxes, colours, figures.captions(found, self._style), strict=True))[::-1]
         for box, values, _ in compress(objects, ~figures.is_turned(found)[::-1]):
             self._outline(box, values)
         for box, values, text in objects:

@@ -20,6 +20,7 @@ class Style(NamedTuple):
 
     blurred: tuple[int, ...] = ()  # class ids
     font: str = BUILT_IN_FONT
+    notes: tuple[str, ...] = ()  # columns of `data` that a caption shows
 
 
 def caption(labels: Sequence[str], class_id: int, percent: int, track: int = -1) -> str:

@@ -39,14 +39,15 @@ class Batcher(Generic[T]):
         self._live: dict[Hashable, _Overload] = {}
         self.waits = WaitTimer()
         self._count = 0
-        self._free: set[int] = set()  # the ids of waiting items that take no room in a batch
+        self._weights: dict[int, int] = {}  # by id, of items that do not take one place in a batch
+        self._load = 0  # all weights
         self._wanted = 1
         self._feeders = 0
         self._waiting_since = 0.0
         self._closed = False
         self._aborted = False
 
-    def put(self, stream: Hashable, item: T, *, is_free: bool = False) -> None:
+    def put(self, stream: Hashable, item: T, *, weight: int = 1) -> None:
         with self._lock:
             if self._closed:
                 raise Closed
@@ -54,12 +55,13 @@ class Batcher(Generic[T]):
                 self._queues[stream] = deque()
             self._queues[stream].append(item)
             self._count += 1
-            if is_free:
-                self._free.add(id(item))
+            self._load += weight
+            if weight != 1:
+                self._weights[id(item)] = weight
             if self._count == 1:
                 self._waiting_since = time.monotonic()
             # Waking the consumer for every frame would cost a thread switch each.
-            if self._count == self._wanted + len(self._free) * (self._wanted > 1):
+            if self._count == 1 or self._load - weight < self._wanted <= self._load:
                 self._changed.notify()
 
     @contextmanager
@@ -91,7 +93,7 @@ class Batcher(Generic[T]):
             stale = list(queue)
             queue.clear()  # it keeps its turn
             self._count -= len(stale)
-            self._free.difference_update(map(id, stale))
+            self._load -= sum(self._weights.pop(id(item), 1) for item in stale)
             return stale
 
     def forget(self, stream: Hashable) -> None:
@@ -101,7 +103,7 @@ class Batcher(Generic[T]):
                 self._queues.pop(stream, None)
 
     def take(self, limit: int, wait_s: Callable[[], float]) -> list[T]:
-        """`limit` items, or fewer once the first has waited `wait_s` or no more will come."""
+        """For `limit` places, or fewer once the first has waited `wait_s` or no more will come."""
         with self._changed:
             while not self._closed:
                 self._wait_for(1, None)
@@ -111,6 +113,10 @@ class Batcher(Generic[T]):
             if self._aborted or not self._count:
                 raise Closed
             return self._take_in_turn(limit)
+
+    def take_waiting(self, limit: int) -> list[T]:
+        with self._changed:
+            return [] if self._aborted else self._take_in_turn(limit)
 
     def reconsider(self) -> None:
         """What `wait_s` gives has changed."""
@@ -129,7 +135,7 @@ class Batcher(Generic[T]):
 
     def drain(self) -> list[T]:
         with self._changed:
-            return self._take_in_turn(self._count)
+            return self._take_in_turn(self._load + 1)
 
     def _count_feeders(self, change: int) -> None:
         with self._lock:
@@ -140,7 +146,7 @@ class Batcher(Generic[T]):
     def _wait_for(self, count: int, wait_s: Callable[[], float] | None) -> None:
         self._wanted = count
         while not self._closed and (self._feeders or not self._count):
-            if self._count - len(self._free) * (count > 1) >= count:
+            if (self._load if count > 1 else self._count) >= count:
                 return
             left = None if wait_s is None else self._waiting_since + wait_s() - time.monotonic()
             if (left is not None and left <= 0) or not self.waits.wait(self._changed, left):
@@ -149,15 +155,14 @@ class Batcher(Generic[T]):
     def _take_in_turn(self, limit: int) -> list[T]:
         items: list[T] = []
         emptied = []
-        while len(items) < min(limit, self._count):
+        while limit > 0 and len(items) < self._count:
             stream, queue = self._queues.popitem(last=False)
             if not queue:
                 emptied.append((stream, queue))
                 continue
             items.append(queue.popleft())
-            if id(items[-1]) in self._free:
-                self._free.remove(id(items[-1]))
-                limit += 1
+            weight = self._weights.pop(id(items[-1]), 1)
+            limit, self._load = limit - weight, self._load - weight
             if queue:
                 self._queues[stream] = queue
         for stream, queue in reversed(emptied):  # their next items are on the way

@@ -2,7 +2,7 @@
 
 import gc
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
@@ -104,14 +104,14 @@ def open_backend(
     return LoadedBackend(on_cpu, _make_slots(on_cpu, sizes), None)
 
 
-def warm_up(ready: LoadedBackend, most_frames: int) -> None:
+def warm_up(ready: LoadedBackend, most_frames: int, more: Collection[Sequence[Slot]] = ()) -> None:
     """Live frames cannot wait while kernels are compiled, or for the first full collection."""
     with ready.backend.activate():
-        for slots in ready.slots.values():
+        for slots in (*ready.slots.values(), *more):
             slots[0].prepare(most_frames)
     if ready.gpu is None:
         photographs = [ArrayPicture(rgb[..., ::-1]) for rgb in probe_photographs(1)]
-        for slots in ready.slots.values():
+        for slots in (*ready.slots.values(), *more):
             try_slot(slots[0], ready.backend.make_buffer, photographs, 1)
     gc.collect()
 

@@ -6,6 +6,7 @@ from pipeline.config.settings import Settings
 from pipeline.core.pictures import Size
 from pipeline.models.model import Model
 from pipeline.session.backend import load_model, open_backend, warm_up
+from pipeline.session.models import FurtherModels
 from pipeline.session.resolver import Resolver
 from pipeline.session.steps import make_steps
 from pipeline.stages.requests import RequestQueue
@@ -18,12 +19,14 @@ class Predictions:
         self, settings: Settings, model: Model | None = None, size: Size | None = None
     ) -> None:
         model = model or load_model(settings)
-        resolver = Resolver(settings, model)
-        self.names, steps = resolver.names, make_steps(settings, resolver.names)
+        further = FurtherModels(settings)
+        resolver = Resolver(settings, model, further)
+        self.names, steps = resolver.names, make_steps(settings, resolver)
         size = size or model.input_size(None)  # arrays may have any shape
         with ExitStack() as cleanup:
             ready = open_backend(model, settings, [size])
             cleanup.callback(ready.backend.close)
+            further.load_steps(resolver.second_models, ready, at_once=True)
             warm_up(ready, ready.slots[size][0].capacity)
             for step in steps:
                 step.prepare(resolver.top_level)

@@ -2,20 +2,24 @@
 
 import logging
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from typing import Any
 
 from msgspec.structs import replace
 
+from pipeline.analytics.tiles import tiling_for
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.filters import DEFAULT, Conf
 from pipeline.config.settings import Settings
 from pipeline.config.shapes import MOST_SHAPES, ShapeSettings
 from pipeline.core.detections import Labels
-from pipeline.core.heads import BoxHead
+from pipeline.core.heads import BoxHead, DepthHead, SemanticHead
 from pipeline.core.stream_settings import ClassRule, Shape, StreamSettings
 from pipeline.errors import InputError, nearest
+from pipeline.models.labels import class_ids
 from pipeline.models.model import Model
 from pipeline.models.selection import ClassMap, ClassNames, new_class_names
+from pipeline.session.models import FurtherModels, second_models
 
 log = logging.getLogger(__name__)
 
@@ -28,17 +32,27 @@ class Resolver:
     Making one checks the top level against the model.
     """
 
-    def __init__(self, settings: Settings, model: Model) -> None:
+    def __init__(self, settings: Settings, model: Model, further: FurtherModels) -> None:
         self.names = ClassNames(model.labels)
         self.is_tracked = settings.is_tracking
-        self._settings, self._model = settings, model
+        self._settings, self._model, self._further = settings, model, further
         self._finds_boxes = isinstance(model.head(), BoxHead)
+        self._tiling = lru_cache(256)(tiling_for)  # thousands of files share one
         self._check_task(NOTHING_STATED)
         renamed = new_class_names(model.labels, settings.rename)
         with self.names.adding(renamed.values()) as labels:
             self._classes = ClassMap(model.labels, labels, renamed, settings.classes)
         self._rules: dict[bool, ClassRule] = {}  # the top level's, with tracking and without
-        self.blurred = self._classes.ids(settings.blur)
+        for camera in (settings.cameras or {}).values():
+            if other := further.of_camera(camera.model):
+                self._classes_of(other.model, camera)
+        before = len(self.names.labels)
+        self.second_models = second_models(settings, further, self.names)
+        self._check_parents(before)
+        # What only a second model finds is not asked of each stream's own.
+        inner = [n for n in settings.blur if min(class_ids([n], self.names.labels)) >= before]
+        self._blurred_by_all = self._classes.ids([n for n in settings.blur if n not in inner])
+        self.blurred = self._blurred_by_all + class_ids(inner, self.names.labels)
         self._hidden = [i for i, new in enumerate(self._classes.becomes) if new in self.blurred]
         self.top_level = self.resolve(None)
         if self.blurred and (settings.every > 1 or settings.max_fps or settings.motion):
@@ -60,24 +74,36 @@ class Resolver:
         """Raises `InputError`, and has then changed nothing. None stands for every stream."""
         top, model = self._settings, self._model
         self._check_task(own)
-        renamed = new_class_names(model.labels, top.rename | own.rename) if own.rename else {}
+        other = self._further.of_camera(own.model)
+        is_renamed = own.rename and not other
+        renamed = (
+            new_class_names(model.labels, top.rename | (own.rename or {})) if is_renamed else {}
+        )
         with self.names.adding(renamed.values()) as labels:
             classes = self._classes
-            if own.rename or own.classes is not None:
+            if other:
+                model, classes = other.model, self._classes_of(other.model, own)
+                labels = self.names.labels
+            elif own.rename or own.classes is not None:
                 renamed = renamed or dict(classes.renamed)
                 wanted = top.classes if own.classes is None else own.classes
                 classes = ClassMap(model.labels, labels, renamed, wanted)
-            self._check_blur(classes, labels)
+            self._check_blur(classes, labels, is_main=not other)
             shapes = self._shapes(stream, own, classes, labels)
             is_tracked = self.is_tracked or bool(shapes)
-            rule = self._rule(classes, own.conf, is_tracked)
+            rule = self._rule(model, classes, own.conf, is_tracked)
         ignore = tuple(map(Shape, (*top.ignore, *(own.ignore or ()))))
         if ignore and self.blurred and (stream is None or own.ignore):
             log.warning("What is in an area to ignore is not blurred.")
         motion = top.motion if own.motion is None else own.motion
         keyframes = top.keyframes if own.keyframes is None else own.keyframes
         max_fps = own.max_fps or top.max_fps
-        return StreamSettings(rule, ignore, shapes, is_tracked, max_fps, motion, keyframes)
+        running = other.settings if other else top
+        iou = model.family.thresholds[1] if running.iou is None else running.iou
+        tiling = self._tiling(
+            own.region or top.region, own.tile or top.tile, iou, running.max_detections
+        )
+        return StreamSettings(rule, ignore, shapes, is_tracked, max_fps, motion, keyframes, tiling)
 
     def changed(self, own: CameraSettings, changes: Mapping[str, Any]) -> CameraSettings:
         """Zones and lines change one by one, by name. Other keys are replaced whole."""
@@ -95,9 +121,37 @@ class Resolver:
             changes[kind] = shapes
         return replace(own, **changes)
 
-    def _rule(self, classes: ClassMap, own: Conf | None, is_tracked: bool) -> ClassRule:
-        usual = self._model.conf
+    def _classes_of(self, model: Model, own: CameraSettings) -> ClassMap:
+        """Of a camera's own model. Top-level names that this model lacks are passed over."""
+        if not (self._finds_boxes and isinstance(model.head(), BoxHead)):
+            raise InputError("A camera takes its own model only if both models find boxes.")
+        top, known = self._settings, {name.casefold() for name in model.labels}
+        rename = {old: new for old, new in top.rename.items() if old.casefold() in known}
+        renamed = dict(enumerate(model.labels))
+        renamed |= new_class_names(model.labels, rename | (own.rename or {}))
+        with self.names.adding(renamed.values()) as labels:
+            wanted = top.classes if own.classes is None else own.classes
+            return ClassMap(model.labels, labels, renamed, wanted)
+
+    def _check_parents(self, main_count: int) -> None:
+        if self.second_models and not self._finds_boxes:
+            raise InputError(f"{self._model.name} finds no boxes, so a second model gets no crops.")
+        for step in self.second_models if not self._settings.cameras else ():
+            for parent in step.parents or ():
+                if parent < main_count and parent not in self._classes.reported:
+                    raise InputError(
+                        f"The second model {step.name} looks at {self.names.labels[parent]}, "
+                        "which classes or rename takes away. Change one of them."
+                    )
+
+    def _rule(
+        self, model: Model, classes: ClassMap, own: Conf | None, is_tracked: bool
+    ) -> ClassRule:
+        usual = model.conf
         conf = usual if self._settings.conf is None else self._settings.conf
+        if model is not self._model and isinstance(conf, dict):
+            names = {DEFAULT, *(name.casefold() for name in classes.renamed.values())}
+            conf = {name: value for name, value in conf.items() if name.casefold() in names}
         if own is None and classes is self._classes:  # thousands of files share one
             if is_tracked not in self._rules:
                 self._rules[is_tracked] = classes.rule(conf, usual, is_tracked=is_tracked)
@@ -138,13 +192,18 @@ class Resolver:
         if top.blur:
             raise InputError("--blur needs a model that finds boxes. Leave it out.")
         by_class = isinstance(top.conf, dict) or own.conf is not None
-        for key in ("rename", "ignore", *["conf"] * by_class):
+        has_a_map = isinstance(self._model.head(), DepthHead | SemanticHead)
+        if has_a_map and (top.region or own.region):
+            raise InputError(f"The map of {name} is of the whole picture. Leave out region.")
+        for key in ("rename", "ignore", "tile", *["conf"] * by_class):
             if key == "conf" or getattr(top, key) or getattr(own, key):
                 raise InputError(f"{name} finds no boxes, so {key} would do nothing. Leave it out.")
 
-    def _check_blur(self, classes: ClassMap, labels: Labels) -> None:
+    def _check_blur(self, classes: ClassMap, labels: Labels, *, is_main: bool) -> None:
         """No setting of a camera may uncover what the run hides."""
-        for own_id in self._hidden:
+        if not is_main and (unseen := set(self._blurred_by_all) - classes.reported):
+            raise InputError(f"Its model gives no {labels[min(unseen)]}, so --blur would miss it.")
+        for own_id in self._hidden if is_main else ():
             if (new := classes.becomes[own_id]) not in self.blurred:
                 raise InputError(
                     f"rename makes {labels[own_id]} {labels[new]}, which --blur would miss."

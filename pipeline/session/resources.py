@@ -13,6 +13,7 @@ from pipeline.media.uploads import Uploader
 from pipeline.models.model import Model
 from pipeline.runtime.host import core_count, free_host_bytes
 from pipeline.session.backend import LoadedBackend, load_model, open_backend
+from pipeline.session.models import FurtherModels
 from pipeline.sources.parallel.decoder import READ_AHEAD
 from pipeline.sources.parallel.pool import REFERENCE_PICTURES, DecoderPool
 from pipeline.stages.flow import share_of_slots
@@ -36,6 +37,7 @@ class Resources:
         if settings.decoder == "nvdec" and settings.device == "cpu":
             raise InputError("NVDEC needs a GPU, and the device is cpu. Leave out --decoder.")
         self._settings = settings
+        self.further = FurtherModels(settings)
         self._ready: LoadedBackend | None = None
         self._for_throughput = self._always_for_throughput = always_for_throughput
         self._decoders: DecoderPool | None = None
@@ -110,4 +112,5 @@ class Resources:
             self._decoders.close()
         if self._ready:
             self._ready.backend.close()
+        self.further.forget_slots()
         self._ready = self._decoders = None

@@ -4,24 +4,32 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.settings import Settings
-from pipeline.core.protocols import Picture
+from pipeline.core.detections import DETAILS
+from pipeline.core.heads import BoxHead, ClassHead, TextHead
+from pipeline.core.pictures import Size
+from pipeline.core.protocols import Picture, Slot
 from pipeline.core.results import Frame
 from pipeline.core.steps import Step
-from pipeline.core.stream_settings import StreamSettings
+from pipeline.core.stream_settings import Shape, StreamSettings
 from pipeline.errors import InputError
 from pipeline.media import native
 from pipeline.models.model import Model
+from pipeline.render.style import Style
 from pipeline.runtime.host import core_count
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.threads import meanwhile
 from pipeline.session.backend import LoadedBackend, warm_up
+from pipeline.session.models import FurtherModel, FurtherModels
 from pipeline.session.outputs import Outputs
+from pipeline.session.outputs.base import Content
 from pipeline.session.outputs.video import OverlayOutput
 from pipeline.session.resolver import NOTHING_STATED, Resolver
 from pipeline.session.resources import Resources
@@ -51,10 +59,14 @@ class Plan(NamedTuple):
 
 
 def checked_parts(
-    settings: Settings, model: Model, outputs: Outputs, cameras: Mapping[str, CameraSettings]
+    settings: Settings,
+    model: Model,
+    further: FurtherModels,
+    outputs: Outputs,
+    cameras: Mapping[str, CameraSettings],
 ) -> tuple[Resolver, list[Step]]:
     """Checks all that depends on the model, for the streams of these names."""
-    resolver = Resolver(settings, model)
+    resolver = Resolver(settings, model, further)
     resolver.check_stream_names(cameras)
     texts = [*settings.zones, *settings.lines]
     for name, own in cameras.items():
@@ -62,9 +74,21 @@ def checked_parts(
             texts += resolver.resolve(name, own).shapes
         except InputError as error:
             raise InputError(f"For {name}: {error}") from None
-    steps = make_steps(settings, resolver.names)
+    steps = make_steps(settings, resolver)
     texts = [*resolver.names.labels, *dict.fromkeys(texts)]
-    outputs.check(model.head(), texts, resolver.blurred, has_data=any(s.adds_data for s in steps))
+    seconds = resolver.second_models
+    own_models = filter(None, (further.of_camera(own.model) for own in cameras.values()))
+    heads = [model.head(), *(own.model.head() for own in own_models), *(s.head for s in seconds)]
+    details = {name for head in heads if isinstance(head, BoxHead) for name in head.details}
+    details |= {"parent" for step in seconds if step.rule}
+    notes = tuple(step.name for step in seconds if isinstance(step.head, ClassHead | TextHead))
+    content = Content(
+        heads[0],
+        any(step.adds_data for step in steps),
+        Style(resolver.blurred, notes=notes),
+        tuple(name for name in DETAILS if name in details),
+    )
+    outputs.check(content, texts)
     return resolver, steps
 
 
@@ -77,9 +101,11 @@ class Run:
         self.settings, self.streams, self.outputs = settings, streams, outputs
         self._resources = shared or Resources(settings)
         self.frees_resources = not shared
-        self.model = self._resources.model
+        self.model, self._further = self._resources.model, self._resources.further
         stated = {name: streams.stated.get(name, NOTHING_STATED) for name in streams.statistics}
-        self._resolver, self.steps = checked_parts(settings, self.model, outputs, stated)
+        self._resolver, self.steps = checked_parts(
+            settings, self.model, self._further, outputs, stated
+        )
         self.names = self._resolver.names
         for name, fault in (streams.faults | outputs.faults).items():
             streams.statistics[name].error(fault)
@@ -93,6 +119,7 @@ class Run:
         self._running: dict[str, Stream] = {}
         self._changing = threading.RLock()
         self._is_whole = False
+        self._own_slots: dict[tuple[str, Size], Sequence[Slot]] = {}  # of cameras' own models
 
     @classmethod
     def of(
@@ -129,17 +156,29 @@ class Run:
         if self._plan:
             return self._plan
         sources = list(self.streams.sources.values())
-        shapes = [source.size for source in sources] or [USUAL_SHAPE]
+        stated = [self.streams.stated[source.name] for source in sources]
+        wanted = list(map(self._model_and_size, stated, (source.size for source in sources)))
+        sizes = [size for other, size in wanted if other is None]
         is_live = self.has_live_streams
         is_brief = (self.expected_frames() or math.inf) < 2 * core_count()
         in_bulk = not (is_live or is_brief or self.streams.may_keep_waiting)
         # TensorRT gives up the GIL while it loads.
         with meanwhile(self._load_kernels):
             ready = self._resources.ready(
-                map(self.model.input_size, shapes), for_throughput=in_bulk
+                sizes or [self._model_and_size(NOTHING_STATED, USUAL_SHAPE)[1]],
+                for_throughput=in_bulk,
             )
+        self._further.load_steps(self._resolver.second_models, ready, at_once=is_live)
+        self._own_slots = {
+            (other.key, size): self._further.slots(other, size, ready)
+            for other, size in wanted
+            if other
+        }
+        self._further.are_all_known = True
         if is_live:
-            warm_up(ready, _FRAMES_IN_A_BURST * (len(sources) or MOST_CAMERAS))
+            is_tiled = self.settings.tile or any(own.tile for own in stated)
+            streams = MOST_CAMERAS if is_tiled or not sources else len(sources)
+            warm_up(ready, _FRAMES_IN_A_BURST * streams, self._own_slots.values())
         files = [s for s in sources if not s.is_live]
         picture_bytes = [file.first.byte_count for file in files]
         producers, quota = self._resources.plan_producers(ready, picture_bytes)
@@ -177,7 +216,7 @@ class Run:
             self._flow = Flow(
                 streams,
                 ready.backend,
-                ready.slots,
+                {**ready.slots, **self._own_slots},
                 self.settings.part(Reading),
                 labels=lambda: self.names.labels,
                 steps=self.steps,
@@ -327,13 +366,27 @@ class Run:
     def _stream_for(self, source: AnySource, settings: StreamSettings) -> Stream:
         ready, threads = self.plan().ready, self.threads_for(source)
         source.use(self._resources.nvdec, threads)
-        own = self.model.input_size(source.size)
+        model, own = self._model_and_size(self.streams.stated[source.name], source.size)
+        key = model.key if model else None
+        sizes = [size for other, size in self._own_slots if other == key] or list(ready.slots)
         # A stream that is added late takes the nearest size that there are slots for.
-        size = min(ready.slots, key=lambda other: math.dist(own, other))
+        size = min(sizes, key=lambda other: math.dist(own, other))
         stats = self.streams.statistics[source.name]
         recorder = self.outputs.recorder(source, threads, stats.error)
-        self._running[source.name] = Stream(source, size, stats, settings, recorder)
+        self._running[source.name] = Stream(source, size, stats, settings, recorder, model=key)
         return self._running[source.name]
+
+    def _model_and_size(
+        self, own: CameraSettings, shape: Size | None
+    ) -> tuple[FurtherModel | None, Size]:
+        other, region = self._further.of_camera(own.model), own.region or self.settings.region
+        if tile := own.tile or self.settings.tile:
+            shape = Size(tile, tile)
+        elif region and shape:
+            shape = Size(
+                *np.ceil(np.ptp(Shape(region).in_pixels(shape), axis=0)).astype(int).tolist()
+            )
+        return other, (other.model if other else self.model).input_size(shape)
 
     def _free_resources(self) -> None:
         if not (self._started_at and self._flow.has_left_threads):
@@ -347,5 +400,7 @@ class Run:
     def _join(self) -> None:
         try:
             self._flow.join()
+            for event in (event for step in self.steps for event in step.last_events()):
+                self.streams.events.publish(event)
         finally:
             self._ended_at = time.monotonic()

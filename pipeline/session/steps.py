@@ -5,21 +5,27 @@ from pkgutil import resolve_name
 
 from pipeline.config.settings import Settings
 from pipeline.core.steps import Step
-from pipeline.models.selection import ClassNames
+from pipeline.session.resolver import Resolver
 
-# Each is a `Step` class, or a function that gives a step or None. Its parameters name what it
-# needs: any setting, or `names` for the run's class names.
+# Each is a `Step` class, or a function that gives a step, None or a list. Its parameters name
+# what it needs: any setting, `names` for the run's class names, or the `resolver`.
 STEPS = (
     "pipeline.analytics.ignore:Ignore",
     "pipeline.analytics.functions:before_tracking",
     "pipeline.analytics.tracking:Tracking",
+    "pipeline.session.steps:second_models",
     "pipeline.analytics.functions:before_outputs",
 )
 
 
-def make_steps(settings: Settings, names: ClassNames) -> list[Step]:
-    steps = []
+def make_steps(settings: Settings, resolver: Resolver) -> list[Step]:
+    steps, own = [], {"names": resolver.names, "resolver": resolver}
     for make in map(resolve_name, STEPS):
         needs = inspect.signature(make).parameters
-        steps.append(make(*(names if n == "names" else getattr(settings, n) for n in needs)))
+        made = make(*(own[n] if n in own else getattr(settings, n) for n in needs))
+        steps += made if isinstance(made, list) else [made]
     return [step for step in steps if step is not None]
+
+
+def second_models(resolver: Resolver) -> list[Step]:
+    return list(resolver.second_models)

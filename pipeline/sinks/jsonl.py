@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 from itertools import repeat
 from typing import Any
 
@@ -20,6 +20,7 @@ from pipeline.core.values import as_json
 from pipeline.errors import InputError, UserCodeError
 from pipeline.kernels.rounding import rounded
 
+_LONG_VECTOR = 64
 _ENCODER = msgspec.json.Encoder()
 
 
@@ -135,17 +136,36 @@ def _rounded_areas(labels: Sequence[str], class_map: NDArray[np.int16]) -> dict[
 
 
 def box_data(batch: Batch) -> Iterable[dict[str, Any] | None]:
-    """For each detection, those of its `data` that are not None."""
+    """For each detection, those of its `data` that are neither None nor NaN."""
     if not (data := batch.detections.data):
         return repeat(None)
     try:
-        columns = [as_json(values, "") for values in data.values()]
+        columns = list(map(_json_column, data.values()))
     except InputError:
         raise _unwritable(batch) from None
     return [
         {name: value for name, value in zip(data, row, strict=True) if value is not None} or None
         for row in zip(*columns, strict=True)
     ]
+
+
+def _json_column(values: NDArray[Any]) -> list[Any]:
+    if values.dtype == np.float32 and values.ndim == 2 and values.shape[1] >= _LONG_VECTOR:
+        return [_vector(row.tobytes()) for row in values]
+    items: list[Any] = as_json(values, "")
+    if values.dtype.kind == "f" and values.ndim == 1:
+        return [None if math.isnan(item) else item for item in items]
+    return items
+
+
+@lru_cache(maxsize=4096)
+def _vector(content: bytes) -> msgspec.Raw | None:
+    """With five digits of its largest value. A track's embedding is the same in many frames."""
+    values = np.frombuffer(bytearray(content), np.float32)
+    if math.isnan(largest := np.fmax.reduce(np.abs(values))):
+        return None
+    digits = 4 - math.floor(math.log10(largest)) if 0 < largest < math.inf else 0
+    return msgspec.Raw(_ENCODER.encode(rounded(values, digits).tolist()))
 
 
 def frame_data(batch: Batch) -> Iterable[dict[str, Any] | None]:

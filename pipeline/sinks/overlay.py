@@ -14,6 +14,7 @@ from pipeline.core.protocols import Packets, Picture, Recorder
 from pipeline.core.results import Frame
 from pipeline.media.muxing import Muxer
 from pipeline.render.ass import Script, Shot
+from pipeline.render.style import Style
 from pipeline.sinks.video import SourceInfo
 
 log = logging.getLogger(__name__)
@@ -41,9 +42,9 @@ def why_not_copyable(source: SourceInfo) -> str | None:
 class OverlayWriter(Recorder):
     """Copies one file's packets, and adds its results as subtitles."""
 
-    def __init__(self, path: str, source: SourceInfo) -> None:
+    def __init__(self, path: str, source: SourceInfo, style: Style) -> None:
         assert source.open_header
-        self._script = Script(source.first.size)
+        self._script = Script(source.first.size, style)
         self._source = source
         self._shot: Shot | None = None  # what is shown now
         self._shots: list[Shot] = []

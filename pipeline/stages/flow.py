@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from pipeline.core.detections import Labels
-from pipeline.core.pictures import Size
 from pipeline.core.protocols import Backend, FrameBuffer, Slot
 from pipeline.core.results import Batch
 from pipeline.core.steps import Step
@@ -36,7 +36,7 @@ _TICK_S = 0.1
 _PATIENCE_WITH_AN_OUTPUT_S, _PATIENCE_WHEN_LIVE_S = 3.0, 30.0
 
 
-def share_of_slots(slots: Mapping[Size, Sequence[Slot]], producers: int) -> int:
+def share_of_slots(slots: Mapping[Any, Sequence[Slot]], producers: int) -> int:
     """The frames that each producer must have under way to fill the slots, and one batch more."""
     frames = max((len(group) + 1) * group[0].capacity for group in slots.values())
     return math.ceil(frames / max(1, producers))
@@ -52,7 +52,7 @@ class Flow:
         self,
         streams: Sequence[Stream],
         backend: Backend,
-        slots: Mapping[Size, Sequence[Slot]],
+        slots: Mapping[Any, Sequence[Slot]],
         reading: Reading,
         *,
         labels: Callable[[], Labels],
@@ -70,6 +70,7 @@ class Flow:
         self.results: Channel[Batch] = Channel(_UNREAD_BATCHES if is_all_files else 1)
         self._backend = backend
         self._holds_pictures = any(step.needs_pictures for step in steps)
+        self._marks_last = any(step.needs_last for step in steps)
         self._meter = meter or Meter()
         self._reading = reading
         self._quota = quota
@@ -280,14 +281,14 @@ class Flow:
         # Its last pictures may have been dropped, and no result will tell the recorder so.
         if frames := stream.to_recorder:
             frames.close()
-        self._runner.batchers[stream.input_size].forget(stream)
+        self._runner.batchers[stream.lane].forget(stream)
         with self._lock:
             self._spare_pools.append(pool)
 
     def _produce(self, stream: Stream, pool: Pool[FrameBuffer], backlog: int) -> None:
         Producer(
             stream,
-            self._runner.batchers[stream.input_size],
+            self._runner.batchers[stream.lane],
             pool,
             self._reading,
             self._holds_pictures,
@@ -296,6 +297,8 @@ class Flow:
             self._stopping.is_set,
             self._meter,
             lambda picture: self._backend.thumbnail(picture),
+            # Reading ahead would delay a source whose length is unknown.
+            self._marks_last and not stream.is_live and bool(stream.source.frame_count),
         ).run()
 
     def _keep_time(self) -> None:

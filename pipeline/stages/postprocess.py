@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from pipeline.core.detections import Labels
 from pipeline.core.results import Batch, Columns, batch_of, private_copy
-from pipeline.core.steps import CutShort, Step
+from pipeline.core.steps import OF_THE_STEPS, CutShort, Step
 from pipeline.errors import RunError
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.queues import Channel, Closed
@@ -47,6 +47,8 @@ class Postprocessor:
         jobs = work.parents
         with self.meter.span("postprocess", len(jobs)):
             inferred = self.runner.read(work, self.labels())
+            if not jobs:  # only tiles
+                return
             try:
                 if any(job.settings.motion for job in jobs):
                     inferred = with_repeats(inferred, work.regions)
@@ -87,8 +89,11 @@ class Postprocessor:
             "height": [job.size.height for job in jobs],
             "settings": [job.settings for job in jobs],
             "picture": [job.picture for job in jobs],
+            "buffer": [job.buffer for job in jobs],
             **inferred.fields,
         }
+        if any(ends := [job.is_last for job in jobs]):
+            columns["is_last"] = ends
         if any(files := [job.file for job in jobs]):
             columns["file"] = files
         if any(renders := [job.render for job in jobs]):
@@ -138,7 +143,7 @@ def run_steps(steps: Sequence[Step], batch: Batch, meter: Meter) -> Outcome:
                 return None, failure
             batch = cut.done
     # Results outlive the run, and must not hold pooled pictures.
-    public = {name: c for name, c in batch.columns.items() if name not in ("settings", "picture")}
+    public = {name: c for name, c in batch.columns.items() if name not in OF_THE_STEPS}
     return batch_of(public, batch.detections, batch.offsets), failure
 
 

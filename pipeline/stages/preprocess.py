@@ -1,13 +1,15 @@
 """The preprocess stage: from waiting regions to a batch in the model's input."""
 
+from collections import deque
 from collections.abc import Callable
+from itertools import chain
 
 from pipeline.core.protocols import Region, Slot
 from pipeline.runtime.batcher import Batcher
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.queues import Channel, Pool
 from pipeline.runtime.threads import ThreadGroup
-from pipeline.stages.work import InFlightBatch, P, owning
+from pipeline.stages.work import InFlightBatch, P, give_up, owning
 
 
 def preprocess(
@@ -18,13 +20,31 @@ def preprocess(
     threads: ThreadGroup,
     meter: Meter,
 ) -> None:
-    while True:
-        # The slot comes first: while none is free, frames gather and the batch gets fuller.
-        work: InFlightBatch[P] = InFlightBatch(slots.acquire(), slots)
-        with owning(work, "preprocess", threads):
-            work.regions = batcher.take(work.slot.capacity, wait_s)
-            work.loaded = [region for region in work.regions if not region.is_spared]
-            with meter.span("preprocess", len(work.regions)):
-                if work.loaded:
-                    work.slot.load(work.loaded)
-            loaded.put(work)
+    rest: deque[Region[P]] = deque()  # a frame's tiles may take several batches
+    try:
+        while True:
+            # The slot comes first: while none is free, frames gather and the batch gets fuller.
+            work: InFlightBatch[P] = InFlightBatch(slots.acquire(), slots)
+            with owning(work, "preprocess", threads):
+                room = work.slot.capacity
+                taken = (
+                    batcher.take_waiting(room - len(rest)) if rest else batcher.take(room, wait_s)
+                )
+                rest.extend(chain.from_iterable(map(_with_tiles, taken)))
+                while rest and (len(work.loaded) < room or rest[0].is_spared):
+                    region = rest.popleft()
+                    work.regions += [] if region.is_tile else [region]
+                    work.loaded += [] if region.is_spared else [region]
+                with meter.span("preprocess", len(work.regions)):
+                    if work.loaded:
+                        work.slot.load(work.loaded)
+                loaded.put(work)
+    finally:
+        give_up((region.parent for region in rest if not region.is_tile), threads)
+
+
+def _with_tiles(region: Region[P]) -> list[Region[P]]:
+    if region.tiling is None:
+        return [region]
+    shared = region.buffer, region.parent, region.rule
+    return [*(Region(*shared, tile, is_tile=True) for tile in region.tiling.tiles), region]

@@ -21,7 +21,7 @@ from pipeline.runtime.queues import Closed, Pool
 from pipeline.runtime.threads import ThreadGroup
 from pipeline.stages.record import Recording
 from pipeline.stages.stream import Job, Stream
-from pipeline.stages.work import drop_cause
+from pipeline.stages.work import drop_cause, give_up, region_of
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +59,8 @@ class Producer:
     is_stopping: Callable[[], bool]
     meter: Meter
     thumbnail: Callable[[Picture], Thumbnail]
+    marks_last: bool = False
+    _held: tuple[Region[Job], int] | None = None  # until it is known not to be the last
     _motion: MotionGate = field(default_factory=MotionGate)
     _looked_with: StreamSettings | None = None
     _early: int = 0  # pictures before the start that the source did not leave out
@@ -66,7 +68,10 @@ class Producer:
     def run(self) -> None:
         try:
             with suppress(Closed), self.batcher.feeding():
-                self._read()
+                try:
+                    self._read()
+                finally:
+                    self._put_held(is_last=True)
         except SourceError as error:
             self.stream.fault = str(error)
             self.stream.stats.error(str(error))
@@ -137,6 +142,8 @@ class Producer:
         stream, settings, now = self.stream, self.stream.settings, time.monotonic()
         # The recorder first, so that it has the picture for every result that is delivered.
         is_recorded = self._record(index, picture, analysed)
+        if analysed or self.recording:  # which may wait for the result of the one that is held
+            self._put_held(is_last=False)
         if not analysed:
             stream.stats.skip()
             return
@@ -163,19 +170,30 @@ class Producer:
             picture if self.holds_pictures or self.recording or is_previewed else None,
         )
         try:
-            if is_still:
+            if is_still and not self.holds_pictures:
                 job.buffer.layout = picture.layout
             elif picture.device_address is None:
                 with self.meter.span("upload"):
                     job.buffer.fill(picture)
             else:
                 job.buffer.fill(picture)
-            self.batcher.put(
-                stream, Region(job.buffer, job, settings.rule, None, is_still), is_free=is_still
-            )
+            region, weight = region_of(job.buffer, job, settings, is_spared=is_still)
+            if self.marks_last:
+                self._held = region, weight
+            else:
+                self.batcher.put(stream, region, weight=weight)
         except BaseException:
             job.release()
             raise
+
+    def _put_held(self, *, is_last: bool) -> None:
+        if self._held:
+            (region, weight), self._held = self._held, None
+            region.parent.is_last = is_last
+            try:
+                self.batcher.put(self.stream, region, weight=weight)
+            except Closed:
+                give_up([region.parent], self.threads)
 
     def _record(self, index: int, picture: Picture, analysed: bool) -> bool:
         if self.recording is None:

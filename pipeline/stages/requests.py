@@ -13,7 +13,7 @@ import numpy as np
 from pipeline.core.arrays import ArrayPicture
 from pipeline.core.detections import Labels
 from pipeline.core.pictures import Bytes, Size
-from pipeline.core.protocols import Backend, FrameBuffer, Region, Slot
+from pipeline.core.protocols import Backend, FrameBuffer, Slot
 from pipeline.core.results import Columns, Frame, batch_of
 from pipeline.core.steps import Step
 from pipeline.core.stream_settings import StreamSettings
@@ -23,6 +23,7 @@ from pipeline.runtime.queues import Channel, Closed, Pool
 from pipeline.runtime.threads import ThreadGroup
 from pipeline.stages.postprocess import run_steps
 from pipeline.stages.runner import Inferred, ModelRunner
+from pipeline.stages.work import region_of
 
 _STREAM = "arrays"
 # Only for callers who are copying their arrays just then. A lone call never waits.
@@ -155,7 +156,8 @@ class RequestQueue:
         assert request.buffer
         with self._batcher.feeding():
             request.buffer.fill(request.picture)
-            self._batcher.put(_STREAM, Region(request.buffer, request, self._settings.rule))
+            region, weight = region_of(request.buffer, request, self._settings)
+            self._batcher.put(_STREAM, region, weight=weight)
 
     def _defer(self, request: _Request, array: Bytes) -> None:
         request.picture = request.picture if self._reads_later else ArrayPicture(array.copy())
@@ -217,6 +219,7 @@ class RequestQueue:
             "height": [size.height],
             "settings": [self._settings],
             "picture": [request.picture],
+            "buffer": [request.buffer],
             "_image": [request.picture.snapshot() if self._keeps_frames else None],
             **{name: [values[index]] for name, values in inferred.fields.items()},
         }

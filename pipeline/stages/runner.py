@@ -3,14 +3,14 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import groupby, pairwise
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.core.detections import Detections, Labels, unchecked
+from pipeline.core.detections import Detections, Labels, joined, unchecked
 from pipeline.core.overlaps import TWINS, are_mostly_twins
-from pipeline.core.pictures import Size
 from pipeline.core.protocols import (
     NOT_FINITE,
     SCORE_ABOVE_ONE,
@@ -51,14 +51,22 @@ class Inferred(NamedTuple):
     faults: dict[int, str]  # by region: what is wrong with the model's output
 
 
+class _Tiled(NamedTuple):
+    """The results of one frame's tiles so far."""
+
+    parts: list[Detections]
+    counts: list[int]
+    faults: list[str]
+
+
 class ModelRunner(Generic[P]):
-    """Each input size has its own batcher, slots and preprocess thread; inference is shared.
+    """Each lane has its own batcher, slots and preprocess thread; inference is shared.
 
     Any thread puts regions into `batchers`. One thread calls `finished` and `read` in turn.
     """
 
     def __init__(
-        self, slots: Mapping[Size, Sequence[Slot]], threads: ThreadGroup, meter: Meter
+        self, slots: Mapping[Any, Sequence[Slot]], threads: ThreadGroup, meter: Meter
     ) -> None:
         self.batchers = {size: Batcher[Region[P]]() for size in slots}
         self._slots = {size: Pool(group) for size, group in slots.items()}
@@ -68,6 +76,7 @@ class ModelRunner(Generic[P]):
         self._threads, self._meter = threads, meter
         self._has_warned_of_cap = self._waits_while_busy = False
         self._batches_to_watch = _BATCHES_WATCHED
+        self._tiled: dict[int, _Tiled] = {}  # by the id of a frame's parent
 
     def start(
         self, infer_threads: int, batch_wait_s: Callable[[], float], *, busy_wait_s: float = 0
@@ -105,7 +114,7 @@ class ModelRunner(Generic[P]):
         return work
 
     def read(self, work: InFlightBatch[P], labels: Labels) -> Inferred:
-        """Of the regions that were loaded. It frees the slot, but not the parents."""
+        """Of the loaded regions that are no tiles. It frees the slot, but not the parents."""
         with owning(work, "postprocess", self._threads):
             results = work.slot.results() if work.loaded else _NO_RESULTS
             inferred = copy_out(results, work.loaded, labels)
@@ -113,6 +122,8 @@ class ModelRunner(Generic[P]):
                 self._warn_of_twins(inferred)
             if not self._has_warned_of_cap:
                 self._warn_of_cap(results, work.loaded)
+            if any(region.is_tile or region.tiling for region in work.loaded):
+                inferred = self._merge_tiles(inferred, work.loaded)
         work.pool.release(work.slot)
         if self._waits_while_busy:
             for batcher in self.batchers.values():
@@ -156,6 +167,26 @@ class ModelRunner(Generic[P]):
             "loaded": self._loaded.waits_to_get.seconds,
             "running": self._running.waits_to_get.seconds,
         }
+
+    def _merge_tiles(self, inferred: Inferred, regions: Sequence[Region[P]]) -> Inferred:
+        found, bounds, first = inferred.detections, inferred.offsets.tolist(), 0
+        done, faults = list[Detections](), {}
+        for key, group in groupby(regions, lambda region: id(region.parent)):
+            *_, last = own = list(group)
+            tiled, end = self._tiled.pop(key, None) or _Tiled([], [], []), first + len(own)
+            tiled.parts.append(found[bounds[first] : bounds[end]])
+            tiled.counts.extend(b - a for a, b in pairwise(bounds[first : end + 1]))
+            tiled.faults.extend(text for n, text in inferred.faults.items() if first <= n < end)
+            first = end
+            if last.is_tile:
+                self._tiled[key] = tiled
+                continue
+            if tiled.faults:
+                faults[len(done)] = tiled.faults[0]
+            whole = joined(tiled.parts, found.labels)
+            done.append(last.tiling.merge(whole, tiled.counts) if last.tiling else whole)
+        offsets = np.cumsum([0, *map(len, done)], dtype=np.int64)
+        return Inferred(joined(done or [found[:0]], found.labels), offsets, {}, faults)
 
     def _warn_of_twins(self, inferred: Inferred) -> None:
         self._batches_to_watch -= 1

@@ -15,6 +15,7 @@ from pipeline.core.stream_settings import StreamSettings
 from pipeline.runtime.latest import Latest
 from pipeline.runtime.queues import Channel, Pool
 from pipeline.runtime.statistics import StreamStatistics
+from pipeline.stages.work import Lane
 
 _KEPT_EVENTS = 20
 
@@ -31,6 +32,7 @@ class Stream:
     settings: StreamSettings = field(default_factory=StreamSettings)  # replaced from any thread
     open_recorder: Callable[[], Recorder] | None = None
     to_recorder: Channel[Analysed] | None = None
+    model: str | None = None  # the key of its own
     is_removed: bool = False
     fault: str | None = None  # why it could not be read to its end
     has_ended: threading.Event = field(default_factory=threading.Event)
@@ -39,6 +41,10 @@ class Stream:
     preview: Latest[Analysed] = field(default_factory=Latest)
     # Each waits for the first frame that is delivered from its number on.
     events: deque[tuple[int, Event]] = field(default_factory=lambda: deque(maxlen=_KEPT_EVENTS))
+
+    @property
+    def lane(self) -> Lane:
+        return (self.model, self.input_size) if self.model else self.input_size
 
     @property
     def is_live(self) -> bool:
@@ -69,6 +75,7 @@ class Job:
     is_recorded: bool
     is_previewed: bool
     picture: Picture | None  # kept only for a step, a recorder or a preview
+    is_last: bool = False
 
     def release(self) -> None:
         self.buffer.clear()

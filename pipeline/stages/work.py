@@ -1,13 +1,16 @@
 """A batch of regions between the stages, and how it is given back."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
-from pipeline.core.protocols import Region, Slot
+from pipeline.core.protocols import FrameBuffer, Region, Slot
+from pipeline.core.stream_settings import StreamSettings
 from pipeline.runtime.queues import Closed, Pool
 from pipeline.runtime.threads import ThreadGroup
+
+Lane = Hashable  # an input size, or for a further model its key and that
 
 
 class Parent(Protocol):
@@ -32,7 +35,7 @@ class InFlightBatch(Generic[P]):
     slot: Slot
     pool: Pool[Slot]
     regions: list[Region[P]] = field(default_factory=list)
-    loaded: list[Region[P]] = field(default_factory=list)  # those that are not spared
+    loaded: list[Region[P]] = field(default_factory=list)  # those not spared, and tiles
 
     @property
     def parents(self) -> list[P]:
@@ -45,6 +48,18 @@ class InFlightBatch(Generic[P]):
             threads.fail("infer", names_of(self.parents), error)
         self.pool.release(self.slot)
         give_up(self.parents, threads)
+
+
+def region_of(
+    buffer: FrameBuffer, parent: P, settings: StreamSettings, *, is_spared: bool = False
+) -> tuple[Region[P], int]:
+    """Of a whole picture, and how many places it takes in batches."""
+    if is_spared or settings.tiling is None:
+        return Region(buffer, parent, settings.rule, None, is_spared), not is_spared
+    tiling = settings.tiling(buffer.layout.size)
+    region = Region(buffer, parent, settings.rule, tiling.whole)
+    region.tiling = tiling if tiling.tiles else None
+    return region, 1 + len(tiling.tiles)
 
 
 def names_of(parents: Iterable[Parent]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -44,12 +45,15 @@ def build(library, model, size, batch, precision):
 def test_the_kernels_compile(numba_cuda):
     from numba import cuda
 
-    from pipeline.kernels import boxes_cuda, preprocess_cuda
+    from pipeline.kernels import boxes_cuda, maps_cuda, preprocess_cuda
 
-    for kernel, signature in (preprocess_cuda.KERNELS | boxes_cuda.KERNELS).values():
+    for kernel, signature in (
+        preprocess_cuda.KERNELS | boxes_cuda.KERNELS | maps_cuda.KERNELS
+    ).values():
         ptx, _ = cuda.compile_ptx(kernel, signature, cc=(7, 5))
         assert ".entry" in ptx
         # Consumer cards are up to 64 times slower at double precision.
+        ptx = re.sub(".*0d3BF921FB54442D19.*", "", ptx)  # but CUDA's sine of a huge angle needs it
         assert not any(f"{op}.f64" in ptx for op in ("mul", "add", "fma.rn", "div.rn"))
 
 
@@ -72,7 +76,7 @@ def test_a_capture_collects_no_garbage_and_may_fail(numba_cuda, monkeypatch, fai
 
 
 def test_the_kernels_pass_their_tests_in_the_simulator(numba_cuda):
-    files = ["tests/kernels/test_preprocess.py", "tests/kernels/test_boxes.py"]
+    files = ["tests/kernels"]
     run = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-k", "cuda", *files],
         env=os.environ | {"NUMBA_ENABLE_CUDASIM": "1"},

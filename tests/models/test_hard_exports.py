@@ -32,7 +32,9 @@ def control(hard, fit):
 
 
 def assert_same(found, expected):
-    sure = expected[expected.confidence > 0.3]
+    """Some of these models' own NMS also drops a twin of another class."""
+    is_twin = np.tril(iou(expected.xyxy, expected.xyxy) > 0.45, -1).any(axis=1)
+    sure = expected[(expected.confidence > 0.3) & ~is_twin]
     twins = iou(sure.xyxy, found.xyxy).argmax(axis=1)
     assert len(sure) >= 6 and abs(len(found) - len(expected)) <= 2
     np.testing.assert_allclose(found.xyxy[twins], sure.xyxy, atol=5)
@@ -95,7 +97,7 @@ def test_grey_input(find):
 
 
 def test_a_named_family_is_checked(hard):
-    with pytest.raises(InputError, match=r"boxes that are empty.*pipeline inspect"):
+    with pytest.raises(InputError, match="which it finds as yolox"):
         Pipeline(hard / "street.png", hard / "yolox.onnx", family="yolov5")
 
 

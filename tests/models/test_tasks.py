@@ -106,7 +106,7 @@ def test_rotated_boxes_of_a_harbour(data, device, tmp_path, metadata):
     rows[:, :4] *= scale
     table = np.zeros((8400, 6))
     table[: 3 * len(rows)] = np.vstack(
-        [rows + n * np.array([0.2, 0, 0, 0, -0.1, 0.02]) for n in range(3)]
+        [rows + n * np.array([0.03, 0, 0, 0, -0.1, 0.01]) for n in range(3)]
     )
     model = constant_model(tmp_path / "m.onnx", side, metadata, a=table.T)
     settings = {"input_fit": "letterbox_top_left", "max_detections": 2000, "batch": 1}

@@ -1,8 +1,10 @@
 """TensorRT and the CUDA kernels."""
 
 import logging
+import math
 from collections import deque
 from contextlib import AbstractContextManager, nullcontext, suppress
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -35,7 +37,8 @@ from pipeline.runtime.terminal import activity
 
 log = logging.getLogger(__name__)
 
-_SMALL_BATCHES = (1, 8)
+_SMALL_BATCHES: tuple[int, ...] = (1, 8)
+_SMALL_BATCHES_OF_CROPS, _SMALL_CROP = (8, 32), 224 * 224
 _LARGE_CARD_BYTES = 15 << 30
 _AS_GOOD_AS_FP32 = 0.97  # of agreement
 
@@ -58,8 +61,7 @@ class TensorRtBackend:
         self.batch_wait_s = 0.05 if for_throughput else 0.01
         self._for_throughput = for_throughput
         self._library = load_library()
-        self._model = model
-        self._selection = selection
+        self._small_batches = () if for_throughput else _SMALL_BATCHES
         self._checked = checked
         self._engines: list[Engine] = []
         self._spare_stagings: deque[Staging] = deque()
@@ -67,17 +69,26 @@ class TensorRtBackend:
         self._kernels = Kernels(self.gpu)
         self._thumbnails = Thumbnails(self.gpu, self._kernels)
         # From the card's size and not from what is free now, so that the cached engine fits.
-        usual_batch = 32 if self.gpu.total_bytes > _LARGE_CARD_BYTES else 8
+        self._usual_batch = 32 if self.gpu.total_bytes > _LARGE_CARD_BYTES else 8
         try:
             self._library.check_card(self.gpu.name, self.gpu.capability)
-            self.recipe = BuildConfig.of(options, usual_batch)
+            self._use(model, options, selection)
         except BaseException:
             self.gpu.close()
             raise
-        self._batch = options.batch or self.recipe.batch
         self.name = self._library.name
         self.device = f"cuda:{self.gpu.index} ({self.gpu.name})"
-        self.precision = "as built" if model.file.is_plan else self.recipe.precision
+
+    def beside(
+        self, model: Model, options: EngineOptions, selection: Selection, crops: Size | None
+    ) -> "TensorRtBackend":
+        """For a further model, which reads the same buffers and is closed with this one."""
+        other = copy(self)
+        if crops:
+            other._small_batches = _SMALL_BATCHES_OF_CROPS
+            other._usual_batch *= 4 if math.prod(crops) <= _SMALL_CROP else 1
+        other._use(model, options, selection)
+        return other
 
     def activate(self) -> AbstractContextManager[object]:
         return self.gpu.activate()
@@ -119,6 +130,12 @@ class TensorRtBackend:
     def close(self) -> None:
         self.gpu.close(after=[engine.close for engine in self._engines])
 
+    def _use(self, model: Model, options: EngineOptions, selection: Selection) -> None:
+        self._model, self._selection = model, selection
+        self.recipe = BuildConfig.of(options, self._usual_batch)
+        self._batch = options.batch or self.recipe.batch
+        self.precision = "as built" if model.file.is_plan else self.recipe.precision
+
     def _free_on_gpu(self) -> int:
         """Where memory is unified, CUDA counts the page cache as used."""
         return free_host_bytes() if self.gpu.shares_host_memory else self.gpu.free_bytes()
@@ -130,8 +147,8 @@ class TensorRtBackend:
         capacity = max(engine.min_batch, min(engine.max_batch, self._batch))
         if not model.file.is_plan:
             announce_fixed_batch(model.name, capacity, self._batch)
-        smaller = [engine.min_batch, *_SMALL_BATCHES, self.recipe.opt_batch]
-        smaller = [] if self._for_throughput else smaller
+        smaller = [max(engine.min_batch, batch) for batch in self._small_batches]
+        smaller += [self.recipe.opt_batch] * bool(smaller)
         batch_sizes = sorted({capacity, *(n for n in smaller if engine.min_batch <= n < capacity)})
         shapes = engine.output_shapes
         io = ModelIo(model.takes, size, shapes, model.head(shapes, size), self._selection)

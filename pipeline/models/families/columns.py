@@ -16,6 +16,8 @@ from pipeline.models.families.base import Signature, are_shares
 
 def tables_of(model: Signature) -> list[tuple[str, tuple[int, int]]]:
     """The outputs with two axes. Of two heads' equal tables, the last is the main one."""
+    if any(shape[1:] == (1, 4) for shape in model.shapes.values()):
+        return []  # the boxes lie apart
     tables = [(name, shape) for name, shape in model.shapes.items() if len(shape) == 2]
     return tables[-1:] if len({shape for _, shape in tables}) == 1 else tables
 

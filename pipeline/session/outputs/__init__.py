@@ -8,11 +8,9 @@ from typing import Any, TypeVar
 
 from pipeline.config.settings import Settings
 from pipeline.core.events import EventBus
-from pipeline.core.heads import BoxHead, Head
 from pipeline.core.results import Batch, events_of
 from pipeline.errors import InputError
 from pipeline.render import painter
-from pipeline.render.style import Style
 from pipeline.render.text import checked_font
 from pipeline.runtime.health import OutputHealth
 from pipeline.session.outputs.base import Content, Opener, Output
@@ -69,14 +67,11 @@ class Outputs:
     def find(self, kind: type[Kind]) -> Kind | None:
         return next((output for output in self._all if isinstance(output, kind)), None)
 
-    def check(
-        self, head: Head, texts: Sequence[str], blurred: tuple[int, ...], *, has_data: bool
-    ) -> None:
+    def check(self, content: Content, texts: Sequence[str]) -> None:
         """`texts` are the names that may be drawn."""
         font = checked_font(self._settings.font, texts if self._draws else ())
         for output in self._all:
-            details = head.details if isinstance(head, BoxHead) else ()
-            output.check(Content(head, has_data, Style(blurred, font), details))
+            output.check(content._replace(style=content.style._replace(font=font)))
 
     def load_kernels(self) -> None:
         if self._draws:

@@ -201,4 +201,4 @@ class OverlayOutput(Output):
 
     def _open(self, source: AnySource) -> Recorder:
         self.files.claim(self.videos[source.name])
-        return OverlayWriter(self.videos[source.name], source)
+        return OverlayWriter(self.videos[source.name], source, self.content.style)

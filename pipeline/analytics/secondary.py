@@ -1,0 +1,230 @@
+"""The step that runs a second model on the crops of a batch's boxes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pipeline.analytics.answers import Key, TrackAnswers, Votes
+from pipeline.analytics.crops import crop_of, infer, moved
+from pipeline.config.models import Cropping
+from pipeline.core.detections import Detections, Labels, as_objects, joined, unchecked
+from pipeline.core.events import Event
+from pipeline.core.heads import BoxHead, ClassHead, EmbedHead, Head, TextHead
+from pipeline.core.protocols import Region, Slot
+from pipeline.core.results import Batch, areas_of, column, with_rows
+from pipeline.core.steps import Step
+from pipeline.core.stream_settings import ClassRule, StreamSettings
+from pipeline.errors import RunError
+
+_COUNTED = ("crops", "reused", "too_small", "left_out")
+
+
+class _Object(NamedTuple):
+    """A row that gets an answer."""
+
+    row: int
+    frame: int
+    box: list[float]
+    votes: Votes
+    key: Key | None
+    is_looked_at: bool
+
+
+@dataclass(eq=False)
+class SecondModel(Step):
+    """What it looks at depends on boxes and times alone, so that batches change no result."""
+
+    name: str
+    head: Head
+    own_labels: Labels
+    vector_length: int
+    parents: frozenset[int] | None  # class ids; None for all that the main model finds
+    cropping: Cropping
+    rule: ClassRule | None  # a detector's, which gives its classes the run's ids
+    streams: defaultdict[str, TrackAnswers]  # shared by all second models
+    ends_tracks: bool  # as the last of them
+    slots: Sequence[Slot] = ()
+
+    needs_pictures = adds_data = True
+
+    def __post_init__(self) -> None:
+        self.stage = f"secondary {self.name}"
+        has_masks = isinstance(self.head, BoxHead) and self.head.masks  # which cannot be moved
+        self._reuses = self.cropping.reuse and not has_masks
+
+    def prepare(self, settings: StreamSettings) -> None:
+        self.needs_last |= settings.is_tracked and self._reuses
+
+    def __call__(self, batch: Batch) -> Batch:
+        repeated = batch.columns.setdefault("repeated", [set() for _ in range(len(batch))])
+        objects = list(self._choose(batch, repeated))
+        looks = self._look(batch, [own for own in objects if own.is_looked_at])
+        answers = []
+        for own in objects:
+            if own.is_looked_at:
+                self._vote(own, next(looks))
+            elif self.rule:
+                repeated[own.frame].add(own.key)
+            answers.append(own.votes.answer)
+        pairs = [(own, answer) for own, answer in zip(objects, answers, strict=True) if answer]
+        batch = self._add_boxes(batch, pairs) if self.rule else self._add_data(batch, pairs)
+        if self.ends_tracks:
+            self._end_tracks(batch)
+        return batch
+
+    def summary(self, stream: str, settings: StreamSettings) -> dict[str, Any]:
+        counts = dict(own.counts) if (own := self.streams.get(stream)) else {}
+        return {"secondary": {n: {key: c[key] for key in _COUNTED} for n, c in counts.items()}}
+
+    def last_events(self) -> list[Event]:
+        return [
+            {"stream": name, "frame": own.place[0], "time": round(own.place[1], 6)} | event
+            for name, own in self.streams.items()
+            for event in own.end(list(own.tracks))
+        ]
+
+    def forget(self, stream: str) -> None:
+        self.streams.pop(stream, None)
+
+    def _choose(self, batch: Batch, repeated: list[set[Key | None]]) -> Iterator[_Object]:
+        found, columns, cropping = batch.detections, batch.columns, self.cropping
+        boxes, scores, classes = (
+            found.xyxy.tolist(),
+            found.confidence.tolist(),
+            found.class_id.tolist(),
+        )
+        parents = [-1] * len(found) if found.parent is None else found.parent.tolist()
+        keys = _keys(found, classes, parents) if self._reuses else [None] * len(found)
+        for frame, rows in enumerate(pairwise(batch.offsets.tolist())):
+            stream, time = self.streams[columns["stream"][frame]], columns["time"][frame]
+            counts = stream.counts.get(self.name) or stream.counts.setdefault(self.name, Counter())
+            due, known = [], []
+            for row in range(*rows):
+                if not (classes[row] in self.parents if self.parents else parents[row] < 0):
+                    continue
+                (x1, y1, x2, y2), key, root = boxes[row], keys[row], row
+                while parents[root] >= 0:
+                    root = parents[root]
+                who = classes[root], found.labels[classes[root]]
+                votes = stream.votes(self.name, key, time, *who) if key else Votes()
+                is_small = min(x2 - x1, y2 - y1) < cropping.min_size
+                # A box that was only moved along with its parent may well miss its object.
+                is_guessed = key and key[:-2] in repeated[frame]
+                area = (x2 - x1) * (y2 - y1)
+                if is_small or is_guessed or not votes.is_due(time, area, scores[row]):
+                    known.append(_Object(row, frame, boxes[row], votes, key, False))
+                    counts["too_small" if is_small else "reused"] += 1
+                else:
+                    due.append((votes.due_at, row, area, votes))
+            due.sort(key=lambda entry: entry[:2])  # those that have waited longest come first
+            for place, (_, row, area, votes) in enumerate(due):
+                if has_room := place < cropping.max_crops:
+                    votes.look(time, area, scores[row])
+                counts["crops" if has_room else "left_out"] += 1
+                known.append(_Object(row, frame, boxes[row], votes, keys[row], has_room))
+            yield from sorted(known, key=lambda own: own.row)
+
+    def _look(self, batch: Batch, objects: list[_Object]) -> Iterator[Any]:
+        """One result for each."""
+        corners = batch.detections.corners if self.cropping.straighten and not self.rule else None
+        crops: list[Region[None]] = [
+            crop_of(
+                batch.columns["buffer"][own.frame],
+                own.box,
+                None if corners is None else corners[own.row],
+                self.cropping.margin,
+                self.rule,
+            )
+            for own in objects
+        ]
+        results: list[Any] = []
+        for inferred in infer(self.slots, crops, batch.detections.labels):
+            for fault in inferred.faults.values():
+                raise RunError(f"the output of the second model {self.name} {fault}")
+            if self.rule:
+                bounds = pairwise(inferred.offsets.tolist())
+                results += (inferred.detections[np.arange(*rows)] for rows in bounds)
+            else:
+                results += zip(*inferred.fields.values(), strict=True)
+        return iter(results)
+
+    def _vote(self, own: _Object, result: Any) -> None:
+        if self.rule:
+            own.votes.answer = (result, own.box), None
+        elif isinstance(self.head, ClassHead):
+            names = map(self.own_labels.__getitem__, result[0].class_id.tolist())
+            own.votes.add_scores(dict(zip(names, result[0].confidence.tolist(), strict=True)))
+        elif isinstance(self.head, TextHead):
+            own.votes.add_scores(dict([result] if result[0] else []))
+        elif isinstance(self.head, EmbedHead):
+            own.votes.add_vector(result[0])
+        else:
+            own.votes.answer = (
+                areas_of(result[0], self.own_labels) if self.own_labels else result[0],
+                None,
+            )
+
+    def _add_data(self, batch: Batch, pairs: list[tuple[_Object, Any]]) -> Batch:
+        found, rows = batch.detections, [own.row for own, _ in pairs]
+        values = [value for _, (value, _) in pairs]
+        if isinstance(self.head, EmbedHead):
+            # As bytes, since NumPy would give up the GIL for each row that it copies.
+            parts = [np.full(self.vector_length, np.nan, np.float32).data] * len(found)
+            for row, vector in zip(rows, values, strict=True):
+                parts[row] = vector.data
+            table = np.frombuffer(bytearray().join(parts), np.float32)
+            found.data = found.data | {self.name: table.reshape(len(found), self.vector_length)}
+            return batch
+        added = {self.name: np.full(len(found), None)}
+        added[self.name][rows] = as_objects(values)
+        if isinstance(self.head, ClassHead | TextHead):
+            added[f"{self.name}_score"] = scores = np.full(len(found), np.nan)
+            scores[rows] = [score for _, (_, score) in pairs]
+        found.data = found.data | added
+        return batch
+
+    def _add_boxes(self, batch: Batch, pairs: list[tuple[_Object, Any]]) -> Batch:
+        assert isinstance(self.head, BoxHead)
+        parts = [
+            found if own.is_looked_at else moved(found, box, own.box)
+            for own, ((found, box), _) in pairs
+        ]
+        added = joined([_nothing(self.head), *parts], batch.detections.labels)
+        rows = chain.from_iterable(
+            [own.row] * len(p) for (own, _), p in zip(pairs, parts, strict=True)
+        )
+        return with_rows(batch, added, np.fromiter(rows, np.int64))
+
+    def _end_tracks(self, batch: Batch) -> None:
+        columns, events = batch.columns, list(column(batch, "events"))
+        places = zip(columns["stream"], columns["index"], columns["time"], strict=True)
+        for frame, ((name, *place), is_last) in enumerate(
+            zip(places, column(batch, "is_last"), strict=True)
+        ):
+            if ended := self.streams[name].advance(*place, is_last=bool(is_last)):
+                events[frame] = [*(events[frame] or ()), *ended]
+                columns["events"] = [own or () for own in events]
+
+
+def _keys(found: Detections, classes: list[int], parents: list[int]) -> list[Key | None]:
+    if found.tracker_id is None:
+        return [None] * len(found)
+    keys: list[Key | None] = [(i,) if i > 0 else None for i in found.tracker_id.tolist()]
+    siblings: Counter[tuple[int, int]] = Counter()
+    for row, parent in enumerate(parents):
+        if parent >= 0 and (outer := keys[parent]):
+            keys[row] = (*outer, classes[row], siblings[parent, classes[row]])
+            siblings[parent, classes[row]] += 1
+    return keys
+
+
+def _nothing(head: BoxHead) -> Detections:
+    """With the model's columns, so that a batch has them also when nothing is found."""
+    shapes = {"mask": (0,), "keypoints": (0, head.keypoint_count, 3), "corners": (0, 4, 2)}
+    details = {n: np.empty(shapes[n], object if n == "mask" else np.float32) for n in head.details}
+    none = np.empty(0, np.float32)
+    return unchecked(none.reshape(0, 4), none, none.astype(np.int32), None, {}, (), details)
