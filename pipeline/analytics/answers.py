@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.analytics.kernels.vectors import add_and_normalise
 from pipeline.core import events
 
 # A track's id. Inside one, also a detector's class and the place among its boxes of that class.
@@ -50,10 +51,9 @@ class Votes:
 
     def add_vector(self, vector: np.ndarray) -> None:
         if self.sums is None:
-            self.sums, self.answer = vector.copy(), (vector.copy(), None)
-        else:
-            self.sums += vector
-            self.answer = self.sums / max(math.sqrt(self.sums @ self.sums), 1e-12), None
+            self.sums = np.frombuffer(bytearray(vector.nbytes), np.float32)
+        self.answer = np.empty_like(vector), None
+        add_and_normalise(self.sums, vector, self.answer[0])
 
 
 @dataclass(slots=True)

@@ -53,10 +53,13 @@ class SecondModel(Step):
 
     def __post_init__(self) -> None:
         self.stage = f"secondary {self.name}"
+        self._no_vector = np.full(self.vector_length, np.nan, np.float32)
         has_masks = isinstance(self.head, BoxHead) and self.head.masks  # which cannot be moved
         self._reuses = self.cropping.reuse and not has_masks
 
     def prepare(self, settings: StreamSettings) -> None:
+        if isinstance(self.head, EmbedHead):
+            Votes().add_vector(np.ones(1, np.float32))  # loads the kernel
         self.needs_last |= settings.is_tracked and self._reuses
 
     def __call__(self, batch: Batch) -> Batch:
@@ -173,7 +176,7 @@ class SecondModel(Step):
         values = [value for _, (value, _) in pairs]
         if isinstance(self.head, EmbedHead):
             # As bytes, since NumPy would give up the GIL for each row that it copies.
-            parts = [np.full(self.vector_length, np.nan, np.float32).data] * len(found)
+            parts = [self._no_vector.data] * len(found)
             for row, vector in zip(rows, values, strict=True):
                 parts[row] = vector.data
             table = np.frombuffer(bytearray().join(parts), np.float32)

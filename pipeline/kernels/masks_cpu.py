@@ -75,6 +75,17 @@ def _add_edge(edges: NDArray[np.int64], count: int, place: int) -> int:
     return count + 1
 
 
+@njit
+def _crossed_rows(patches: Floats, near: int, far: int, rows: NDArray[np.int64]) -> int:
+    """Lists the first row, and those below which the sign is not the same all around."""
+    rows[0], count = 0, 1
+    for j in range(1, len(rows) - 1):
+        upper = int(patches[near + j] > 0) + int(patches[far + j] > 0)
+        if (upper + int(patches[near + j + 1] > 0) + int(patches[far + j + 1] > 0)) % 4:
+            rows[count], count = j, count + 1
+    return count
+
+
 @njit(error_model="numpy")
 def _edges(box: Floats, window: Whole, patches: Floats, own: Geometry) -> NDArray[np.int64]:
     """Where the runs begin, with 0 first and the picture's area last."""
@@ -85,14 +96,18 @@ def _edges(box: Floats, window: Whole, patches: Floats, own: Geometry) -> NDArra
         firsts[j] = min(max(math.ceil((top + j - own[3]) / own[2]), y0), y1)
     firsts[0], firsts[height] = y0, y1
     edges, count = np.empty(max(0, x1 - x0) * (2 * height + 1) + 2, np.int64), 1
-    edges[0] = 0
+    edges[0], crossed, crossed_count, column = 0, np.empty(height, np.int64), 0, -1
     for x in range(x0, x1):
         u = min(max(own[0] * x + own[1] - left, 0.0), width - 1.0)
         near, far = start + int(u) * height, start + min(int(u) + 1, width - 1) * height
         across, base = u - int(u), (x + int(own[4])) * int(own[6]) + int(own[5])
-        below, is_set = patches[near] + (patches[far] - patches[near]) * across, False
-        for j in range(height):
-            above, k = below, min(j + 1, height - 1)
+        if column != int(u):  # many columns lie between two of the patch, and cross the same rows
+            column, crossed_count = int(u), _crossed_rows(patches, near, far, crossed)
+        is_set = False
+        for place in range(crossed_count):
+            j = crossed[place]
+            k = min(j + 1, height - 1)
+            above = patches[near + j] + (patches[far + j] - patches[near + j]) * across
             below = patches[near + k] + (patches[far + k] - patches[near + k]) * across
             if (above > 0) != is_set:
                 count, is_set = _add_edge(edges, count, base + firsts[j]), not is_set

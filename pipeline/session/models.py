@@ -75,15 +75,12 @@ class FurtherModels:
                 self._slots[own.key, size] = backend.make_slots(size)
         return self._slots[own.key, size]
 
-    def load_steps(
-        self, steps: Collection[SecondModel], ready: LoadedBackend, *, at_once: bool
-    ) -> None:
+    def load_steps(self, steps: Collection[SecondModel], ready: LoadedBackend) -> None:
         for step in steps:
             own = self.second(step.name)
             step.slots = self.slots(own, _crop_size(own.model), ready, for_crops=True)
-            if at_once:
-                with ready.backend.activate():
-                    step.slots[0].prepare(step.slots[0].capacity)
+            with ready.backend.activate():
+                step.slots[0].prepare(step.slots[0].capacity)
 
     def forget_slots(self) -> None:
         self._slots.clear()

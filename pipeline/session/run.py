@@ -168,7 +168,7 @@ class Run:
                 sizes or [self._model_and_size(NOTHING_STATED, USUAL_SHAPE)[1]],
                 for_throughput=in_bulk,
             )
-        self._further.load_steps(self._resolver.second_models, ready, at_once=is_live)
+        self._further.load_steps(self._resolver.second_models, ready)
         self._own_slots = {
             (other.key, size): self._further.slots(other, size, ready)
             for other, size in wanted

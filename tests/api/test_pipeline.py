@@ -92,7 +92,7 @@ def test_output_that_is_not_finite_fails_the_run(device, clip, tmp_path):
     # The root of 0.8 less the score for red: not a number only where pure red shows.
     graph = toy_model.then(toy_model.build(), "Neg")
     graph = toy_model.then(
-        toy_model.then(graph, "Add", np.float32([1, 1, 1, 1, 1.1, 0.8, 1, 1])), "Sqrt"
+        toy_model.then(graph, "Add", np.float32([1, 1, 1, 1, 1.001, 0.8, 1, 1])), "Sqrt"
     )
     with pytest.raises(RunError, match=r"postprocess.*frame 0 of clip\.mp4 is not finite"):
         Pipeline(

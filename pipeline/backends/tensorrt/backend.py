@@ -14,7 +14,7 @@ from pipeline.backends.checks.trial import CHECKED_PICTURES, check_slot
 from pipeline.backends.model_io import ModelIo
 from pipeline.backends.tensorrt.buffers import DeviceBuffer, Staging
 from pipeline.backends.tensorrt.build import BUILD_VERSION, BuildConfig, build_plan
-from pipeline.backends.tensorrt.engine import Engine
+from pipeline.backends.tensorrt.engine import Engine, KernelsRefusedError
 from pipeline.backends.tensorrt.executor import Executor, executor_bytes
 from pipeline.backends.tensorrt.kernels import Kernels
 from pipeline.backends.tensorrt.library import load_library
@@ -47,6 +47,8 @@ class TensorRtBackend:
     """Builds or loads an engine for each input size, and makes the slots that run it."""
 
     infer_threads = 1
+    precision: str
+    recipe: BuildConfig
 
     def __init__(
         self,
@@ -97,6 +99,23 @@ class TensorRtBackend:
         model = self._model
         if isinstance(model.file.content, bytes):
             return self._slots_for(model.file.content, size)
+        if not (self._may_choose_precision and self.precision == "fp16"):
+            return self._load_or_build(size)
+        refusal = Entry("refusal", self.cache_entry(size).path.name)
+        cause = None
+        if refusal.read() is None:
+            try:
+                return self._load_or_build(size)
+            except KernelsRefusedError as error:
+                cause = error.cause
+        log.warning("TensorRT cannot run %s in fp16 on this GPU, so it runs in fp32.", model.name)
+        self.precision, self.recipe = "fp32", self.recipe._replace(precision="fp32")
+        slots = self._load_or_build(size)
+        if cause:  # only now is it known that the precision was the cause
+            refusal.write(cause.encode())
+        return slots
+
+    def _load_or_build(self, size: Size) -> list[GpuSlot]:
         entry = self.cache_entry(size)
         with entry.read_or_lock() as plan:
             if plan is not None:
@@ -132,6 +151,7 @@ class TensorRtBackend:
 
     def _use(self, model: Model, options: EngineOptions, selection: Selection) -> None:
         self._model, self._selection = model, selection
+        self._may_choose_precision = options.precision == "auto"
         self.recipe = BuildConfig.of(options, self._usual_batch)
         self._batch = options.batch or self.recipe.batch
         self.precision = "as built" if model.file.is_plan else self.recipe.precision

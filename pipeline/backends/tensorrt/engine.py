@@ -151,7 +151,8 @@ class Engine:
             else ""
         )
         cause = f"{library.name} {library.version} cannot {verb} the engine on {self._gpu_name}"
-        return EngineRefusedError(f"{cause}: {library.reason()}", advice)
+        kind = KernelsRefusedError if verb == "run" else EngineRefusedError
+        return kind(f"{cause}: {library.reason()}", advice)
 
 
 class EngineRefusedError(GpuUnavailableError):
@@ -160,3 +161,7 @@ class EngineRefusedError(GpuUnavailableError):
     def __init__(self, cause: str, advice: str) -> None:
         super().__init__(cause + advice)
         self.cause = cause
+
+
+class KernelsRefusedError(EngineRefusedError):
+    """The engine loads, but its kernels cannot be made. Those of another precision may be."""

@@ -1,5 +1,6 @@
 """Shares decoding among a run's cameras: NVDEC first, then idle cores, and then less of each."""
 
+import math
 import statistics
 import threading
 import time
@@ -22,6 +23,8 @@ _PIXELS_A_SECOND_ON_A_CORE = 1920 * 1080 * 95  # with a margin, as a full core w
 _NVDEC_HAS_ROOM, _NVDEC_IS_FULL = 78, 90  # percent
 _SHORT_QUEUE = 4  # of cameras that wait for the driver to make their decoders
 _FAR_BEHIND_S, _CROWDED_S = 0.3, 0.003
+# While the driver makes a decoder, every stage stalls. That is no overload, and is kept rare.
+_SETTLES_S, _CALM_S = 1.0, 2.0
 _CROWD = 16  # cameras
 _LEAST_SHARE = 0.1
 _KEYFRAME_DECODERS = 8
@@ -40,7 +43,7 @@ class Balancer:
         self._nvdec_percent, self._may_move = 0, False
         self._lags: deque[float] = deque(maxlen=4096)
         self._dropped, self._next_tick = 0, 0.0
-        self._waiting = 0
+        self._waiting, self._made_at, self._troubled_at = 0, -math.inf, -math.inf
         self._lock, self._ticking = threading.Lock(), threading.Lock()
         self._for_keyframes = threading.Semaphore(_KEYFRAME_DECODERS)
         self._idle: OrderedDict[int, tuple[Hashable, av.VideoCodecContext]] = OrderedDict()
@@ -75,7 +78,8 @@ class Balancer:
     def calls_to_nvdec(self) -> bool:
         """For a camera on cores."""
         is_free = self._nvdec_percent < _NVDEC_HAS_ROOM and not self._waiting
-        return is_free and self._is_time_to_move()
+        is_calm = time.monotonic() - max(self._made_at, self._troubled_at) > _CALM_S
+        return is_free and is_calm and self._is_time_to_move()
 
     def give_back(self, cores: float) -> None:
         with self._lock:
@@ -90,7 +94,7 @@ class Balancer:
                 yield
         finally:
             with self._lock:
-                self._waiting -= 1
+                self._waiting, self._made_at = self._waiting - 1, time.monotonic()
 
     @contextmanager
     def decoder_for_a_keyframe(
@@ -128,10 +132,12 @@ class Balancer:
         before, self._dropped = self._dropped, sum(stream.dropped for stream in streams)
         # A crowd of decoding threads keeps the GIL from the stages, which then drop their work.
         is_wasted = self._dropped - before > 0.03 * len(lags) and len(streams) >= _CROWD
+        is_settled = not self._waiting and time.monotonic() - self._made_at > _SETTLES_S
         if len(streams) > 1 and (lag > _FAR_BEHIND_S or (lag > _CROWDED_S and is_wasted)):
-            self.share = max(_LEAST_SHARE, 0.96 * self.share)
+            self.share = max(_LEAST_SHARE, 0.96 * self.share) if is_settled else self.share
+            self._troubled_at = time.monotonic()
         else:
-            self.share = min(1, self.share + 0.01)
+            self.share = min(1, self.share + 0.02)
         if self.gpu and len(streams) > 1 and not self._has_asked_for_load:
             self._has_asked_for_load, self._load = True, decoder_load(self.gpu.bus_id)
         self._nvdec_percent = self._load() if self._load else 100 * (self.share < 1)
