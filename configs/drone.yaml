@@ -1,5 +1,6 @@
 # People and vehicles from the air, where they are too small for a look at the whole picture.
-#   pipeline run -c configs/drone.yaml flight.mp4
+#   pipeline run -c configs/drone.yaml
+sources: [flight.mp4]
 model: yolox-nano
 tile: 416
 rename: {car: vehicle, truck: vehicle, bus: vehicle}

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from pipeline.config.filters import DEFAULT, Conf
+from pipeline.config.filters import DEFAULT, USUAL_CONF, Conf
 from pipeline.core.detections import Labels
 from pipeline.core.stream_settings import WEAK_SCORE, ClassRule
 from pipeline.errors import InputError
@@ -73,7 +73,7 @@ class ClassMap:
             ids += there
         return tuple(ids)
 
-    def rule(self, conf: Conf | None, usual: float, *, is_tracked: bool) -> ClassRule:
+    def rule(self, conf: Conf | None, usual: float = USUAL_CONF, *, is_tracked: bool) -> ClassRule:
         stated = (
             dict(conf) if isinstance(conf, dict) else {DEFAULT: usual if conf is None else conf}
         )

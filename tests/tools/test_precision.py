@@ -155,18 +155,18 @@ def test_verify_blames_channels_that_the_user_swapped(yolox, data):
 
 def test_verify_blames_channels_that_the_kernel_swapped(toy, monkeypatch):
     def swapping(table, layouts, takes, size):
-        tables.fill_table(table, layouts, takes._replace(channels="rgb"), size)
+        tables.fill_regions(table, layouts, takes._replace(channels="rgb"), size)
 
-    monkeypatch.setattr(cpu, "fill_table", swapping)
+    monkeypatch.setattr(cpu, "fill_regions", swapping)
     assert cause(settings_for(toy, SAMPLE)) == "colour conversion"
 
 
 def test_verify_blames_a_shifted_picture_on_the_resize(toy, monkeypatch):
     def shifting(table, *arguments):
-        tables.fill_table(table, *arguments)
+        tables.fill_regions(table, *arguments)
         table["placement"][:, 1] += 2
 
-    monkeypatch.setattr(cpu, "fill_table", shifting)
+    monkeypatch.setattr(cpu, "fill_regions", shifting)
     assert cause(settings_for(toy, SAMPLE)) == "resize"
 
 

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 _TICK_S = 0.25
 _PIXELS_A_SECOND_ON_A_CORE = 1920 * 1080 * 95  # with a margin, as a full core would lag
 _NVDEC_HAS_ROOM, _NVDEC_IS_FULL = 78, 90  # percent
-_SHORT_QUEUE = 4  # of cameras that wait for the driver to make their decoders
 _FAR_BEHIND_S, _CROWDED_S = 0.3, 0.003
 # While the driver makes a decoder, every stage stalls. That is no overload, and is kept rare.
 _SETTLES_S, _CALM_S = 1.0, 2.0
@@ -64,10 +63,6 @@ class Balancer:
                 self._decide()
             finally:
                 self._ticking.release()
-
-    def cores_to_start_on(self, pixels_a_second: float) -> float:
-        """So that a camera need not wait in line for NVDEC. With 0, it has to."""
-        return self._take_cores(pixels_a_second) if self._waiting >= _SHORT_QUEUE else 0
 
     def cores_to_move_to(self, pixels_a_second: float) -> float:
         """For a camera on NVDEC. With 0, it stays."""

@@ -125,9 +125,6 @@ class CameraDecoder:
         if (entry := cuts.entry_at(start[0])) and entry.is_idr and not self.video.is_finite:
             self._cuts = cuts
             self._pixels_a_second = frames[0].width * frames[0].height * float(self.video.rate)
-            if cores := self._balancer.cores_to_start_on(self._pixels_a_second):
-                self._cores = cores
-                return frames
         began = time.monotonic()
         if (again := self._start_nvdec(start)) is None:
             return frames
