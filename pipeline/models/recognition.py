@@ -96,10 +96,17 @@ def describe(
     @cache
     def sample(takes: InputFormat) -> Sample:
         try:
-            return run(size, takes)
+            outputs = run(size, takes)
         except InputError as error:  # TensorRT may still take what ONNX Runtime does not
             log.debug("No trial run: %s", error)
             return {}
+        for name, values in outputs.items():
+            if values.size != math.prod(shapes[name]):
+                raise InputError(
+                    f"{file.name} declares its output {name} as {list(shapes[name])}, "
+                    f"but gives {list(values.shape)}. Export it again."
+                )
+        return outputs
 
     is_for_bytes = TAKES_BYTES in file.metadata or (spread or math.inf) < PROBABLY_BYTES
     plain = partial(sample, InputFormat() if is_for_bytes else UNIT_STRETCHED)

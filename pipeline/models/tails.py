@@ -15,7 +15,7 @@ WholeShapes = Mapping[str, Sequence[int]]
 
 def cut_off_nms_plugin(model: onnx.ModelProto) -> None:
     """Only some editions of TensorRT have these. Our own NMS takes their place everywhere."""
-    plugins = [node for node in model.graph.node if node.op_type.startswith(_PLUGINS)]
+    plugins = [node for node in model.graph.node if str(node.op_type).startswith(_PLUGINS)]
     if len(plugins) == 1 and len(plugins[0].input) == 2:
         boxes, scores = plugins[0].input
         model.CopyFrom(

@@ -15,6 +15,7 @@ from pipeline.cli import app
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.options import OPTIONS
 from pipeline.config.shapes import ShapeSettings
+from pipeline.models.families.yolox import YOLOX
 from tests.helpers.needs import ROOT
 
 
@@ -48,7 +49,9 @@ def flags():
 
 
 def keys():
-    yield from (f"setting {name}: {option.default!r}" for name, option in OPTIONS.items())
+    defaults = {name: option.default for name, option in OPTIONS.items()}
+    defaults["conf"], defaults["iou"] = YOLOX.thresholds  # left out, they are the family's
+    yield from (f"setting {name}: {default!r}" for name, default in defaults.items())
     for name, kind in (("camera", CameraSettings), ("shape", ShapeSettings)):
         yield from (f"{name} {field.name}" for field in msgspec.structs.fields(kind))
 

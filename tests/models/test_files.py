@@ -11,6 +11,7 @@ import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx import helper
 
 from pipeline import InputError, Pipeline, RunError
 from pipeline.models import fetch
@@ -48,6 +49,22 @@ def test_a_damaged_model_loads_or_is_refused_in_words(tmp_path_factory, data):
     path.write_bytes(content)
     with contextlib.suppress(InputError):
         assert load(path).family
+
+
+def test_an_output_that_is_not_of_its_declared_shape_is_refused(tmp_path):
+    model = toy_model.build()
+    model.graph.output[0].type.tensor_type.shape.dim[2].dim_value += 1
+    model.graph.node[-1].output[0], name = "table", model.graph.output[0].name
+    model.graph.node.extend(  # a shape that only a run can tell
+        [
+            helper.make_node("Shape", ["table"], ["sides"]),
+            helper.make_node("Abs", ["sides"], ["same"]),
+            helper.make_node("Reshape", ["table", "same"], [name]),
+        ]
+    )
+    (path := tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match=r"declares its output .* but gives"):
+        load(path)
 
 
 @given(st.dictionaries(st.text(), st.text()), st.binary(min_size=1))
