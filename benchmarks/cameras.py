@@ -114,6 +114,7 @@ def main() -> None:
     parser.add_argument("--release", type=Path, help="a checkout that runs after each of ours")
     parser.add_argument("--keyframes", action="store_true", help="one a second")
     parser.add_argument("--latency")
+    parser.add_argument("--site", action="store_true", help="with store, alerts, clips and record")
     arguments = parser.parse_args()
     own = {key: value for key in ("keyframes", "latency") if (value := getattr(arguments, key))}
     checkouts = {"now": Path(__file__).parents[1], "release": arguments.release}
@@ -127,6 +128,12 @@ def main() -> None:
                 settings = {"model": str(arguments.model), "duration": arguments.seconds}
                 settings |= {"cameras": {f"c{n}": urls[n % len(urls)] for n in range(number)}}
                 settings |= {"track": True, "jsonl": os.devnull}
+                if arguments.site:
+                    site = {
+                        key: str(folder / f"{number}/{key}") for key in ("store", "clips", "record")
+                    }
+                    own |= site | {"lines": {"door": [[0.5, 0], [0.5, 1]]}}
+                    own |= {"alerts": {"in": {"line": "door", "cooldown": 20}}}
                 for way, checkout in checkouts.items():
                     if checkout:
                         print(f"{number} cameras, {way}: ", end="", flush=True)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pipeline.config.cameras import check_camera, check_changes
 from pipeline.config.loading import load_settings
 from pipeline.config.options import without
-from pipeline.config.settings import LIVE, OUTPUTS
+from pipeline.config.settings import ANALYTICS, LIVE, OUTPUTS
 from pipeline.core.arrays import checked_array
 from pipeline.core.results import Batch, Frame
 from pipeline.errors import InputError
@@ -31,7 +31,7 @@ Array = NDArray[np.uint8]
 _ASYNC_POLL_S = 0.1  # so that a task that was cancelled soon gives its thread back
 # A `Predictor` has no streams and writes nothing.
 _FOR_STREAMS = (
-    *(*LIVE, *OUTPUTS, "sources", "track", "zones", "lines", "every", "max_fps", "max_frames"),
+    *(*LIVE, *OUTPUTS, *ANALYTICS, "sources", "every", "max_fps", "max_frames"),
     *("duration", "start", "end", "frame_rate", "font", "codec", "quality", "preset"),
     *("output_size", "decoder", "keyframes", "motion"),
 )

@@ -23,7 +23,9 @@ _SAME_OBJECT = 0.75  # a rider overlaps the bicycle by less
 class Counter:
     """Holds the counting kernel's state for one stream, and adds up what the kernel finds."""
 
-    def __init__(self, stream: str) -> None:
+    def __init__(self, stream: str, kept: Counts | None = None) -> None:
+        """With a store, totals go on from those in `kept`, which are kept up to date."""
+        self._kept = kept
         self.outlines: Outlines = {}
         self._stream = stream
         self._named: list[tuple[str, Shape]] = []
@@ -49,6 +51,8 @@ class Counter:
         for field, factor in zip("xy", np.divide(size, self._size or size), strict=True):
             states[field] *= factor
         self._counts = self.counts(shapes)
+        if self._kept is not None:
+            self._kept |= self._counts
         self._states, self._named, self._labels = states, list(shapes.items()), labels
         self._size, self.outlines = size, {n: s.in_pixels(size) for n, s in shapes.items()}
         points = np.concatenate([np.empty((0, 2)), *self.outlines.values()])
@@ -67,6 +71,8 @@ class Counter:
         known, counts = self._counts, {}
         for name, shape in shapes.items():
             totals = known.get(name)
+            if totals is None and self._kept and (totals := self._kept.get(name)):
+                totals = totals | ({"inside": 0} if "inside" in totals else {})
             is_same_kind = totals is not None and ("in" in totals) == shape.is_line
             counts[name] = dict(totals) if totals and is_same_kind else _zeros(shape)
         return counts

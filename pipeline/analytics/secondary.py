@@ -83,10 +83,11 @@ class SecondModel(Step):
         counts = dict(own.counts) if (own := self.streams.get(stream)) else {}
         return {"secondary": {n: {key: c[key] for key in _COUNTED} for n, c in counts.items()}}
 
-    def last_events(self) -> list[Event]:
+    def last_events(self, stream: str | None = None) -> list[Event]:
         return [
             {"stream": name, "frame": own.place[0], "time": round(own.place[1], 6)} | event
-            for name, own in self.streams.items()
+            for name, own in list(self.streams.items())
+            if stream in (None, name)
             for event in own.end(list(own.tracks))
         ]
 

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from pipeline.analytics.kernels.assignment import Floats, Indices
 from pipeline.analytics.tracker import MOST_SLOTS, Tracker
 from pipeline.core.detections import Detections, Labels
 from pipeline.core.pictures import Size
-from pipeline.core.results import Batch, Columns, batch_of, column
+from pipeline.core.results import Batch, Columns, Counts, batch_of, column
 from pipeline.core.steps import Step
 from pipeline.core.stream_settings import ClassRule, StreamSettings
 
@@ -36,9 +36,9 @@ class _Setup(NamedTuple):
 class _StreamTracker(Tracker):
     """The tracks and the counter of one stream, as the batched kernel takes them."""
 
-    def __init__(self, stream: str) -> None:
+    def __init__(self, stream: str, kept: Counts | None) -> None:
         super().__init__()
-        self.counter = Counter(stream)
+        self.counter = Counter(stream, kept)
         self.setup: _Setup | None = None
         self.places = b""
         self._offset = 0.0
@@ -81,6 +81,10 @@ class Tracking(Step):
     def __init__(self) -> None:
         self._is_on = False
         self._streams: dict[str, _StreamTracker] = {}
+        self._totals_of: Callable[[str], Counts | None] = lambda _: None
+
+    def resume(self, totals_of: Callable[[str], Counts | None]) -> None:
+        self._totals_of = totals_of
 
     def prepare(self, settings: StreamSettings) -> None:
         if settings.is_tracked and not self._is_on:
@@ -90,7 +94,7 @@ class Tracking(Step):
     def summary(self, stream: str, settings: StreamSettings) -> dict[str, Any]:
         if not self._is_on:
             return {}
-        own = self._streams.get(stream) or _StreamTracker(stream)
+        own = self._streams.get(stream) or _StreamTracker(stream, self._totals_of(stream))
         counts = own.counter.counts(settings.shapes)
         return {"tracks": own.track_count} | ({"counts": counts} if counts else {})
 
@@ -130,7 +134,7 @@ class Tracking(Step):
         return batch_of(columns | news, found, offsets).select(is_reported)
 
     def _add(self, stream: str) -> _StreamTracker:
-        self._streams[stream] = _StreamTracker(stream)
+        self._streams[stream] = _StreamTracker(stream, self._totals_of(stream))
         return self._streams[stream]
 
 

@@ -7,7 +7,18 @@ import typer
 from typer.core import TyperGroup
 
 import pipeline
-from pipeline.cli import batch, build, calibrate, doctor, evaluate, inspection, profile, run, verify
+from pipeline.cli import (
+    batch,
+    build,
+    calibrate,
+    doctor,
+    evaluate,
+    history,
+    inspection,
+    profile,
+    run,
+    verify,
+)
 from pipeline.cli.lifetime import Lifetime
 from pipeline.config.urls import without_secrets
 
@@ -36,6 +47,8 @@ app = typer.Typer(
 app.command("run")(run.run)
 app.command("profile")(profile.profile)
 app.command("batch")(batch.batch)
+app.command("events")(history.events)
+app.command("counts")(history.counts)
 app.command("inspect")(inspection.inspect)
 app.command("build")(build.build)
 app.command("calibrate")(calibrate.calibrate)

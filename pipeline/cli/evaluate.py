@@ -9,13 +9,13 @@ from pipeline.cli.flags import Config, Files, JsonFile, Verbose, settings_from, 
 from pipeline.cli.messages import EXIT_DAMAGED, reporting, show, write_json
 from pipeline.cli.progress import CommandPipeline
 from pipeline.config.options import without
-from pipeline.config.settings import LIVE, OUTPUTS
+from pipeline.config.settings import ANALYTICS, LIVE, OUTPUTS
 from pipeline.core.heads import BoxHead, SemanticHead
 from pipeline.errors import InputError
 from pipeline.sinks.files import STANDARD_OUTPUT, check_writable
 
 _CONF, _IOU = "0.01", "0.65"
-_IGNORED = (*LIVE, *OUTPUTS, *shared.READING, "track", "zones", "lines")
+_IGNORED = (*LIVE, *OUTPUTS, *shared.READING, *ANALYTICS)
 
 
 @with_flags("model", *shared.ENGINE, *shared.MODEL, *shared.SELECTION, "tile")

@@ -16,7 +16,10 @@ from pipeline.core.heads import BoxHead
 from pipeline.gpu.context import open_context_meanwhile
 
 _MOST_STREAMS_LISTED = 8
-_OUTPUTS = ("jsonl", "csv", "report", "output", "mqtt", "snapshots", "address_to_serve")
+_OUTPUTS = (
+    *("jsonl", "csv", "report", "output", "mqtt", "snapshots", "address_to_serve"),
+    *("store", "webhook", "record", "clips"),
+)
 
 
 @with_flags(
@@ -45,6 +48,8 @@ _OUTPUTS = ("jsonl", "csv", "report", "output", "mqtt", "snapshots", "address_to
         "token",
         "mqtt",
     ),
+    *("store", "store_retention", "webhook", "webhook_events", "recorded_at", "timezone"),
+    *("record", "record_size", "clips", "clip_before", "clip_after"),
     *("allowed_hosts", "ca_file", "tls_verify"),
     *(*shared.ENGINE, "decoder", *shared.MODEL, "top_k", "depth_scale"),
 )
@@ -98,6 +103,8 @@ def _summarise(video: CommandPipeline, stats: dict[str, Any], objects: Counter[i
         if output["errors"]:
             still = f" ({output['fault']})" if output["fault"] else ""
             say(f"  {output['name']}: {counted(output['errors'], 'error')}{still}", "yellow")
+    if store := stats.get("store"):
+        say(f"  {settings.store}: {counted(store['saved'], 'new event')}")
     common = ", ".join(f"{video.labels[i]} {count:,}" for i, count in objects.most_common(5))
     more = ", ..." if len(objects) > 5 else ""
     if isinstance(video.plan.model.head(), BoxHead):

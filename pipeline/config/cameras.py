@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from pipeline.config.filters import ClassList, Conf, check_classes, check_conf, check_rename
+from pipeline.config.ground import GroundSettings, check_ground
 from pipeline.config.models import Stated, check_own_model
 from pipeline.config.shapes import (
     Corners,
@@ -51,6 +52,7 @@ class CameraSettings(msgspec.Struct, frozen=True, kw_only=True):
     region: Corners | None = None
     tile: Tile | None = None
     model: Stated | None = None
+    ground: GroundSettings | None = None
 
     def __repr__(self) -> str:
         return "CameraSettings(...)"
@@ -69,6 +71,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "rename": check_rename,
     "ignore": check_ignore,
     "region": check_region,
+    "ground": check_ground,
     "zones": partial(_check_own_shapes, "zones"),
     "lines": partial(_check_own_shapes, "lines"),
 }

@@ -1,24 +1,48 @@
 """Each setting by itself: its description, its default, and the check of a value for it."""
 
+import re
 from collections.abc import Callable, Mapping
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Any
 
 import msgspec
 from msgspec import inspect
 
+from pipeline.config.alerts import check_alerts
 from pipeline.config.cameras import check_cameras
 from pipeline.config.filters import check_conf, check_rename
 from pipeline.config.functions import check_function
+from pipeline.config.ground import check_ground
 from pipeline.config.head import check_head
 from pipeline.config.models import check_secondary
 from pipeline.config.settings import FUNCTIONS, SECONDS, Settings
 from pipeline.config.shapes import check_ignore, check_region, check_shapes
-from pipeline.config.text import plain, seconds_in
+from pipeline.config.text import bytes_in, plain, seconds_in
+from pipeline.config.times import zone_of
 from pipeline.config.urls import quoted, refuse_mistyped_url, refuse_urls
 from pipeline.errors import InputError, nearest
 
+_HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
+
+
+def _check_headers(headers: Any, place: str) -> dict[str, str]:
+    """No message repeats them, as they are secrets."""
+    pairs = headers.items() if isinstance(headers, Mapping) else [("", "")]
+    if not all(
+        _HEADER.fullmatch(f"{name}:{value}") and ":" not in str(name) for name, value in pairs
+    ):
+        raise InputError(
+            f"{place}: give webhook_headers as names and values of ASCII text on one line, "
+            "like 'Authorization: Bearer ${TOKEN}'."
+        )
+    return {str(name): str(value) for name, value in pairs}
+
+
 _OWN_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "alerts": check_alerts,
+    "ground": check_ground,
+    "timezone": lambda name, place: str(zone_of(str(name), place)),
+    "webhook_headers": _check_headers,
     "cameras": check_cameras,
     "head": check_head,
     "region": check_region,
@@ -28,8 +52,8 @@ _OWN_CHECKS: dict[str, Callable[[Any, str], Any]] = {
 }
 _SIZES = ("input_size", "output_size")
 _TIMES = " It is in seconds; 90s, 5m, 2h, 30d and 1:30 work too."
-_LISTS = ("classes", "blur", "allowed_hosts")
-_MAY_BE_URLS = ("sources", "model", "output", "mqtt", "token")
+_LISTS = ("classes", "blur", "allowed_hosts", "webhook_events")
+_MAY_BE_URLS = ("sources", "model", "output", "mqtt", "token", "webhook")
 
 
 class Option(msgspec.Struct, frozen=True):
@@ -45,7 +69,7 @@ class Option(msgspec.Struct, frozen=True):
 
     def check(self, value: Any, place: str) -> Any:
         """`value` in this setting's type. Text is parsed, as flags and YAML give it."""
-        if self.name not in (*_MAY_BE_URLS, "cameras", "secondary", *FUNCTIONS):
+        if self.name not in (*_MAY_BE_URLS, "cameras", "secondary", "webhook_headers", *FUNCTIONS):
             refuse_urls(value, self.name, place)
         if self.name in ("zones", "lines"):
             return check_shapes(value, self.name, place)
@@ -60,6 +84,10 @@ class Option(msgspec.Struct, frozen=True):
             seconds = seconds_in(value) if isinstance(value, str) else None
             value = value.total_seconds() if isinstance(value, timedelta) else value
             value = value if seconds is None else seconds
+        if self.name == "record_size" and isinstance(value, str):
+            value = bytes_in(value) or value
+        if self.name == "recorded_at" and isinstance(value, date):
+            value = value.isoformat()
         if self.name == "serve" and type(value) is int:
             value = str(value)
         if self.name in _SIZES and isinstance(value, int | list):
@@ -76,7 +104,7 @@ class Option(msgspec.Struct, frozen=True):
         try:
             return msgspec.convert(value, self.annotation, strict=False)
         except msgspec.ValidationError:
-            shown = "this" if self.name == "token" else quoted(value)
+            shown = "this" if self.name in ("token", "webhook") else quoted(value)
             advice = self._advice(value) + _TIMES * (self.name in SECONDS)
             raise InputError(f"{place}: {shown} is not a valid {self.name}. {advice}") from None
 
@@ -88,6 +116,8 @@ class Option(msgspec.Struct, frozen=True):
                 return "Give width and height like 640x384, or one number for a square."
             case inspect.StrType() if self.name == "serve":
                 return "Give a port like 8080, or a host and port like 0.0.0.0:8080."
+            case inspect.IntType() if self.name == "record_size":
+                return "Give a size like 500GB, from 100kB up."
             case inspect.TupleType():
                 return "Give three numbers like [0.5, 0.5, 0.5]; a divisor must be above 0."
             case inspect.StrType(pattern=str()):

@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal, TypeVar, get_args
 import msgspec
 from msgspec import Meta
 
+from pipeline.config.alerts import AlertSettings
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.filters import Share
+from pipeline.config.ground import GroundSettings
 from pipeline.config.shapes import Corners, Polygons, ShapeSettings, Tile
 
 Part = TypeVar("Part")
@@ -20,7 +22,14 @@ Preset = Literal[
     "ultrafast", "superfast", "veryfast", "faster", "fast", "medium", "slow", "slower", "veryslow"
 ]
 PRESETS: tuple[str, ...] = get_args(Preset)
+REMEMBERING = (
+    *("store", "store_retention", "webhook", "webhook_events", "webhook_headers"),
+    *("record", "record_size", "clips", "clip_before", "clip_after"),
+)
+# Those that concern tracks and events, which single pictures do not have.
+ANALYTICS = ("track", "zones", "lines", "ground", "alerts", "recorded_at", "timezone")
 LIVE = (
+    *REMEMBERING,
     "cameras",
     "realtime",
     "camera_timeout",
@@ -38,12 +47,18 @@ LIVE = (
 )
 OUTPUTS = ("output", "overlay", "blur", "jsonl", "csv", "report", "mot", "snapshots")
 PATHS = (
-    *("sources", "model", "labels", "calibration", "font", "ca_file"),
+    *("sources", "model", "labels", "calibration", "font", "ca_file", "store", "record", "clips"),
     *(output for output in OUTPUTS if output != "blur"),
 )
 FUNCTIONS = ("on_detect", "on_frame")
-SECONDS = ("camera_timeout", "latency", "segment", "retention", "duration", "start", "end")
-MAY_HOLD_SECRETS = ("sources", "cameras", "model", "output", "mqtt", "token", "secondary")
+SECONDS = (
+    *("camera_timeout", "latency", "segment", "retention", "duration", "start", "end"),
+    *("store_retention", "clip_before", "clip_after"),
+)
+MAY_HOLD_SECRETS = (
+    *("sources", "cameras", "model", "output", "mqtt", "token", "secondary"),
+    *("webhook", "webhook_headers"),
+)
 
 
 def _about(
@@ -92,7 +107,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         _about("Cut live recordings into files this long. Default: 600 in a folder.", "S"),
     ] = None
     retention: Annotated[
-        Positive | None, _about("Delete segments after this many seconds.", "S")
+        Positive | None, _about("Delete segments and clips after this many seconds.", "S")
     ] = None
     overlay: Annotated[
         Text | None,
@@ -141,6 +156,36 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ] = ()
     mqtt: Annotated[
         Text | None, _about("Send results and events to mqtt://host:port/prefix.", "URL")
+    ] = None
+    store: Annotated[Text | None, _about("Keep events and counts in SQLite.", "FILE.db")] = None
+    store_retention: Annotated[
+        Annotated[float, Meta(gt=0, le=1e9)] | None,
+        _about("Delete stored events after this time. Counts and totals stay.", "T"),
+    ] = None
+    webhook: Annotated[Text | None, _about("Post each alert there, as JSON.", "URL")] = None
+    webhook_events: Annotated[
+        tuple[Text, ...], _about("The types of event to post. Default: alert.", "a,b")
+    ] = ()
+    webhook_headers: Annotated[dict[str, str], _about("HTTP headers, by name.")] = {}
+    record: Annotated[
+        Text | None, _about("Copy the cameras' own video and sound into segments.", "DIR")
+    ] = None
+    record_size: Annotated[
+        Annotated[int, Meta(ge=100_000)] | None,
+        _about("Delete the oldest of these segments above this size, such as 500GB.", "SIZE"),
+    ] = None
+    clips: Annotated[Text | None, _about("Save a picture and a clip of each alert.", "DIR")] = None
+    clip_before: Annotated[
+        Annotated[float, Meta(ge=0, le=60)], _about("Seconds of a clip before its alert.", "S")
+    ] = 5.0
+    clip_after: Annotated[
+        Annotated[float, Meta(ge=0, le=60)], _about("Seconds of a clip after its alert.", "S")
+    ] = 5.0
+    recorded_at: Annotated[
+        Text | None, _about("When a file began, like '2026-01-31 14:00'. Default: its own.", "TIME")
+    ] = None
+    timezone: Annotated[
+        Text | None, _about("Such as Europe/Berlin. Default: this machine's.", "NAME")
     ] = None
     device: Annotated[
         Annotated[str, Meta(pattern=r"^(auto|cpu|cuda(:[0-9]{1,3})?)\Z")],
@@ -228,6 +273,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     track: Annotated[bool, _about("Give each object an id that lasts.")] = False
     zones: Annotated[dict[str, ShapeSettings], _about("Polygons to count in, by name.")] = {}
     lines: Annotated[dict[str, ShapeSettings], _about("Lines to count across, by name.")] = {}
+    ground: Annotated[GroundSettings | None, _about("Points on the ground, for speeds.")] = None
+    alerts: Annotated[dict[str, AlertSettings], _about("What to watch for, by name.")] = {}
     mot: Annotated[
         Text | None, _about("Tracks in MOTChallenge format: a file, a folder or a pattern.", "PATH")
     ] = None
@@ -273,8 +320,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def is_tracking(self) -> bool:
-        own = any(camera.zones or camera.lines for camera in (self.cameras or {}).values())
-        return bool(self.track or self.zones or self.lines or own or self.mot or self.snapshots)
+        own = any(c.zones or c.lines or c.ground for c in (self.cameras or {}).values())
+        shared = self.zones or self.lines or self.ground
+        return bool(self.track or shared or own or self.mot or self.snapshots)
 
     @property
     def address_to_serve(self) -> str | None:

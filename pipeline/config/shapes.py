@@ -107,19 +107,13 @@ def _check_shape(name: Any, shape: Any, kind: str, place: str) -> ShapeSettings:
 
 
 def _fault_of(points: tuple[Point, ...], kind: str) -> str | None:
-    count, values = len(points), [value for point in points for value in point]
+    count = len(points)
     if kind == "line" and count != 2:
         return f"has {count} point{'s' * (count != 1)}. Give its two ends."
     if kind == "zone" and not 3 <= count <= _MOST_POINTS:
         return f"has {count} point{'s' * (count != 1)}. Give 3 to {_MOST_POINTS} corners."
-    if not all(math.isfinite(value) and 0 <= value <= _FARTHEST for value in values):
-        return "has a point outside any picture. Count from 0, 0 at the top left."
-    if max(values) > _LARGEST_FRACTION and any(0 < value < 1 for value in values):
-        return "mixes fractions and pixels. Use one or the other."
-    if len(set(points)) < count:
-        return "has the same point twice. Remove or move one."
-    if kind == "line":
-        return None
+    if (fault := fault_of_values(points)) or kind == "line":
+        return fault
     if all(abs(_turn(points[0], points[1], point)) < 1e-12 for point in points[2:]):
         return "has no area, as its corners lie on one line. Move one."
     edges = list(enumerate(pairwise([*points, points[0]]), 1))
@@ -129,6 +123,17 @@ def _fault_of(points: tuple[Point, ...], kind: str) -> str | None:
                 f"crosses itself: the edges from its points {first} and {second} meet. "
                 "List the corners in order around it."
             )
+    return None
+
+
+def fault_of_values(points: tuple[Point, ...]) -> str | None:
+    values = [value for point in points for value in point]
+    if not all(math.isfinite(value) and 0 <= value <= _FARTHEST for value in values):
+        return "has a point outside any picture. Count from 0, 0 at the top left."
+    if max(values) > _LARGEST_FRACTION and any(0 < value < 1 for value in values):
+        return "mixes fractions and pixels. Use one or the other."
+    if len(set(points)) < len(points):
+        return "has the same point twice. Remove or move one."
     return None
 
 

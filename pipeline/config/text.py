@@ -1,6 +1,7 @@
 """Text from outside: the files that people type, their values, and names."""
 
 import codecs
+import math
 import os
 import re
 from collections.abc import Mapping
@@ -14,6 +15,7 @@ _LARGEST_BYTES = 16 << 20
 _LONGEST_NAME = 100
 _UNITS_S = {"d": 86_400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _AMOUNT = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?(ms|d|h|m(?:in)?|s) ?")
+_SIZE = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([kmgt])(i?)b?")
 _CLOCK = re.compile(r"(?:([0-9]{1,9}):(?=[0-5]?[0-9]:))?([0-9]{1,9}):([0-5][0-9](?:\.[0-9]+)?)")
 
 
@@ -60,8 +62,8 @@ def check_name(name: object, kind: str, place: str) -> None:
     is_text = isinstance(name, str) and name.strip(". ") and name.isprintable()
     if not is_text or len(str(name)) > _LONGEST_NAME or is_like_url(str(name)):
         raise InputError(
-            f"{place}: a {kind}'s name is printable text of up to {_LONGEST_NAME} characters, "
-            "and no URL."
+            f"{place}: {'an' if kind[0] in 'aeiou' else 'a'} {kind}'s name is printable text "
+            f"of up to {_LONGEST_NAME} characters, and no URL."
         )
 
 
@@ -74,6 +76,13 @@ def plain(value: Any) -> Any:
     if hasattr(value, "__iter__") and not isinstance(value, str | bytes | dict):
         return [plain(item) for item in value]
     return value
+
+
+def bytes_in(text: str) -> int | None:
+    """From 500MB, 1.5 TB or 2GiB. None for anything else."""
+    if not (size := _SIZE.fullmatch(text.strip().lower())):
+        return None
+    return round(float(size[1]) * math.pow(1024 if size[3] else 1000, 1 + "kmgt".index(size[2])))
 
 
 def seconds_in(text: str) -> float | None:

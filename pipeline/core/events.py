@@ -1,5 +1,7 @@
 """The types of event, and the bus that takes them to the outputs."""
 
+import hashlib
+import secrets
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
@@ -33,6 +35,10 @@ def ended(who: Track, data: dict[str, Any]) -> Event:
     return {"type": "ended", **who._asdict(), "data": data}
 
 
+def alert(name: str, state: Literal["started", "ended"], **details: Any) -> Event:
+    return {"type": "alert", "name": name, "state": state, **details}
+
+
 def gap(utc: str, seconds: float, cause: str) -> Event:
     return {"type": "gap", "utc": utc, "seconds": seconds, "cause": cause}
 
@@ -47,12 +53,23 @@ def utc_text(moment: datetime | None = None) -> str:
     return (moment or datetime.now(UTC)).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
+def stamped(event: Event, moment: datetime | None = None, key: bytes | None = None) -> Event:
+    """With its time and an id. Ids sort by time, and the same `moment` and `key` give the same."""
+    moment = moment or datetime.now(UTC)
+    own = secrets.token_hex(8) if key is None else hashlib.blake2b(key, digest_size=8).hexdigest()
+    utc = event["utc"] if event["type"] in ("gap", "state") and "utc" in event else utc_text(moment)
+    return event | {"id": f"{round(1000 * moment.timestamp()):012x}{own}", "utc": utc}
+
+
 class EventBus:
     """Calls each subscriber in the publisher's thread, so a subscriber must only queue."""
 
     def __init__(self) -> None:
         self.subscribers: list[Callable[[Event], None]] = []
+        self.stamps = False  # the events that belong to no frame, which no step has stamped
 
     def publish(self, event: Event) -> None:
+        if self.stamps and "id" not in event:
+            event = stamped(event)
         for subscriber in tuple(self.subscribers):
             subscriber(event)

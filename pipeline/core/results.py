@@ -43,7 +43,7 @@ class Frame:
     classes: Classes | None = None
     depth: NDArray[np.float32] | None = None  # of the whole picture, at the model's resolution
     tensors: dict[str, NDArray[np.float32]] | None = None
-    utc: datetime | None = None  # of a live stream: when the picture reached this machine
+    utc: datetime | None = None  # when a live picture reached this machine, or a file's was taken
     events: Sequence[Event] = ()
     counts: Counts | None = None
     outlines: Outlines | None = field(default=None, repr=False)
@@ -52,6 +52,7 @@ class Frame:
     embedding: NDArray[np.float32] | None = None  # of length 1
     text: str | None = None
     text_score: float | None = None
+    recording: dict[str, Any] | None = None  # the `file` that has this picture, and its `time`
 
     def image(self) -> NDArray[np.uint8]:
         """A new height × width × 3 BGR array."""

@@ -1,13 +1,14 @@
 """What postprocessing is made of."""
 
+from collections.abc import Callable
 from typing import Any
 
 from pipeline.core.events import Event
-from pipeline.core.results import Batch
+from pipeline.core.results import Batch, Counts
 from pipeline.core.stream_settings import StreamSettings
 from pipeline.errors import RunError
 
-OF_THE_STEPS = ("settings", "picture", "buffer", "is_last", "repeated")
+OF_THE_STEPS = ("settings", "picture", "buffer", "is_last", "repeated", "arrived")
 
 
 class Step:
@@ -30,12 +31,15 @@ class Step:
     def prepare(self, settings: StreamSettings) -> None:
         """Before any frame comes with these settings: compile now what it would wait for."""
 
+    def resume(self, totals_of: Callable[[str], Counts | None]) -> None:
+        """Before the first frame of a run with a store: a stream's totals from earlier runs."""
+
     def summary(self, stream: str, settings: StreamSettings) -> dict[str, Any]:
         """From any thread: entries for the stream's part of the report."""
         return {}
 
-    def last_events(self) -> list[Event]:
-        """At the end of a run: those that no frame is left to carry."""
+    def last_events(self, stream: str | None = None) -> list[Event]:
+        """Those that no frame is left to carry: of a camera that was removed, or at last of all."""
         return []
 
     def forget(self, stream: str) -> None:

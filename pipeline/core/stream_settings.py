@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.core.ground import Ground
 from pipeline.core.pictures import Size
 
 if TYPE_CHECKING:
@@ -76,3 +77,4 @@ class StreamSettings:
     motion: bool = False
     keyframes: bool = False  # as it was when the stream began
     tiling: "Callable[[Size], Tiling] | None" = None  # for a region, or tiles
+    ground: Ground | None = None

@@ -3,6 +3,7 @@
 import io
 import struct
 from contextlib import suppress
+from datetime import UTC, datetime
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, Protocol
@@ -103,6 +104,15 @@ def _preference(stream: av.VideoStream) -> tuple[bool, int]:
 
 def rate_of(stream: av.VideoStream) -> Fraction:
     return fraction(stream.guessed_rate or stream.average_rate) or DEFAULT_RATE
+
+
+def creation_time(container: Container) -> float | None:
+    """Seconds since 1970. A recorder whose clock was never set says 1970 or 1904."""
+    try:
+        moment = datetime.fromisoformat(container.metadata.get("creation_time", ""))
+    except ValueError:
+        return None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() if moment.year > 1971 else None
 
 
 def is_bare(container: Container) -> bool:

@@ -25,7 +25,8 @@ log = logging.getLogger(__name__)
 CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
 # FFmpeg puts more than these into an MP4, but players do not take it out.
 _MP4_SOUND = {"aac", "mp3", "ac3", "eac3", "opus", "flac", "alac"}
-_MOV_SOUND = {"aac", "mp3", "ac3", "eac3", "alac", "pcm_s16le", "pcm_s16be", "pcm_s24le"}
+G711 = {"pcm_mulaw", "pcm_alaw"}
+_MOV_SOUND = {"aac", "mp3", "ac3", "eac3", "alac", "pcm_s16le", "pcm_s16be", "pcm_s24le", *G711}
 _PLAYABLE_SOUND = {"mp4": _MP4_SOUND, "mov": _MOV_SOUND}
 # A sound codec needs what comes just before. An MP4's edit list hides it.
 _PRE_ROLL_S = Fraction(1, 10)
@@ -240,7 +241,7 @@ class Muxer:
     def copy_video(self, stream: av.VideoStream) -> None:
         self._tracks[stream.index] = CopiedVideo(self.container, stream)
 
-    def add_sound(self, source: InputContainer, name: str) -> None:
+    def add_sound(self, source: InputContainer | OutputContainer, name: str) -> None:
         for stream in source.streams.audio:
             if track := sound_track(self.container, stream, name):
                 self._tracks[stream.index] = track
@@ -251,9 +252,13 @@ class Muxer:
 
     def copy_packets(self, packets: Packets, origin: float = 0.0) -> None:
         """`origin` is the time of the source at which this file starts."""
+        self.copy_by_track([(packet.stream_index, packet) for packet in packets], origin)
+
+    def copy_by_track(self, packets: list[tuple[int, Packet]], origin: float) -> None:
+        """Each with the index of its stream in the source."""
         taken = []
-        for packet in packets:
-            if track := self._tracks.get(packet.stream_index):
+        for index, packet in packets:
+            if track := self._tracks.get(index):
                 taken += track.take(_shifted(packet, -origin) if origin else packet)
         self.write(taken)
 

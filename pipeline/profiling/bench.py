@@ -10,7 +10,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from pipeline.config.settings import Settings
+from pipeline.config.options import without
+from pipeline.config.settings import REMEMBERING, Settings
 from pipeline.config.urls import is_url
 from pipeline.core.pictures import Size
 from pipeline.errors import InputError
@@ -116,7 +117,8 @@ def _writing_to(folder: str, settings: Settings) -> Settings:
     is_video = suffix in CONTAINERS and not is_url(settings.output or "")
     places = _PLACES | ({"output": f"video/{NAME}{suffix}"} if is_video else {})
     return replace(
-        settings,
+        without(settings, *REMEMBERING, "recorded_at"),
+        alerts={name: replace(alert, hours=None) for name, alert in settings.alerts.items()},
         **{name: f"{folder}/{place}" for name, place in places.items() if getattr(settings, name)},
         **dict.fromkeys(("report", "serve", "mqtt", "segment", "retention")),
         show=False,

@@ -13,6 +13,7 @@ from pipeline.config.filters import DEFAULT, Conf
 from pipeline.config.settings import Settings
 from pipeline.config.shapes import MOST_SHAPES, ShapeSettings
 from pipeline.core.detections import Labels
+from pipeline.core.ground import Ground
 from pipeline.core.heads import BoxHead, DepthHead, SemanticHead
 from pipeline.core.stream_settings import ClassRule, Shape, StreamSettings
 from pipeline.errors import InputError, nearest
@@ -63,8 +64,9 @@ class Resolver:
 
     def check_stream_names(self, streams: Collection[str]) -> None:
         settings = self._settings
-        for name, shape in (settings.lines | settings.zones).items():
-            for stream in (stream for stream in shape.streams if stream not in streams):
+        shapes = {name: own.streams for name, own in (settings.lines | settings.zones).items()}
+        for name, named in (*shapes.items(), *((n, a.streams) for n, a in settings.alerts.items())):
+            for stream in (stream for stream in named if stream not in streams):
                 fault = f"{name} is for the stream {stream}, and there is none of that name."
                 if settings.cameras is None and not settings.address_to_serve:
                     raise InputError(f"{fault} {nearest(stream, streams)}")
@@ -90,7 +92,9 @@ class Resolver:
                 classes = ClassMap(model.labels, labels, renamed, wanted)
             self._check_blur(classes, labels, is_main=not other)
             shapes = self._shapes(stream, own, classes, labels)
-            is_tracked = self.is_tracked or bool(shapes)
+            stated = own.ground or top.ground
+            ground = Ground.through(stated.points, stated.metres) if stated else None
+            is_tracked = self.is_tracked or bool(shapes or ground)
             rule = self._rule(model, classes, own.conf, is_tracked)
         ignore = tuple(map(Shape, (*top.ignore, *(own.ignore or ()))))
         if ignore and self.blurred and (stream is None or own.ignore):
@@ -103,7 +107,9 @@ class Resolver:
         tiling = self._tiling(
             own.region or top.region, own.tile or top.tile, iou, running.max_detections
         )
-        return StreamSettings(rule, ignore, shapes, is_tracked, max_fps, motion, keyframes, tiling)
+        return StreamSettings(
+            rule, ignore, shapes, is_tracked, max_fps, motion, keyframes, tiling, ground
+        )
 
     def changed(self, own: CameraSettings, changes: Mapping[str, Any]) -> CameraSettings:
         """Zones and lines change one by one, by name. Other keys are replaced whole."""
@@ -187,7 +193,7 @@ class Resolver:
         top, name = self._settings, self._model.name
         if self._finds_boxes:
             return
-        if self.is_tracked or own.zones or own.lines:
+        if self.is_tracked or own.zones or own.lines or own.ground:
             raise InputError(f"{name} finds no boxes, so nothing can be tracked.")
         if top.blur:
             raise InputError("--blur needs a model that finds boxes. Leave it out.")

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.settings import Settings
 from pipeline.core.detections import DETAILS
+from pipeline.core.events import stamped
 from pipeline.core.heads import BoxHead, ClassHead, TextHead
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Picture, Slot
@@ -26,10 +28,13 @@ from pipeline.render.style import Style
 from pipeline.runtime.host import core_count
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.threads import meanwhile
+from pipeline.session.alerts import check_alerts
 from pipeline.session.backend import LoadedBackend, warm_up
 from pipeline.session.models import FurtherModel, FurtherModels
+from pipeline.session.origins import origins_of
 from pipeline.session.outputs import Outputs
 from pipeline.session.outputs.base import Content
+from pipeline.session.outputs.store import StoreOutput
 from pipeline.session.outputs.video import OverlayOutput
 from pipeline.session.resolver import NOTHING_STATED, Resolver
 from pipeline.session.resources import Resources
@@ -69,12 +74,17 @@ def checked_parts(
     resolver = Resolver(settings, model, further)
     resolver.check_stream_names(cameras)
     texts = [*settings.zones, *settings.lines]
+    resolved = {}
     for name, own in cameras.items():
         try:
-            texts += resolver.resolve(name, own).shapes
+            resolved[name] = resolver.resolve(name, own)
+            texts += resolved[name].shapes
         except InputError as error:
             raise InputError(f"For {name}: {error}") from None
-    steps = make_steps(settings, resolver)
+    if not isinstance(model.head(), BoxHead) and not all(a.down for a in settings.alerts.values()):
+        raise InputError(f"{model.name} finds no boxes, so its only alert is down.")
+    steps = make_steps(settings, resolver) + outputs.steps()
+    check_alerts(settings, resolved, resolver.names.labels)
     texts = [*resolver.names.labels, *dict.fromkeys(texts)]
     seconds = resolver.second_models
     own_models = filter(None, (further.of_camera(own.model) for own in cameras.values()))
@@ -99,6 +109,7 @@ class Run:
         self, settings: Settings, streams: StreamSet, outputs: Outputs, shared: Resources | None
     ) -> None:
         self.settings, self.streams, self.outputs = settings, streams, outputs
+        self._origins = origins_of(settings, streams.sources.values())
         self._resources = shared or Resources(settings)
         self.frees_resources = not shared
         self.model, self._further = self._resources.model, self._resources.further
@@ -213,6 +224,9 @@ class Run:
             self._describe(ready)
             undo.callback(self.outputs.files.restore)
             self.outputs.open(cleanup, self, self.streams.events)
+            if store := self.outputs.find(StoreOutput):
+                for step in self.steps:
+                    step.resume(store.totals_of)
             self._flow = Flow(
                 streams,
                 ready.backend,
@@ -269,6 +283,7 @@ class Run:
             self._check_running()
             self.streams.check_name(name, self.streams.live_names())
             self._flow.remove(self._running[name], _REMOVAL_S)
+            self._publish_last_events(name)
 
     def preview(self, name: str) -> tuple[Picture, Frame] | None:
         """The newest analysed picture. They are kept only while this keeps being called."""
@@ -373,7 +388,15 @@ class Run:
         size = min(sizes, key=lambda other: math.dist(own, other))
         stats = self.streams.statistics[source.name]
         recorder = self.outputs.recorder(source, threads, stats.error)
-        self._running[source.name] = Stream(source, size, stats, settings, recorder, model=key)
+        self._running[source.name] = Stream(
+            source,
+            size,
+            stats,
+            settings,
+            recorder,
+            model=key,
+            origin=self._origins.get(source.name),
+        )
         return self._running[source.name]
 
     def _model_and_size(
@@ -400,7 +423,13 @@ class Run:
     def _join(self) -> None:
         try:
             self._flow.join()
-            for event in (event for step in self.steps for event in step.last_events()):
-                self.streams.events.publish(event)
+            self._publish_last_events()
         finally:
             self._ended_at = time.monotonic()
+
+    def _publish_last_events(self, stream: str | None = None) -> None:
+        for event in (event for step in self.steps for event in step.last_events(stream)):
+            origin = self._origins.get(event["stream"])
+            if origin and self.streams.events.stamps:
+                event = stamped(event, datetime.fromtimestamp(origin + event["time"], UTC))
+            self.streams.events.publish(event)

@@ -13,8 +13,11 @@ STEPS = (
     "pipeline.analytics.ignore:Ignore",
     "pipeline.analytics.functions:before_tracking",
     "pipeline.analytics.tracking:Tracking",
+    "pipeline.analytics.speed:Speed",
     "pipeline.session.steps:second_models",
+    "pipeline.session.alerts:frame_alerts",
     "pipeline.analytics.functions:before_outputs",
+    "pipeline.analytics.stamps:stamps",
 )
 
 

@@ -57,7 +57,7 @@ def _rows(frame: Frame, more: list[Iterable[str]]) -> Rows:
     if frame.text is not None:
         whole, labels = Classes(np.zeros(1, np.int32), np.array([frame.text_score])), (frame.text,)
     found = whole or frame.detections
-    place = (_as_text(frame.stream), frame.index, round(frame.time, 6), _as_text(frame.file))
+    place = (as_text(frame.stream), frame.index, round(frame.time, 6), as_text(frame.file))
     corners, class_ids = frame.detections.xyxy.T.astype(float).round(2), found.class_id.tolist()
     # Built by zip, so that no Python code runs for each box.
     return zip(
@@ -65,7 +65,7 @@ def _rows(frame: Frame, more: list[Iterable[str]]) -> Rows:
         *([repeat("")] * 4 if whole else corners.tolist()),
         found.confidence.astype(float).round(4).tolist(),
         class_ids,
-        map(_as_text, map(labels.__getitem__, class_ids)),
+        map(as_text, map(labels.__getitem__, class_ids)),
         track_ids(frame.detections),
         repeat(frame.utc and utc_text(frame.utc)),
         *more,
@@ -79,7 +79,7 @@ def _as_json(data: object) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _as_text(text: str | None) -> str:
+def as_text(text: str | None) -> str:
     """An apostrophe keeps a spreadsheet from running a name as a formula."""
     text = printable(text or "")
     is_formula = text.lstrip().startswith(_FORMULA_STARTS) or text.startswith(("\t", "\r"))

@@ -6,11 +6,12 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import BinaryIO
 
 from pipeline.errors import InputError, reason, writing
 from pipeline.sinks.paths import time_stamp
@@ -262,12 +263,18 @@ def check_writable(outputs: Iterable[str | None], inputs: Iterable[str | None]) 
 
 
 def write_whole(path: str, content: bytes) -> None:
+    with whole_file(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def whole_file(path: str) -> Iterator[BinaryIO]:
     """Write a file, or leave what was there."""
     files = OutputFiles()
     files.prepare([path], claim=[path])
     try:
         with writing(path), Path(path).open("ab") as file:
-            file.write(content)
+            yield file
     except BaseException:
         files.restore()
         raise

@@ -67,6 +67,7 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     embedding: list[float] | None = None
     text: str | None = None
     text_score: float | None = None
+    recording: dict[str, Any] | None = None
 
 
 def load_kernel() -> None:
@@ -110,6 +111,7 @@ def records_of(batch: Batch) -> list[Record]:
             _optional(batch, "embedding", lambda v: rounded(v.astype(np.float32), 5).tolist()),
             column(batch, "text"),
             _optional(batch, "text_score", lambda score: round(float(score), 4)),
+            column(batch, "recording"),
         )
     )
 

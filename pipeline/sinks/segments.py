@@ -71,7 +71,7 @@ class SegmentSeries(NamedTuple):
                 marks = [self.mark] * self._is_named(file, any_number)
                 marks += [_MARK] * self._is_named(file, re.escape(self.unmarked_stem))
                 is_old = marks and file.lstat().st_mtime < cutoff
-                if is_old and file.is_file() and not file.is_symlink() and _mark_of(file) in marks:
+                if is_old and file.is_file() and not file.is_symlink() and mark_of(file) in marks:
                     file.unlink()
                     if DATE in str(Path(self.pattern).parent):
                         with suppress(OSError):
@@ -101,7 +101,7 @@ def unmarked_stem(name: str) -> str:
     return file_stem(re.sub(r"\.(?=\w*[a-zA-Z])\w{2,4}(?=(#\d+)?$)", "", name) + "_")
 
 
-def _mark_of(file: Path) -> str | None:
+def mark_of(file: Path) -> str | None:
     with suppress(av.FFmpegError, UnicodeError), av.open(f"file:{file}") as container:
         return next((v for k, v in container.metadata.items() if k.lower() == "comment"), None)
     return None

@@ -98,8 +98,8 @@ class Postprocessor:
             columns["file"] = files
         if any(renders := [job.render for job in jobs]):
             columns["_image"] = renders
-        if any(stream.drops_frames for stream in {job.stream for job in jobs}):
-            columns |= _live_columns(jobs)
+        if any(stream.drops_frames or stream.origin for stream in {job.stream for job in jobs}):
+            columns |= _timed_columns(jobs)
         return batch_of(columns, inferred.detections, inferred.offsets)
 
     def _write(self, jobs: list[Job], batch: Batch) -> bool:
@@ -147,11 +147,14 @@ def run_steps(steps: Sequence[Step], batch: Batch, meter: Meter) -> Outcome:
     return batch_of(public, batch.detections, batch.offsets), failure
 
 
-def _live_columns(jobs: list[Job]) -> Columns:
+def _timed_columns(jobs: list[Job]) -> Columns:
     epoch = time.time() - time.monotonic()
     columns: Columns = {"utc": [None] * len(jobs), "events": [()] * len(jobs)}
+    columns["arrived"] = [job.since for job in jobs]
     for index, job in enumerate(jobs):
-        if job.stream.drops_frames:
+        if job.stream.origin:
+            columns["utc"][index] = datetime.fromtimestamp(job.stream.origin + job.time, UTC)
+        elif job.stream.drops_frames:
             columns["utc"][index] = datetime.fromtimestamp(epoch + job.since, UTC)
             while job.stream.events and job.stream.events[0][0] <= job.index:
                 columns["events"][index] = [

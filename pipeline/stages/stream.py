@@ -33,6 +33,7 @@ class Stream:
     open_recorder: Callable[[], Recorder] | None = None
     to_recorder: Channel[Analysed] | None = None
     model: str | None = None  # the key of its own
+    origin: float | None = None  # of a recording: its time 0, in seconds since 1970
     is_removed: bool = False
     fault: str | None = None  # why it could not be read to its end
     has_ended: threading.Event = field(default_factory=threading.Event)

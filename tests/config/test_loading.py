@@ -79,6 +79,7 @@ def test_any_text_loads_or_is_refused_in_words(tmp_path_factory, key, value):
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.yaml")), ids=lambda path: path.name)
 def test_the_examples_load(path, monkeypatch):
     monkeypatch.setenv("CAMERA_PASSWORD", "secret")
+    monkeypatch.setenv("HOOK_TOKEN", "secret")
     settings = load_settings(str(path), {})
     assert settings.sources or settings.cameras
 

@@ -12,6 +12,7 @@ import typer
 
 import pipeline
 from pipeline.cli import app
+from pipeline.config.alerts import AlertSettings
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.options import OPTIONS
 from pipeline.config.shapes import ShapeSettings
@@ -54,6 +55,7 @@ def keys():
     yield from (f"setting {name}: {default!r}" for name, default in defaults.items())
     for name, kind in (("camera", CameraSettings), ("shape", ShapeSettings)):
         yield from (f"{name} {field.name}" for field in msgspec.structs.fields(kind))
+    yield from (f"alert {field.encode_name}" for field in msgspec.structs.fields(AlertSettings))
 
 
 def routes():

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from pipeline.config.settings import Settings
 from pipeline.core.events import EventBus
 from pipeline.core.results import Batch, events_of
+from pipeline.core.steps import Step
 from pipeline.errors import InputError
 from pipeline.render import painter
 from pipeline.render.text import checked_font
@@ -31,7 +32,17 @@ OUTPUTS = (
     "pipeline.session.outputs.video:OverlayOutput",
     "pipeline.session.outputs.results:MotOutput",
     "pipeline.session.outputs.snapshots:SnapshotOutput",
+    "pipeline.session.outputs.copies:CopyOutput",
+    "pipeline.session.outputs.store:StoreOutput",
+    "pipeline.session.outputs.outages:OutageOutput",
 )
+
+_NEEDS = {
+    "store_retention": "store",
+    "webhook_events": "webhook",
+    "webhook_headers": "webhook",
+    "record_size": "record",
+}
 
 Kind = TypeVar("Kind", bound=Output)
 
@@ -73,6 +84,9 @@ class Outputs:
         for output in self._all:
             output.check(content._replace(style=content.style._replace(font=font)))
 
+    def steps(self) -> list[Step]:
+        return [step for output in self._all if (step := output.step())]
+
     def load_kernels(self) -> None:
         if self._draws:
             painter.warm_up()
@@ -84,11 +98,15 @@ class Outputs:
         folders = [path for output in self._all for path in output.folders_to_try()]
         self.files.prepare(self._paths + folders, claim=())
         self._bus = bus
+        bus.stamps = bool(self._settings.store or self._settings.webhook or self._settings.clips)
         for output in self._all:
+            output.publish = bus.publish
             output.open(run)
             cleanup.callback(output.close)
             bus.subscribers.append(output.announce)
             cleanup.callback(bus.subscribers.remove, output.announce)
+        for output in self._all:
+            output.begin()
 
     def add_stream(self, source: AnySource) -> None:
         self.files.keeps_earlier = True
@@ -138,8 +156,18 @@ def _check_combination(settings: Settings) -> None:
         )
     if settings.blur and not (settings.output or settings.address_to_serve):
         raise InputError("--blur hides classes in the annotated output. Add -o.")
-    if (settings.segment or settings.retention) and not settings.output:
-        raise InputError("--segment and --retention are for the annotated video. Add -o.")
+    if (settings.segment or (settings.retention and not settings.clips)) and not (
+        settings.output or settings.record
+    ):
+        raise InputError("--segment and --retention are for recordings. Add -o or --record.")
+    for name, needed in _NEEDS.items():
+        if getattr(settings, name) and not getattr(settings, needed):
+            raise InputError(f"{name} does nothing without --{needed}. Add it.")
+    for flag in ("record", "clips"):
+        if settings.blur and getattr(settings, flag):
+            raise InputError(
+                f"--{flag} copies the video as it is, so --blur would hide nobody there."
+            )
     if settings.jsonl == settings.csv == STANDARD_OUTPUT:
         raise InputError("--jsonl and --csv cannot share standard output. Give one a file.")
     if STANDARD_OUTPUT in (settings.output, settings.overlay):

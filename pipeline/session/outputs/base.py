@@ -8,6 +8,7 @@ from pipeline.core.events import Event
 from pipeline.core.heads import Head, RawHead
 from pipeline.core.protocols import Recorder
 from pipeline.core.results import Batch
+from pipeline.core.steps import Step
 from pipeline.errors import InputError
 from pipeline.render.style import Style
 from pipeline.runtime.health import OutputHealth
@@ -35,6 +36,7 @@ class Output:
 
     name = "output"  # in messages and in the report
     draws = False  # on pictures, so that it needs a font and can blur
+    publish: Callable[[Event], None]  # from `open` on: gives an event to every output
 
     def __init__(
         self, settings: Settings, sources: Sequence[AnySource], files: OutputFiles
@@ -59,8 +61,15 @@ class Output:
         """A path in each folder that will get files whose names are not known yet."""
         return []
 
+    def step(self) -> Step | None:
+        """For an output whose files the results name. It runs after all other steps."""
+        return None
+
     def open(self, run: Control) -> None:
         """If this raises, the run does not start, and claimed files are put back."""
+
+    def begin(self) -> None:
+        """Every output is open, so what it publishes now reaches them all."""
 
     def add_stream(self, source: AnySource) -> None:
         """A camera that comes after the start. `InputError` refuses it."""

@@ -34,7 +34,7 @@ class LiveVideos:
         if self.is_published:
             check_target(output)
             settings.part(Trust).context()
-            if settings.segment or settings.retention:
+            if (settings.segment or settings.retention) and not (settings.record or settings.clips):
                 raise InputError("--segment and --retention are for files. Give -o a folder.")
         else:
             self._pattern = paths.pattern_of(output, ".mp4")

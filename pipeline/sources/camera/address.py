@@ -73,7 +73,9 @@ class Address:
         self._turn = (self._turn + 1) % len(self._spellings)
         return self._turn > 0
 
-    def arguments(self, timeout_s: float, *, watched: bool) -> dict[str, Any]:
+    def arguments(
+        self, timeout_s: float, *, watched: bool, with_sound: bool = False
+    ) -> dict[str, Any]:
         """For `av.open`.
 
         PyAV's own deadline takes the GIL several times for each RTP packet or RTMP chunk, which
@@ -85,7 +87,8 @@ class Address:
         if self.protocol != "v4l2":
             options["protocol_whitelist"] = _PROTOCOLS
         if self.protocol == "rtsp":
-            options |= {"rtsp_transport": "tcp", "allowed_media_types": "video"}
+            kinds = "video+audio" if with_sound else "video"
+            options |= {"rtsp_transport": "tcp", "allowed_media_types": kinds}
             options |= {"timeout": microseconds, "analyzeduration": "1"}
         elif self.protocol != "v4l2":
             options["rw_timeout"] = microseconds

@@ -22,6 +22,7 @@ from pipeline.errors import SourceError, reason
 from pipeline.media import native
 from pipeline.media.containers import LENIENT_TAGS, choose_video, fraction, is_bare, rate_of
 from pipeline.media.packets import Packet, with_prefix
+from pipeline.media.takes import Take, Tap
 from pipeline.media.timing import DEFAULT_RATE
 from pipeline.runtime.queues import Channel, Closed
 from pipeline.sources.camera.address import SEGMENT_WAIT_S, Address
@@ -67,8 +68,15 @@ class Connection:
     """Opens and demuxes a camera on a thread, and queues its packets with their arrival times."""
 
     def __init__(
-        self, address: Address, timeout_s: float, *, watched: bool, is_keyframes_only: bool = False
+        self,
+        address: Address,
+        timeout_s: float,
+        tap: Tap | None = None,
+        *,
+        watched: bool,
+        is_keyframes_only: bool = False,
     ) -> None:
+        self._tap = tap
         self.is_keyframes_only, self._is_watched = is_keyframes_only, watched
         self._progress = np.zeros(2, np.int64)  # the packets passed over, and whether to stop
         self._timeout_s = timeout_s
@@ -144,7 +152,7 @@ class Connection:
             self._packets.close()
 
     def _open(self, address: Address, watched: bool) -> InputContainer:
-        arguments = address.arguments(self._timeout_s, watched=watched)
+        arguments = address.arguments(self._timeout_s, watched=watched, with_sound=bool(self._tap))
         try:
             container: InputContainer = av.open(mode="r", **arguments, **LENIENT_TAGS)
         except av.FFmpegError as error:
@@ -179,16 +187,22 @@ class Connection:
             crop=native.stated_crop(stream),
             extradata=stream.codec_context.extradata,
         )
-        pacer = None
+        pacer, sound, take = None, None, None
+        if self._tap and not video.is_finite:
+            # Of an HLS stream's many, the one in this rendition.
+            sounds = container.streams.audio
+            sound = min(sounds, key=lambda s: abs(s.index - stream.index - 0.5), default=None)
+            take = Take(stream, sound, has_timestamps=video.has_timestamps)
+            tapped = self._tap(take)
         if video.is_segmented:
             self._timeout_s = max(self._timeout_s, SEGMENT_WAIT_S)
             if not video.is_finite:  # seconds of video come at once
                 pacer = SegmentPacer(video.time_base, rate, self._closing)
             for other in container.streams:  # or every rendition would be downloaded
-                other.discard = Discard.default if other is stream else Discard.all
+                other.discard = Discard.default if other in (stream, sound) else Discard.all
         self._opened.put(video)
         is_direct = address.protocol in ("rtsp", "rtmp") and not self._is_watched
-        if self.is_keyframes_only and is_direct and native.can_call_directly():
+        if self.is_keyframes_only and is_direct and not take and native.can_call_directly():
             packets = native.demux_keyframes(container, stream, self._progress)
         else:
             packets = native.demux(container, list(container.streams))
@@ -196,17 +210,21 @@ class Connection:
         for packet in packets:
             if self._closing.is_set():
                 return
-            if not packet.size or packet.stream_index != stream.index:
-                continue
-            if pacer:
+            is_video = packet.size and packet.stream_index == stream.index
+            if pacer and is_video:
                 pacer.wait_for(packet)
+            arrived = time.monotonic()
+            if take and packet.size and (copied := take.copy(packet, arrived)):
+                tapped(copied)
+            if not is_video:
+                continue
             if self.is_keyframes_only and not packet.is_keyframe:
                 self._progress[0] += 1
                 continue
             # A local camera's packets point into the driver's buffers, which closing it unmaps.
             packet = with_prefix(b"", packet) if address.device else packet
             passed = int(self._progress[0]) - counted if self.is_keyframes_only else 0
-            self._packets.put((packet, time.monotonic(), passed))
+            self._packets.put((packet, arrived, passed))
             counted += passed
 
 

@@ -17,6 +17,7 @@ from pipeline.media.containers import check_size, fraction
 from pipeline.media.conversion import Converter, Timed, deinterlaced
 from pipeline.media.frames import AvPicture
 from pipeline.media.layouts import gamut_of, warn_of_what_is_lost
+from pipeline.media.takes import Tap
 from pipeline.media.timing import DEFAULT_RATE, Clock, LiveClock
 from pipeline.runtime.backoff import AFTER_REFUSAL_S, Backoff
 from pipeline.runtime.statistics import StreamStatistics
@@ -58,6 +59,7 @@ class Camera(Source):
     ) -> None:
         self.name, self._is_unnamed = stats.name, is_unnamed
         self.decoder: str | None = None
+        self.tap: Tap | None = None  # for an output that copies its packets
         self._address = address
         self._stats = stats
         self._timeout_s = timeout_s
@@ -105,6 +107,7 @@ class Camera(Source):
             self._connection = Connection(
                 self._address,
                 self._timeout_s,
+                self.tap,
                 watched=self._is_watched,
                 is_keyframes_only=self._is_keyframes_only,
             )

@@ -16,7 +16,14 @@ from pipeline.core.protocols import TIME_SLACK_S, Source
 from pipeline.core.sampling import Sampling
 from pipeline.errors import SourceError
 from pipeline.media import native, nvdec
-from pipeline.media.containers import check_size, fraction, is_bare, open_video, rate_of
+from pipeline.media.containers import (
+    check_size,
+    creation_time,
+    fraction,
+    is_bare,
+    open_video,
+    rate_of,
+)
 from pipeline.media.conversion import Converter, Timed, deinterlaced
 from pipeline.media.frames import AvPicture
 from pipeline.media.layouts import gamut_of, orientation_of, warn_of_what_is_lost
@@ -60,6 +67,7 @@ class VideoFile(Source):
         container, stream = open_video(origin)
         with container, closing(Converter()) as converter:
             self.rate = rate_of(stream)
+            self.created_at = creation_time(container)
             self.duration_s = (container.duration or 0) / av.time_base
             self.frame_count = stream.frames or round(self.duration_s * self.rate) or None
             self._first_aspect = float(fraction(stream.sample_aspect_ratio) or 1)

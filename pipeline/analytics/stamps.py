@@ -1,0 +1,32 @@
+"""The step that gives each event of a frame its id and its time."""
+
+from collections import Counter
+
+from pipeline.core.events import stamped
+from pipeline.core.results import Batch, column
+from pipeline.core.steps import Step
+
+_TELLING = ("type", "line", "zone", "name", "direction", "state")
+
+
+def stamps(store: str | None, webhook: str | None, clips: str | None) -> Step | None:
+    return Stamps() if store or webhook or clips else None
+
+
+class Stamps(Step):
+    """A file that is analysed again gives the same ids, so a store does not count it twice."""
+
+    def __call__(self, batch: Batch) -> Batch:
+        columns = batch.columns
+        frames = zip(column(batch, "events"), column(batch, "utc"), strict=True)
+        for frame, (happened, utc) in enumerate(frames):
+            if not happened:
+                continue
+            place, own = (columns["stream"][frame], columns["index"][frame]), []
+            alike: Counter[str] = Counter()
+            for event in happened:
+                key = ascii((*place, *map(event.get, _TELLING)))
+                alike[key] += 1
+                own.append(stamped(event, utc, f"{key}{alike[key]}".encode()))
+            columns["events"][frame] = own
+        return batch

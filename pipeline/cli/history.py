@@ -1,0 +1,194 @@
+"""`pipeline events` and `pipeline counts`."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import msgspec
+import typer
+
+from pipeline.cli.flags import Verbose
+from pipeline.cli.messages import harmless, reporting, say, show
+from pipeline.config.times import Zone, moment_of, zone_of
+from pipeline.errors import InputError
+from pipeline.sinks.files import STANDARD_OUTPUT, check_outputs, whole_file
+
+if TYPE_CHECKING:
+    from pipeline.store.reader import Query
+
+Row = dict[str, Any]
+
+_MOST_EVENTS_SHOWN, _MOST_COUNTS_SHOWN = 100, 10_000
+_EVENT_COLUMNS = ("utc", "stream", "type", "name", "direction", "state", "label", "track_id", "id")
+_TOTALS = ("in", "out", "entered", "left", "dwell")
+_TIME = "'2026-01-31 14:00', a date, today, yesterday, or a time ago such as 2h"
+
+
+def _option(text: str, value: str) -> Any:
+    return typer.Option(help=text, metavar=value, show_default=False)
+
+
+Store = Annotated[str, typer.Argument(help="A run's --store.", metavar="FILE.db")]
+Since = Annotated[str | None, _option(f"From this time on: {_TIME}.", "T")]
+Until = Annotated[str | None, _option("Up to, but not including, this time.", "T")]
+Stream = Annotated[str | None, _option("Only this camera or file.", "NAME")]
+Timezone = Annotated[str | None, _option("Such as Europe/Berlin. Default: this machine's.", "NAME")]
+Jsonl = Annotated[str | None, _option("As JSON lines; - is standard output.", "FILE")]
+Csv = Annotated[str | None, _option("As CSV; - is standard output.", "FILE")]
+
+
+def events(
+    store: Store,
+    *,
+    since: Since = None,
+    until: Until = None,
+    stream: Stream = None,
+    kind: Annotated[
+        str | None, typer.Option("--type", help="Only this type, such as alert.", metavar="TYPE")
+    ] = None,
+    timezone: Timezone = None,
+    jsonl: Jsonl = None,
+    csv: Csv = None,
+    verbose: Verbose = False,
+) -> None:
+    """List the events in a store."""
+    with reporting(verbose):
+        from pipeline.store.reader import reading
+
+        zone = zone_of(timezone, "--timezone")
+        query = _query(since, until, stream, zone)
+        with reading(store) as reader:
+            found = reader.events(query, kind, newest_first=not (jsonl or csv))
+            if jsonl or csv:
+                _export(store, found, jsonl, csv, (*_EVENT_COLUMNS, "details"), _event_cells)
+                return
+            newest = list(islice(found, _MOST_EVENTS_SHOWN + 1))
+        rows = [_shown_event(event, zone) for event in reversed(newest[:_MOST_EVENTS_SHOWN])]
+        _table(("time", "stream", "type", "name", "details"), rows, "No such event is stored.")
+        if len(newest) > len(rows):
+            say(f"These are the last {len(rows)}. --csv and --jsonl give all.")
+
+
+def counts(
+    store: Store,
+    *,
+    by: Annotated[
+        Literal["minute", "hour", "day"],
+        typer.Option(help="The length of a period.", case_sensitive=False),
+    ] = "hour",
+    since: Since = None,
+    until: Until = None,
+    stream: Stream = None,
+    timezone: Timezone = None,
+    jsonl: Jsonl = None,
+    csv: Csv = None,
+    verbose: Verbose = False,
+) -> None:
+    """Add up what lines and zones have counted, by the minute, hour or day."""
+    with reporting(verbose):
+        from pipeline.store.reader import reading
+
+        zone = zone_of(timezone, "--timezone")
+        query, names = _query(since, until, stream, zone), (by, "stream", "name", *_TOTALS)
+        with reading(store) as reader:
+            found = reader.counts(query, by, zone)
+            if jsonl or csv:
+                _export(store, found, jsonl, csv, names, lambda row: map(row.get, names))
+                return
+            rows = list(islice(found, _MOST_COUNTS_SHOWN + 1))
+        if len(rows) > _MOST_COUNTS_SHOWN:
+            raise InputError(
+                "That is too long for a table. Give --since or --stream, or use --csv."
+            )
+        used = [name for name in names if any(name in row for row in rows)]
+        _table(used, [list(map(row.get, used)) for row in rows], "Nothing was counted then.")
+
+
+def _query(since: str | None, until: str | None, stream: str | None, zone: Zone) -> "Query":
+    from pipeline.store.reader import Query
+
+    start = moment_of(since, zone, "--since") if since else None
+    end = moment_of(until, zone, "--until") if until else None
+    if start is not None and end is not None and end <= start:
+        raise InputError("--until is not after --since. For one day, give the next as --until.")
+    return Query(start, end, stream)
+
+
+def _parts_of(event: Row) -> tuple[Any, Row]:
+    """The name of its alert, line or zone, and its other fields."""
+    key = next((key for key in ("name", "line", "zone") if key in event), "")
+    return event.get(key), {name: value for name, value in event.items() if name != key}
+
+
+def _event_cells(event: Row) -> list[Any]:
+    name, rest = _parts_of(event)
+    cells = [name if column == "name" else rest.pop(column, None) for column in _EVENT_COLUMNS]
+    return [*cells, rest or None]
+
+
+def _shown_event(event: Row, zone: Zone) -> list[Any]:
+    name, rest = _parts_of(event)
+    local = datetime.fromisoformat(rest.pop("utc")).astimezone(zone)
+    cells = [f"{local:%Y-%m-%d %H:%M:%S}", rest.pop("stream"), rest.pop("type"), name]
+    words = [str(rest.pop(key)) for key in ("state", "direction", "label") if key in rest]
+    hidden = ("id", "frame", "time", "class_id", "picture")
+    words += [f"{key} {str(value)[:60]}" for key, value in rest.items() if key not in hidden]
+    return [*cells, ", ".join(words)]
+
+
+def _table(names: Sequence[str], rows: list[list[Any]], if_empty: str) -> None:
+    if not rows:
+        say(if_empty)
+        return
+    columns = []
+    for name, values in zip(names, zip(*rows, strict=True), strict=True):
+        if name in _TOTALS:
+            texts, pad = ["" if v is None else f"{v:,.0f}" for v in values], str.rjust
+        else:
+            texts, pad = [harmless(str(v or "")).replace("\n", " ") for v in values], str.ljust
+        width = max(map(len, [name, *texts]))
+        columns.append([pad(text, width) for text in (name, *texts)])
+    show("\n".join("  ".join(cells).rstrip() for cells in zip(*columns, strict=True)))
+
+
+def _export(
+    store: str,
+    rows: Iterator[Row],
+    jsonl: str | None,
+    csv: str | None,
+    names: Sequence[str],
+    cells_of: Callable[[Row], Iterable[Any]],
+) -> None:
+    from pipeline.sinks.csv import as_text, encode_rows
+
+    def cell(value: Any) -> Any:
+        if isinstance(value, dict | list):
+            return msgspec.json.encode(value).decode()
+        return as_text(value) if isinstance(value, str) else value
+
+    if jsonl and csv:
+        raise InputError("Give --jsonl or --csv, not both.")
+    rows = chain(list(islice(rows, 1)), rows)  # a wrong query leaves the file as it is
+    with _writing_to(jsonl or csv or "", store) as write:
+        if csv:
+            write(encode_rows([[names]]))
+        while some := list(islice(rows, 1000)):
+            if csv:
+                write(encode_rows([[list(map(cell, cells_of(row))) for row in some]]))
+            else:
+                write(msgspec.json.Encoder().encode_lines(some))
+
+
+@contextmanager
+def _writing_to(path: str, store: str) -> Iterator[Callable[[bytes], object]]:
+    if path == STANDARD_OUTPUT:
+        yield sys.stdout.buffer.write
+        sys.stdout.buffer.flush()
+        return
+    check_outputs([path], [store, f"{store}-wal"])
+    with whole_file(path) as file:
+        yield file.write
+    say(f"Wrote {path}")

@@ -1,0 +1,102 @@
+"""Dates, times of day and time zones, as people type them."""
+
+import re
+from datetime import date, datetime, time, timedelta
+from zoneinfo import ZoneInfo, available_timezones
+
+from pipeline.config.text import seconds_in
+from pipeline.config.urls import quoted
+from pipeline.errors import InputError, nearest
+
+Zone = ZoneInfo | None  # None is this machine's
+
+_DATE = re.compile(r"([0-9]{1,4})([-/.])([0-9]{1,2})\2([0-9]{1,4})\.?(?![0-9])[ t,]*(.*)")
+_NAMED_DAY = re.compile(r"(today|yesterday)[ ,]*(.*)")
+_TIME = re.compile(r"([0-9]{1,2})(?:[:.h]([0-9]{2}))? ?([ap]m)?")
+_BETWEEN = re.compile(r"\s*(?:-|\u2013|\u2014|to)\s*")
+_LATEST_YEAR = 9000
+
+
+def zone_of(name: str | None, place: str = "timezone") -> Zone:
+    if name is None:
+        return None
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        known = {zone.lower(): zone for zone in sorted(available_timezones())}
+    if found := known.get(name.strip().lower().replace(" ", "_")):
+        return ZoneInfo(found)
+    close = nearest(name, known.values())
+    advice = close if close.startswith("Did") else "Give one like Europe/Berlin or UTC."
+    raise InputError(f"{place}: there is no time zone {quoted(name)}. {advice}")
+
+
+def minute_of_day(text: str) -> int:
+    """From 22:00, 22, 6:30 or 10pm. Raises `ValueError`."""
+    if not (parts := _TIME.fullmatch(text.strip().lower())):
+        raise ValueError(text)
+    hour, minute = int(parts[1]), int(parts[2] or 0)
+    if minute > 59 or 60 * hour + minute > 24 * 60 or (parts[3] and not 1 <= hour <= 12):
+        raise ValueError(text)
+    return 60 * (hour % 12 + 12 * (parts[3] == "pm") if parts[3] else hour) + minute
+
+
+def hours_in(text: str) -> tuple[int, int]:
+    """The minutes of the day at which 22:00-06:00 begins and ends. Raises `ValueError`."""
+    start, end = map(minute_of_day, _BETWEEN.split(text.lower()))
+    if start == end:
+        raise ValueError(text)
+    return start, end
+
+
+def moment_of(text: str, zone: Zone, place: str) -> float:
+    """Seconds since 1970, from a date and time, a time of today, or a time ago such as 2h."""
+    typed, now = text.strip().lower(), datetime.now(zone)
+    ago = None if ":" in typed else seconds_in(typed.removesuffix("ago"))
+    if ago is not None:
+        return max(0, now.timestamp() - ago)
+    try:
+        moment = _written(typed, now.date(), place)
+        if not 1970 < moment.year < _LATEST_YEAR:
+            raise ValueError(text)
+    except ValueError:
+        raise InputError(
+            f"{place}: {quoted(text)} is no time. Give one like '2026-01-31 14:00', "
+            "2026-01-31, yesterday or 2h."
+        ) from None
+    if moment.tzinfo:
+        return moment.timestamp()
+    first, second = (moment.replace(tzinfo=zone, fold=fold).timestamp() for fold in (0, 1))
+    if first != second and moment.time() != time():  # a day has one beginning
+        how_often = "twice" if first < second else "not at all"
+        raise InputError(
+            f"{place}: the clocks change, and show {moment:%H:%M} {how_often} on that day. "
+            "Add an offset, as in +01:00."
+        )
+    return first
+
+
+def _written(typed: str, today: date, place: str) -> datetime:
+    if named := _NAMED_DAY.fullmatch(typed):
+        day, rest = today - timedelta(named[1] == "yesterday"), named[2]
+    elif parts := _DATE.fullmatch(typed):
+        day, rest = _day(parts, place), parts[5]
+    elif re.match(r"[0-9]{8}", typed):
+        return datetime.fromisoformat(typed.upper())
+    elif re.search(":|[ap]m", typed):
+        day, rest = today, typed
+    else:
+        raise ValueError(typed)
+    if _TIME.fullmatch(rest := rest or "0"):
+        return datetime.combine(day, time()) + timedelta(minutes=minute_of_day(rest))
+    rest = re.sub(r"^(?=[0-9]:)", "0", rest.replace("utc", "z").replace(" ", ""))
+    return datetime.combine(day, time.fromisoformat(rest.upper()))
+
+
+def _day(parts: re.Match[str], place: str) -> date:
+    first, second, last = int(parts[1]), int(parts[3]), int(parts[4])
+    if len(parts[1]) == 4:
+        return date(first, second, last)
+    if parts[2] != "." and first != second and max(first, second) <= 12:
+        raise InputError(f"{place}: is the day or the month first? Write it like 2026-01-31.")
+    return date(last, first, second) if second > 12 else date(last, second, first)

@@ -1,0 +1,62 @@
+"""The plane on which objects stand, as a camera sees it."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.errors import InputError
+
+Point = tuple[float, float]
+
+_DEGENERATE = 2e-3  # of the largest singular value
+_LARGEST_MISFIT = 0.1  # of the points' spread
+
+
+class Ground(NamedTuple):
+    """A homography from the picture to metres. Its last row is about 1 over the distance."""
+
+    matrix: tuple[float, ...]
+    is_in_fractions: bool
+
+    @classmethod
+    def through(cls, points: Sequence[Point], metres: Sequence[Point]) -> "Ground":
+        """By least squares on normalised points, whose singular values show what is amiss."""
+        if len(set(metres)) < len(metres) or not all(abs(v) < 1e8 for own in metres for v in own):
+            raise InputError("ground has a place in metres twice, or out of range. Correct it.")
+        (seen, to_seen), (real, to_real) = _normalised(points), _normalised(metres)
+        none = np.zeros_like(seen)
+        rows = np.block([[seen, none, -real[:, :1] * seen], [none, seen, -real[:, 1:2] * seen]])
+        _, sizes, vectors = np.linalg.svd(rows)
+        fit = vectors[-1].reshape(3, 3)
+        if sizes[7] < _DEGENERATE * sizes[0] or np.linalg.cond(fit) > 1 / _DEGENERATE:
+            raise InputError(
+                "The points of ground make no plane, as three of them lie on one line. "
+                "Give four that enclose an area, in the picture and in metres."
+            )
+        mapped = seen @ fit.T
+        depths = mapped[:, 2:] / (mapped[0, 2] or 1)
+        if (depths <= 0).any() or np.abs(mapped / mapped[:, 2:] - real).max() > _LARGEST_MISFIT:
+            raise InputError(
+                "The points of ground make no plane with their places in metres. "
+                "List both in the same order, and check the distances."
+            )
+        matrix = np.linalg.inv(to_real) @ fit @ to_seen / mapped[:, 2].mean()
+        return cls(tuple(matrix.ravel().tolist()), max(map(max, points)) <= 2)
+
+    def locate(self, x: float, y: float) -> tuple[float, float, float] | None:
+        """Metres, and how near that is. None at the horizon and above."""
+        a, b, c, d, e, f, g, h, i = self.matrix
+        if (nearness := g * x + h * y + i) < 0.02:
+            return None
+        return (a * x + b * y + c) / nearness, (d * x + e * y + f) / nearness, nearness
+
+
+def _normalised(points: Sequence[Point]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Homogeneous, around 0 with a spread of 1 on each axis; and the matrix that does this."""
+    (x, y), spreads = np.mean(points, axis=0), np.std(points, axis=0)
+    wide, high = np.maximum(spreads, 1e-3 * math.hypot(*spreads))
+    matrix = np.array([[1 / wide, 0, -x / wide], [0, 1 / high, -y / high], [0, 0, 1]])
+    return np.column_stack([points, np.ones(len(points))]) @ matrix.T, matrix

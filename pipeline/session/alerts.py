@@ -1,0 +1,61 @@
+"""Makes the alerts' step, and refuses an alert that could never start."""
+
+import logging
+from collections.abc import Iterator, Mapping
+
+from pipeline.analytics.alerts import Alerts
+from pipeline.config.alerts import AlertSettings
+from pipeline.config.settings import Settings
+from pipeline.core.detections import Labels
+from pipeline.core.stream_settings import StreamSettings
+from pipeline.errors import InputError, nearest
+from pipeline.models.labels import class_ids
+from pipeline.models.selection import ClassNames
+
+log = logging.getLogger(__name__)
+
+
+def frame_alerts(
+    alerts: Mapping[str, AlertSettings], timezone: str | None, names: ClassNames
+) -> Alerts | None:
+    own = {name: alert for name, alert in alerts.items() if not alert.down}
+    return Alerts(own, timezone, names.labels) if own else None
+
+
+def check_alerts(settings: Settings, streams: Mapping[str, StreamSettings], labels: Labels) -> None:
+    """Where zones can be added over HTTP, what is missing now is only warned of."""
+    for name, alert in settings.alerts.items():
+        watched = [own for stream, own in streams.items() if alert.watches(stream)]
+        # Second models and the user's function may add any class.
+        asks_for_classes = alert.classes and not (settings.secondary or settings.on_detect)
+        classes = class_ids(alert.classes, labels) if asks_for_classes else ()
+        for fault in _faults(alert, watched, {i: labels[i] for i in classes}) if watched else ():
+            if not settings.address_to_serve:
+                raise InputError(f"The alert {name} {fault}")
+            log.warning("The alert %s %s", name, fault)
+
+
+def _faults(
+    alert: AlertSettings, watched: list[StreamSettings], classes: Mapping[int, str]
+) -> Iterator[str]:
+    if alert.faster_than is not None and not any(own.ground for own in watched):
+        yield "needs speeds. Add ground."
+    reported = {
+        int(class_id)
+        for rule in {own.rule for own in watched}
+        if rule
+        for class_id in rule.table[1 + rule.model_classes, 1]
+    }
+    for class_id in classes.keys() - reported:
+        yield f"watches {classes[class_id]}, which classes or rename takes away. Change one."
+    if name := alert.zone or alert.line:
+        kind = "line" if alert.line else "zone"
+        shapes = [
+            s for own in watched for s in own.shapes.items() if s[1].is_line == bool(alert.line)
+        ]
+        if not (named := [shape for own, shape in shapes if own == name]):
+            advice = nearest(name, (own for own, _ in shapes)) if shapes else f"Add it to {kind}s."
+            yield f"watches the {kind} {name}, which none of its streams has. {advice}"
+        elif all(shape.class_ids for shape in named):
+            for class_id in classes.keys() - {i for shape in named for i in shape.class_ids}:
+                yield f"watches {classes[class_id]}, which {name} does not count. Change one."

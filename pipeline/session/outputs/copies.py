@@ -1,0 +1,80 @@
+"""The output of `record` and `clips`, which share each camera's packets."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline.config.settings import Settings
+from pipeline.core.steps import Step
+from pipeline.errors import InputError
+from pipeline.runtime.health import OutputHealth
+from pipeline.session.outputs.base import Output
+from pipeline.session.streams import AnySource
+from pipeline.sinks.copies.clips import Span
+from pipeline.sinks.copies.shelf import Shelf
+from pipeline.sinks.copies.writer import CopyWriter
+from pipeline.sinks.files import OutputFiles
+from pipeline.sources.camera.source import Camera
+from pipeline.sources.file.video import VideoFile
+from pipeline.web.control import Control
+
+log = logging.getLogger(__name__)
+
+_USUAL_SEGMENT_S = 600.0
+
+
+class CopyOutput(Output):
+    """Segments of all that cameras send, and clips around alerts."""
+
+    name = "record"
+
+    def __init__(
+        self, settings: Settings, sources: Sequence[AnySource], files: OutputFiles
+    ) -> None:
+        super().__init__(settings, sources, files)
+        record, clips, retention_s = settings.record, settings.clips, settings.retention
+        if record and sources and not any(isinstance(source, Camera) for source in sources):
+            raise InputError("--record copies what cameras send, and there is none. Leave it out.")
+        if clips and not (settings.alerts or settings.on_detect or settings.on_frame):
+            raise InputError("--clips saves the video around alerts, and there are none. Add some.")
+        self._folders = list(filter(None, (record, clips)))
+        if any(mark in folder for folder in self._folders for mark in ("{name}", "{date}")):
+            raise InputError("--record and --clips take a plain folder, and name what is in it.")
+        self._writer = CopyWriter(
+            Shelf(record, "recording", retention_s, settings.record_size) if record else None,
+            settings.segment or _USUAL_SEGMENT_S,
+            Shelf(clips, "clip", retention_s) if clips else None,
+            settings.part(Span),
+        )
+        for source in sources:
+            self.add_stream(source)
+
+    @classmethod
+    def is_wanted(cls, settings: Settings) -> bool:
+        return bool(settings.record or settings.clips)
+
+    def step(self) -> Step:
+        return self._writer
+
+    def folders_to_try(self) -> list[str]:
+        return [str(Path(folder) / ".trial") for folder in self._folders]
+
+    def open(self, run: Control) -> None:
+        self._writer.start()
+
+    def add_stream(self, source: AnySource) -> None:
+        if isinstance(source, Camera):
+            source.tap = self._writer.add_camera(source.name, source.identity()).tap
+            return
+        origin = source.origin if isinstance(source, VideoFile) else None
+        self._writer.add_other(source.name, origin if isinstance(origin, str) else None)
+        if self.settings.record:
+            log.warning("%s is no camera, so it is not recorded.", source.name)
+        if self.settings.clips and not isinstance(origin, str):
+            log.warning("%s has no video to copy, so its alerts get only pictures.", source.name)
+
+    def health(self) -> list[OutputHealth]:
+        return list(self._writer.health.values())
+
+    def close(self) -> None:
+        self._writer.close()

@@ -1,0 +1,117 @@
+"""The output that remembers and passes on events: the store, with the webhook that it backs."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from pipeline.config.settings import Settings
+from pipeline.core import events
+from pipeline.core.events import Event
+from pipeline.core.results import Batch, Counts
+from pipeline.errors import InputError, nearest
+from pipeline.media.tls import Trust
+from pipeline.runtime.health import OutputHealth
+from pipeline.session.outputs.base import Output
+from pipeline.session.streams import AnySource
+from pipeline.sinks.files import STANDARD_OUTPUT, OutputFiles
+from pipeline.sinks.webhook import Webhook
+from pipeline.store.schema import check_file
+from pipeline.store.writer import StoreWriter
+from pipeline.web.control import Control
+
+log = logging.getLogger(__name__)
+
+_TYPES = ("alert", "crossed", "entered", "left", "ended", "gap", "state")
+
+
+class StoreOutput(Output):
+    """Either works without the other. Together, what was not posted survives a restart."""
+
+    name = "store"
+
+    def __init__(
+        self, settings: Settings, sources: Sequence[AnySource], files: OutputFiles
+    ) -> None:
+        super().__init__(settings, sources, files)
+        self._files_read = {source.name for source in sources if not source.is_live}
+        self._can_wait = 0 < len(self._files_read) == len(sources)
+        self._store: StoreWriter | None = None
+        self._webhook: Webhook | None = None
+        self._posted: frozenset[str] = frozenset()
+        if settings.store == STANDARD_OUTPUT:
+            raise InputError("The store cannot go to standard output. Give a file like site.db.")
+        if settings.store:
+            check_file(settings.store)
+            self.paths = [settings.store]
+        if settings.webhook:
+            self._posted = _posted_types(settings)
+            self._webhook = Webhook(
+                settings.webhook, settings.webhook_headers, settings.part(Trust)
+            )
+
+    @classmethod
+    def is_wanted(cls, settings: Settings) -> bool:
+        return bool(settings.store or settings.webhook)
+
+    def open(self, run: Control) -> None:
+        if path := self.settings.store:
+            self._store = StoreWriter(path, self.settings.store_retention, self._posted)
+        if self._webhook:
+            self._webhook.open(self._store.settled if self._store else None)
+            for event_id, text in self._store.outbox if self._store else ():
+                self._webhook.post(event_id, text.encode())
+
+    def begin(self) -> None:
+        for stream, name in self._store.open_alerts if self._store else ():
+            self.publish({"stream": stream} | events.alert(name, "ended", cause="restart"))
+
+    def totals_of(self, stream: str) -> Counts | None:
+        """A file may be one that the store has seen, so its totals are its own."""
+        if self._store is None or stream in self._files_read:
+            return None
+        return self._store.totals.setdefault(stream, {})
+
+    def add_stream(self, source: AnySource) -> None:
+        self._can_wait = False
+
+    def write(self, batch: Batch) -> None:
+        if self._store and self._can_wait:
+            self._store.wait_for_room()
+
+    def announce(self, event: Event) -> None:
+        if event["type"] == "state" and event["stream"] in self._files_read:
+            return  # that tells of this run, and not of the time when they were recorded
+        if self._store:
+            self._store.add(event)
+        if self._webhook and event["type"] in self._posted:
+            self._webhook.post(event["id"], msgspec.json.encode(event))
+
+    def summary(self) -> dict[str, Any]:
+        parts = {"webhook": self._webhook.summary()} if self._webhook else {}
+        if store := self._store:
+            parts["store"] = {"saved": store.saved, "waiting": store.waiting, "lost": store.lost}
+        return parts
+
+    def health(self) -> list[OutputHealth]:
+        return [part.health for part in (self._store, self._webhook) if part]
+
+    def close(self) -> None:
+        if self._webhook:
+            self._webhook.close(is_patient=self._can_wait, is_kept=bool(self._store))
+        if self._store:
+            self._store.close()
+
+
+def _posted_types(settings: Settings) -> frozenset[str]:
+    types = [kind.strip() for kind in settings.webhook_events or ["alert"]]
+    if settings.on_detect or settings.on_frame:  # which may add events of any type
+        return frozenset(types)
+    for kind in (kind for kind in types if kind.lower() not in _TYPES):
+        raise InputError(f"webhook_events: no event has the type {kind}. {nearest(kind, _TYPES)}")
+    if not (settings.alerts or settings.webhook_events):
+        raise InputError(
+            "--webhook posts alerts, and there are none. Add some, or --webhook-events."
+        )
+    return frozenset(map(str.lower, types))

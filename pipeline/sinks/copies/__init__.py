@@ -1,0 +1,1 @@
+"""Cameras' own packets, copied into segments and clips without decoding them."""

@@ -1,0 +1,70 @@
+"""One segment or clip, from its naming to its end."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+import av
+
+from pipeline.errors import RunError, reason
+from pipeline.media.takes import Copied, TakeFile
+from pipeline.sinks.copies.shelf import Shelf
+
+
+def epoch_of(arrived: float) -> float:
+    return time.time() - time.monotonic() + arrived
+
+
+@dataclass(eq=False)
+class CopyFile:
+    """Results name it before it is written. A fault ends this file, and nothing else."""
+
+    shelf: Shelf
+    name: str
+    camera: str
+    report: Callable[[str | None], None]  # gets a fault, or None after a success
+    start: float = 0.0  # on the clock of whoever plans it
+    end: float = math.inf
+    byte_count: int = 0
+    has_failed: bool = False
+    _file: TakeFile | None = None
+
+    @property
+    def has_begun(self) -> bool:
+        return self.byte_count > 0
+
+    def write(self, packets: Sequence[Copied], epoch_s: float | None = None) -> None:
+        """The first is a keyframe. `epoch_s` is when that was taken, if not as it arrived."""
+        if not packets or self.has_failed:
+            return
+        self.byte_count += sum(copied.packet.size for copied in packets)
+        with self._guard():
+            if self._file is None:
+                first, mark = packets[0], self.shelf.mark(self.camera)
+                epoch_s = epoch_of(first.arrived) if epoch_s is None else epoch_s
+                self._file = first.take.start_file(
+                    self.shelf.create(self.name), first, epoch_s, mark
+                )
+            self._file.write(packets)
+            self.report(None)
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            with self._guard():
+                file.close()
+            self.shelf.add(self.name, self.camera)
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, RunError, ValueError, av.FFmpegError) as error:
+            if not self.has_failed:
+                self.report(reason(error.__cause__ or error).rstrip(".").lower())
+            self.has_failed = True
+            with suppress(OSError):
+                if not (path := self.shelf.folder / self.name).stat().st_size:
+                    path.unlink()

@@ -1,0 +1,115 @@
+"""The way of one camera's packets, from its reader to its segments and clips."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from pipeline.media.takes import Copied, Take
+from pipeline.sinks.copies.clips import CameraClips
+from pipeline.sinks.copies.files import CopyFile, epoch_of
+
+_MOST_WAITING_BYTES = 32 << 20
+_PLACES_KEPT = 1024  # more frames than ever wait for the model
+_RETRY_S = 5.0
+_SILENT_S = 10.0
+
+
+class _Entry(NamedTuple):
+    """A packet that waits for the writer."""
+
+    stretch: int  # it changes after a break
+    segment: CopyFile | None
+    copied: Copied
+
+
+class Tape:
+    """The reader decides which segment a packet is for, so that results can name it at once."""
+
+    def __init__(
+        self,
+        make_segment: Callable[[str, float], CopyFile] | None,
+        segment_s: float,
+        clips: CameraClips | None,
+        on_loss: Callable[[], None],
+    ) -> None:
+        self.clips = clips
+        self._make_segment, self._segment_s, self._on_loss = make_segment, segment_s, on_loss
+        self._lock = threading.Lock()
+        self._waiting: list[_Entry] = []
+        self._bytes = self._stretch = self._written_stretch = 0
+        self._take: Take | None = None
+        self._needs_keyframe = True
+        self._planned: CopyFile | None = None
+        self._written: CopyFile | None = None
+        self._last_at = 0.0
+        self._places: OrderedDict[float, tuple[str, float]] = OrderedDict()
+
+    @property
+    def growing_bytes(self) -> int:
+        return self._written.byte_count if self._written else 0
+
+    def tap(self, take: Take) -> Callable[[Copied], None]:
+        with self._lock:
+            self._take = take
+            self._break()
+        return self._add
+
+    def place_of(self, arrived: float) -> dict[str, Any] | None:
+        place = self._places.get(arrived)
+        return place and {"file": place[0], "time": round(place[1], 3)}
+
+    def write(self, *, is_over: bool) -> None:
+        now = time.monotonic()
+        with self._lock:
+            waiting, self._waiting, self._bytes = self._waiting, [], 0
+            is_silent = now - self._last_at > _SILENT_S
+            if is_over or (is_silent and not self._needs_keyframe):
+                self._break()
+            stretch = self._stretch
+        for (own, segment), entries in groupby(waiting, lambda entry: entry[:2]):
+            packets = [entry.copied for entry in entries]
+            self._turn_to(own, segment)
+            if segment:
+                segment.write(packets)
+            if self.clips:
+                self.clips.take(packets, now)
+        if stretch != self._written_stretch:
+            self._turn_to(stretch, None)
+        if self.clips and not waiting:
+            self.clips.take([], now)
+
+    def _turn_to(self, stretch: int, segment: CopyFile | None) -> None:
+        if self._written and self._written is not segment:
+            self._written.close()
+        if self.clips and stretch != self._written_stretch:
+            self.clips.cut()
+        self._written, self._written_stretch = segment, stretch
+
+    def _break(self) -> None:
+        self._stretch, self._needs_keyframe, self._planned = self._stretch + 1, True, None
+
+    def _add(self, copied: Copied) -> None:
+        with self._lock:
+            if copied.take is not self._take or (self._needs_keyframe and not copied.is_keyframe):
+                return
+            if self._bytes > _MOST_WAITING_BYTES:
+                self._on_loss()
+                self._break()
+                return
+            self._needs_keyframe, self._last_at = False, copied.arrived
+            segment = self._planned
+            if copied.is_keyframe and self._make_segment:
+                longest_s = _RETRY_S if segment and segment.has_failed else self._segment_s
+                if not segment or copied.time - segment.start >= longest_s - 0.002:
+                    segment = self._make_segment(copied.take.suffix, epoch_of(copied.arrived))
+                    segment.start, self._planned = copied.time, segment
+            if segment and copied.is_video and not segment.has_failed:
+                if copied.time >= segment.start:
+                    self._places[copied.arrived] = segment.name, copied.time - segment.start
+                if len(self._places) > _PLACES_KEPT:
+                    self._places.popitem(last=False)
+            self._waiting.append(_Entry(self._stretch, segment, copied))
+            self._bytes += copied.packet.size

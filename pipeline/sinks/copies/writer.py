@@ -1,0 +1,187 @@
+"""The thread that writes all segments and clips, and the step that names them in the results."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import cv2
+
+from pipeline.core.events import Event
+from pipeline.core.pictures import Bytes
+from pipeline.core.results import Batch, column
+from pipeline.core.steps import Step
+from pipeline.errors import reason
+from pipeline.runtime.health import OutputHealth
+from pipeline.sinks.copies.clips import CameraClips, FileClips, Span
+from pipeline.sinks.copies.files import CopyFile
+from pipeline.sinks.copies.shelf import Shelf
+from pipeline.sinks.copies.tape import Tape
+from pipeline.sinks.paths import FileStems, time_stamp
+
+log = logging.getLogger(__name__)
+
+_TICK_S = 0.25
+_MOST_PICTURES = 64  # that wait
+_TOO_SLOW = "the disk cannot keep up"
+
+
+class _Stream(NamedTuple):
+    """A camera has a tape, a file has clips, and anything else only gets pictures."""
+
+    stem: str
+    camera: str
+    tape: Tape | None = None
+    clips: CameraClips | FileClips | None = None
+
+
+class CopyWriter(Step):
+    """It wakes a few times a second, as a wake for each packet would crowd the GIL."""
+
+    def __init__(
+        self, segments: Shelf | None, segment_s: float, clips: Shelf | None, span: Span
+    ) -> None:
+        self._segments, self._segment_s, self._clips, self._span = segments, segment_s, clips, span
+        self.needs_pictures = clips is not None
+        shelves = {"record": segments, "clips": clips}
+        self.health = {shelf: OutputHealth(name) for name, shelf in shelves.items() if shelf}
+        self._faults: dict[Shelf, dict[str, str]] = {shelf: {} for shelf in self.health}
+        self._stems = FileStems()
+        self._streams: dict[str, _Stream] = {}
+        self._gone: deque[_Stream] = deque()
+        self._pictures: deque[tuple[str, _Stream, Callable[[], Bytes]]] = deque()
+        self._closing, self._reporting = threading.Event(), threading.Lock()
+        self._thread = threading.Thread(target=self._run, name="pipeline-copies", daemon=True)
+
+    def add_camera(self, name: str, identity: str) -> Tape:
+        own = self._enter(name, identity)
+        make = partial(self._file, self._segments, own) if self._segments else None
+        clips = None
+        if self._clips:
+            clips = CameraClips(self._span, partial(self._file, self._clips, own, ".mp4"))
+        on_loss = partial(self._report, next(iter(self.health)), own.stem, _TOO_SLOW)
+        tape = Tape(make, self._segment_s, clips, on_loss)
+        self._streams[name] = own._replace(tape=tape, clips=clips)
+        return tape
+
+    def add_other(self, name: str, path: str | None) -> None:
+        own = self._streams[name] = self._enter(name, name)
+        if self._clips and path:
+            clips = FileClips(
+                self._span, partial(self._file, self._clips, own, ".mp4", is_file=True), path
+            )
+            self._streams[name] = own._replace(clips=clips)
+
+    def forget(self, stream: str) -> None:
+        if own := self._streams.pop(stream, None):
+            self._gone.append(own)
+            self._stems.forget(stream)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join()
+
+    def __call__(self, batch: Batch) -> Batch:
+        columns = batch.columns
+        streams = [self._streams[name] for name in columns["stream"]]
+        if self._segments:
+            frames = zip(streams, column(batch, "arrived"), strict=True)
+            columns["recording"] = [own.tape and own.tape.place_of(at) for own, at in frames]
+        if self._clips:
+            for frame, (own, happened) in enumerate(
+                zip(streams, column(batch, "events"), strict=True)
+            ):
+                if started := [event for event in happened or () if _starts_an_alert(event)]:
+                    files = self._save(own, batch, frame, started[0])
+                    for event in started:
+                        event.update(files)
+                if isinstance(own.clips, FileClips):
+                    own.clips.time = columns["time"][frame]
+        return batch
+
+    def _save(self, own: _Stream, batch: Batch, frame: int, event: Event) -> dict[str, str]:
+        assert self._clips
+        columns, files = batch.columns, {}
+        utc, moment = list(column(batch, "utc"))[frame], columns["time"][frame]
+        epoch_s = utc.timestamp() if utc else time.time()
+        if isinstance(own.clips, FileClips):
+            own.clips.origin = epoch_s - moment
+            files["clip"] = own.clips.ask(moment, epoch_s)
+        elif own.clips and utc:
+            files["clip"] = own.clips.ask(columns["arrived"][frame], epoch_s)
+        while not own.tape and len(self._pictures) >= _MOST_PICTURES and self._thread.is_alive():
+            time.sleep(0.01)  # only a camera cannot wait
+        if len(self._pictures) < _MOST_PICTURES:
+            files["picture"] = (
+                f"{own.stem}/{own.stem}-{time_stamp(epoch_s)}_{event['id'][-16:]}.jpg"
+            )
+            self._pictures.append((files["picture"], own, columns["picture"][frame].snapshot()))
+        else:
+            self._report(self._clips, own.stem, _TOO_SLOW)
+        return files
+
+    def _enter(self, name: str, identity: str) -> _Stream:
+        if before := self._streams.get(name):
+            self._gone.append(before)
+        return _Stream(self._stems.of(name), identity)
+
+    def _file(
+        self, shelf: Shelf, own: _Stream, suffix: str, epoch_s: float, *, is_file: bool = False
+    ) -> CopyFile:
+        name = shelf.new_name(own.stem, epoch_s, suffix)
+        while is_file and (shelf.folder / name).exists():  # it was analysed before
+            name = shelf.new_name(own.stem, epoch_s, suffix)
+        return CopyFile(shelf, name, own.camera, partial(self._report, shelf, own.stem))
+
+    def _report(self, shelf: Shelf, stem: str, fault: str | None) -> None:
+        """One camera's success does not hide another's fault."""
+        faults, health = self._faults[shelf], self.health[shelf]
+        with self._reporting:
+            if fault:
+                faults[stem] = fault
+                if health.fail(fault):
+                    log.warning("Cannot write video to %s: %s.", shelf.folder / stem, fault)
+            elif faults.pop(stem, None) and not faults:
+                health.recover()
+
+    def _run(self) -> None:
+        is_last = False
+        while not is_last:
+            is_last = self._closing.wait(_TICK_S)
+            gone = [self._gone.popleft() for _ in range(len(self._gone))]
+            streams = list(self._streams.values())
+            for own in (*gone, *streams):
+                is_over = is_last or any(own is other for other in gone)
+                for shelf in self.health:
+                    shelf.scan(own.stem, own.camera)
+                    if own in gone:
+                        self._report(shelf, own.stem, None)
+                if own.tape:
+                    own.tape.write(is_over=is_over)
+                elif isinstance(own.clips, FileClips):
+                    own.clips.write(is_over=is_over)
+            while self._pictures:
+                self._write_picture(*self._pictures.popleft())
+            if self._segments:
+                self._segments.trim(sum(own.tape.growing_bytes for own in streams if own.tape))
+            if self._clips:
+                self._clips.trim()
+
+    def _write_picture(self, name: str, own: _Stream, render: Callable[[], Bytes]) -> None:
+        assert self._clips
+        try:
+            (path := self._clips.folder / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(cv2.imencode(".jpg", render())[1].tobytes())
+            self._clips.add(name, own.camera)
+        except OSError as error:
+            self._report(self._clips, own.stem, reason(error).lower())
+
+
+def _starts_an_alert(event: Event) -> bool:
+    return event["type"] == "alert" and event.get("state") == "started"

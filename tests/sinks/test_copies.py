@@ -1,0 +1,154 @@
+"""`record` and `clips`, against MediaMTX."""
+
+import os
+import subprocess
+import time
+
+import av
+import cv2
+import numpy as np
+import pytest
+
+from pipeline import InputError, Pipeline
+from tests.helpers import media, servers, site
+from tests.helpers.needs import need_program
+
+X264 = ["-c:v", "libx264", "-sc_threshold", "0", "-bf"]
+CAMERAS = {
+    "h264 and aac": [*X264, "0", "-c:a", "aac"],
+    "b-frames and g711": [*X264, "2", "-c:a", "pcm_mulaw", "-ar", "8000"],
+    "hevc": ["-c:v", "libx265", "-x265-params", "bframes=0:open-gop=0:scenecut=0", "-an"],
+}
+
+
+def camera_file(folder, codecs):
+    """Twelve seconds, with a keyframe in each. The brightness of its halves numbers a picture."""
+    pictures = (np.uint8(20 * np.array(divmod(n, 10))[:, None, None]) for n in range(120))
+    pictures = (np.tile(halves.repeat(48, 0), (1, 128, 3)) for halves in pictures)
+    plain, path = media.write_video(folder / "plain.mp4", pictures), folder / "camera.mov"
+    command = [need_program("ffmpeg"), "-v", "quiet", "-i", plain, "-f", "lavfi", "-i", "sine=d=12"]
+    subprocess.run(
+        [*command, *codecs, "-g", "10", "-crf", "5", path], check=True, capture_output=True
+    )
+    return path
+
+
+def is_same(one, other):
+    return np.abs(one.astype(int) - other).mean() < 5
+
+
+def seconds_of_sound(path):
+    with av.open(path) as container:
+        frames = list(container.decode(audio=0)) if container.streams.audio else []
+    return sum(f.samples / f.sample_rate for f in frames if np.abs(f.to_ndarray()).max() > 0)
+
+
+def late_walker(frame):
+    return site.walker(frame)[: int(frame.time > 6.5)]
+
+
+def check_clip(folder, alerts, picture, *, has_sound):
+    first, second = (alert for alert in alerts if alert["state"] == "started")
+    assert first["clip"] == second["clip"] and len(list(folder.glob("*/*.mp4"))) == 1
+    assert is_same(cv2.imread(str(folder / first["picture"])), picture)
+    frames = media.read_video(folder / first["clip"])
+    [moment] = [at for at, shown in frames if is_same(shown, picture)]
+    assert 5 <= moment - frames[0][0] < 6.5 and frames[-1][0] - moment >= 1
+    assert np.diff([at for at, _ in frames[:-1]]) == pytest.approx(0.1, abs=0.05)
+    assert seconds_of_sound(folder / first["clip"]) == pytest.approx(
+        has_sound * len(frames) / 10, abs=1
+    )
+
+
+ALERTS = {"a": {"classes": "red", "for": 0}, "b": {"classes": "red", "for": 0.5}}
+SETTINGS = {"on_detect": late_walker, "alerts": ALERTS, "clip_after": 1, "keep_frames": True}
+
+
+@pytest.mark.parametrize("kind", CAMERAS)
+def test_segments_and_a_clip_of_a_camera(toy, mediamtx, tmp_path, kind):
+    url = mediamtx.publish("door", camera_file(tmp_path, CAMERAS[kind]))
+    record, clips, frames = tmp_path / "record", tmp_path / "clips", []
+    settings = {"record": record, "segment": 3, "clips": clips, "device": "cpu", **SETTINGS}
+    with Pipeline(model=toy, cameras={"door": url}, **settings) as video:
+        for frame in video:
+            frames.append(frame)
+            if frame.time > 9.5:
+                video.stop()
+    assert [output["errors"] for output in video.stats()["outputs"]] == [0, 0]
+    alerts = [(f, event) for f in frames for event in f.events if event["type"] == "alert"]
+    check_clip(clips, [e for _, e in alerts], alerts[0][0].image(), has_sound=kind != "hevc")
+    segments = {f"door/{path.name}": media.read_video(path) for path in record.glob("door/*")}
+    assert [len(segments[name]) for name in sorted(segments)][1:3] == [30, 30]
+    for frame in frames:
+        place = frame.recording
+        at, shown = min(segments[place["file"]], key=lambda own: abs(own[0] - place["time"]))
+        assert abs(at - place["time"]) < 0.01 and is_same(shown, frame.image())
+    second = record / sorted(segments)[1]
+    assert seconds_of_sound(second) == pytest.approx(3 * (kind != "hevc"), abs=0.5)
+    assert second.suffix == (".mov" if "g711" in kind else ".mkv")
+    sent = media.payloads(tmp_path / "camera.mov")
+    assert all(any(p[-8:] == other[-8:] for other in sent) for p in media.payloads(second))
+    servers.assert_no_secret(second.read_bytes().decode("latin-1"))
+
+
+def test_a_clip_of_a_file(toy, tmp_path):
+    source = camera_file(tmp_path, CAMERAS["b-frames and g711"])
+    with Pipeline(source, toy, clips=tmp_path / "clips", **SETTINGS) as video:
+        alerts = [(f, event) for f in video for event in f.events]
+    check_clip(tmp_path / "clips", [e for _, e in alerts], alerts[0][0].image(), has_sound=True)
+
+
+def test_each_clip_has_sound_also_where_that_is_transcoded(toy, mediamtx, tmp_path):
+    def now_and_then(frame):
+        if frame.index in (15, 50):
+            frame.events.append({"type": "alert", "name": "own", "state": "started"})
+
+    url = mediamtx.publish("door", camera_file(tmp_path, CAMERAS["b-frames and g711"]))
+    settings = {"clips": tmp_path / "c", "clip_before": 1, "clip_after": 1, "max_frames": 65}
+    Pipeline(model=toy, cameras={"door": url}, on_frame=now_and_then, **settings).run()
+    assert [seconds_of_sound(path) > 1.5 for path in tmp_path.glob("c/door/*.mp4")] == [True] * 2
+
+
+def test_a_camera_without_timestamps(toy, tmp_path):
+    with servers.http_server(servers.MjpegCamera) as address:
+        camera = {"url": f"http://{address}/", "user": "viewer", "password": servers.ODD_PASSWORD}
+        Pipeline(model=toy, cameras={"door": camera}, record=tmp_path, max_frames=40).run()
+    [segment] = tmp_path.glob("door/*.mkv")
+    times = media.times_of(segment)
+    assert len(times) >= 40 and np.median(np.diff(times[15:])) == pytest.approx(0.1, abs=0.04)
+
+
+@pytest.mark.parametrize("limit", [{"retention": "1h"}, {"record_size": "0.1 MB"}])
+def test_retention_deletes_only_its_own_oldest(toy, mediamtx, camera_clip, tmp_path, limit):
+    settings = {"model": toy, "cameras": {"door": mediamtx.publish("door", camera_clip)}}
+    settings |= {"record": tmp_path / "r", "segment": 1, "max_frames": 25}
+    Pipeline(**settings).run()
+    old, *kept = sorted((tmp_path / "r/door").iterdir())
+    old.write_bytes(old.read_bytes() + bytes(200_000))
+    renamed, foreign = old.with_name("burglar.mkv"), old.with_name("door-20200101T000000Z.mkv")
+    renamed.write_bytes(old.read_bytes())
+    site.recording(foreign, 1)
+    for path in (old, renamed, foreign):
+        os.utime(path, (time.time() - 7200,) * 2)
+    Pipeline(**settings, **limit).run()
+    assert not old.exists() and kept and all(path.exists() for path in (*kept, renamed, foreign))
+
+
+def test_a_disk_that_fails_stops_no_camera(toy, mediamtx, camera_clip, tmp_path):
+    (blocker := tmp_path / "door").write_text("in the way")
+    cameras = {"door": mediamtx.publish("door", camera_clip)}
+    with Pipeline(model=toy, cameras=cameras, record=tmp_path) as video:
+        for frame in video:
+            if video.stats()["outputs"][0]["fault"] and blocker.is_file():
+                blocker.unlink()
+            elif blocker.is_dir() and frame.recording and not video.stats()["outputs"][0]["fault"]:
+                break
+            assert frame.time < 30
+    assert video.stats()["outputs"] == [{"name": "record", "fault": None, "errors": 1}]
+    assert media.read_video(tmp_path / frame.recording["file"])
+
+
+@pytest.mark.parametrize("flag", ["record", "clips"])
+def test_blur_refuses_copies(toy, clip, tmp_path, flag):
+    with pytest.raises(InputError, match="hide nobody"):
+        Pipeline(clip, toy, blur="red", output=tmp_path / "o.mp4", **{flag: tmp_path / "c"})

@@ -1,0 +1,75 @@
+"""The webhook, against a receiver on loopback."""
+
+import base64
+
+import pytest
+
+from pipeline import InputError, Pipeline
+from pipeline.media.tls import Trust
+from pipeline.sinks import webhook
+from tests.helpers import media, servers, site
+from tests.helpers.servers import MARKER, eventually
+
+WALKING = {"on_detect": site.walker, "lines": site.DOOR, "device": "cpu"}
+
+
+def test_it_posts_the_events_of_the_json_lines(toy, clip, tmp_path):
+    with site.receiver() as hook:
+        url = hook.url.replace("//", f"//me:{MARKER}@") + "?to=é d"
+        settings = {"webhook_events": "crossed", "webhook_headers": {"X-Key": MARKER}, **WALKING}
+        stats = Pipeline(clip, toy, webhook=url, jsonl=tmp_path / "r.jsonl", **settings).run()
+    written = [e for line in media.read_lines(tmp_path / "r.jsonl") for e in line.get("events", ())]
+    assert [e["id"] for e in hook.events] == [e["id"] for e in written] and len(written) == 2
+    path, headers = hook.requests[0]
+    assert path == f"/hook/{MARKER}?to=%C3%A9%20d" and headers["X-Key"] == MARKER
+    assert base64.b64decode(headers["Authorization"][6:]).decode() == f"me:{MARKER}"
+    assert stats["webhook"] == {"sent": 2, "waiting": 0, "lost": 0}
+
+
+@pytest.mark.parametrize("status", [500, 401, 307, None])
+def test_it_retries_in_order_from_a_bounded_queue(monkeypatch, caplog, status):
+    monkeypatch.setattr(webhook, "_TIMEOUT_S", 0.5)
+    monkeypatch.setattr(webhook, "_MOST_WAITING", 5)
+    with site.receiver() as hook:
+        hook.status, settled = status, []
+        client = webhook.Webhook(hook.url, {}, Trust())
+        client.open(settled.append)
+        for number in range(8):
+            client.post(str(number), b"%d" % number)
+        eventually(lambda: client.health.fault)
+        hook.status = 200
+        eventually(lambda: len(settled) == 8)
+        client.close(is_patient=False, is_kept=False)
+    assert hook.events[-5:] == [3, 4, 5, 6, 7] and client.health.fault is None
+    assert client.summary() == {"sent": 5, "waiting": 0, "lost": 3}
+    assert all("elsewhere" not in path for path, _ in hook.requests)
+    servers.assert_no_secret(caplog.text)
+
+
+def test_a_rejected_event_holds_up_no_other():
+    with site.receiver() as hook:
+        hook.status, client = 400, webhook.Webhook(hook.url, {}, Trust())
+        client.open(None)
+        client.post("a", b"1")
+        eventually(lambda: client.summary()["lost"])
+        hook.status = 200
+        client.post("b", b"2")
+        client.close(is_patient=True, is_kept=False)
+    assert hook.events == [2]
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({}, "there are none"),
+        ({"webhook": f"ftp://127.0.0.1/{MARKER}", "webhook_events": "left"}, "like https"),
+        ({"webhook": f"127.0.0.1/{MARKER}", "webhook_events": "left"}, "no valid host"),
+        ({"webhook_events": "alerts"}, "Did you mean 'alert'"),
+        ({"webhook_headers": {"A": f"{MARKER}\r\nB: c"}}, "on one line"),
+        ({"webhook_headers": f"A: {MARKER}"}, "names and values"),
+    ],
+)
+def test_wrong_settings_are_refused_without_their_secrets(toy, clip, settings, cause):
+    with pytest.raises(InputError, match=cause) as error:
+        Pipeline(clip, toy, **{"webhook": f"http://127.0.0.1/{MARKER}"} | settings)
+    servers.assert_no_secret(str(error.value))
