@@ -23,7 +23,7 @@ _FILL = f"""
 WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i + 1 < :count),
 e AS (SELECT printf('%028x', i) id, 'camera' || (i % {_COUNTERS} / 2) stream,
     'line' || (i % 2) line,
-    strftime('%FT%H:%M:%fZ', {_START} + i * 60.0 / {_COUNTERS}, 'unixepoch') utc FROM n)
+    strftime('%Y-%m-%dT%H:%M:%fZ', {_START} + i * 60.0 / {_COUNTERS}, 'unixepoch') utc FROM n)
 INSERT INTO events SELECT NULL, id, utc, stream, 'crossed', line, printf(
     '{{"stream":"%s","type":"crossed","line":"%s","direction":"in","id":"%s","utc":"%s"}}',
     stream, line, id, utc) FROM e"""
@@ -36,7 +36,7 @@ def fill(path: Path, count: int) -> None:
             db.execute(_FILL, {"count": count})
             one, sums = "stream, name, 'line', 1, 0, 0, 0, 0", f"stream, name, kind, {schema.SUMS}"
             minute = f"{_START} + (number - 1) / {_COUNTERS} * 60"
-            db.execute(f"INSERT INTO counts SELECT {minute}, {one} FROM events")
+            db.execute(f"INSERT INTO counts SELECT {minute}, 'person', {one} FROM events")
             db.execute(f"INSERT INTO totals SELECT {sums} FROM counts GROUP BY 1, 2, 3")
 
 

@@ -13,7 +13,7 @@ from pipeline.core.detections import Labels
 from pipeline.core.events import Event, Track
 from pipeline.core.results import Batch, column
 from pipeline.core.steps import Step
-from pipeline.core.stream_settings import Shape
+from pipeline.core.stream_settings import OwnAlert, Shape, StreamSettings
 from pipeline.errors import InputError
 from pipeline.models.labels import class_ids
 
@@ -29,10 +29,20 @@ class _Object(NamedTuple):
 class _Watch:
     """The alerts of one stream, and who is in its zones since when."""
 
-    def __init__(self, latches: list[Latch]) -> None:
-        self.latches = latches
+    def __init__(self) -> None:
+        self.latches: list[Latch] = []
+        self.settings: StreamSettings | None = None
+        self.alerts: dict[str, OwnAlert] = {}
         self.inside: dict[str, dict[int, tuple[int, float]]] = {}
         self.index, self.time = 0, -math.inf
+
+    def configure(self, alerts: dict[str, OwnAlert]) -> list[Event]:
+        """An alert that stays as it is goes on. Returns the ends of the others."""
+        kept = {a.name: a for a in self.latches if alerts.get(a.name) == self.alerts[a.name]}
+        ends = [latch.end(self.time, "changed") for latch in self.latches if latch.name not in kept]
+        self.latches = [kept.get(name) or Latch(name, own.stated) for name, own in alerts.items()]
+        self.alerts = alerts
+        return list(filter(None, ends))
 
     def follow(self, happened: list[Event], shapes: Mapping[str, Shape]) -> None:
         for event in happened:
@@ -55,22 +65,27 @@ class _Watch:
 class Alerts(Step):
     """Adds an event to the frame at which an alert starts or ends."""
 
-    needs_last = True
-
     def __init__(
         self, alerts: Mapping[str, AlertSettings], timezone: str | None, labels: Labels
     ) -> None:
-        self._alerts, self._zone = alerts, zone_of(timezone)
+        self._zone = zone_of(timezone)
+        self._is_on = self.needs_last = bool(alerts)
         self._streams: dict[str, _Watch] = {}
         self._lock = threading.Lock()
-        self.classes: dict[str, frozenset[int]] = {}
+        self._shared: dict[str, OwnAlert] = {}
         for name, alert in alerts.items():
             try:
-                self.classes[name] = frozenset(class_ids(alert.classes, labels))
+                self._shared[name] = OwnAlert(alert, frozenset(class_ids(alert.classes, labels)))
             except InputError as error:
                 raise InputError(f"For the alert {name}: {error}") from None
 
+    def prepare(self, settings: StreamSettings) -> None:
+        self._is_on = self.needs_last = self._is_on or bool(settings.alerts)
+
     def __call__(self, batch: Batch) -> Batch:
+        if not self._is_on:
+            # A zone's first alert must know who has entered it before.
+            return self._only_follow(batch) if any(batch.columns.get("events", ())) else batch
         found, columns = batch.detections, batch.columns
         ids = [-1] * len(found) if found.tracker_id is None else found.tracker_id.tolist()
         speeds = found.data["speed"].tolist() if "speed" in found.data else [math.nan] * len(found)
@@ -85,10 +100,13 @@ class Alerts(Step):
                     columns["time"][frame],
                     earlier or [],
                 )
-                watch, shapes = self._watch(name, time), columns["settings"][frame].shapes
+                watch, settings = self._watch(name, time), columns["settings"][frame]
                 watch.index, watch.time = columns["index"][frame], time
+                new, own, shapes = [], objects[slice(*span)], settings.shapes
+                if watch.settings is not settings:
+                    shared = {n: a for n, a in self._shared.items() if a.stated.watches(name)}
+                    new, watch.settings = watch.configure(shared | settings.alerts), settings
                 watch.follow(happened, shapes)
-                new, own = [], objects[slice(*span)]
                 for latch in watch.latches:
                     alert, details = latch.alert, None
                     is_watched = not alert.zone or alert.zone in shapes
@@ -112,16 +130,31 @@ class Alerts(Step):
             for event in watch.end("stopped")
         ]
 
+    def forget(self, stream: str) -> None:
+        with self._lock:
+            self._streams.pop(stream, None)
+
+    def _only_follow(self, batch: Batch) -> Batch:
+        frames = zip(
+            *(batch.columns[n] for n in ("events", "stream", "time", "settings")), strict=True
+        )
+        with self._lock:
+            for happened, name, time, settings in frames:
+                if happened and settings.shapes:
+                    watch = self._watch(name, time)
+                    watch.time = time
+                    watch.follow(happened, settings.shapes)
+        return batch
+
     def _watch(self, stream: str, time: float) -> _Watch:
         if (watch := self._streams.get(stream)) is None or time < watch.time:
-            own = [Latch(n, alert) for n, alert in self._alerts.items() if alert.watches(stream)]
-            watch = self._streams[stream] = _Watch(own)
+            watch = self._streams[stream] = _Watch()
         return watch
 
     def _look(
         self, latch: Latch, watch: _Watch, own: list[_Object], happened: list[Event], labels: Labels
     ) -> Details | None:
-        alert, classes = latch.alert, self.classes[latch.name]
+        alert, classes = latch.alert, watch.alerts[latch.name].class_ids
 
         def counts(class_id: int) -> bool:
             return not classes or class_id in classes

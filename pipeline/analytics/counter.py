@@ -52,7 +52,7 @@ class Counter:
             states[field] *= factor
         self._counts = self.counts(shapes)
         if self._kept is not None:
-            self._kept |= self._counts
+            self._kept |= {_key(name, own): self._counts[name] for name, own in shapes.items()}
         self._states, self._named, self._labels = states, list(shapes.items()), labels
         self._size, self.outlines = size, {n: s.in_pixels(size) for n, s in shapes.items()}
         points = np.concatenate([np.empty((0, 2)), *self.outlines.values()])
@@ -71,10 +71,10 @@ class Counter:
         known, counts = self._counts, {}
         for name, shape in shapes.items():
             totals = known.get(name)
-            if totals is None and self._kept and (totals := self._kept.get(name)):
+            is_known = totals is not None and ("in" in totals) == shape.is_line
+            if not is_known and (totals := (self._kept or {}).get(_key(name, shape))):
                 totals = totals | ({"inside": 0} if "inside" in totals else {})
-            is_same_kind = totals is not None and ("in" in totals) == shape.is_line
-            counts[name] = dict(totals) if totals and is_same_kind else _zeros(shape)
+            counts[name] = dict(totals) if totals else _zeros(shape)
         return counts
 
     def event(
@@ -121,6 +121,11 @@ class Counter:
                     "%s reaches beyond the %s picture of %s. Fractions fit any size.",
                     *(name, size, self._stream),
                 )
+
+
+def _key(name: str, shape: Shape) -> str:
+    """As the store has it. A name may have been a zone's before it was a line's."""
+    return f"{'line' if shape.is_line else 'zone'} {name}"
 
 
 def _goes_on(old: Shape, new: Shape) -> bool:

@@ -5,19 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import typer
 
 from pipeline.cli.flags import Verbose
 from pipeline.cli.messages import harmless, reporting, say, show
-from pipeline.config.times import Zone, moment_of, zone_of
-from pipeline.errors import InputError
+from pipeline.config.times import Zone, zone_of
+from pipeline.errors import InputError, nearest
 from pipeline.sinks.files import STANDARD_OUTPUT, check_outputs, whole_file
-
-if TYPE_CHECKING:
-    from pipeline.store.reader import Query
 
 Row = dict[str, Any]
 
@@ -56,10 +53,10 @@ def events(
 ) -> None:
     """List the events in a store."""
     with reporting(verbose):
-        from pipeline.store.reader import reading
+        from pipeline.store.reader import query_of, reading
 
         zone = zone_of(timezone, "--timezone")
-        query = _query(since, until, stream, zone)
+        query = query_of(since, until, stream, zone, "--")
         with reading(store) as reader:
             found = reader.events(query, kind, newest_first=not (jsonl or csv))
             if jsonl or csv:
@@ -89,32 +86,28 @@ def counts(
 ) -> None:
     """Add up what lines and zones have counted, by the minute, hour or day."""
     with reporting(verbose):
-        from pipeline.store.reader import reading
+        from pipeline.store.reader import COUNT_COLUMNS, count_cells, query_of, reading
 
         zone = zone_of(timezone, "--timezone")
-        query, names = _query(since, until, stream, zone), (by, "stream", "name", *_TOTALS)
+        query = query_of(since, until, stream, zone, "--")
         with reading(store) as reader:
+            if stream and (known := reader.counted_streams()) and stream not in known:
+                advice = nearest(stream, known)
+                raise InputError(f"Nothing was counted in a stream of that name. {advice}")
             found = reader.counts(query, by, zone)
             if jsonl or csv:
-                _export(store, found, jsonl, csv, names, lambda row: map(row.get, names))
+                _export(store, found, jsonl, csv, COUNT_COLUMNS, count_cells)
                 return
             rows = list(islice(found, _MOST_COUNTS_SHOWN + 1))
         if len(rows) > _MOST_COUNTS_SHOWN:
             raise InputError(
                 "That is too long for a table. Give --since or --stream, or use --csv."
             )
-        used = [name for name in names if any(name in row for row in rows)]
+        for row in rows:
+            start = datetime.fromisoformat(row["start"])
+            row["start"] = start.date() if by == "day" else start.isoformat(" ", "minutes")
+        used = [name for name in (*COUNT_COLUMNS, "dwell") if any(name in row for row in rows)]
         _table(used, [list(map(row.get, used)) for row in rows], "Nothing was counted then.")
-
-
-def _query(since: str | None, until: str | None, stream: str | None, zone: Zone) -> "Query":
-    from pipeline.store.reader import Query
-
-    start = moment_of(since, zone, "--since") if since else None
-    end = moment_of(until, zone, "--until") if until else None
-    if start is not None and end is not None and end <= start:
-        raise InputError("--until is not after --since. For one day, give the next as --until.")
-    return Query(start, end, stream)
 
 
 def _parts_of(event: Row) -> tuple[Any, Row]:
@@ -162,22 +155,17 @@ def _export(
     names: Sequence[str],
     cells_of: Callable[[Row], Iterable[Any]],
 ) -> None:
-    from pipeline.sinks.csv import as_text, encode_rows
-
-    def cell(value: Any) -> Any:
-        if isinstance(value, dict | list):
-            return msgspec.json.encode(value).decode()
-        return as_text(value) if isinstance(value, str) else value
+    from pipeline.sinks.csv import encode_table
 
     if jsonl and csv:
         raise InputError("Give --jsonl or --csv, not both.")
     rows = chain(list(islice(rows, 1)), rows)  # a wrong query leaves the file as it is
     with _writing_to(jsonl or csv or "", store) as write:
         if csv:
-            write(encode_rows([[names]]))
+            write(encode_table([names]))
         while some := list(islice(rows, 1000)):
             if csv:
-                write(encode_rows([[list(map(cell, cells_of(row))) for row in some]]))
+                write(encode_table(map(cells_of, some)))
             else:
                 write(msgspec.json.Encoder().encode_lines(some))
 

@@ -16,7 +16,7 @@ from pipeline.errors import InputError, nearest
 Seconds = Annotated[float, Meta(ge=0, le=1e8)]
 Kind = Literal["down", "line", "longer_than", "faster_than", "count"]
 
-_MOST_ALERTS = 1000
+MOST_ALERTS = 1000
 _TIMES = ("for", "cooldown", "longer_than")
 _ADVICE = {
     **dict.fromkeys(_TIMES, "a time such as 30s or 5m"),
@@ -73,9 +73,9 @@ _TYPES = {field.encode_name: field.type for field in msgspec.structs.fields(Aler
 
 
 def check_alerts(alerts: Any, place: str) -> dict[str, AlertSettings]:
-    if not isinstance(alerts, Mapping) or len(alerts) > _MOST_ALERTS:
+    if not isinstance(alerts, Mapping) or len(alerts) > MOST_ALERTS:
         example = "'crowd: {zone: queue, more_than: 3}'"
-        raise InputError(f"{place}: give up to {_MOST_ALERTS:,} alerts by name, as in {example}.")
+        raise InputError(f"{place}: give up to {MOST_ALERTS:,} alerts by name, as in {example}.")
     return {
         name: _check_alert(name, keys, place_of(name, alerts, place))
         for name, keys in alerts.items()

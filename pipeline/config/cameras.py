@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
+from pipeline.config.alerts import AlertSettings, check_alerts
 from pipeline.config.filters import ClassList, Conf, check_classes, check_conf, check_rename
 from pipeline.config.ground import GroundSettings, check_ground
 from pipeline.config.models import Stated, check_own_model
@@ -53,6 +54,7 @@ class CameraSettings(msgspec.Struct, frozen=True, kw_only=True):
     tile: Tile | None = None
     model: Stated | None = None
     ground: GroundSettings | None = None
+    alerts: dict[str, AlertSettings] | None = None
 
     def __repr__(self) -> str:
         return "CameraSettings(...)"
@@ -65,6 +67,16 @@ def _check_own_shapes(setting: str, shapes: Any, place: str) -> dict[str, ShapeS
     return checked
 
 
+def _check_own_alerts(alerts: Any, place: str) -> dict[str, AlertSettings]:
+    checked = check_alerts(alerts, place)
+    for name, alert in checked.items():
+        if alert.streams:
+            raise InputError(f"{place}: {name} is one camera's own. Remove its streams.")
+        if alert.down:
+            raise InputError(f"{place}: put {name} at the top level, with the camera in streams.")
+    return checked
+
+
 _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "conf": check_conf,
     "classes": check_classes,
@@ -74,10 +86,12 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "ground": check_ground,
     "zones": partial(_check_own_shapes, "zones"),
     "lines": partial(_check_own_shapes, "lines"),
+    "alerts": _check_own_alerts,
 }
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(CameraSettings)}
 _MAY_HOLD_SECRETS = ("url", "user", "password", "options", "model")
 CHANGEABLE = (*_CHECKS, "max_fps", "motion", "tile")  # while the camera runs
+BY_NAME = ("zones", "lines", "alerts")  # these change one by one
 
 
 def check_cameras(cameras: Any, place: str) -> dict[str, CameraSettings]:
@@ -113,7 +127,7 @@ def check_camera(name: Any, camera: Any, place: str) -> CameraSettings:
 
 
 def check_changes(changes: Mapping[str, Any], place: str) -> dict[str, Any]:
-    """Of a running camera. None stays, for a whole key and for a single zone or line."""
+    """Of a running camera. None stays, for a whole key and for a single zone, line or alert."""
     checked: dict[str, Any] = {}
     for key, value in changes.items():
         if key not in CHANGEABLE:
@@ -122,13 +136,26 @@ def check_changes(changes: Mapping[str, Any], place: str) -> dict[str, Any]:
             raise InputError(f"{place}: a key is unknown. {nearest(key, CHANGEABLE)}")
         refuse_urls(value, key, place)
         removed = {}
-        if key in ("zones", "lines") and isinstance(value, Mapping):
+        if key in BY_NAME and isinstance(value, Mapping):
             removed = {name: None for name, shape in value.items() if shape is None}
             value = {name: shape for name, shape in value.items() if shape is not None}
         checked[key] = None if value is None else _check_value("the camera", key, value, place)
         if removed:
             checked[key] |= removed
     return checked
+
+
+def as_typed(value: Any) -> Any:
+    """A checked value as a config would state it."""
+    if isinstance(value, msgspec.Struct):
+        given = [f for f in msgspec.structs.fields(value) if getattr(value, f.name) != f.default]
+        keys = {f.encode_name: as_typed(getattr(value, f.name)) for f in given}
+        if isinstance(value, AlertSettings) and value.hours:
+            keys["hours"] = "-".join("{:02}:{:02}".format(*divmod(m, 60)) for m in value.hours)
+        return keys["points"] if list(keys) == ["points"] else keys
+    if isinstance(value, Mapping):
+        return {name: as_typed(item) for name, item in value.items()}
+    return list(map(as_typed, value)) if isinstance(value, tuple | list) else value
 
 
 def _check_value(name: str, key: str, value: Any, place: str) -> Any:

@@ -325,6 +325,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         return bool(self.track or shared or own or self.mot or self.snapshots)
 
     @property
+    def all_alerts(self) -> list[AlertSettings]:
+        own = (camera.alerts or {} for camera in (self.cameras or {}).values())
+        return [alert for alerts in (self.alerts, *own) for alert in alerts.values()]
+
+    @property
     def address_to_serve(self) -> str | None:
         return self.serve or ("0" if self.show else None)
 

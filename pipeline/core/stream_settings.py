@@ -6,7 +6,7 @@ is a live change that needs no lock, and no frame sees half of one.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,6 +65,13 @@ class Shape(NamedTuple):
         return np.multiply(self.points, size if self.is_in_fractions else 1, dtype=float)
 
 
+class OwnAlert(NamedTuple):
+    """An alert of one camera."""
+
+    stated: Any  # its `AlertSettings`
+    class_ids: frozenset[int]  # empty for all
+
+
 @dataclass(frozen=True, eq=False)
 class StreamSettings:
     """All that may differ between the streams of a run."""
@@ -78,3 +85,4 @@ class StreamSettings:
     keyframes: bool = False  # as it was when the stream began
     tiling: "Callable[[Size], Tiling] | None" = None  # for a region, or tiles
     ground: Ground | None = None
+    alerts: Mapping[str, OwnAlert] = field(default_factory=dict)

@@ -17,9 +17,9 @@ log = logging.getLogger(__name__)
 
 def frame_alerts(
     alerts: Mapping[str, AlertSettings], timezone: str | None, names: ClassNames
-) -> Alerts | None:
+) -> Alerts:
     own = {name: alert for name, alert in alerts.items() if not alert.down}
-    return Alerts(own, timezone, names.labels) if own else None
+    return Alerts(own, timezone, names.labels)
 
 
 def check_alerts(settings: Settings, streams: Mapping[str, StreamSettings], labels: Labels) -> None:

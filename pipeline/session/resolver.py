@@ -8,14 +8,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from pipeline.analytics.tiles import tiling_for
-from pipeline.config.cameras import CameraSettings
+from pipeline.config.alerts import MOST_ALERTS
+from pipeline.config.cameras import BY_NAME, CameraSettings
 from pipeline.config.filters import DEFAULT, Conf
 from pipeline.config.settings import Settings
 from pipeline.config.shapes import MOST_SHAPES, ShapeSettings
 from pipeline.core.detections import Labels
 from pipeline.core.ground import Ground
 from pipeline.core.heads import BoxHead, DepthHead, SemanticHead
-from pipeline.core.stream_settings import ClassRule, Shape, StreamSettings
+from pipeline.core.stream_settings import ClassRule, OwnAlert, Shape, StreamSettings
 from pipeline.errors import InputError, nearest
 from pipeline.models.labels import class_ids
 from pipeline.models.model import Model
@@ -94,6 +95,7 @@ class Resolver:
             shapes = self._shapes(stream, own, classes, labels)
             stated = own.ground or top.ground
             ground = Ground.through(stated.points, stated.metres) if stated else None
+            alerts = self._alerts(own, shapes, ground, classes, labels)
             is_tracked = self.is_tracked or bool(shapes or ground)
             rule = self._rule(model, classes, own.conf, is_tracked)
         ignore = tuple(map(Shape, (*top.ignore, *(own.ignore or ()))))
@@ -108,13 +110,13 @@ class Resolver:
             own.region or top.region, own.tile or top.tile, iou, running.max_detections
         )
         return StreamSettings(
-            rule, ignore, shapes, is_tracked, max_fps, motion, keyframes, tiling, ground
+            rule, ignore, shapes, is_tracked, max_fps, motion, keyframes, tiling, ground, alerts
         )
 
     def changed(self, own: CameraSettings, changes: Mapping[str, Any]) -> CameraSettings:
-        """Zones and lines change one by one, by name. Other keys are replaced whole."""
+        """Zones, lines and alerts change one by one, by name. Other keys are replaced whole."""
         changes = dict(changes)
-        for kind in (kind for kind in ("zones", "lines") if changes.get(kind)):
+        for kind in (kind for kind in BY_NAME if changes.get(kind)):
             shapes = dict(getattr(own, kind) or {})
             for name, shape in changes[kind].items():
                 if shape is not None:
@@ -122,8 +124,8 @@ class Resolver:
                 elif shapes.pop(name, None) is None:
                     advice = nearest(str(name), shapes) if shapes else "It has none."
                     raise InputError(f"{name} is none of this camera's own {kind}. {advice}")
-            if len(shapes) > MOST_SHAPES:
-                raise InputError(f"A camera takes up to {MOST_SHAPES} {kind}. Remove some.")
+            if len(shapes) > (most := MOST_ALERTS if kind == "alerts" else MOST_SHAPES):
+                raise InputError(f"A camera takes up to {most} {kind}. Remove some.")
             changes[kind] = shapes
         return replace(own, **changes)
 
@@ -189,11 +191,38 @@ class Resolver:
             shapes[name] = Shape(stated.points, ids, stated.anchor)
         return shapes
 
+    def _alerts(
+        self,
+        own: CameraSettings,
+        shapes: Mapping[str, Shape],
+        ground: Ground | None,
+        classes: ClassMap,
+        labels: Labels,
+    ) -> dict[str, OwnAlert]:
+        alerts = {}
+        for name, alert in (own.alerts or {}).items():
+            kind, watched = "line" if alert.line else "zone", alert.line or alert.zone
+            ids = frozenset(class_ids(alert.classes, labels))
+            # Second models and the user's function may add any class.
+            may_add = self._settings.secondary or self._settings.on_detect
+            unseen = set() if may_add else ids - classes.reported
+            if name in self._settings.alerts:
+                raise InputError(f"The top level has an alert called {name} too. Rename one.")
+            if watched and (watched not in shapes or shapes[watched].is_line != bool(alert.line)):
+                raise InputError(f"The alert {name} watches the {kind} {watched}. Add it.")
+            if alert.faster_than is not None and not ground:
+                raise InputError(f"The alert {name} needs speeds. Add ground.")
+            if unseen:
+                left_out = labels[min(unseen)]
+                raise InputError(f"classes leaves out {left_out}, which {name} watches. Add it.")
+            alerts[name] = OwnAlert(alert, ids)
+        return alerts
+
     def _check_task(self, own: CameraSettings) -> None:
         top, name = self._settings, self._model.name
         if self._finds_boxes:
             return
-        if self.is_tracked or own.zones or own.lines or own.ground:
+        if self.is_tracked or own.zones or own.lines or own.ground or own.alerts:
             raise InputError(f"{name} finds no boxes, so nothing can be tracked.")
         if top.blur:
             raise InputError("--blur needs a model that finds boxes. Leave it out.")

@@ -51,6 +51,17 @@ def encode_rows(frames: Sequence[Rows]) -> bytes:
     return text.getvalue().encode()
 
 
+def encode_table(rows: Iterable[Iterable[object]]) -> bytes:
+    """Of any values. Text stays text, and what is nested becomes JSON."""
+
+    def cell(value: object) -> object:
+        if isinstance(value, dict | list):
+            return _as_json(value)
+        return as_text(value) if isinstance(value, str) else value
+
+    return encode_rows([[list(map(cell, row)) for row in rows]])
+
+
 def _rows(frame: Frame, more: list[Iterable[str]]) -> Rows:
     whole = frame.classes if frame.class_map is None else largest_classes(frame.class_map)
     labels = frame.detections.labels

@@ -52,10 +52,18 @@ class Webhook:
     def post(self, event_id: str, body: bytes) -> None:
         with self._changed:
             if len(self._waiting) >= _MOST_WAITING:
+                if not self._lost:
+                    log.warning("Too many events wait for the webhook, so the oldest are lost.")
                 self._lost += 1
                 self._on_settled(self._waiting.popleft()[0])
             self._waiting.append((event_id, body))
             self._changed.notify_all()
+
+    def wait_for_room(self) -> None:
+        """For files, which can wait for a receiver that is only slow."""
+        with self._changed:
+            while len(self._waiting) > _MOST_WAITING // 2 and not self.health.fault:
+                self._changed.wait(_PARTING_S)
 
     def summary(self) -> dict[str, int]:
         with self._changed:

@@ -1,5 +1,6 @@
 """Answers from a store, also while a run writes to it."""
 
+import json
 import logging
 import sqlite3
 from collections.abc import Iterator
@@ -7,18 +8,20 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime, time, timedelta, timezone
 from typing import Any, Literal, NamedTuple
 
-import msgspec
-
-from pipeline.config.times import Zone
+from pipeline.config.times import Zone, moment_of
 from pipeline.core.events import Event, utc_text
-from pipeline.errors import InputError, nearest, reason
+from pipeline.errors import InputError, reason
 from pipeline.store import schema
 from pipeline.store.schema import SUMS
 
 log = logging.getLogger(__name__)
 
 Period = Literal["minute", "hour", "day"]
+Row = dict[str, Any]
+Place = tuple[str, int]  # of an event, in the order of time
 
+COUNT_COLUMNS = ("start", "stream", "name", "label", "in", "out", "entered", "left")
+_FREQUENT = ("crossed", "entered", "left", "ended")
 _PAGE = 5000
 _END_OF_TIME = 2e11
 
@@ -51,54 +54,86 @@ class StoreReader:
         self._db = db
 
     def events(self, query: Query, kind: str | None, *, newest_first: bool) -> Iterator[Event]:
+        place = None
+        while rows := self.page(query, kind, place, _PAGE, newest_first=newest_first):
+            yield from (event for _, event in rows)
+            place = rows[-1][0]
+
+    def page(
+        self, query: Query, kind: str | None, after: Place | None, size: int, *, newest_first: bool
+    ) -> list[tuple[Place, Event]]:
         since, until = (utc_text(datetime.fromtimestamp(second, UTC)) for second in query.span)
         order, beyond = ("DESC", "<") if newest_first else ("ASC", ">")
         bounds = "utc >= :since AND utc <= :utc" if newest_first else "utc >= :utc AND utc < :until"
-        sql = f"""SELECT utc, number, json FROM events
+        # SQLite cannot know which of the two leaves fewer rows to look through.
+        is_rare = kind and not (query.stream and kind in _FREQUENT)
+        index = "type" if is_rare else "stream" if query.stream else "time"
+        sql = f"""SELECT utc, number, json FROM events INDEXED BY events_by_{index}
             WHERE {bounds} AND (utc, number) {beyond} (:utc, :number)
             {"AND type = :kind" * bool(kind)} {"AND stream = :stream" * bool(query.stream)}
-            ORDER BY utc {order}, number {order} LIMIT {_PAGE}"""
+            ORDER BY utc {order}, number {order} LIMIT {size}"""
+        utc, number = after or (until if newest_first else since, 0)
         values = {"since": since, "until": until, "kind": kind, "stream": query.stream}
-        place = {"utc": until if newest_first else since, "number": 0}
-        while rows := self._db.execute(sql, values | place).fetchall():
-            yield from (msgspec.json.decode(text) for *_, text in rows)
-            place = {"utc": rows[-1][0], "number": rows[-1][1]}
+        rows = self._db.execute(sql, values | {"utc": utc, "number": number}).fetchall()
+        return [((utc, number), json.loads(text)) for utc, number, text in rows]
 
-    def counts(self, query: Query, by: Period, zone: Zone) -> Iterator[dict[str, Any]]:
-        """A row for each period, stream and line or zone in which something was counted."""
-        self._check_stream(query.stream)
+    def counts(self, query: Query, by: Period, zone: Zone) -> Iterator[Row]:
+        """A row for each period, stream, line or zone, and class of which some were counted."""
         since, until = (int(second // 60 * 60) for second in query.span)
-        [folded] = self._db.execute("SELECT folded_before FROM retention").fetchone()
+        folded = self.folded_before()
         cuts = any(second < folded and second % schema.FOLDED_S for second in (since, until))
         if cuts or (by == "minute" and since < folded):
             moment = datetime.fromtimestamp(folded, UTC).astimezone(zone)
             log.warning("Before %s, counts are kept by the quarter hour.", f"{moment:%F %R}")
         first = "SELECT min(minute) FROM counts WHERE minute >= ?"
-        sql = f"""SELECT stream, name, kind, {SUMS} FROM counts
-            WHERE minute >= ? AND minute < ? AND stream = coalesce(?, stream) GROUP BY 1, 2, 3"""
+        sql = f"""SELECT stream, name, label, kind, {SUMS} FROM counts
+            WHERE minute >= ? AND minute < ? {"AND stream = ?" * bool(query.stream)}
+            GROUP BY 1, 2, 3, 4"""
         while (
             start := self._db.execute(first, [since]).fetchone()[0]
         ) is not None and start < until:
-            label, since = _period_of(start, by, zone)
-            rows = self._db.execute(sql, (start, min(since, until), query.stream)).fetchall()
-            for stream, name, kind, *sums in rows:
-                yield {by: label, "stream": stream, "name": name} | schema.named_totals(kind, sums)
+            began, since = period_of(start, by, zone)
+            values = (start, min(since, until), *filter(None, [query.stream]))
+            for stream, name, label, kind, *sums in self._db.execute(sql, values).fetchall():
+                place = {"start": began, "stream": stream, "name": name, "label": label}
+                yield place | schema.named_totals(kind, sums)
 
-    def _check_stream(self, stream: str | None) -> None:
-        known = [name for (name,) in self._db.execute("SELECT DISTINCT stream FROM totals")]
-        if stream and known and stream not in known:
-            raise InputError(
-                f"Nothing was counted in a stream of that name. {nearest(stream, known)}"
-            )
+    def folded_before(self) -> int:
+        return int(self._db.execute("SELECT folded_before FROM retention").fetchone()[0])
+
+    def counted_streams(self) -> list[str]:
+        return [name for (name,) in self._db.execute("SELECT DISTINCT stream FROM totals")]
 
 
-def _period_of(second: int, by: Period, zone: Zone) -> tuple[str, int]:
-    """Its name, and when the next begins. An hour that the clocks show twice is two periods."""
+def query_of(
+    since: str | None, until: str | None, stream: str | None, zone: Zone, prefix: str = ""
+) -> Query:
+    """From times as people type them. `prefix` goes before their names in a message."""
+    start = moment_of(since, zone, f"{prefix}since") if since else None
+    end = moment_of(until, zone, f"{prefix}until") if until else None
+    if start is not None and end is not None and end <= start:
+        raise InputError(
+            f"{prefix}until is not after {prefix}since. For one day, give the next as "
+            f"{prefix}until."
+        )
+    return Query(start, end, stream)
+
+
+def count_cells(row: Row) -> list[Any]:
+    return [row.get(name, 0) for name in COUNT_COLUMNS]
+
+
+def period_of(second: int, by: Period, zone: Zone) -> tuple[str, int]:
+    """Its start in ISO 8601, and when the next begins. An hour that is shown twice is two."""
     local = datetime.fromtimestamp(second, UTC).astimezone(zone)
     if by == "day":
-        midnight = datetime.combine(local.date() + timedelta(1), time(), zone)
-        return local.date().isoformat(), max(int(midnight.timestamp()), second + 60)
+        start, end = (
+            datetime.combine(local.date() + timedelta(days), time(), zone).timestamp()
+            for days in (0, 1)
+        )
+        began = datetime.fromtimestamp(start, UTC).astimezone(zone)
+        return began.isoformat(), max(int(end), second + 60)
     if by == "hour":
-        start = local.replace(minute=0, tzinfo=timezone(local.utcoffset() or timedelta()))
-        return start.isoformat(" ", "minutes"), second + 60 * (60 - local.minute)
-    return local.isoformat(" ", "minutes"), second + 60
+        began = local.replace(minute=0, tzinfo=timezone(local.utcoffset() or timedelta()))
+        return began.isoformat(), second + 60 * (60 - local.minute)
+    return local.isoformat(), second + 60

@@ -21,12 +21,14 @@ CREATE TABLE events (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, utc TE
     stream TEXT NOT NULL, type TEXT NOT NULL, name TEXT, json TEXT NOT NULL);
 CREATE INDEX events_by_time ON events (utc);
 CREATE INDEX events_by_type ON events (type, utc);
-CREATE TABLE counts (minute INTEGER NOT NULL, {_COLUMNS},
-    PRIMARY KEY (minute, stream, name, kind)) WITHOUT ROWID;
+CREATE INDEX events_by_stream ON events (stream, utc);
+CREATE TABLE counts (minute INTEGER NOT NULL, label TEXT NOT NULL, {_COLUMNS},
+    PRIMARY KEY (minute, stream, name, kind, label)) WITHOUT ROWID;
 CREATE TABLE totals ({_COLUMNS}, PRIMARY KEY (stream, name, kind)) WITHOUT ROWID;
 CREATE TABLE open_alerts (stream TEXT NOT NULL, name TEXT NOT NULL,
     PRIMARY KEY (stream, name)) WITHOUT ROWID;
 CREATE TABLE outbox (number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, json TEXT NOT NULL);
+CREATE TABLE edits (stream TEXT PRIMARY KEY, json TEXT NOT NULL);
 CREATE TABLE retention (folded_before INTEGER NOT NULL);
 INSERT INTO retention VALUES (0);
 PRAGMA application_id = {_APPLICATION_ID};

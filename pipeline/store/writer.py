@@ -1,11 +1,13 @@
 """Writes a run's events to the store, in a thread of its own."""
 
+import json
 import logging
+import math
 import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
@@ -25,16 +27,32 @@ log = logging.getLogger(__name__)
 _TICK_S = 0.25
 _MOST_WAITING, _AT_ONCE = 200_000, 5000
 _FOLDED_AT_ONCE_S = 4 * FOLDED_S
-_ADDING = "ON CONFLICT DO UPDATE SET " + ", ".join(
+_ADDING = "DO UPDATE SET " + ", ".join(
     f"{name} = {name} + excluded.{name}" for name in TOTALS.split(", ")
 )
+_COUNT = f"""INSERT INTO counts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (minute, stream, name, kind, label) {_ADDING}"""
+_TOTAL = f"""INSERT INTO totals VALUES (?, ?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (stream, name, kind) {_ADDING}"""
 
 
 class StoreWriter:
     """An event, its counts and its place in the outbox are one transaction, so they agree."""
 
-    def __init__(self, path: str, retention_s: float | None, posted: Collection[str]) -> None:
-        """Events of the `posted` types stay in the outbox until they are `settled`."""
+    def __init__(
+        self,
+        path: str,
+        retention_s: float | None,
+        posted: Collection[str] = (),
+        post: Callable[[Event], None] = lambda _: None,
+    ) -> None:
+        """Events of the `posted` types stay in the outbox until they are `settled`.
+
+        `post` gets each once it is saved, so that an alert that was posted also ends after a kill.
+        While saving fails, it gets them anyway.
+        """
+        self._post = post
+        self._unposted: deque[Event] = deque()
         self.health = OutputHealth("store")
         self.saved = self.lost = 0
         self._path, self._retention_s, self._posted = path, retention_s, posted
@@ -66,6 +84,8 @@ class StoreWriter:
         else:
             self.lost += 1
             self.health.fail(self.health.fault or "it cannot keep up, and events are lost")
+        if event["type"] in self._posted:
+            self._unposted.append(event)
 
     def settled(self, event_id: str) -> None:
         if len(self._waiting) < _MOST_WAITING:  # or it is only posted again by the next run
@@ -77,6 +97,10 @@ class StoreWriter:
             if self.health.fault:
                 raise RunError(f"cannot write {self._path}: {self.health.fault}.")
             time.sleep(_TICK_S)
+
+    def wait_until_posted(self) -> None:
+        while self._unposted and self._thread.is_alive():
+            time.sleep(_TICK_S / 10)
 
     def close(self) -> None:
         self._closing.set()
@@ -90,12 +114,13 @@ class StoreWriter:
 
     def _read_state(self) -> None:
         db = self._db
-        self.totals: dict[str, Counts] = {}
+        self.totals: dict[str, Counts] = {}  # by stream, and then as in "line door"
         for stream, name, kind, *sums in db.execute(
             f"SELECT stream, name, kind, {TOTALS} FROM totals"
         ):
             inside = {"inside": 0} if kind == "zone" else {}
-            self.totals.setdefault(stream, {})[name] = inside | schema.named_totals(kind, sums)
+            own = self.totals.setdefault(stream, {})
+            own[f"{kind} {name}"] = inside | schema.named_totals(kind, sums)
         self.open_alerts = db.execute("SELECT stream, name FROM open_alerts").fetchall()
         self.outbox = db.execute("SELECT id, json FROM outbox ORDER BY number").fetchall()
         [self._folded_before] = db.execute("SELECT folded_before FROM retention").fetchone()
@@ -104,8 +129,9 @@ class StoreWriter:
         is_last = False
         while not is_last:
             is_last = self._closing.wait(_TICK_S)
+            due = len(self._unposted)
             try:
-                while self._waiting:
+                for _ in range(math.ceil(len(self._waiting) / _AT_ONCE)):
                     self._save_some()
                     self.health.recover()
                     self._expire_some()
@@ -113,6 +139,9 @@ class StoreWriter:
             except sqlite3.Error as error:
                 if self.health.fail(reason(error)):
                     log.warning("Cannot write %s: %s. Retrying.", self._path, reason(error))
+            for _ in range(due):
+                self._post(self._unposted[0])
+                self._unposted.popleft()
 
     def _save_some(self) -> None:
         items = [self._waiting.popleft() for _ in range(min(len(self._waiting), _AT_ONCE))]
@@ -129,9 +158,10 @@ class StoreWriter:
         if isinstance(event, str):
             run("DELETE FROM outbox WHERE id = ?", [event])
             return False
-        stream, kind, text = event["stream"], event["type"], msgspec.json.encode(event).decode()
+        stream, kind, text = event["stream"], event["type"], as_text(event)
         names = (event.get(key) for key in ("name", "line", "zone"))
         name = next((name for name in names if isinstance(name, str)), None)
+        kind, name = (own and own.encode(errors="replace").decode() for own in (kind, name))
         row = event["id"], event["utc"], stream, kind, name, text
         if not run("INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).rowcount:
             return False
@@ -145,8 +175,11 @@ class StoreWriter:
             second = int(datetime.fromisoformat(event["utc"]).timestamp())
             minute = second - second % (FOLDED_S if second < self._folded_before else 60)
             own = (stream, name, *added)
-            run(f"INSERT INTO counts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) {_ADDING}", (minute, *own))
-            run(f"INSERT INTO totals VALUES (?, ?, ?, ?, ?, ?, ?, ?) {_ADDING}", own)
+            run(
+                _COUNT,
+                (minute, str(event.get("label", "")).encode(errors="replace").decode(), *own),
+            )
+            run(_TOTAL, own)
         return True
 
     def _expire_some(self) -> None:
@@ -165,12 +198,20 @@ class StoreWriter:
             if start >= end:
                 return
             within = f"FROM counts WHERE minute >= {start} AND minute < {end}"
-            quarter = f"minute - minute % {FOLDED_S}, stream, name, kind"
-            rows = run(f"SELECT {quarter}, {SUMS} {within} GROUP BY 1, 2, 3, 4").fetchall()
+            quarter = f"minute - minute % {FOLDED_S}, label, stream, name, kind"
+            rows = run(f"SELECT {quarter}, {SUMS} {within} GROUP BY 1, 2, 3, 4, 5").fetchall()
             run(f"DELETE {within}")
-            self._db.executemany("INSERT INTO counts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            self._db.executemany(_COUNT, rows)
             run("UPDATE retention SET folded_before = ?", [end])
         self._folded_before = end
+
+
+def as_text(event: Event) -> str:
+    """In JSON. The user's own events may hold text that is not valid Unicode."""
+    try:
+        return msgspec.json.encode(event).decode()
+    except UnicodeError:
+        return json.dumps(event)
 
 
 def _added_by(event: Event) -> tuple[str, int, int, int, int, float] | None:

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import time
+from datetime import datetime
 
 import av
 import cv2
@@ -132,6 +133,34 @@ def test_retention_deletes_only_its_own_oldest(toy, mediamtx, camera_clip, tmp_p
         os.utime(path, (time.time() - 7200,) * 2)
     Pipeline(**settings, **limit).run()
     assert not old.exists() and kept and all(path.exists() for path in (*kept, renamed, foreign))
+
+
+def test_the_size_limit_holds_within_one_segments_time(toy, mediamtx, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 255, (20, 96, 128, 3), np.uint8)
+    clip = media.write_video(tmp_path / "a.mp4", noise, options={"g": "5", "bf": "0"})
+    cameras = {"door": mediamtx.publish("door", clip)}
+    Pipeline(
+        model=toy, cameras=cameras, record=tmp_path / "r", record_size="100kB", max_frames=50
+    ).run()
+    assert 5 * clip.stat().st_size / 2 > 150_000
+    assert 40_000 < sum(path.stat().st_size for path in tmp_path.glob("r/door/*")) <= 100_000
+
+
+def test_an_alert_just_before_a_reconnect_gets_its_own_video(toy, mediamtx, camera_clip, tmp_path):
+    def slow(frame):
+        if frame.index >= 20 and not alerts:
+            mediamtx.unpublish("door")
+            mediamtx.publish("door", camera_clip)
+            time.sleep(4)
+            frame.events.append({"type": "alert", "name": "own", "state": "started"})
+            alerts.append(frame.index)
+
+    alerts, cameras = [], {"door": mediamtx.publish("door", camera_clip)}
+    with Pipeline(model=toy, cameras=cameras, clips=tmp_path / "c", on_frame=slow) as video:
+        frame = next(frame for frame in video if any("clip" in event for event in frame.events))
+    with av.open(tmp_path / "c" / frame.events[-1]["clip"]) as clip:
+        began = datetime.fromisoformat(clip.metadata["creation_time"])
+        assert began < frame.utc and len(list(clip.decode())) >= 20
 
 
 def test_a_disk_that_fails_stops_no_camera(toy, mediamtx, camera_clip, tmp_path):

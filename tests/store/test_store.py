@@ -33,7 +33,7 @@ def fill(path, moments, retention_s=None, stream="door"):
 
 def counts(path, by, zone=None, **query):
     with reading(str(path)) as reader:
-        return {row[by]: row["in"] for row in reader.counts(Query(**query), by, zone)}
+        return {row["start"]: row["in"] for row in reader.counts(Query(**query), by, zone)}
 
 
 def test_a_recording_is_stored_at_its_own_time_and_only_once(toy, tmp_path):
@@ -45,15 +45,45 @@ def test_a_recording_is_stored_at_its_own_time_and_only_once(toy, tmp_path):
     assert [e["id"] for e in written] == [e["id"] for e in site.stored(db, "crossed")]
     run = pipeline("counts", db, "--timezone", "Asia/Tokyo", "--csv", "-")
     rows = [
-        (r["hour"], int(r["in"]) + int(r["out"])) for r in csv.DictReader(run.stdout.split("\n"))
+        (r["start"], int(r["in"]) + int(r["out"])) for r in csv.DictReader(run.stdout.split("\n"))
     ]
-    assert rows == [("2026-03-01 09:00+09:00", 3), ("2026-03-01 10:00+09:00", 3)]
+    assert rows == [("2026-03-01T09:00:00+09:00", 3), ("2026-03-01T10:00:00+09:00", 3)]
+    assert run.stdout.startswith("start,stream,name,label,in,out,entered,left\n")
     run = pipeline(
         "events", db, "--since", "2026-03-01T01:00Z", "--type", "crossed", "--jsonl", "-"
     )
     assert [json.loads(line)["id"] for line in run.stdout.splitlines()] == [
         e["id"] for e in written[3:]
     ]
+
+
+def test_each_class_has_its_own_row(tmp_path):
+    with closing(fill(db := tmp_path / "s.db", [])) as writer:
+        for label in ("car", "person", "car"):
+            event = events.crossed("gate", "out", events.Track(1, 0, label)) | {"stream": "a"}
+            writer.add(events.stamped(event, datetime(2026, 1, 1, tzinfo=UTC)))
+    lines = pipeline("counts", db, "--timezone", "UTC", "--csv", "-").stdout.split()
+    start = "2026-01-01T00:00:00+00:00,a,gate"
+    assert lines[1:] == [f"{start},car,0,2,0,0", f"{start},person,0,1,0,0"]
+
+
+def test_a_file_older_than_the_retention_is_refused(toy, clip, tmp_path):
+    with pytest.raises(InputError, match="older than store_retention"):
+        Pipeline(clip, toy, store=tmp_path / "s.db", store_retention="1d", recorded_at="2d ago")
+
+
+def test_odd_events_of_the_users_are_kept_and_posted_once_saved(tmp_path):
+    db, found = tmp_path / "s.db", []
+    odd = [{"name": "\udcff"}, {"name": [1]}, {"type": "crossed"}, {"type": "left", "zone": "z"}]
+
+    def post(event):
+        found.append(site.query(db, "SELECT count(*) FROM outbox WHERE id = ?", event["id"]))
+
+    with closing(StoreWriter(str(db), None, ["alert"], post)) as writer:
+        for event in odd:
+            writer.add(events.stamped({"type": "alert", "stream": "a"} | event))
+    assert (writer.saved, found) == (4, [[(1,)]] * 2)
+    assert site.stored(db, "alert")[0]["name"] == "\udcff"
 
 
 def test_a_file_tells_its_time_or_is_refused(toy, clip, tmp_path):
@@ -84,9 +114,10 @@ def test_days_on_which_clocks_change(tmp_path, zone, day, hours):
     start = datetime.fromisoformat(f"{day}T00:00Z") - timedelta(1)
     moments = [start + timedelta(minutes=5 * n) for n in range(12 * 72)]
     fill(db := tmp_path / "s.db", moments).close()
-    assert counts(db, "day", ZoneInfo(zone))[day] == 12 * hours
+    days = counts(db, "day", ZoneInfo(zone))
+    assert [count for start, count in days.items() if start.startswith(day)] == [12 * hours]
     local = [moment.astimezone(ZoneInfo(zone)) for moment in moments]
-    expected = Counter(f"{m:%Y-%m-%d %H}:00{m.isoformat()[-6:]}" for m in local)
+    expected = Counter(f"{m:%Y-%m-%dT%H}:00:00{m.isoformat()[-6:]}" for m in local)
     assert counts(db, "hour", ZoneInfo(zone)) == expected
 
 
@@ -160,9 +191,10 @@ def test_names_stay_text(tmp_path):
 def test_the_stored_sample_opens_whole(tmp_path):
     db = shutil.copy(ROOT / "tests/stored/store-1.db", tmp_path)
     with closing(StoreWriter(db, None, ())) as writer:
-        assert writer.totals["a.mp4"]["door"] == {"in": 3, "out": 3}
+        assert writer.totals["a.mp4"]["line door"] == {"in": 3, "out": 3}
         assert [json.loads(text)["state"] for _, text in writer.outbox] == ["started", "ended"]
     run = pipeline("counts", db, "--by", "day", "--timezone", "UTC", "--jsonl", "-")
-    door = {"day": "2026-03-01", "stream": "a.mp4", "name": "door", "in": 3, "out": 3}
+    door = {"start": "2026-03-01T00:00:00+00:00", "stream": "a.mp4", "name": "door"}
+    door |= {"label": "red", "in": 3, "out": 3}
     assert door in map(json.loads, run.stdout.splitlines())
     assert len(pipeline("events", db, "--type", "crossed", "--jsonl", "-").stdout.splitlines()) == 6

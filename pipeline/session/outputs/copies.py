@@ -35,8 +35,10 @@ class CopyOutput(Output):
         record, clips, retention_s = settings.record, settings.clips, settings.retention
         if record and sources and not any(isinstance(source, Camera) for source in sources):
             raise InputError("--record copies what cameras send, and there is none. Leave it out.")
-        if clips and not (settings.alerts or settings.on_detect or settings.on_frame):
-            raise InputError("--clips saves the video around alerts, and there are none. Add some.")
+        has_alerts = not all(alert.down for alert in settings.all_alerts)
+        may_get_some = settings.address_to_serve or settings.on_detect or settings.on_frame
+        if clips and not (has_alerts or may_get_some):
+            raise InputError("--clips needs an alert about what is in the picture. Add one.")
         self._folders = list(filter(None, (record, clips)))
         if any(mark in folder for folder in self._folders for mark in ("{name}", "{date}")):
             raise InputError("--record and --clips take a plain folder, and name what is in it.")

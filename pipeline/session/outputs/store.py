@@ -1,10 +1,7 @@
 """The output that remembers and passes on events: the store, with the webhook that it backs."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any
-
-import msgspec
 
 from pipeline.config.settings import Settings
 from pipeline.core import events
@@ -18,10 +15,8 @@ from pipeline.session.streams import AnySource
 from pipeline.sinks.files import STANDARD_OUTPUT, OutputFiles
 from pipeline.sinks.webhook import Webhook
 from pipeline.store.schema import check_file
-from pipeline.store.writer import StoreWriter
+from pipeline.store.writer import StoreWriter, as_text
 from pipeline.web.control import Control
-
-log = logging.getLogger(__name__)
 
 _TYPES = ("alert", "crossed", "entered", "left", "ended", "gap", "state")
 
@@ -57,7 +52,7 @@ class StoreOutput(Output):
 
     def open(self, run: Control) -> None:
         if path := self.settings.store:
-            self._store = StoreWriter(path, self.settings.store_retention, self._posted)
+            self._store = StoreWriter(path, self.settings.store_retention, self._posted, self._post)
         if self._webhook:
             self._webhook.open(self._store.settled if self._store else None)
             for event_id, text in self._store.outbox if self._store else ():
@@ -77,16 +72,21 @@ class StoreOutput(Output):
         self._can_wait = False
 
     def write(self, batch: Batch) -> None:
-        if self._store and self._can_wait:
-            self._store.wait_for_room()
+        for part in (self._store, self._webhook) if self._can_wait else ():
+            if part:
+                part.wait_for_room()
 
     def announce(self, event: Event) -> None:
         if event["type"] == "state" and event["stream"] in self._files_read:
             return  # that tells of this run, and not of the time when they were recorded
         if self._store:
             self._store.add(event)
-        if self._webhook and event["type"] in self._posted:
-            self._webhook.post(event["id"], msgspec.json.encode(event))
+        elif event["type"] in self._posted:
+            self._post(event)
+
+    def _post(self, event: Event) -> None:
+        assert self._webhook
+        self._webhook.post(event["id"], as_text(event).encode())
 
     def summary(self) -> dict[str, Any]:
         parts = {"webhook": self._webhook.summary()} if self._webhook else {}
@@ -98,6 +98,8 @@ class StoreOutput(Output):
         return [part.health for part in (self._store, self._webhook) if part]
 
     def close(self) -> None:
+        if self._store:
+            self._store.wait_until_posted()
         if self._webhook:
             self._webhook.close(is_patient=self._can_wait, is_kept=bool(self._store))
         if self._store:
@@ -110,7 +112,7 @@ def _posted_types(settings: Settings) -> frozenset[str]:
         return frozenset(types)
     for kind in (kind for kind in types if kind.lower() not in _TYPES):
         raise InputError(f"webhook_events: no event has the type {kind}. {nearest(kind, _TYPES)}")
-    if not (settings.alerts or settings.webhook_events):
+    if not (settings.all_alerts or settings.webhook_events or settings.address_to_serve):
         raise InputError(
             "--webhook posts alerts, and there are none. Add some, or --webhook-events."
         )

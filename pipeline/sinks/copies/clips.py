@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import av
@@ -66,9 +66,11 @@ class CameraClips(Clips):
         super().__init__(span, make)
         self._gops: deque[list[Copied]] = deque()
         self._bytes = 0
+        self._before: list[list[Copied]] = []  # up to the last cut: its frames may still alert
 
     def take(self, packets: list[Copied], now: float) -> None:
         """Packets without a break, of which the first after a `cut` is a keyframe."""
+        self._finish_earlier(now)
         for copied in packets:
             if copied.is_keyframe:
                 self._gops.append([])
@@ -76,7 +78,7 @@ class CameraClips(Clips):
                 self._gops[-1].append(copied)
                 self._bytes += copied.packet.size
         for clip in list(self._open):
-            clip.write(packets if clip.has_begun else self._since(clip.start))
+            clip.write(packets if clip.has_begun else self._since(clip.start, self._gops))
         # One that has ended is written on for a moment, in case an alert is still on its way.
         for clip in self._due(packets[-1].arrived - 0.5 if packets else now - _SILENT_S):
             self._close(clip)
@@ -90,27 +92,36 @@ class CameraClips(Clips):
         """What comes next cannot be joined to what has come."""
         for clip in self._due(math.inf) if self._gops else ():
             self._close(clip)
+        self._before = list(self._gops) or self._before
         self._gops.clear()
         self._bytes = 0
 
+    def _finish_earlier(self, now: float) -> None:
+        if not self._before:
+            return
+        last = self._before[-1][-1].arrived
+        for clip in self._due(last + self._span.clip_after + 1e-3):
+            clip.write(self._since(clip.start, self._before))
+            clip.close()
+        if now - last > _LATEST_RESULT_S + _SILENT_S:
+            self._before = []
+
     def _close(self, clip: CopyFile) -> None:
         if not clip.has_begun:
-            clip.write(self._since(clip.start))
+            clip.write(self._since(clip.start, self._gops))
         if not clip.has_begun:
-            clip.report("a camera's keyframes are too far apart")
+            clip.report("no keyframe was at hand for a clip")
         clip.close()
 
-    def _since(self, start: float) -> list[Copied]:
+    def _since(self, start: float, gops: Sequence[list[Copied]]) -> list[Copied]:
         """From the last keyframe that is early enough, also by the camera's own clock."""
-        if not self._gops:
+        if not gops:
             return []
-        videos = [copied for gop in self._gops for copied in gop if copied.is_video]
+        videos = [copied for gop in gops for copied in gop if copied.is_video]
         moment = start + self._span.clip_before
         shown = min(videos, key=lambda copied: abs(copied.arrived - moment)).time
-        early = (
-            i for i, gop in enumerate(self._gops) if gop[0].time <= shown - self._span.clip_before
-        )
-        return [copied for gop in list(self._gops)[max(early, default=0) :] for copied in gop]
+        early = (i for i, gop in enumerate(gops) if gop[0].time <= shown - self._span.clip_before)
+        return [copied for gop in list(gops)[max(early, default=0) :] for copied in gop]
 
 
 class FileClips(Clips):

@@ -26,7 +26,7 @@ class Shelf:
         # In each file's comment. Files on users' disks carry it, so it must never change.
         self._mark = f"trt-video-pipeline {kind} of"
         self._suffixes = "mkv|mov" if kind == "recording" else "mp4|jpg"
-        self._retention_s, self._most_bytes = retention_s, most_bytes
+        self._retention_s, self.most_bytes = retention_s, most_bytes
         self._oldest: list[tuple[float, str, int, str]] = []  # a heap: time, name, size and camera
         self._bytes = 0
         self._scanned: set[str] = set()
@@ -53,7 +53,7 @@ class Shelf:
 
     def scan(self, stem: str, camera: str) -> None:
         """Takes on the files of earlier runs."""
-        if stem in self._scanned or not (self._retention_s or self._most_bytes):
+        if stem in self._scanned or not (self._retention_s or self.most_bytes):
             return
         self._scanned.add(stem)
         own = re.compile(
@@ -66,7 +66,7 @@ class Shelf:
 
     def add(self, name: str, camera: str) -> None:
         """A file that is finished."""
-        if self._retention_s or self._most_bytes:
+        if self._retention_s or self.most_bytes:
             with suppress(OSError):
                 status = (self.folder / name).stat()
                 heapq.heappush(self._oldest, (status.st_mtime, name, status.st_size, camera))
@@ -77,12 +77,14 @@ class Shelf:
         cutoff = time.time() - self._retention_s if self._retention_s else 0
         while self._oldest and (
             self._oldest[0][0] < cutoff
-            or (self._most_bytes and self._bytes + growing_bytes > self._most_bytes)
+            or (self.most_bytes and self._bytes + growing_bytes > self.most_bytes)
         ):
             _, name, size, camera = heapq.heappop(self._oldest)
             self._bytes, path = self._bytes - size, self.folder / name
             try:
                 if not size or name.endswith(".jpg") or mark_of(path) == self.mark(camera):
                     path.unlink(missing_ok=True)
+                elif path.exists():
+                    log.warning("%s is old, but lacks the mark of %s, and stays.", path, camera)
             except OSError as error:
                 log.warning("Cannot delete the old file %s: %s.", path, reason(error))

@@ -32,14 +32,15 @@ class Tape:
         self,
         make_segment: Callable[[str, float], CopyFile] | None,
         segment_s: float,
+        most_bytes: Callable[[], float],
         clips: CameraClips | None,
         on_loss: Callable[[], None],
     ) -> None:
-        self.clips = clips
+        self.clips, self._most_bytes = clips, most_bytes
         self._make_segment, self._segment_s, self._on_loss = make_segment, segment_s, on_loss
         self._lock = threading.Lock()
         self._waiting: list[_Entry] = []
-        self._bytes = self._stretch = self._written_stretch = 0
+        self._bytes = self._planned_bytes = self._stretch = self._written_stretch = 0
         self._take: Take | None = None
         self._needs_keyframe = True
         self._planned: CopyFile | None = None
@@ -103,9 +104,10 @@ class Tape:
             segment = self._planned
             if copied.is_keyframe and self._make_segment:
                 longest_s = _RETRY_S if segment and segment.has_failed else self._segment_s
-                if not segment or copied.time - segment.start >= longest_s - 0.002:
+                is_full = self._planned_bytes >= self._most_bytes()
+                if not segment or is_full or copied.time - segment.start >= longest_s - 0.002:
                     segment = self._make_segment(copied.take.suffix, epoch_of(copied.arrived))
-                    segment.start, self._planned = copied.time, segment
+                    segment.start, self._planned, self._planned_bytes = copied.time, segment, 0
             if segment and copied.is_video and not segment.has_failed:
                 if copied.time >= segment.start:
                     self._places[copied.arrived] = segment.name, copied.time - segment.start
@@ -113,3 +115,4 @@ class Tape:
                     self._places.popitem(last=False)
             self._waiting.append(_Entry(self._stretch, segment, copied))
             self._bytes += copied.packet.size
+            self._planned_bytes += copied.packet.size

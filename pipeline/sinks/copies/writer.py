@@ -1,11 +1,13 @@
 """The thread that writes all segments and clips, and the step that names them in the results."""
 
 import logging
+import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import NamedTuple
 
 import cv2
@@ -63,7 +65,7 @@ class CopyWriter(Step):
         if self._clips:
             clips = CameraClips(self._span, partial(self._file, self._clips, own, ".mp4"))
         on_loss = partial(self._report, next(iter(self.health)), own.stem, _TOO_SLOW)
-        tape = Tape(make, self._segment_s, clips, on_loss)
+        tape = Tape(make, self._segment_s, self._largest_segment, clips, on_loss)
         self._streams[name] = own._replace(tape=tape, clips=clips)
         return tape
 
@@ -158,14 +160,12 @@ class CopyWriter(Step):
             streams = list(self._streams.values())
             for own in (*gone, *streams):
                 is_over = is_last or any(own is other for other in gone)
-                for shelf in self.health:
-                    shelf.scan(own.stem, own.camera)
-                    if own in gone:
-                        self._report(shelf, own.stem, None)
-                if own.tape:
-                    own.tape.write(is_over=is_over)
-                elif isinstance(own.clips, FileClips):
-                    own.clips.write(is_over=is_over)
+                try:
+                    self._write_stream(own, is_over=is_over)
+                except Exception as error:  # or every other camera's recording would end unseen
+                    self._report(next(iter(self.health)), own.stem, reason(error))
+            for own, shelf in product(gone, self.health):
+                self._report(shelf, own.stem, None)
             while self._pictures:
                 self._write_picture(*self._pictures.popleft())
             if self._segments:
@@ -173,13 +173,27 @@ class CopyWriter(Step):
             if self._clips:
                 self._clips.trim()
 
+    def _write_stream(self, own: _Stream, *, is_over: bool) -> None:
+        for shelf in self.health:
+            shelf.scan(own.stem, own.camera)
+        if own.tape:
+            own.tape.write(is_over=is_over)
+        elif isinstance(own.clips, FileClips):
+            own.clips.write(is_over=is_over)
+
+    def _largest_segment(self) -> float:
+        """So that those being written, which cannot be deleted, take a quarter of the limit."""
+        most = self._segments.most_bytes if self._segments else None
+        return most / (4 * max(1, len(self._streams))) if most else math.inf
+
     def _write_picture(self, name: str, own: _Stream, render: Callable[[], Bytes]) -> None:
         assert self._clips
         try:
             (path := self._clips.folder / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(cv2.imencode(".jpg", render())[1].tobytes())
             self._clips.add(name, own.camera)
-        except OSError as error:
+            self._report(self._clips, own.stem, None)
+        except Exception as error:
             self._report(self._clips, own.stem, reason(error).lower())
 
 
