@@ -41,6 +41,10 @@ class UnknownStreamError(InputError):
     """No stream of the run has this name."""
 
 
+class ConflictError(InputError):
+    """What is to be changed is no longer as the sender saw it."""
+
+
 class SourceError(PipelineError):
     """A fault that concerns one stream alone."""
 

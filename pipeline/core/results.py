@@ -182,6 +182,11 @@ def areas_of(class_map: NDArray[np.int16], labels: Sequence[str]) -> dict[str, f
     return areas
 
 
+def with_nobody_inside(counts: Counts) -> Counts:
+    """For a camera that is down: its last picture says nothing of who is there now."""
+    return {n: own | {"inside": 0} if "inside" in own else own for n, own in counts.items()}
+
+
 def private_copy(frame: Frame) -> Frame:
     """For drawing in another thread, as the caller may change the frame meanwhile."""
     return replace(

@@ -124,7 +124,7 @@ class Script:
             for drawing in self._details(frame) if details_of(frame.detections) else ():
                 boxes.append((index, len(texts), 0, 0, 0, 0))
                 texts.append(drawing.encode())
-            for marker in figures.markers(frame):
+            for marker in figures.markers(frame, self._style.parts):
                 scale = np.divide(self._size, (frame.width, frame.height))
                 path = "".join(self._stroke(stroke * scale) for stroke in marker.strokes)
                 boxes.append((index, len(texts), 0, 0, 0, 0))
@@ -146,7 +146,7 @@ class Script:
                 path += f"m {x} {y} l {' '.join(rest)} " if rest else ""
             yield rf"\1c{_colour(class_id)}\1a&H90&\p1}}{path}"
         paths: defaultdict[int, str] = defaultdict(str)
-        for class_id, points in figures.strokes(frame.detections):
+        for class_id, points in figures.strokes(frame.detections, self._style.parts):
             dot = np.array([[-self._line, 0], [self._line, 0]])
             paths[class_id] += self._stroke(points * scale + (dot if len(points) == 1 else 0))
         yield from (rf"\1c{_colour(class_id)}\p1}}{path}" for class_id, path in paths.items())

@@ -66,15 +66,15 @@ def whole_frame_lines(frame: Frame) -> list[tuple[int, str]]:
     return [(i, caption(labels, i, percent)) for i, percent in scored if percent or frame.classes]
 
 
-def strokes(found: Detections) -> Iterator[tuple[int, Points]]:
+def strokes(found: Detections, parts: frozenset[str]) -> Iterator[tuple[int, Points]]:
     """The outlines of turned boxes, the limbs of skeletons, and a dot for each keypoint."""
     class_ids = found.class_id.tolist()
-    if found.corners is not None:
+    if found.corners is not None and "boxes" in parts:
         for row in np.flatnonzero(is_turned(found)):
             yield class_ids[row], found.corners[row, [0, 1, 2, 3, 0]].astype(float)
-    for class_id, own in zip(
-        class_ids, () if found.keypoints is None else found.keypoints, strict=False
-    ):
+    if found.keypoints is None or "keypoints" not in parts:
+        return
+    for class_id, own in zip(class_ids, found.keypoints, strict=True):
         points, is_seen = own[:, :2].astype(float), own[:, 2] >= _SURE_POINT
         for limb in _SKELETONS.get(int(np.isfinite(own[:, 2]).sum()), ()):
             for joints in pairwise(limb):
@@ -97,7 +97,17 @@ def masks_of(found: Detections) -> Iterator[tuple[int, Window]]:
             yield class_id, window
 
 
-def markers(frame: Frame) -> list[Marker]:
+def markers(frame: Frame, parts: frozenset[str]) -> list[Marker]:
+    """Without `zones` they have no strokes, and without `counts` their text is the name."""
+    shown = _markers(frame) if parts & {"zones", "counts"} else []
+    if "zones" not in parts:
+        return [marker._replace(strokes=[]) for marker in shown]
+    if "counts" not in parts:
+        return [m._replace(text=name) for m, name in zip(shown, frame.outlines or (), strict=True)]
+    return shown
+
+
+def _markers(frame: Frame) -> list[Marker]:
     shown = []
     for name, points in (frame.outlines or {}).items():
         # The user's function may have taken totals out.

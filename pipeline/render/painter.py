@@ -51,12 +51,13 @@ class Painter:
         self._atlas.tidy()
         self._size = Size(*planes[0].shape[::-1])
         self._line, self._text_height = line_width(self._size), text_height(self._size)
-        if frame.depth is not None:
+        parts = self._style.parts
+        if frame.depth is not None and "masks" in parts:
             self._paint_depth(frame.depth)
-        if frame.class_map is not None:
+        if frame.class_map is not None and "masks" in parts:
             class_ids = range(frame.class_map.max() + 1)
             self._tint(frame.class_map, (0, 0, *self._size), list(map(self._values, class_ids)))
-        self._list(figures.whole_frame_lines(frame))
+        self._list(figures.whole_frame_lines(frame) if "labels" in parts else ())
         if len(frame.detections) or frame.outlines:
             self._draw(frame, time)
         if self._marks or self._strokes:
@@ -68,6 +69,7 @@ class Painter:
 
     def _draw(self, frame: Frame, time: float | None) -> None:
         found, scale = frame.detections, np.divide(self._size, (frame.width, frame.height))
+        parts = self._style.parts
         to_halves = np.tile(scale / 2, 2)
         halves = self.history.boxes_at(frame, time) * to_halves
         if self._style.blurred:
@@ -78,27 +80,28 @@ class Painter:
             outward = np.hstack([np.floor(both.min(0)[:, :2]), np.ceil(both.max(0)[:, 2:])])
             for box in (outward.astype(int) * 2).tolist():
                 self._blur(box)
-        for class_id, (left, top, pixels) in figures.masks_of(found):
+        for class_id, (left, top, pixels) in figures.masks_of(found) if "masks" in parts else ():
             box = np.multiply((left, top, left + pixels.shape[1], top + len(pixels)), 2 * to_halves)
             self._tint(
                 pixels.astype(np.int16),
                 box.round().astype(int).tolist(),
                 [self._values(class_id)] * 2,
             )
-        for class_id, points in figures.strokes(found):
+        for class_id, points in figures.strokes(found, parts):
             self._stroke(points * scale, self._values(class_id))
-        markers = figures.markers(frame)
+        markers = figures.markers(frame, parts)
         for stroke in (stroke for marker in markers for stroke in marker.strokes):
             self._stroke(stroke * scale, self._marker_values)
-        for class_id, trail in self.history.trails(frame):
+        for class_id, trail in self.history.trails(frame) if "trails" in parts else ():
             self._stroke(trail * scale, self._values(class_id))
         boxes = np.minimum(halves.round().astype(int) * 2, np.tile(self._size, 2)).tolist()
         colours = map(self._values, found.class_id.tolist())
         # Weakest first, and labels after all boxes, so that the best stay readable.
         objects = list(zip(boxes, colours, figures.captions(found, self._style), strict=True))[::-1]
-        for box, values, _ in compress(objects, ~figures.is_turned(found)[::-1]):
+        is_outlined = ~figures.is_turned(found)[::-1] & ("boxes" in parts)
+        for box, values, _ in compress(objects, is_outlined):
             self._outline(box, values)
-        for box, values, text in objects:
+        for box, values, text in objects if "labels" in parts else ():
             self._label(box[0], box[1], text, values)
         for marker in markers:
             x, y = map(even, marker.text_at * scale)

@@ -12,6 +12,7 @@ from pipeline.core.results import Classes
 
 BUILT_IN_FONT = "sans"
 MARKER_RGB = (255, 224, 64)  # of zones and lines
+USUAL_PARTS = frozenset({"boxes", "labels", "masks", "keypoints", "trails", "zones", "counts"})
 _GOLDEN_TURN = 0.618034  # steps of it keep neighbouring classes' hues far apart
 
 
@@ -21,6 +22,7 @@ class Style(NamedTuple):
     blurred: tuple[int, ...] = ()  # class ids
     font: str = BUILT_IN_FONT
     notes: tuple[str, ...] = ()  # columns of `data` that a caption shows
+    parts: frozenset[str] = USUAL_PARTS
 
 
 def caption(labels: Sequence[str], class_id: int, percent: int, track: int = -1) -> str:

@@ -129,6 +129,24 @@ class Resolver:
             changes[kind] = shapes
         return replace(own, **changes)
 
+    def choices(self, model: Model, own: CameraSettings) -> dict[str, Any]:
+        """For an editor: the classes that it may pick, and what a camera has now."""
+        if not self._finds_boxes:
+            return {"labels": [], "reported": [], "conf": None}
+        everything = replace(own, classes=())
+        if model is self._model:
+            renamed = new_class_names(model.labels, self._settings.rename | (own.rename or {}))
+            classes = ClassMap(model.labels, self.names.labels, renamed, ())
+        else:
+            classes = self._classes_of(model, everything)
+        wanted = self._settings.classes if own.classes is None else own.classes
+        labels, rule = self.names.labels, self._rule(model, classes, own.conf, False)
+        return {
+            "labels": [labels[i] for i in sorted(classes.reported)],
+            "reported": [labels[i] for i in classes.ids(wanted)],
+            "conf": {DEFAULT: rule.conf} | {labels[i]: c for i, c in rule.conf_by_class.items()},
+        }
+
     def _classes_of(self, model: Model, own: CameraSettings) -> ClassMap:
         """Of a camera's own model. Top-level names that this model lacks are passed over."""
         if not (self._finds_boxes and isinstance(model.head(), BoxHead)):

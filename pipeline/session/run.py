@@ -18,7 +18,7 @@ from pipeline.core.events import stamped
 from pipeline.core.heads import BoxHead, ClassHead, TextHead
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Picture, Slot
-from pipeline.core.results import Frame
+from pipeline.core.results import Frame, with_nobody_inside
 from pipeline.core.steps import Step
 from pipeline.core.stream_settings import Shape, StreamSettings
 from pipeline.errors import InputError
@@ -30,6 +30,7 @@ from pipeline.runtime.meter import Meter
 from pipeline.runtime.threads import meanwhile
 from pipeline.session.alerts import check_alerts
 from pipeline.session.backend import LoadedBackend, warm_up
+from pipeline.session.edits import Edits
 from pipeline.session.models import FurtherModel, FurtherModels
 from pipeline.session.origins import origins_of
 from pipeline.session.outputs import Outputs
@@ -40,6 +41,7 @@ from pipeline.session.resolver import NOTHING_STATED, Resolver
 from pipeline.session.resources import Resources
 from pipeline.session.steps import make_steps
 from pipeline.session.streams import MOST_CAMERAS, AnySource, StreamSet
+from pipeline.session.trials import Trials
 from pipeline.sources.arrays import Arrays
 from pipeline.sources.camera.source import USUAL_SHAPE
 from pipeline.sources.file.video import VideoFile
@@ -131,6 +133,9 @@ class Run:
         self._changing = threading.RLock()
         self._is_whole = False
         self._own_slots: dict[tuple[str, Size], Sequence[Slot]] = {}  # of cameras' own models
+        self._trials = Trials()
+        self.edits = Edits(self, self._changing, is_live=self.has_live_streams)
+        self.edits.restore_changes(self._restate)
 
     @classmethod
     def of(
@@ -216,6 +221,7 @@ class Run:
         with ExitStack() as cleanup, ExitStack() as undo, self._changing:
             if self.frees_resources:
                 cleanup.callback(self._free_resources)
+            cleanup.callback(self._trials.close)
             cleanup.callback(self._drop_previews)
             cleanup.callback(self.streams.balancer.close)
             for pipe in self.streams.pipes:
@@ -242,6 +248,7 @@ class Run:
             )
             self._started_at = time.monotonic()
             self._flow.start()
+            self.edits.restore_cameras()
             undo.pop_all()
             self.outputs.files.commit()
             self._cleanup = cleanup.pop_all()
@@ -289,6 +296,19 @@ class Run:
         """The newest analysed picture. They are kept only while this keeps being called."""
         return self._running[name].preview.ask()
 
+    def lives(self) -> dict[str, str]:
+        return {name: stream.life for name, stream in list(self._running.items())}
+
+    def choices(self, name: str) -> dict[str, Any]:
+        own = self.streams.stated[name]
+        other = self._further.of_camera(own.model)
+        return self._resolver.choices(other.model if other else self.model, own)
+
+    def trial(self, name: str, picture: Picture) -> Frame:
+        own, size = self.streams.stated[name], self._running[name].input_size
+        other = self._further.of_camera(own.model) or FurtherModel("", self.model, self.settings)
+        return self._trials.run(other.settings, other.model, size, own, picture.snapshot())
+
     def finish(self, *, was_stopped: bool) -> None:
         """Wait for the stages, finalise every output, and raise the run's first error."""
         errors: list[Exception] = []
@@ -318,6 +338,8 @@ class Run:
             if running := self._running.get(name):
                 for step in self.steps:
                     streams[-1] |= step.summary(name, running.settings)
+            if streams[-1]["state"] in ("down", "connecting") and "counts" in streams[-1]:
+                streams[-1]["counts"] = with_nobody_inside(streams[-1]["counts"])
         now = self._ended_at or time.monotonic()
         seconds = now - (self._started_at or now)
         delivered = sum(stream["delivered"] for stream in streams)
@@ -344,6 +366,11 @@ class Run:
             share = min(1 / reading.every, (self.settings.max_fps or math.inf) / source.rate)
             total += math.ceil(round(max(0, read) * share, 6))
         return total or None
+
+    def _restate(self, name: str, changes: Mapping[str, Any]) -> None:
+        stated = self._resolver.changed(self.streams.stated[name], changes)
+        self._resolver.resolve(name, stated)
+        self.streams.stated[name] = stated
 
     def _check_running(self) -> None:
         if self._started_at is None or self._ended_at is not None:

@@ -17,7 +17,7 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from pipeline.config.urls import Url
 from pipeline.core.events import Event
-from pipeline.core.results import Batch
+from pipeline.core.results import Batch, with_nobody_inside
 from pipeline.errors import InputError, reason
 from pipeline.media.tls import Trust, certificate_fault
 from pipeline.runtime.backoff import AFTER_REFUSAL_S
@@ -98,11 +98,13 @@ class Mqtt:
         if event["type"] == "state":
             state = "" if event["state"] == "removed" else event["state"]
             self._retain(_topic(self._prefix, event["stream"], "state"), state.encode())
-            if (
-                not state
-                and (topic := _topic(self._prefix, event["stream"], "counts")) in self._retained
-            ):
+            topic = _topic(self._prefix, event["stream"], "counts")
+            if not state and topic in self._retained:
                 self._retain(topic, b"")
+            elif state == "down" and (counts := self._retained.get(topic)):
+                self._retain(
+                    topic, msgspec.json.encode(with_nobody_inside(msgspec.json.decode(counts)))
+                )
 
     def summary(self) -> dict[str, Any]:
         with self._changed:

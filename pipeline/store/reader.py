@@ -37,6 +37,11 @@ class Query(NamedTuple):
     def span(self) -> tuple[float, float]:
         return self.since or 0, _END_OF_TIME if self.until is None else self.until
 
+    @property
+    def utc_span(self) -> tuple[str, str]:
+        since, until = (utc_text(datetime.fromtimestamp(second, UTC)) for second in self.span)
+        return since, until
+
 
 @contextmanager
 def reading(path: str) -> Iterator["StoreReader"]:
@@ -62,7 +67,7 @@ class StoreReader:
     def page(
         self, query: Query, kind: str | None, after: Place | None, size: int, *, newest_first: bool
     ) -> list[tuple[Place, Event]]:
-        since, until = (utc_text(datetime.fromtimestamp(second, UTC)) for second in query.span)
+        since, until = query.utc_span
         order, beyond = ("DESC", "<") if newest_first else ("ASC", ">")
         bounds = "utc >= :since AND utc <= :utc" if newest_first else "utc >= :utc AND utc < :until"
         # SQLite cannot know which of the two leaves fewer rows to look through.
@@ -100,6 +105,10 @@ class StoreReader:
 
     def folded_before(self) -> int:
         return int(self._db.execute("SELECT folded_before FROM retention").fetchone()[0])
+
+    def edits(self) -> dict[str, Any]:
+        rows = self._db.execute("SELECT stream, json FROM edits ORDER BY rowid")
+        return {stream: json.loads(text) for stream, text in rows}
 
     def counted_streams(self) -> list[str]:
         return [name for (name,) in self._db.execute("SELECT DISTINCT stream FROM totals")]

@@ -1,51 +1,59 @@
-"""What the server answers."""
+"""Every route, behind the guard, and those that tell how the run is doing."""
 
-import asyncio
-import base64
-import hashlib
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
-from importlib.resources import files
-from typing import Any, TypeVar
+from datetime import datetime
+from typing import Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from pipeline.config.cameras import CHANGEABLE, check_camera, check_changes
-from pipeline.config.urls import is_url
-from pipeline.errors import InputError, UnknownStreamError
+from pipeline.config.times import zone_of
+from pipeline.errors import ConflictError, InputError, PipelineError, UnknownStreamError
 from pipeline.render.style import Style
+from pipeline.web.cameras import Cameras
 from pipeline.web.control import Control
+from pipeline.web.document import page_and_policy
 from pipeline.web.feed import Feed
 from pipeline.web.guard import Guard
+from pipeline.web.history import Archive, History
 from pipeline.web.metrics import metrics_text
-from pipeline.web.previews import WIDTHS, Previews
-
-T = TypeVar("T")
+from pipeline.web.previews import Previews
+from pipeline.web.recent import Recent
 
 _LARGEST_BODY_BYTES = 64 << 10
-_MOST_DRAWINGS_WAITING = 32
-# However many watch, previews take a third of one core at most.
-_REST_FOR_EACH_SECOND_DRAWN = 2.0
-_KEYS_OF_A_NEW_CAMERA = ("name", "url", "user", "password", "tls_verify", "keyframes", *CHANGEABLE)
+_OVERVIEW_LASTS_S = 0.25  # so that many pages cost no more than a few
+_OF_THE_RUN = ("model", "device", "precision", "seconds", "stuck", "overloaded")
+_OF_A_STREAM = (
+    *("name", "state", "fault", "live", "delivered", "dropped", "reconnects"),
+    *("recent_latency_ms", "counts"),
+)
 
 
 class Routes:
-    """The handlers of every route, behind the guard."""
+    """Makes the application."""
 
     def __init__(
-        self, control: Control, guard: Guard, feed: Feed, style: Style, threads: Executor
+        self,
+        control: Control,
+        guard: Guard,
+        feed: Feed,
+        recent: Recent,
+        style: Style,
+        archive: Archive,
     ) -> None:
-        self._control = control
-        self._guard = guard
-        self._threads = threads
-        self._previews = Previews(style)
-        self._drawing = asyncio.Lock()
-        self._drawings_waiting = 0
-        self._rested_at = 0.0
-        self._page, self._policy = _page_and_policy()
+        self._control, self._guard, self._recent = control, guard, recent
+        self._page, self._policy = page_and_policy()
+        self._zone = zone_of(archive.timezone)
+        self._features = {
+            "allows_changes": guard.allows_changes,
+            "has_store": bool(archive.store),
+            "clip_after": archive.clip_after if archive.clips else None,
+            "blurs": bool(style.blurred),
+        }
+        self._last_overview = 0.0, b""
+        previews, history = Previews(control, style), History(archive, recent)
+        cameras = Cameras(control, has_store=bool(archive.store))
         self.app = web.Application(middlewares=[self._guarded], client_max_size=_LARGEST_BODY_BYTES)
         self.app.on_response_prepare.append(self._add_headers)
         self.app.add_routes(
@@ -54,11 +62,19 @@ class Routes:
                 web.get("/healthz", self._health),
                 web.get("/stats", self._stats),
                 web.get("/metrics", self._metrics),
+                web.get("/overview", self._overview),
                 web.get("/events", feed.serve, allow_head=False),
-                web.get("/preview", self._preview),
-                web.post("/cameras", self._add_camera),
-                web.patch("/cameras/{name:.+}", self._update_camera),
-                web.delete("/cameras/{name:.+}", self._remove_camera),
+                web.get("/preview", previews.preview),
+                web.get("/picture", previews.picture),
+                web.post("/trial", previews.trial),
+                web.post("/cameras", cameras.add),
+                web.get("/cameras/{name:.+}", cameras.read),
+                web.patch("/cameras/{name:.+}", cameras.update),
+                web.delete("/cameras/{name:.+}", cameras.remove),
+                web.get("/history/events", history.events),
+                web.get("/history/counts", history.counts),
+                web.get("/history/streams", history.streams),
+                web.get("/clips/{name:.+}", history.clip),
             ]
         )
 
@@ -66,7 +82,13 @@ class Routes:
     async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         self._guard.check_host(request)
         if self._guard.admits(request):
-            return await handler(request)
+            try:
+                return await handler(request)
+            except PipelineError as error:
+                return web.Response(text=str(error), status=_status_of(error))
+            finally:
+                if request.method != "GET":
+                    self._last_overview = 0.0, b""
         # The page holds no data, and asks for the token.
         advice = web.Response(text="Send the header 'Authorization: Bearer TOKEN'.")
         refusal = await self._show_page(request) if request.path == "/" else advice
@@ -86,8 +108,7 @@ class Routes:
         report = self._control.report()
         states = [stream["state"] for stream in report["streams"]]
         counts = {state: states.count(state) for state in ("running", "down")}
-        faults = [report["stuck"]] if report["stuck"] else []
-        faults += [f"{one['name']}: {one['fault']}" for one in report["outputs"] if one["fault"]]
+        faults = _faults_of(report)
         status = "stuck" if report["stuck"] else "degraded" if faults or counts["down"] else "ok"
         answer = {"status": status, **counts} | ({"faults": faults} if faults else {})
         return web.json_response(answer, status=503 if report["stuck"] else 200)
@@ -100,92 +121,33 @@ class Routes:
         kind = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=metrics_text(self._control.report()), headers=kind)
 
-    async def _preview(self, request: web.Request) -> web.Response:
-        name, after = request.query.get("stream", ""), _number(request, "after", -1)
-        width = next((w for w in WIDTHS if w >= _number(request, "width", 640)), WIDTHS[-1])
-        if self._drawings_waiting >= _MOST_DRAWINGS_WAITING:
-            raise web.HTTPServiceUnavailable(text="Too many previews are waiting.")
-        self._drawings_waiting += 1
-        try:
-            async with self._drawing:
-                await asyncio.sleep(self._rested_at - time.monotonic())
-                return await self._in_thread(self._draw, name, width, after)
-        finally:
-            self._drawings_waiting -= 1
+    async def _overview(self, _: web.Request) -> web.Response:
+        if time.monotonic() > self._last_overview[0]:
+            body = msgspec.json.encode(self._new_overview())
+            self._last_overview = time.monotonic() + _OVERVIEW_LASTS_S, body
+        return web.Response(body=self._last_overview[1], content_type="application/json")
 
-    def _draw(self, name: str, width: int, after: int) -> web.Response:
-        try:
-            newest = self._control.preview(name)
-        except KeyError:
-            raise web.HTTPNotFound(text="There is no such stream.") from None
-        if newest is None or newest[1].index == after:
-            return web.Response(status=204)
-        start, frame = time.thread_time(), newest[1]
-        jpeg = self._previews.render(*newest, width)
-        rest = _REST_FOR_EACH_SECOND_DRAWN * min(0.1, time.thread_time() - start)
-        self._rested_at = time.monotonic() + rest
-        about = {"X-Frame": str(frame.index), "X-Size": f"{frame.width}x{frame.height}"}
-        return web.Response(body=jpeg, content_type="image/jpeg", headers=about)
-
-    async def _add_camera(self, request: web.Request) -> web.Response:
-        keys = await _json_object(request, _KEYS_OF_A_NEW_CAMERA)
-        name = keys.pop("name", None)
-        try:
-            camera = await self._in_thread(check_camera, name, keys, "The request")
-            if not is_url(camera.url):
-                raise InputError("Only network cameras can be added here. Give a camera's URL.")
-            await self._in_thread(self._control.add_camera, name, camera)
-        except InputError as error:
-            raise web.HTTPBadRequest(text=str(error)) from None
-        return web.json_response({"name": name}, status=201)
-
-    async def _update_camera(self, request: web.Request) -> web.Response:
-        name, keys = request.match_info["name"], await _json_object(request, CHANGEABLE)
-        try:
-            changes = await self._in_thread(check_changes, keys, "The request")
-            await self._in_thread(self._control.update_camera, name, changes)
-        except UnknownStreamError as error:
-            raise web.HTTPNotFound(text=str(error)) from None
-        except InputError as error:
-            raise web.HTTPBadRequest(text=str(error)) from None
-        return web.json_response({"name": name})
-
-    async def _remove_camera(self, request: web.Request) -> web.Response:
-        try:
-            await self._in_thread(self._control.remove_camera, request.match_info["name"])
-        except InputError as error:
-            raise web.HTTPNotFound(text=str(error)) from None
-        return web.Response(status=204)
-
-    async def _in_thread(self, function: Callable[..., T], *arguments: Any) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, function, *arguments)
+    def _new_overview(self) -> dict[str, Any]:
+        report, lives = self._control.report(), self._control.lives()
+        streams = [
+            {key: stream.get(key) for key in _OF_A_STREAM}
+            | {
+                "life": lives.get(stream["name"]),
+                "alerts": self._recent.open_alerts(stream["name"]),
+            }
+            for stream in report["streams"]
+            if stream["state"] != "removed"
+        ]
+        about = {key: report[key] for key in _OF_THE_RUN} | self._features
+        about |= {"now": time.time(), "today": datetime.now(self._zone).date()}
+        return about | {"faults": _faults_of(report), "streams": streams}
 
 
-async def _json_object(request: web.Request, allowed: Sequence[str]) -> dict[str, Any]:
-    try:
-        keys = msgspec.json.decode(await request.read(), type=dict[str, Any])
-    except (msgspec.DecodeError, RecursionError, UnicodeError):
-        keys = None
-    if not keys or keys.keys() - allowed:
-        raise web.HTTPBadRequest(text=f"Send a JSON object with keys from: {', '.join(allowed)}.")
-    return keys
+def _faults_of(report: dict[str, Any]) -> list[str]:
+    faults = [report["stuck"]] if report["stuck"] else []
+    return faults + [f"{one['name']}: {one['fault']}" for one in report["outputs"] if one["fault"]]
 
 
-def _number(request: web.Request, key: str, default: int) -> int:
-    try:
-        return int(request.query.get(key, default))
-    except ValueError:
-        raise web.HTTPBadRequest(text=f"{key} is a whole number.") from None
-
-
-def _page_and_policy() -> tuple[str, str]:
-    """One document, and a policy that lets only its own style and script run."""
-    folder = files("pipeline.web")
-    page = (folder / "page.html").read_text("utf-8")
-    policy = "default-src 'none'; connect-src 'self'; img-src data:; frame-ancestors 'none'"
-    for tag, suffix in (("style", "css"), ("script", "js")):
-        text = (folder / f"page.{suffix}").read_text("utf-8")
-        page = page.replace(f"<{tag}></{tag}>", f"<{tag}>{text}</{tag}>")
-        digest = base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
-        policy += f"; {tag}-src 'sha256-{digest}'"
-    return page, policy
+def _status_of(error: PipelineError) -> int:
+    statuses = {UnknownStreamError: 404, ConflictError: 412, InputError: 400}
+    return next((status for kind, status in statuses.items() if isinstance(error, kind)), 500)

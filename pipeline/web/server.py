@@ -17,12 +17,14 @@ from pipeline.render.style import Style
 from pipeline.web.control import Control
 from pipeline.web.feed import Feed
 from pipeline.web.guard import Guard
+from pipeline.web.history import Archive
+from pipeline.web.recent import Recent
 from pipeline.web.routes import Routes
 
 log = logging.getLogger(__name__)
 
 _PARTING_S = 0.25
-_THREADS = 3  # one draws; the others add and remove cameras
+_THREADS = 8  # one draws, one tries the model, two read the store, and others change cameras
 _SEEN_AS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -49,13 +51,14 @@ class Server:
         self._opens_browser = opens_browser
         self.url: str | None = None
 
-    def open(self, control: Control, style: Style) -> None:
+    def open(self, control: Control, style: Style, archive: Archive) -> None:
         listener = self._listen()
         self._loop = asyncio.new_event_loop()
         self._threads = ThreadPoolExecutor(_THREADS, "pipeline-web")
-        self._feed = Feed(self._loop)
+        self._loop.set_default_executor(self._threads)
+        self._feed, self._recent = Feed(self._loop), Recent(keeps_events=not archive.store)
         self._closing = asyncio.Event()
-        routes = Routes(control, self._guard, self._feed, style, self._threads)
+        routes = Routes(control, self._guard, self._feed, self._recent, style, archive)
         serving = self._serve(routes.app, listener)
         self._thread = threading.Thread(
             target=self._loop.run_until_complete, args=[serving], name="pipeline-web", daemon=True
@@ -72,6 +75,7 @@ class Server:
 
     def announce(self, event: Event) -> None:
         self._feed.announce(event)
+        self._recent.add(event)
 
     def close(self) -> None:
         self._loop.call_soon_threadsafe(self._closing.set)

@@ -5,11 +5,20 @@ import itertools
 import json
 import os
 import subprocess
+import time
 from contextlib import contextmanager
 
 from tests.helpers.needs import need_program
+from tests.helpers.servers import eventually
 
 _QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
+
+_KEYS = {"Tab": 9, "Enter": 13, "Escape": 27, " ": 32, "Delete": 46}
+_KEYS |= {f"Arrow{way}": code for code, way in enumerate(("Left", "Up", "Right", "Down"), 37)}
+
+
+def _visible(selector):
+    return f"[...document.querySelectorAll({json.dumps(selector)})].filter(one => one.checkVisibility())"
 
 
 class Page:
@@ -21,10 +30,79 @@ class Page:
         for domain in ("Runtime", "Log"):
             self._call(f"{domain}.enable")
 
-    def visit(self, url, width=1440, height=900):
-        screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
+    def visit(self, url, *, as_phone=False):
+        width, height = (390, 720) if as_phone else (1280, 800)
+        screen = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": as_phone}
+        self._is_phone = as_phone
         self._call("Emulation.setDeviceMetricsOverride", **screen)
+        self._call("Emulation.setTouchEmulationEnabled", enabled=as_phone)
+        self._call("Emulation.setFocusEmulationEnabled", enabled=True)
         self._call("Page.navigate", url=url)
+        eventually(lambda: self.ask("location.protocol + document.readyState") == "http:complete")
+
+    def text(self, selector="body"):
+        """Of what is visible."""
+        return self.ask(
+            f"{_visible(selector)}.map(one => one.innerText ?? one.textContent).join('\\n')"
+        )
+
+    def count(self, selector):
+        return self.ask(f"{_visible(selector)}.length")
+
+    def wait_for(self, text, selector="body", seconds=30):
+        try:
+            eventually(lambda: text in self.text(selector), seconds)
+        except AssertionError:
+            raise AssertionError(f"No {text!r} in {self.text()!r}. {self.problems}") from None
+
+    def place_of(self, selector, at=(0.5, 0.5), text=""):
+        """Scrolls to it. `at` is in fractions of its box."""
+        script = f"""{{
+          const one = {_visible(selector)}.find(one => one.textContent.includes({json.dumps(text)}));
+          one?.scrollIntoView({{block: "center"}});
+          one?.getBoundingClientRect().toJSON();
+        }}"""
+        box = eventually(lambda: self.ask(script))
+        return {"x": box["x"] + at[0] * box["width"], "y": box["y"] + at[1] * box["height"]}
+
+    def click(self, selector, at=(0.5, 0.5), text=""):
+        """By mouse, or on a phone by touch."""
+        self._stroke([self.place_of(selector, at, text)])
+
+    def drag(self, selector, start, end):
+        start, end = self.place_of(selector, start), self.place_of(selector, end)
+        self._stroke([{k: start[k] + (end[k] - start[k]) * i / 4 for k in "xy"} for i in range(5)])
+
+    def fill(self, selector, text):
+        self.click(selector)
+        self.ask("document.activeElement.select()")
+        self._call("Input.insertText", text=text)
+
+    def choose(self, selector, value):
+        self.ask(f"""{{
+          const [one] = {_visible(selector)};
+          one.value = {json.dumps(value)};
+          for (const type of ["input", "change"]) one.dispatchEvent(new Event(type, {{bubbles: true}}));
+        }}""")
+
+    def press(self, *keys, shift=False):
+        for key in keys:
+            about = {"key": key, "windowsVirtualKeyCode": _KEYS[key], "modifiers": 8 * shift}
+            text = {"Enter": "\r", " ": " "}.get(key, "")
+            self._call("Input.dispatchKeyEvent", type="keyDown", text=text, **about)
+            self._call("Input.dispatchKeyEvent", type="keyUp", **about)
+
+    def _stroke(self, points):
+        if self._is_phone:
+            for index, point in enumerate(points):
+                kind = "touchMove" if index else "touchStart"
+                self._call("Input.dispatchTouchEvent", type=kind, touchPoints=[point])
+            self._call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
+            time.sleep(0.1)  # the click comes after the touch
+            return
+        moves = [("mouseMoved", point) for point in points[1:]]
+        for kind, point in [("mousePressed", points[0]), *moves, ("mouseReleased", points[-1])]:
+            self._call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **point)
 
     def ask(self, expression):
         answer = self._call(

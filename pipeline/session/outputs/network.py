@@ -40,7 +40,9 @@ class PageOutput(Output):
         return bool(settings.address_to_serve)
 
     def open(self, run: Control) -> None:
-        self._server.open(run, self.content.style)
+        from pipeline.web.history import Archive
+
+        self._server.open(run, self.content.style, self.settings.part(Archive))
 
     def write(self, batch: Batch) -> None:
         self._server.write(batch)

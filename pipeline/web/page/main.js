@@ -1,0 +1,35 @@
+// The address says which view is shown, so that Back and bookmarks work.
+
+let shownView = null;
+
+function route() {
+  const asked = new URLSearchParams(location.hash.slice(1)), before = shownView;
+  before?.hide();
+  shownView = asked.has("camera") ? cameraView : asked.has("events") ? eventsView : asked.has("history") ? historyView : wall;
+  for (const view of [wall, cameraView, eventsView, historyView]) view.element.hidden = view !== shownView;
+  const current = shownView === historyView ? 3 : shownView !== eventsView ? 0 : asked.get("type") === "alert" ? 1 : 2;
+  document.querySelectorAll("nav a").forEach((link, index) => { link.ariaCurrent = index === current ? "page" : null; });
+  document.title = asked.has("camera") ? `${asked.get("camera")} · pipeline` : "pipeline";
+  scrollTo(0, 0);
+  shownView.show(asked);
+}
+
+run.onChange = () => {
+  const streams = [...run.streams.values()], running = streams.filter(stream => stream.state === "running");
+  const rate = running.reduce((sum, stream) => sum + stream.rate, 0), isLive = run.status === "live";
+  const overload = isLive && run.about.overloaded && `The run cannot keep up: ${run.about.overloaded}`;
+  const problems = isLive ? [...run.about.faults, overload] : [{away: NO_ANSWER, locked: run.problem}[run.status]];
+  document.body.dataset.status = run.status;
+  write(find("#totals"), isLive ? `${running.length} of ${streams.length} running · ${number(rate)} fps`
+    : {away: "No answer", locked: "Locked", connecting: "Connecting…"}[run.status]);
+  find("#banner").hidden = !write(find("#banner p"), problems.filter(Boolean).join("\n")).textContent;
+  find("#banner button").hidden = run.status !== "locked";
+  shownView.update();
+};
+
+find("#banner button").onclick = askForToken;
+history.scrollRestoration = "manual";
+addEventListener("hashchange", route);
+route();
+followRun();
+for (let i = 0; i < PICTURES_AT_ONCE; i++) followPictures();

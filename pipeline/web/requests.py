@@ -1,0 +1,24 @@
+"""Reading what a request asks for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+from aiohttp import web
+
+
+async def json_object(request: web.Request, allowed: Sequence[str]) -> dict[str, Any]:
+    try:
+        keys = msgspec.json.decode(await request.read(), type=dict[str, Any])
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        keys = None
+    if not keys or keys.keys() - allowed:
+        raise web.HTTPBadRequest(text=f"Send a JSON object with keys from: {', '.join(allowed)}.")
+    return keys
+
+
+def whole_number(request: web.Request, key: str, default: int) -> int:
+    try:
+        return int(request.query.get(key, default))
+    except ValueError:
+        raise web.HTTPBadRequest(text=f"{key} is a whole number.") from None
