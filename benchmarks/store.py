@@ -13,7 +13,9 @@ import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
+from urllib.request import urlopen
 
+from pipeline import Pipeline
 from pipeline.core import events
 from pipeline.store import schema
 from pipeline.store.writer import StoreWriter
@@ -69,6 +71,17 @@ def main() -> None:
         rounds = [[seconds(*run, "--store", db) for db in (empty, full)] for _ in range(5)]
         none, many = map(statistics.median, zip(*rounds, strict=True))
         print(f"A run of one frame: {none:.2f} s with an empty store, {many:.2f} s with this one")
+        with Pipeline(model=given.model, store=full, serve=0, timezone="UTC") as video:
+            url, asked = video.stats()["serving"], "since=2026-01-02&until=2026-01-03"
+            for path in (
+                *(f"counts?stream=camera7&{asked}&by={by}" for by in ("hour", "minute")),
+                "events?stream=camera7",
+                "events?type=alert",
+            ):
+                began = time.monotonic()
+                with urlopen(f"{url}history/{path}") as answer:
+                    answer.read()
+                print(f"{path}: {time.monotonic() - began:.3f} s")
         writer, began = StoreWriter(str(full), None, ()), time.monotonic()
         crossing = events.crossed("line0", "in", events.Track(1, 0, "person")) | {
             "stream": "camera0"

@@ -45,9 +45,11 @@ class Previews:
         self._waiting, self._rested_at = 0, 0.0
 
     async def preview(self, request: web.Request) -> web.Response:
+        width = _width(request, _WIDTHS)
+
         def answer(picture: Picture, frame: Frame) -> web.Response:
             about = {"X-Frame": str(frame.index), "X-Size": f"{frame.width}x{frame.height}"}
-            jpeg = self._jpeg(picture, frame, _width(request, _WIDTHS), self._style)
+            jpeg = self._jpeg(picture, frame, width, self._style)
             return web.Response(body=jpeg, content_type="image/jpeg", headers=about)
 
         return await self._in_turn(lambda: self._newest(request), answer)
@@ -69,9 +71,10 @@ class Previews:
     ) -> web.Response:
         # Asked first, so that an old picture never passes for a new stream's.
         life = self._control.lives().get(request.query.get("stream", ""))
+        width = _width(request, _LARGE_WIDTHS)
 
         def answer(picture: Picture, frame: Frame) -> web.Response:
-            jpeg = self._jpeg(picture, frame, _width(request, _LARGE_WIDTHS), self._bare)
+            jpeg = self._jpeg(picture, frame, width, self._bare)
             body = {
                 "life": life,
                 "frame": frame.index,

@@ -18,7 +18,8 @@ _KEYS |= {f"Arrow{way}": code for code, way in enumerate(("Left", "Up", "Right",
 
 
 def _visible(selector):
-    return f"[...document.querySelectorAll({json.dumps(selector)})].filter(one => one.checkVisibility())"
+    found = f"[...document.querySelectorAll({json.dumps(selector)})]"
+    return f"{found}.filter(one => one.checkVisibility())"
 
 
 class Page:
@@ -58,7 +59,7 @@ class Page:
     def place_of(self, selector, at=(0.5, 0.5), text=""):
         """Scrolls to it. `at` is in fractions of its box."""
         script = f"""{{
-          const one = {_visible(selector)}.find(one => one.textContent.includes({json.dumps(text)}));
+          const one = {_visible(selector)}.find(e => e.textContent.includes({json.dumps(text)}));
           one?.scrollIntoView({{block: "center"}});
           one?.getBoundingClientRect().toJSON();
         }}"""
@@ -82,7 +83,8 @@ class Page:
         self.ask(f"""{{
           const [one] = {_visible(selector)};
           one.value = {json.dumps(value)};
-          for (const type of ["input", "change"]) one.dispatchEvent(new Event(type, {{bubbles: true}}));
+          for (const type of ["input", "change"])
+            one.dispatchEvent(new Event(type, {{bubbles: true}}));
         }}""")
 
     def press(self, *keys, shift=False):

@@ -192,9 +192,9 @@ def test_the_keyboard_alone_reaches_everything_and_draws_a_line(editing, page, m
 @pytest.mark.parametrize("size", [(180, 320), (3840, 2160)])
 def test_a_drawn_line_counts_what_its_yaml_counts(editing, page, toy, tmp_path, size):
     def two_walkers(frame):
-        """One passes the line's end, and crosses nothing. They walk between 0.3 and 0.7."""
-        [[left, _, right, _]] = site.walker(frame).xyxy / [frame.width, 1, frame.width, 1]
-        boxes = np.array([[left, 0.1, right, 0.4], [left, 0.6, right, 0.9]]) * (size * 2)
+        """The second passes the line's end, and crosses nothing."""
+        x = 0.5 + 0.3 * np.cos(np.pi * frame.time / 2)
+        boxes = np.array([[x - 0.15, y, x + 0.15, y + 0.15] for y in (0.2, 0.7)]) * (size * 2)
         return Detections(boxes, confidence=[0.9] * 2, class_id=[0, 1])
 
     def crossings(frames, first, last):
@@ -212,7 +212,7 @@ def test_a_drawn_line_counts_what_its_yaml_counts(editing, page, toy, tmp_path, 
         page.drag(STAGE, (0.5, 0.05), (0.5, 0.5))
         text = page.ask("document.querySelector('textarea').value")
         save(page)
-        frames = run.more("a", 45)[5:]
+        frames = run.more("a", 75)[10:]
     assert frames[0].outlines["line 1"] / size == near([(0.5, 0.05), (0.5, 0.5)])
     (config := tmp_path / "site.yaml").write_text(text.replace("URL", str(clip)))
     span = frames[0].index, frames[-1].index
@@ -286,8 +286,8 @@ def test_many_cameras_are_filtered_and_only_those_on_screen_get_pictures(toy, mi
             eventually(lambda: page.text(".tile h2").split("\n") == ["broken", *names])
             eventually(lambda: page.ask(PICTURES)[1])
             assert not any(page.ask(PICTURES)[-4:])
-            is_cut = "[...document.querySelectorAll('.tile h2')].some(h => h.scrollWidth > h.clientWidth)"
-            assert not page.ask(is_cut)
+            is_cut = "h => h.scrollWidth > h.clientWidth"
+            assert not page.ask(f"[...document.querySelectorAll('.tile h2')].some({is_cut})")
             page.place_of(".tile", text="camera 12")
             scrolled = page.ask("scrollY")
             page.click(".tile", text="camera 12")

@@ -122,8 +122,8 @@ def test_viewers_who_never_read_hold_up_neither_the_run_nor_its_end(toy, minute)
 
 
 def test_previews_are_drawn_only_when_asked_for(device, serving, monkeypatch):
-    drawn, render = [], Previews.render
-    monkeypatch.setattr(Previews, "render", lambda *a: drawn.append(1) or render(*a))
+    drawn, render = [], Previews._jpeg
+    monkeypatch.setattr(Previews, "_jpeg", lambda *a: drawn.append(1) or render(*a))
     monkeypatch.setattr(latest, "_INTEREST_LASTS_S", 0.5)
     path = "/preview?stream=a%22%5Cb"
     with serving(device=device) as run:

@@ -46,7 +46,7 @@ class Drawing {
 
   // Which shape, and which of its corners or edges, an element stands for.
   partOf(target) {
-    const [index, part, at] = target.dataset?.part?.split(" ") ?? [];
+    const [index, part, at] = target.closest("[data-part]")?.dataset.part.split(" ") ?? [];
     return {shape: this.draft.shapes[index], part, at: Number(at)};
   }
 
