@@ -99,6 +99,7 @@ class Page:
             for index, point in enumerate(points):
                 kind = "touchMove" if index else "touchStart"
                 self._call("Input.dispatchTouchEvent", type=kind, touchPoints=[point])
+            time.sleep(0.2 * (len(points) > 1))  # or it is a fling, which swallows the next tap
             self._call("Input.dispatchTouchEvent", type="touchEnd", touchPoints=[])
             time.sleep(0.1)  # the click comes after the touch
             return

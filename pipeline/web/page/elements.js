@@ -59,7 +59,7 @@ function ask(question, ...answers) {
     const button = (text, value) => element("button", {onclick: () => { chosen = value; dialog.close(); }}, text);
     const first = button(answers.length ? "Cancel" : "OK", null);
     find("menu", dialog).replaceChildren(first, ...answers.map(text => button(text, text)));
-    dialog.onclose = () => resolve(chosen);
+    dialog.onclose = () => dialog.open || resolve(chosen); // the last question's event may come late
     dialog.showModal();
   });
 }

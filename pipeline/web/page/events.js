@@ -1,6 +1,6 @@
 // Events, newest first, and the clips of alerts.
 
-const EVENTS_ON_A_PAGE = 30, CLIP_CLOSES_S = 2;
+const EVENTS_ON_A_PAGE = 30, CLIP_CLOSES_S = 2, LONGEST_CLIP_S = 180;
 const ALERT_ENDS = {stopped: "the run stopped", restart: "the run was restarted", changed: "it was changed"};
 
 const clipPath = name => `clips/${String(name).split("/").map(encodeURIComponent).join("/")}`;
@@ -36,6 +36,15 @@ function forgetFile(target) {
   target.removeAttribute("src");
 }
 
+// A file's clip is cut only when the last alert that shares it is over.
+async function clipOnceThere(event) {
+  const late = run.about.now - Date.parse(event.utc) / 1000 - run.about.clip_after - CLIP_CLOSES_S;
+  if (late < 0 && run.status === "live") return null;
+  return request(clipPath(event.clip), {patience: 300000}).catch(error => {
+    if (error.status !== 404 || late > LONGEST_CLIP_S) throw error;
+  });
+}
+
 async function play(event, title) {
   const dialog = find("#player"), [video, picture, link] = ["video", "img", "a"].map(tag => find(tag, dialog));
   const say = text => write(find(".problem", dialog), text), turn = dialog.turn = {};
@@ -51,10 +60,12 @@ async function play(event, title) {
       if (!event.clip) throw error;
     });
     if (!event.clip) return;
-    const readyAt = Date.parse(event.utc) / 1000 + run.about.clip_after + CLIP_CLOSES_S;
-    say(run.about.now < readyAt ? "The clip is still being recorded…" : "Loading the clip…");
-    while (run.about.now < readyAt && run.status === "live" && !isOver()) await sleep(250);
-    const file = isOver() || await request(clipPath(event.clip), {patience: 300000});
+    let file = null;
+    say("Loading the clip…");
+    while (!isOver() && !(file = await clipOnceThere(event))) {
+      say("The clip is still being recorded…");
+      await sleep(1000);
+    }
     if (isOver()) return;
     Object.assign(link, {href: video.src = URL.createObjectURL(file), download: event.clip.split("/").pop(), hidden: false});
     const refuse = () => say("This browser cannot play the camera's codec. Download the clip instead.");

@@ -1,6 +1,6 @@
 // Counts over time, as charts.
 
-const CHART = {height: 220, left: 48, right: 12, top: 12, bottom: 26};
+const CHART = {height: 220, left: 48, right: 20, top: 12, bottom: 26};
 const USUAL_STEPS = {hour: "minute", today: "hour", yesterday: "hour", days: "hour", 7: "day", 30: "day"};
 
 const dayAfter = (day, days) => new Date(Date.parse(day) + days * 86400000).toISOString().slice(0, 10);

@@ -26,7 +26,7 @@ class Labels {
     Object.assign(this, {width, height, boxes, taken: [], figures: []});
   }
 
-  add(text, [x1, y1, x2, y2], colour) {
+  add(text, [x1, y1, x2, y2], colour, isOptional = false) {
     const width = ruler.measureText(text).width + 8;
     const corners = [[x1, y1 - LABEL_HEIGHT], [x1, y2], [x2 - width, y1 - LABEL_HEIGHT], [x2 - width, y2],
       [x1, y1 - 2 * LABEL_HEIGHT], [x1, y2 + LABEL_HEIGHT]];
@@ -37,7 +37,7 @@ class Labels {
     // A little is put up with, so that labels do not hop about.
     const cost = place => Math.floor(this.boxes.reduce((sum, box) => sum + overlap(place, box), 0) / (6 * width));
     const [place] = places.map(own => [cost(own), own]).sort((a, b) => a[0] - b[0]).map(([, own]) => own);
-    if (!place) return;
+    if (!place || isOptional && cost(place)) return;
     this.taken.push(place);
     const [x, y] = place;
     this.figures.push(figure("g", {class: "label"},
@@ -120,7 +120,7 @@ class View {
       const [x1, y1, x2, y2] = boxes[index];
       const points = one.corners ? scaled(one.corners) : [[x1, y1], [x2, y1], [x2, y2], [x1, y2]];
       if (layers.has("boxes")) figures.push(figure("polygon", {class: "box", stroke: one.colour, points: pathOf(points)}));
-      if (layers.has("labels") && this.isLarge) labels.add(one.caption, boxes[index], one.colour);
+      if (layers.has("labels") && this.isLarge) labels.add(one.caption, boxes[index], one.colour, width < 600);
     });
     this.overlay.replaceChildren(...figures, ...labels.figures);
     this.onDraw();
