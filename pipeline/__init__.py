@@ -1,7 +1,7 @@
 """Video inference at the hardware's limit. Start with `Pipeline`."""
 
 from pipeline.analytics.tracker import Tracker
-from pipeline.api import Pipeline, Predictor
+from pipeline.api import Pipeline, Predictor, annotate
 from pipeline.core.detections import Detections
 from pipeline.core.results import Batch, Classes, Frame
 from pipeline.errors import InputError, PipelineError, RunError
@@ -18,4 +18,5 @@ __all__ = [
     "Predictor",
     "RunError",
     "Tracker",
+    "annotate",
 ]

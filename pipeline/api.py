@@ -5,7 +5,7 @@ import atexit
 import os
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from types import TracebackType
 from typing import Any, Self, overload
@@ -18,6 +18,7 @@ from pipeline.config.loading import load_settings
 from pipeline.config.options import without
 from pipeline.config.settings import ANALYTICS, LIVE, OUTPUTS
 from pipeline.core.arrays import checked_array
+from pipeline.core.detections import Detections
 from pipeline.core.results import Batch, Frame
 from pipeline.errors import InputError
 from pipeline.runtime.queues import Closed
@@ -32,7 +33,18 @@ _ASYNC_POLL_S = 0.1  # so that a task that was cancelled soon gives its thread b
 # A `Predictor` has no streams and writes nothing.
 _FOR_STREAMS = (
     *(*LIVE, *OUTPUTS, *ANALYTICS, "sources", "every", "max_fps", "max_frames"),
-    *("duration", "start", "end", "frame_rate", "font", "codec", "quality", "preset"),
+    *(
+        "duration",
+        "start",
+        "end",
+        "frame_rate",
+        "font",
+        "draw",
+        "caption",
+        "codec",
+        "quality",
+        "preset",
+    ),
     *("output_size", "decoder", "keyframes", "motion"),
 )
 
@@ -303,6 +315,29 @@ class Predictor:
             raise InputError(
                 f"Code that this Predictor calls cannot {deed}: it would wait for itself."
             )
+
+
+def annotate(
+    image: Array,
+    results: Frame | Detections,
+    *,
+    draw: str | Sequence[str] | None = None,
+    caption: str | None = None,
+    colours: str | Mapping[str, str] | None = None,
+    blur: str | Sequence[str | int] | None = None,
+    font: PathName | None = None,
+) -> Array:
+    """A copy of a BGR array with results drawn on it, as in an annotated video.
+
+        cv2.imwrite("out.jpg", annotate(bgr, predict(bgr), caption="{label} {score:.0%}"))
+
+    A `Frame` is scaled to the array. `Detections` are in the array's own pixels.
+    """
+    given = {"draw": draw, "caption": caption, "colours": colours, "blur": blur, "font": font}
+    settings = load_settings(None, given, "annotate()")
+    from pipeline.session.annotation import annotated
+
+    return annotated(checked_array(image, "The image"), results, settings)
 
 
 def _is_in_event_loop() -> bool:

@@ -16,6 +16,8 @@ from pipeline.cli import (
     history,
     inspection,
     profile,
+    redact,
+    render,
     run,
     verify,
 )
@@ -45,6 +47,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command("run")(run.run)
+app.command("render")(render.render)
+app.command("redact")(redact.redact)
 app.command("profile")(profile.profile)
 app.command("batch")(batch.batch)
 app.command("events")(history.events)

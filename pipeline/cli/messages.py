@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import typer
@@ -34,6 +34,12 @@ def say(text: str, style: str | None = None) -> None:
             console.print(harmless(text), style=style)
         except OSError:  # its terminal is gone
             console.quiet = True
+
+
+def say_written(paths: Iterable[str]) -> None:
+    paths = list(paths)
+    more = f" and {len(paths) - 4:,} more" if paths[4:] else ""
+    say(f"Wrote {', '.join(paths[:4])}{more}")
 
 
 def show(text: str) -> None:

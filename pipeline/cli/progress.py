@@ -2,7 +2,9 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
@@ -35,6 +37,27 @@ class _Cameras(progress.ProgressColumn):
     def render(self, task: progress.Task) -> Text:
         states = Counter(stats.health.state for stats in list(self._statistics.values()))
         return Text(", ".join(f"{count} {state}" for state, count in sorted(states.items())))
+
+
+@contextmanager
+def frame_progress(title: str, total: int | None) -> Iterator[Callable[..., None]]:
+    """A bar on a terminal. Gives the function that moves it on."""
+    columns = (
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        _Rate(),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(
+        title,
+        *columns,
+        "left",
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    ) as bar:
+        yield partial(bar.advance, bar.add_task("", total=total))
 
 
 class CommandPipeline(Pipeline):

@@ -9,7 +9,14 @@ import typer
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Sources, Verbose, settings_from, with_flags
 from pipeline.cli.lifetime import Lifetime, seconds_since_start
-from pipeline.cli.messages import EXIT_DAMAGED, EXIT_INTERRUPTED, counted, reporting, say
+from pipeline.cli.messages import (
+    EXIT_DAMAGED,
+    EXIT_INTERRUPTED,
+    counted,
+    reporting,
+    say,
+    say_written,
+)
 from pipeline.cli.progress import CommandPipeline
 from pipeline.cli.signals import Signals
 from pipeline.core.heads import BoxHead
@@ -35,7 +42,7 @@ _OUTPUTS = (
         "tile",
         "blur",
     ),
-    *(*shared.READING, *shared.ENCODING, "font"),
+    *(*shared.READING, *shared.ENCODING, *shared.DRAWING),
     *("track", "mot", "snapshots", *shared.FUNCTIONS),
     *(
         "realtime",
@@ -109,9 +116,8 @@ def _summarise(video: CommandPipeline, stats: dict[str, Any], objects: Counter[i
     more = ", ..." if len(objects) > 5 else ""
     if isinstance(video.plan.model.head(), BoxHead):
         say(counted(objects.total(), "detection") + (f": {common}{more}" if common else "."))
-    if outputs := list(video.plan.outputs.files.claimed):
-        more = f" and {len(outputs) - 4:,} more" if outputs[4:] else ""
-        say(f"Wrote {', '.join(outputs[:4])}{more}")
+    if outputs := video.plan.outputs.files.claimed:
+        say_written(outputs)
     elif not any(getattr(settings, name) for name in _OUTPUTS):
         say("Nothing was saved. Add -o out.mp4 for a video, or --jsonl FILE for the detections.")
 

@@ -10,6 +10,7 @@ from msgspec import inspect
 
 from pipeline.config.alerts import check_alerts
 from pipeline.config.cameras import check_cameras
+from pipeline.config.drawing import check_caption, check_colours, check_draw
 from pipeline.config.filters import check_conf, check_rename
 from pipeline.config.functions import check_function
 from pipeline.config.ground import check_ground
@@ -41,6 +42,9 @@ def _check_headers(headers: Any, place: str) -> dict[str, str]:
 _OWN_CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "alerts": check_alerts,
     "ground": check_ground,
+    "draw": lambda parts, place: check_draw(parts, place) if parts != () else (),
+    "caption": check_caption,
+    "colours": check_colours,
     "timezone": lambda name, place: str(zone_of(str(name), place)),
     "webhook_headers": _check_headers,
     "cameras": check_cameras,
@@ -158,6 +162,10 @@ OPTIONS = {field.name: _option(field) for field in msgspec.structs.fields(Settin
 def without(settings: Settings, *names: str) -> Settings:
     """With these at their defaults, for a command that takes a run's config but not them."""
     return msgspec.structs.replace(settings, **{name: OPTIONS[name].default for name in names})
+
+
+def only(settings: Settings, *names: str) -> Settings:
+    return Settings(**{name: getattr(settings, name) for name in names})
 
 
 def stated(settings: Settings) -> dict[str, Any]:

@@ -116,6 +116,20 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     blur: Annotated[
         tuple[Text | int, ...], _about("Hide these classes in the annotated output.", "a,b")
     ] = ()
+    draw: Annotated[
+        tuple[str, ...],
+        _about(
+            "Of boxes, labels, masks, keypoints, trails, zones, counts, clock and heatmap. "
+            "Default: all but the last two.",
+            "a,b",
+        ),
+    ] = ()
+    caption: Annotated[
+        Text | None, _about("A box's label, like '{label} {id} {score:.0%}'.", "TEMPLATE")
+    ] = None
+    colours: Annotated[
+        str | dict[str, str], _about("By class or track, or like person=red,car=#2060ff.", "HOW")
+    ] = "class"
     font: Annotated[Text | None, _about("A TrueType font for labels in other scripts.", "FILE")] = (
         None
     )

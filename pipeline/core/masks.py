@@ -1,5 +1,6 @@
 """Masks in COCO's compressed run-length encoding, which is how results keep them."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -70,6 +71,14 @@ def from_array(pixels: Pixels) -> Rle:
     columns = np.flatnonzero(pixels.any(axis=0))
     left, right = (columns[0], columns[-1] + 1) if len(columns) else (0, 0)
     return Rle.of(Window(int(left), 0, pixels[:, left:right]), (pixels.shape[0], pixels.shape[1]))
+
+
+def is_whole(mask: Rle, size: tuple[int, int]) -> bool:
+    """Of one that was read from a file."""
+    if mask.size != size or not re.fullmatch("(?:[P-o]{0,6}[0-O])+", mask.counts):
+        return False
+    runs = _runs(mask.counts)
+    return bool(runs.min() >= 0 and runs[1:].all() and runs.sum() == size[0] * size[1])
 
 
 def union(masks: Sequence[Rle]) -> Rle:

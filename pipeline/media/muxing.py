@@ -7,7 +7,7 @@ from fractions import Fraction
 from functools import partial
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 import av
 from av.bitstream import BitStreamFilterContext
@@ -21,6 +21,8 @@ from pipeline.media import native
 from pipeline.media.packets import Packet
 
 log = logging.getLogger(__name__)
+
+Sound = Literal["copied", "untagged", "encoded", "none"]
 
 CONTAINERS = {".mp4": "mp4", ".m4v": "mp4", ".mov": "mov", ".mkv": "matroska", ".webm": "webm"}
 # FFmpeg puts more than these into an MP4, but players do not take it out.
@@ -47,13 +49,13 @@ _NUT = {"write_index": "0"}  # which would grow for as long as a camera runs
 
 
 def sound_track(
-    container: OutputContainer, source: av.AudioStream, name: str
+    container: OutputContainer, source: av.AudioStream, name: str, *, may_copy: bool = True
 ) -> "CopiedSound | EncodedSound | None":
     codec: av.AudioCodecContext | None = source.codec_context
     if codec is None or not codec.sample_rate or not codec.channels:
         return None
     kind = codec.codec.canonical_name
-    if kind in _PLAYABLE_SOUND.get(container.format.name, {kind}):
+    if may_copy and kind in _PLAYABLE_SOUND.get(container.format.name, {kind}):
         with suppress(ValueError):  # the container cannot hold it
             return CopiedSound(container, source)
     return EncodedSound(container, source, name)
@@ -72,7 +74,7 @@ def _clone(packet: Packet, stream: av.stream.Stream | None) -> Packet:
     return clone
 
 
-def _shifted(packet: Packet, seconds: float) -> Packet:
+def shifted(packet: Packet, seconds: float) -> Packet:
     clone, ticks = _clone(packet, None), round(seconds / packet.time_base)
     clone.pts = None if clone.pts is None else clone.pts + ticks
     clone.dts = None if clone.dts is None else clone.dts + ticks
@@ -223,12 +225,14 @@ class Track(Protocol):
 class Muxer:
     """An output container, written so that a killed run leaves a file that plays."""
 
-    def __init__(self, path: str, pipe: Any = None, *, longest_s: float = 0.0) -> None:
+    def __init__(
+        self, path: str, pipe: Any = None, *, longest_s: float = 0.0, sound: Sound = "copied"
+    ) -> None:
         """With `pipe`, anything that can `write`, the path is only a name.
 
         `longest_s` is how long a live video may become.
         """
-        self.path = path
+        self.path, self._sound = path, sound
         kind = "nut" if pipe else CONTAINERS[Path(path).suffix.lower()]
         mp4 = _ENDLESS_MP4 if longest_s > _LONGEST_INDEXED_S else _MP4
         options = _PROMPTLY | {"mp4": mp4, "mov": mp4, "nut": _NUT}.get(kind, _MATROSKA)
@@ -242,9 +246,13 @@ class Muxer:
         self._tracks[stream.index] = CopiedVideo(self.container, stream)
 
     def add_sound(self, source: InputContainer | OutputContainer, name: str) -> None:
-        for stream in source.streams.audio:
-            if track := sound_track(self.container, stream, name):
+        for stream in source.streams.audio if self._sound != "none" else ():
+            if track := sound_track(
+                self.container, stream, name, may_copy=self._sound != "encoded"
+            ):
                 self._tracks[stream.index] = track
+                if self._sound == "untagged":
+                    self.container.streams[-1].metadata.clear()
             else:
                 log.warning(
                     "Track %d of %s is unreadable sound, and is left out.", stream.index, name
@@ -259,7 +267,7 @@ class Muxer:
         taken = []
         for index, packet in packets:
             if track := self._tracks.get(index):
-                taken += track.take(_shifted(packet, -origin) if origin else packet)
+                taken += track.take(shifted(packet, -origin) if origin else packet)
         self.write(taken)
 
     def write(self, packets: list[Packet]) -> None:

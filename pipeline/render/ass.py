@@ -19,6 +19,8 @@ from pipeline.render.style import (
     MARKER_RGB,
     Style,
     class_rgb,
+    colour_keys,
+    is_dark,
     line_width,
     text_height,
 )
@@ -44,6 +46,7 @@ Format: Layer, Start, End, Style, Name, MarginL, MarginR, MarginV, Effect, Text
 # ASS has no escape for a backslash; an invisible word joiner parts it from what follows.
 _AS_TEXT = str.maketrans({"\\": "\\\u2060", "{": "\\{", "}": "\\}"})
 _MARKER = "&H{2:02X}{1:02X}{0:02X}&".format(*MARKER_RGB)
+_WHITE = "&HFFFFFF&"
 
 Row = tuple[int, ...]
 Shot = tuple[Frame, float]  # results, and the time of the picture that they are shown on
@@ -90,16 +93,17 @@ class Script:
         if self._coasts and found.tracker_id is not None:
             corners = np.concatenate([self._coasted(*shot) for shot in shots])
         corners = (corners * np.tile(self._size, 2) / sizes).round().astype(np.int64)
-        present, places = np.unique(found.class_id, return_inverse=True)
+        present, places = np.unique(colour_keys(found, self._style), return_inverse=True)
         texts += [rf"\1c{_colour(class_id)}\p1}}".encode() for class_id in present.tolist()]
         # Weakest first, so that the best lie on top.
-        upright = corners * ~figures.is_turned(found)[:, None]
+        upright = corners * (~figures.is_turned(found) & ("boxes" in self._style.parts))[:, None]
         boxes = np.column_stack([owners, places, upright])[::-1]
         class_ids, words, which = figures.distinct_captions(found, self._style)
         made = list(map(self._label, words, map(_colour, class_ids)))
         widths = np.array([width for _, width in made], np.int64)
         labels = np.column_stack([owners, len(texts) + which, corners[:, :2], widths[which]])[::-1]
         texts += [text for text, _ in made]
+        labels = labels if "labels" in self._style.parts else labels[:0]
         return boxes[np.lexsort(boxes.T[1::-1])], labels
 
     def _coasted(self, frame: Frame, time: float) -> figures.Points:
@@ -117,8 +121,13 @@ class Script:
             texts.append(text)
 
         step = self._label_height + self._line
-        for index, (frame, _) in enumerate(shots):
+        for index, (frame, time) in enumerate(shots):
             lines = figures.whole_frame_lines(frame)[: self._size.height // step]
+            lines = lines if "labels" in self._style.parts else []
+            if "clock" in self._style.parts:
+                add_label(
+                    index, self._size.width, 0, figures.clock(frame, time, self._style), _WHITE
+                )
             for row, (class_id, words) in enumerate(lines, 1):
                 add_label(index, self._line, step * row, words, _colour(class_id))
             for drawing in self._details(frame) if details_of(frame.detections) else ():
@@ -135,7 +144,7 @@ class Script:
 
     def _details(self, frame: Frame) -> Iterator[str]:
         scale = np.divide(self._size, (frame.width, frame.height))
-        for class_id, (left, top, pixels) in figures.masks_of(frame.detections):
+        for class_id, (left, top, pixels) in figures.masks_of(frame.detections, self._style):
             outlines, _ = cv2.findContours(
                 pixels.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE
             )
@@ -146,7 +155,7 @@ class Script:
                 path += f"m {x} {y} l {' '.join(rest)} " if rest else ""
             yield rf"\1c{_colour(class_id)}\1a&H90&\p1}}{path}"
         paths: defaultdict[int, str] = defaultdict(str)
-        for class_id, points in figures.strokes(frame.detections, self._style.parts):
+        for class_id, points in figures.strokes(frame.detections, self._style):
             dot = np.array([[-self._line, 0], [self._line, 0]])
             paths[class_id] += self._stroke(points * scale + (dot if len(points) == 1 else 0))
         yield from (rf"\1c{_colour(class_id)}\p1}}{path}" for class_id, path in paths.items())
@@ -163,7 +172,8 @@ class Script:
 
     def _make_label(self, words: str, colour: str) -> tuple[bytes, int]:
         width = self._font * sum(0.6 if c.isascii() else 1 for c in words) + 2 * self._pad
-        return rf"\3c{colour}}}{words.translate(_AS_TEXT)}".encode(), math.ceil(width)
+        ink = rf"\1c{_WHITE}" * is_dark(bytes.fromhex(colour[2:8])[::-1])
+        return rf"{ink}\3c{colour}}}{words.translate(_AS_TEXT)}".encode(), math.ceil(width)
 
 
 @lru_cache(maxsize=1024)

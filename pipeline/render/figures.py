@@ -1,20 +1,24 @@
 """What a frame's results look like: the same in a video, an image, a preview and an overlay."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import timedelta
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.config.drawing import pieces_of
+from pipeline.config.times import zone_of
 from pipeline.core.detections import Detections, details_of
 from pipeline.core.masks import Window
 from pipeline.core.results import Frame, largest_classes
-from pipeline.render.style import Style, caption, ids_and_percents, plain_text
+from pipeline.render.style import Style, caption, colour_keys, ids_and_percents, plain_text
 
 _ARROW = 0.04  # of the picture's shorter side
-_SURE_POINT, _MOST_LINES = 0.5, 20
+_SURE_POINT, _MOST_LINES, _LONGEST_CAPTION = 0.5, 20, 200
 # By the number of keypoints: COCO's person, and a hand. Each limb is a chain of joints.
 _SKELETONS = {
     17: ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12)),
@@ -33,6 +37,8 @@ class Marker(NamedTuple):
 
 def captions(found: Detections, style: Style) -> list[str]:
     tracks = [-1] * len(found) if found.tracker_id is None else found.tracker_id.tolist()
+    if style.caption:
+        return _from_template(style.caption, found, tracks)
     rows = zip(ids_and_percents(found), tracks, strict=True)
     texts = [caption(found.labels, *scored, track) for scored, track in rows]
     for notes in (found.data[name] for name in style.notes if name in found.data):
@@ -41,12 +47,52 @@ def captions(found: Detections, style: Style) -> list[str]:
     return texts
 
 
+def _from_template(template: str, found: Detections, tracks: list[int]) -> list[str]:
+    class_ids, texts = found.class_id.tolist(), [""] * len(found)
+    columns: dict[str | None, list[Any]] = {
+        None: texts,
+        "label": [found.labels[class_id] for class_id in class_ids],
+        "class_id": class_ids,
+        "id": [track if track > 0 else None for track in tracks],
+        "score": found.confidence.tolist(),
+    }
+    for text, field, form in pieces_of(template):
+        own = found.data.get((field or "").removeprefix("data.")) if field not in columns else None
+        values = columns.get(field) or ([None] * len(found) if own is None else own.tolist())
+        texts = [
+            f"{so_far}{text}{_formatted(value, form)}"
+            for so_far, value in zip(texts, values, strict=True)
+        ]
+    return [plain_text(text[:_LONGEST_CAPTION]) for text in texts]
+
+
+def _formatted(value: object, form: str) -> str:
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return "-"
+    if isinstance(value, float) and (not form or form.endswith("d")):
+        value, form = (round(value, 2), "") if not form else (value, f"{form[:-1]}.0f")
+    try:
+        return format(value, form)
+    except (TypeError, ValueError):  # text where a number was expected
+        return str(value)
+
+
+def clock(frame: Frame, time: float | None, style: Style) -> str:
+    """When the picture was taken if that is known, else its time in its video."""
+    time = frame.time if time is None else time
+    if frame.utc:
+        moment = frame.utc + timedelta(seconds=time - frame.time)
+        return f"{moment.astimezone(zone_of(style.timezone)):%Y-%m-%d %H:%M:%S}"
+    minutes, seconds = divmod(max(0, int(time + 1e-3)), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
 def distinct_captions(
     found: Detections, style: Style
 ) -> tuple[list[int], list[str], NDArray[np.int64]]:
-    """For many boxes: each caption's class and text, and each box's caption."""
-    if style.notes:
-        return found.class_id.tolist(), captions(found, style), np.arange(len(found))
+    """For many boxes: each caption's colour and text, and each box's caption."""
+    if style.notes or style.caption or style.colours != "class":
+        return colour_keys(found, style).tolist(), captions(found, style), np.arange(len(found))
     numbers = -(found.confidence * 100).round().astype(np.int64)
     if found.tracker_id is not None:
         numbers = np.where(found.tracker_id > 0, found.tracker_id, numbers)
@@ -66,9 +112,9 @@ def whole_frame_lines(frame: Frame) -> list[tuple[int, str]]:
     return [(i, caption(labels, i, percent)) for i, percent in scored if percent or frame.classes]
 
 
-def strokes(found: Detections, parts: frozenset[str]) -> Iterator[tuple[int, Points]]:
+def strokes(found: Detections, style: Style) -> Iterator[tuple[int, Points]]:
     """The outlines of turned boxes, the limbs of skeletons, and a dot for each keypoint."""
-    class_ids = found.class_id.tolist()
+    class_ids, parts = colour_keys(found, style).tolist(), style.parts
     if found.corners is not None and "boxes" in parts:
         for row in np.flatnonzero(is_turned(found)):
             yield class_ids[row], found.corners[row, [0, 1, 2, 3, 0]].astype(float)
@@ -90,9 +136,9 @@ def is_turned(found: Detections) -> NDArray[np.bool_]:
     return np.asarray(np.isfinite(found.corners[:, 0, 0]))
 
 
-def masks_of(found: Detections) -> Iterator[tuple[int, Window]]:
-    masks = details_of(found).get("mask", ())
-    for class_id, mask in zip(found.class_id.tolist(), masks, strict=False):
+def masks_of(found: Detections, style: Style) -> Iterator[tuple[int, Window]]:
+    masks = details_of(found).get("mask", ()) if "masks" in style.parts else ()
+    for class_id, mask in zip(colour_keys(found, style).tolist(), masks, strict=False):
         if mask and (window := mask.window()).pixels.size:
             yield class_id, window
 

@@ -1,12 +1,14 @@
 """Where each track has been and where it is going, from the results that were drawn so far."""
 
 from collections import deque
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.core.results import Frame
+from pipeline.render.heat import HeatMap
 
 Points = NDArray[np.float64]
 
@@ -14,6 +16,7 @@ _TRAIL_POINTS, _TRAIL_STEP_S = 20, 0.1
 _FORGOTTEN_AFTER_S = _TRAIL_POINTS * _TRAIL_STEP_S
 _SMOOTHING_S = 0.5  # of velocities, against a detector's jitter
 _LONGEST_COAST_S = 1.0
+_LOST_S, _LOST_MARGIN = 1.6, 0.1  # as long as the tracker waits for it
 
 
 @dataclass(slots=True)
@@ -24,6 +27,7 @@ class _Track:
     seen_at: float
     trail: deque[tuple[float, float]]  # where its foot was, newest first
     stepped_at: float
+    class_id: int
     velocity: complex | None = None  # x and y, of its centre: changes of size are mostly jitter
 
 
@@ -34,6 +38,7 @@ class TrackHistory:
         self._tracks: dict[int, _Track] = {}
         self._time, self._size = 0.0, (0, 0)
         self._index: int | None = None
+        self.heat = HeatMap()
 
     def add(self, frame: Frame) -> None:
         """The same frame may come again, for the pictures up to the next that is analysed."""
@@ -44,9 +49,26 @@ class TrackHistory:
         oldest = min(self._time, now - _FORGOTTEN_AFTER_S)
         self._tracks = {i: t for i, t in self._tracks.items() if t.seen_at >= oldest and not is_cut}
         self._index, self._time, self._size = frame.index, now, (frame.width, frame.height)
-        for track_id, box in zip(found.tracker_id.tolist(), found.xyxy.tolist(), strict=True):
+        columns = found.tracker_id.tolist(), found.xyxy.tolist(), found.class_id.tolist()
+        for track_id, box, class_id in zip(*columns, strict=True):
             if track_id > 0:
-                self._see(track_id, box, now)
+                self._see(track_id, box, class_id, now)
+
+    def lost_boxes(self, classes: Collection[int], time: float) -> Points:
+        """Of tracks that the last frame lacks: from where each was seen to where it should be."""
+        boxes = []
+        for track in self._tracks.values():
+            unseen_s = time - track.seen_at
+            if track.class_id in classes and track.seen_at < self._time and unseen_s <= _LOST_S:
+                moved = (track.velocity or 0j) * unseen_s
+                box = np.reshape(track.box, (2, 2))
+                margin = _LOST_MARGIN * (box[1] - box[0])
+                low, high = (
+                    np.minimum((moved.real, moved.imag), 0),
+                    np.maximum((moved.real, moved.imag), 0),
+                )
+                boxes.append([*(box[0] + low - margin), *(box[1] + high + margin)])
+        return np.reshape(boxes, (-1, 4))
 
     def boxes_at(self, frame: Frame, time: float | None) -> Points:
         """Between analysed frames, boxes move with their tracks. They end at the picture's edge."""
@@ -59,21 +81,23 @@ class TrackHistory:
                     box += np.multiply((track.velocity.real, track.velocity.imag) * 2, ahead_s)
         return boxes.clip(0, (frame.width, frame.height) * 2)
 
-    def trails(self, frame: Frame) -> list[tuple[int, Points]]:
-        """Each with its class."""
+    def trails(self, frame: Frame, keys: list[int]) -> list[tuple[int, Points]]:
+        """Each with its row's key."""
         found = frame.detections
         if found.tracker_id is None:
             return []
         tracks = map(self._tracks.get, found.tracker_id.tolist())
         return [
-            (class_id, np.array([_foot(track.box), *track.trail]).clip(0, self._size))
-            for class_id, track in zip(found.class_id.tolist(), tracks, strict=True)
+            (key, np.array([_foot(track.box), *track.trail]).clip(0, self._size))
+            for key, track in zip(keys, tracks, strict=True)
             if track
         ]
 
-    def _see(self, track_id: int, box: list[float], now: float) -> None:
+    def _see(self, track_id: int, box: list[float], class_id: int, now: float) -> None:
         if (track := self._tracks.get(track_id)) is None:
-            self._tracks[track_id] = _Track(box, now, deque([_foot(box)], _TRAIL_POINTS), now)
+            self._tracks[track_id] = _Track(
+                box, now, deque([_foot(box)], _TRAIL_POINTS), now, class_id
+            )
             return
         if (dt := now - track.seen_at) > 0:
             moved = [new - old for new, old in zip(box, track.box, strict=True)]
@@ -84,7 +108,7 @@ class TrackHistory:
             (x1, y1), (x2, y2) = _foot(track.box), _foot(box)
             track.trail.appendleft(((x1 + x2) / 2, (y1 + y2) / 2))  # steadier than either
             track.stepped_at = now
-        track.box, track.seen_at = box, now
+        track.box, track.seen_at, track.class_id = box, now, class_id
 
 
 def _foot(box: list[float]) -> tuple[float, float]:

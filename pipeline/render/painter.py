@@ -2,28 +2,31 @@
 
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from itertools import compress
+from itertools import compress, zip_longest
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.core.detections import details_of
 from pipeline.core.pictures import LARGEST_SIDE, Bytes, Colour, Size
 from pipeline.core.results import Frame
 from pipeline.kernels import draw_cpu
 from pipeline.render import figures
+from pipeline.render.hiding import hide
 from pipeline.render.history import TrackHistory
 from pipeline.render.style import (
     MARKER_RGB,
     Style,
     class_rgb,
+    colour_keys,
     even,
+    is_dark,
     line_width,
     text_height,
 )
 from pipeline.render.text import GlyphAtlas
 
-_BLUR_CELLS = 6  # along a box's longer side: too few to tell a face or read a plate
 _MARKS = (-1, draw_cpu.MARK_COLUMNS)
 Box = Sequence[int]
 Values = Sequence[int]  # one for each plane
@@ -40,6 +43,7 @@ class Painter:
         self._atlas = GlyphAtlas(style.font)
         self._black = self._values_of((0, 0, 0))
         self._values = lru_cache(maxsize=1024)(self._class_values)
+        self._ink = lru_cache(maxsize=1024)(self._ink_for)
         self._marker_values = self._values_of(MARKER_RGB)
 
     def paint(self, planes: Sequence[Bytes], frame: Frame, time: float | None = None) -> None:
@@ -52,14 +56,20 @@ class Painter:
         self._size = Size(*planes[0].shape[::-1])
         self._line, self._text_height = line_width(self._size), text_height(self._size)
         parts = self._style.parts
+        if self._style.blurred:
+            self._hide(frame, time)
+        if "heatmap" in parts:
+            self._paint_heat(frame)
         if frame.depth is not None and "masks" in parts:
             self._paint_depth(frame.depth)
         if frame.class_map is not None and "masks" in parts:
             class_ids = range(frame.class_map.max() + 1)
             self._tint(frame.class_map, (0, 0, *self._size), list(map(self._values, class_ids)))
         self._list(figures.whole_frame_lines(frame) if "labels" in parts else ())
-        if len(frame.detections) or frame.outlines:
+        if parts and (len(frame.detections) or frame.outlines):
             self._draw(frame, time)
+        if "clock" in parts:
+            self._label(self._size.width, 0, figures.clock(frame, time, self._style), self._black)
         if self._marks or self._strokes:
             marks = np.concatenate([*self._strokes, np.reshape(self._marks, _MARKS)]).astype(
                 np.int32
@@ -67,35 +77,33 @@ class Painter:
             for index, (plane, step) in enumerate(zip(planes, self._steps, strict=True)):
                 draw_cpu.draw(plane, index, step, marks, self._atlas.glyphs)
 
+    def pass_over(self, frame: Frame) -> None:
+        """Its picture is not shown, but later trails and heat depend on it."""
+        self.history.add(frame)
+        if "heatmap" in self._style.parts:
+            self.history.heat.add(frame)
+
     def _draw(self, frame: Frame, time: float | None) -> None:
         found, scale = frame.detections, np.divide(self._size, (frame.width, frame.height))
-        parts = self._style.parts
+        parts, keys = self._style.parts, colour_keys(found, self._style).tolist()
         to_halves = np.tile(scale / 2, 2)
         halves = self.history.boxes_at(frame, time) * to_halves
-        if self._style.blurred:
-            # Where it was seen and where it should be now, as either may be the truth.
-            both = np.array([halves, found.xyxy.clip(0) * to_halves])[
-                :, np.isin(found.class_id, self._style.blurred)
-            ]
-            outward = np.hstack([np.floor(both.min(0)[:, :2]), np.ceil(both.max(0)[:, 2:])])
-            for box in (outward.astype(int) * 2).tolist():
-                self._blur(box)
-        for class_id, (left, top, pixels) in figures.masks_of(found) if "masks" in parts else ():
+        for class_id, (left, top, pixels) in figures.masks_of(found, self._style):
             box = np.multiply((left, top, left + pixels.shape[1], top + len(pixels)), 2 * to_halves)
             self._tint(
                 pixels.astype(np.int16),
                 box.round().astype(int).tolist(),
                 [self._values(class_id)] * 2,
             )
-        for class_id, points in figures.strokes(found, parts):
+        for class_id, points in figures.strokes(found, self._style):
             self._stroke(points * scale, self._values(class_id))
         markers = figures.markers(frame, parts)
         for stroke in (stroke for marker in markers for stroke in marker.strokes):
             self._stroke(stroke * scale, self._marker_values)
-        for class_id, trail in self.history.trails(frame) if "trails" in parts else ():
+        for class_id, trail in self.history.trails(frame, keys) if "trails" in parts else ():
             self._stroke(trail * scale, self._values(class_id))
         boxes = np.minimum(halves.round().astype(int) * 2, np.tile(self._size, 2)).tolist()
-        colours = map(self._values, found.class_id.tolist())
+        colours = map(self._values, keys)
         # Weakest first, and labels after all boxes, so that the best stay readable.
         objects = list(zip(boxes, colours, figures.captions(found, self._style), strict=True))[::-1]
         is_outlined = ~figures.is_turned(found)[::-1] & ("boxes" in parts)
@@ -143,7 +151,14 @@ class Painter:
 
     @cached_property
     def _depth_palettes(self) -> list[Bytes]:
-        bgr = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_INFERNO)
+        return self._palettes(cv2.COLORMAP_INFERNO)
+
+    @cached_property
+    def _heat_palettes(self) -> list[NDArray[np.int32]]:
+        return [palette.astype(np.int32) for palette in self._palettes(cv2.COLORMAP_TURBO)]
+
+    def _palettes(self, colour_map: int) -> list[Bytes]:
+        bgr = cv2.applyColorMap(np.arange(256, dtype=np.uint8), colour_map)
         values = self._from_rgb @ np.vstack([bgr.reshape(256, 3).T[::-1], np.ones(256)])
         return list(values.round().astype(np.uint8))
 
@@ -153,12 +168,24 @@ class Painter:
             for plane, step in zip(self._planes, self._steps, strict=True)
         ]
 
-    def _blur(self, box: Box) -> None:
-        for area in self._areas(*box):
-            if area.size:
-                size = Size(*area.shape[::-1])
-                cells = size.within(Size(_BLUR_CELLS, _BLUR_CELLS))
-                area[:] = cv2.resize(cv2.resize(area, cells, interpolation=cv2.INTER_AREA), size)
+    def _hide(self, frame: Frame, time: float | None) -> None:
+        found, style = frame.detections, self._style
+        rows = np.isin(found.class_id, style.blurred)
+        # Where it was seen and where it should be now, as either may be the truth.
+        both = np.array([self.history.boxes_at(frame, time), found.xyxy])[:, rows]
+        boxes = np.hstack([both.min(0)[:, :2], both.max(0)[:, 2:]])
+        lost = self.history.lost_boxes(style.blurred, frame.time if time is None else time)
+        whole = (frame.width, frame.height) * 2
+        halves = np.vstack([boxes, lost]).clip(0, whole) * np.tile(self._size, 2) / whole / 2
+        outward = np.hstack([np.floor(halves[:, :2]), np.ceil(halves[:, 2:])]).astype(int) * 2
+        masks = details_of(found[rows]).get("mask", ()) if style.hiding != "blur" else ()
+        for box, mask in zip_longest(outward.tolist(), masks):
+            hide(self._areas(*box), style.hiding, self._black, mask and mask.window().pixels)
+
+    def _paint_heat(self, frame: Frame) -> None:
+        self.history.heat.add(frame)
+        for plane, palette in zip(self._planes, self._heat_palettes, strict=True):
+            draw_cpu.tint(plane, self.history.heat.levels(Size(*plane.shape[::-1])), 0, 0, palette)
 
     def _outline(self, box: Box, values: Values) -> None:
         line, (width, height) = self._line, self._size
@@ -167,18 +194,22 @@ class Painter:
         self._marks.append((draw_cpu.OUTLINE, x1, y1, x2, y2, line, *values))
 
     def _label(self, x: int, y: int, text: str, values: Values) -> None:
-        """Black on a colour, above the point if there is room."""
+        """On a colour, above the point if there is room."""
         start, width, height = self._atlas.of(text, self._text_height)
         x = max(0, min(x, self._size.width - width))
         y = y - height if y >= height else max(0, min(y, self._size.height - height))
         self._marks.append((draw_cpu.FILL, x, y, x + width, y + height, 0, *values))
-        self._marks.append((draw_cpu.TEXT, x, y, x + width, y + height, start, *self._black))
+        self._marks.append((draw_cpu.TEXT, x, y, x + width, y + height, start, *self._ink(values)))
+
+    def _ink_for(self, values: Values) -> Values:
+        rgb = np.linalg.solve(self._from_rgb[:, :3], np.subtract(values, self._from_rgb[:, 3]))
+        return self._values_of((255, 255, 255)) if is_dark(rgb.tolist()) else self._black
 
     def _class_values(self, class_id: int) -> Values:
         return self._values_of(class_rgb(class_id))
 
     def _values_of(self, rgb: Sequence[float]) -> Values:
-        return [round(value) for value in self._from_rgb @ (*rgb, 1)]
+        return tuple(round(value) for value in self._from_rgb @ (*rgb, 1))
 
 
 def warm_up() -> None:

@@ -1,18 +1,26 @@
 """How results look, the same in a video, an image and an overlay."""
 
 import colorsys
-from collections.abc import Sequence
-from typing import NamedTuple
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.core.detections import Detections
 from pipeline.core.pictures import Size
 from pipeline.core.results import Classes
+from pipeline.errors import nearest
+
+log = logging.getLogger(__name__)
+
+Hiding = Literal["blur", "pixelate", "fill"]
 
 BUILT_IN_FONT = "sans"
 MARKER_RGB = (255, 224, 64)  # of zones and lines
 USUAL_PARTS = frozenset({"boxes", "labels", "masks", "keypoints", "trails", "zones", "counts"})
+_LUMA = (0.2126, 0.7152, 0.0722)
 _GOLDEN_TURN = 0.618034  # steps of it keep neighbouring classes' hues far apart
 
 
@@ -23,6 +31,52 @@ class Style(NamedTuple):
     font: str = BUILT_IN_FONT
     notes: tuple[str, ...] = ()  # columns of `data` that a caption shows
     parts: frozenset[str] = USUAL_PARTS
+    caption: str | None = None  # a template
+    colours: str | tuple[tuple[str, int], ...] = "class"  # or track; or keys by class name
+    timezone: str | None = None  # of the clock
+    hiding: Hiding = "blur"
+
+    def with_choices(self, choices: "Choices", labels: Sequence[str]) -> "Style":
+        colours: str | tuple[tuple[str, int], ...]
+        if isinstance(choices.colours, str):
+            colours = choices.colours
+        else:
+            colours = tuple((n.casefold(), -1 - int(c, 16)) for n, c in choices.colours.items())
+            known = {"default", *map(str.casefold, labels)}
+            for name in (name for name, _ in colours if labels and name not in known):
+                log.warning(
+                    "colours has %s, and no class is called so. %s", name, nearest(name, labels)
+                )
+        parts = frozenset(choices.draw) or USUAL_PARTS
+        return self._replace(
+            parts=parts, caption=choices.caption, colours=colours, timezone=choices.timezone
+        )
+
+
+class Choices(NamedTuple):
+    """The settings that shape a style, by their own names."""
+
+    draw: tuple[str, ...]
+    caption: str | None
+    colours: str | Mapping[str, str]
+    timezone: str | None
+
+
+def colour_keys(found: Detections, style: Style) -> NDArray[np.int64]:
+    """For `class_rgb`, which takes a user's own colour as -1 - 0xRRGGBB."""
+    keys = found.class_id.astype(np.int64)
+    if style.colours == "track" and found.tracker_id is not None:
+        return np.where(found.tracker_id > 0, found.tracker_id, keys)
+    if isinstance(style.colours, str):
+        return keys
+    own = dict(style.colours)
+    chosen = (own.get(found.labels[i].casefold(), own.get("default", i)) for i in keys.tolist())
+    return np.fromiter(chosen, np.int64, len(keys))
+
+
+def is_dark(rgb: Sequence[float]) -> bool:
+    """Whether text on it has to be white."""
+    return bool(np.dot(rgb, _LUMA) < 100)
 
 
 def caption(labels: Sequence[str], class_id: int, percent: int, track: int = -1) -> str:
@@ -36,8 +90,11 @@ def plain_text(text: str) -> str:
 
 def class_rgb(class_id: int) -> tuple[float, float, float]:
     """Dark hues are paler, so that dark text reads well on every class's colour."""
+    if class_id < 0:
+        red, green, blue = (-1 - class_id).to_bytes(3)
+        return red, green, blue
     hue = (0.36 + class_id * _GOLDEN_TURN) % 1
-    brightness = np.dot(colorsys.hsv_to_rgb(hue, 1, 1), (0.2126, 0.7152, 0.0722))
+    brightness = np.dot(colorsys.hsv_to_rgb(hue, 1, 1), _LUMA)
     return colorsys.hsv_to_rgb(hue, min(0.85, 0.42 / (1 - brightness)), 255)
 
 

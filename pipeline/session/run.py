@@ -24,7 +24,7 @@ from pipeline.core.stream_settings import Shape, StreamSettings
 from pipeline.errors import InputError
 from pipeline.media import native
 from pipeline.models.model import Model
-from pipeline.render.style import Style
+from pipeline.render.style import Choices, Style
 from pipeline.runtime.host import core_count
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.threads import meanwhile
@@ -97,7 +97,9 @@ def checked_parts(
     content = Content(
         heads[0],
         any(step.adds_data for step in steps),
-        Style(resolver.blurred, notes=notes),
+        Style(resolver.blurred, notes=notes).with_choices(
+            settings.part(Choices), resolver.names.labels
+        ),
         tuple(name for name in DETAILS if name in details),
     )
     outputs.check(content, texts)

@@ -78,6 +78,8 @@ class SilentSource:
 class VideoWriter(Recorder):
     """Writes an annotated video. The caller's thread draws, while another encodes and muxes."""
 
+    cut_s = 0.0  # how much of the source has been left out so far
+
     def __init__(
         self,
         muxer: Callable[[], Muxer],
@@ -137,7 +139,7 @@ class VideoWriter(Recorder):
     def carry(self, packets: Packets) -> None:
         if self._packets:  # the sound goes on after the last picture
             self._wait(0)
-            self._muxer.copy_packets(self._packets, self._sound_origin)
+            self._copy(self._packets)
         self._packets = packets
 
     def close(self) -> None:
@@ -150,14 +152,15 @@ class VideoWriter(Recorder):
 
     def _time_of(self, picture: Picture) -> float:
         """The video starts at its own first picture, and its sound is moved with it."""
+        time = picture.time - self.cut_s
         if self._origin is None:
-            self._origin = self._sound_origin = picture.time
+            self._origin = self._sound_origin = time
         latest = self._last_pts / self._tick.denominator + self._longest_still_s
-        if picture.time - self._origin > latest:
+        if time - self._origin > latest:
             if picture.arrived is None:
                 log.warning("A gap of hours in %s is cut to one in its video.", self._source.name)
-            self._origin = self._sound_origin = picture.time - latest
-        return picture.time - self._origin
+            self._origin = self._sound_origin = time - latest
+        return time - self._origin
 
     def _submit(self, frame: av.VideoFrame | None) -> None:
         self._pending.append(self._encoder.submit(partial(self._encode, frame, self._packets)))
@@ -167,8 +170,11 @@ class VideoWriter(Recorder):
         while len(self._pending) > most_pending:
             self._pending.popleft().result()
 
+    def _copy(self, packets: Packets) -> None:
+        self._muxer.copy_packets(packets, self._sound_origin)
+
     def _encode(self, frame: av.VideoFrame | None, copied: Packets) -> None:
-        self._muxer.copy_packets(copied, self._sound_origin)
+        self._copy(copied)
         packets = self._stream.encode(frame)
         self._frame_count += frame is not None
         for packet in packets:

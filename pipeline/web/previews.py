@@ -18,7 +18,7 @@ from pipeline.render import figures
 from pipeline.render.canvas import Canvas
 from pipeline.render.history import TrackHistory
 from pipeline.render.painter import Painter
-from pipeline.render.style import Style, class_rgb
+from pipeline.render.style import Style, class_rgb, colour_keys
 from pipeline.web.control import Control
 from pipeline.web.requests import whole_number
 
@@ -140,6 +140,7 @@ def _width(request: web.Request, widths: tuple[int, ...]) -> int:
 def _detections(frame: Frame, style: Style) -> list[dict[str, Any]]:
     found, rows = frame.detections, []
     texts, is_turned = figures.captions(found, style), figures.is_turned(found)
+    keys = colour_keys(found, style).tolist()
     columns = found.xyxy.astype(float).round(1), found.confidence, found.class_id
     for row, (box, score, class_id) in enumerate(zip(*(c.tolist() for c in columns), strict=True)):
         rows.append(
@@ -148,7 +149,7 @@ def _detections(frame: Frame, style: Style) -> list[dict[str, Any]]:
                 "score": round(score, 4),
                 "label": found.labels[class_id],
                 "caption": texts[row],
-                "colour": "#" + bytes(map(round, class_rgb(class_id))).hex(),
+                "colour": "#" + bytes(map(round, class_rgb(keys[row]))).hex(),
             }
             | ({"corners": found.corners[row].tolist()} if is_turned[row] else {})
         )

@@ -58,7 +58,7 @@ class Outputs:
         more: Iterable[type[Output]] = (),
     ) -> None:
         """`more` are a command's own kinds of output."""
-        _check_combination(settings)
+        check_combination(settings)
         # What a live stream gave cannot be made again.
         is_live = any(source.is_live for source in sources) or not sources
         self.files = OutputFiles(keeps_earlier=is_live, appends=settings.append)
@@ -149,7 +149,7 @@ class Outputs:
             output.finish(report)
 
 
-def _check_combination(settings: Settings) -> None:
+def check_combination(settings: Settings) -> None:
     if settings.blur and settings.overlay:
         raise InputError(
             "--overlay copies the video as it is, so --blur would hide nothing. Use -o alone."

@@ -22,7 +22,7 @@ Opener = Callable[[], Recorder]
 class Content(NamedTuple):
     """What a run's results will hold, and how they are drawn."""
 
-    head: Head
+    head: Head | None  # None for saved results
     has_data: bool
     style: Style
     details: tuple[str, ...] = ()  # the optional columns of `Detections` that models give

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from pipeline.core.pictures import Size
 from pipeline.core.protocols import Recorder
 from pipeline.errors import InputError
 from pipeline.media.encoders import EncoderOptions, Encoding
-from pipeline.media.muxing import CONTAINERS, Muxer
+from pipeline.media.muxing import CONTAINERS, Muxer, Sound
 from pipeline.runtime.health import OutputHealth
 from pipeline.session.outputs.base import Content, Opener, Output
 from pipeline.session.outputs.live_video import LiveVideos
@@ -36,6 +36,8 @@ class AnnotatedOutput(Output):
 
     name = "output"
     draws = True
+    sound: Sound = "copied"
+    writer: Callable[..., Recorder] = VideoWriter
 
     def __init__(
         self, settings: Settings, sources: Sequence[AnySource], files: OutputFiles
@@ -102,8 +104,8 @@ class AnnotatedOutput(Output):
         encoding = self._encoding._replace(is_live=source.is_live)
         self.files.claim(path)
         longest_s = (self.settings.duration or math.inf) if isinstance(source, Camera) else 0
-        muxer = partial(Muxer, path, longest_s=longest_s)
-        return VideoWriter(muxer, source, encoding, self.content.style, threads)
+        muxer = partial(Muxer, path, longest_s=longest_s, sound=self.sound)
+        return self.writer(muxer, source, encoding, self.content.style, threads)
 
     def _plan_live(self, output: str, sources: Sequence[AnySource]) -> list[AnySource]:
         """Returns the sources that get one ordinary file each."""
@@ -192,6 +194,8 @@ class OverlayOutput(Output):
         super().check(content)
         if isinstance(content.head, DepthHead | SemanticHead | EmbedHead):
             raise InputError("A map or an embedding does not fit an overlay. Use -o or --jsonl.")
+        for part in {"trails", "heatmap"} & set(self.settings.draw):
+            log.warning("An overlay cannot show the %s. Use -o for that.", part)
 
     def add_stream(self, source: AnySource) -> None:
         log.warning("%s gets no video. For added cameras, give -o a folder.", source.name)

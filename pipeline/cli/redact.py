@@ -1,0 +1,95 @@
+"""`pipeline redact`."""
+
+import re
+import signal
+from typing import Annotated, Any
+
+import typer
+
+from pipeline.cli import flags as shared
+from pipeline.cli.flags import Config, Files, Verbose, settings_from, with_flags
+from pipeline.cli.messages import EXIT_DAMAGED, counted, reporting, say, say_written
+from pipeline.cli.progress import frame_progress
+from pipeline.errors import InputError
+from pipeline.gpu.context import open_context_meanwhile
+
+
+@with_flags(
+    *("output", "model", "classes", "conf", "tile", "start", "end", *shared.ENCODING),
+    *(*shared.ENGINE, "decoder", *shared.MODEL),
+)
+def redact(
+    sources: Files = None,
+    *,
+    fill: Annotated[bool, typer.Option("--fill", help="Black, in place of coarse pixels.")] = False,
+    margin: Annotated[
+        float, typer.Option(min=0, max=2, help="Around each object, as a share of it.", metavar="X")
+    ] = 0.15,
+    hide: Annotated[
+        list[str] | None,
+        typer.Option(help="A fixed area. It can be repeated.", metavar="X1,Y1,X2,Y2"),
+    ] = None,
+    keep: Annotated[
+        str, typer.Option(help="Ids to leave visible.", metavar="1,2", show_default=False)
+    ] = "",
+    mute: Annotated[bool, typer.Option("--mute", help="Leave out the sound.")] = False,
+    plan: Annotated[
+        str | None, typer.Option(help="Follow this plan, and run no model.", metavar="FILE")
+    ] = None,
+    save_plan: Annotated[
+        str | None, typer.Option(help="Default: OUT.plan.jsonl.", metavar="FILE")
+    ] = None,
+    sheet: Annotated[
+        str | None, typer.Option(help="The contact sheet. Default: OUT.sheet.jpg.", metavar="FILE")
+    ] = None,
+    config: Config = None,
+    verbose: Verbose = False,
+    **flags: Any,
+) -> None:
+    """Hide faces, or any classes of a detector, in videos and pictures."""
+    with reporting(verbose, each_once=True):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        settings = settings_from(config, flags, sources=sources)
+        ids = re.findall(r"[^\s,;#]+", keep)
+        if not all(re.fullmatch("[0-9]{1,12}", one) for one in ids):
+            raise InputError("--keep takes the ids on the contact sheet, like 3,12.")
+        if not plan:
+            open_context_meanwhile(settings.device)
+
+        from pipeline.transcode.redact import Redaction, Wishes
+
+        wishes = Wishes(
+            "fill" if fill else "pixelate",
+            margin,
+            hide or (),
+            set(map(int, ids)),
+            mute,
+            plan,
+            save_plan,
+            sheet,
+        )
+        redaction = Redaction(settings, config, wishes)
+        replay = redaction.replay
+        if not plan:
+            with frame_progress("Finding", replay.expected_frames) as advance:
+                redaction.find(advance)
+        with frame_progress("Hiding", replay.expected_frames) as advance:
+            redaction.hide(advance)
+        tracks = counted(max(0, redaction.track_count - len(wishes.keep)), "track")
+        say(f"Hid {tracks} in {counted(replay.frame_count, 'frame')}.", "bold")
+        if not (redaction.track_count or hide):
+            say(
+                "Nothing was found to hide. Check --classes, or lower --conf.",
+                "yellow",
+            )
+        if redaction.blank_frames:
+            say(
+                f"Hidden whole, for lack of a plan: {counted(redaction.blank_frames, 'frame')}.",
+                "yellow",
+            )
+        say_written(replay.files.claimed)
+        say(
+            f"Only what the model finds is hidden. Check {redaction.sheet_path}, and watch the output."
+        )
+        say(f"To correct it, edit {redaction.plan_path} and give it to --plan.")
+        raise typer.Exit(EXIT_DAMAGED * bool(replay.faults or redaction.blank_frames))

@@ -1,0 +1,1 @@
+"""The commands that make a video from saved results: `render` and `redact`."""

@@ -1,0 +1,171 @@
+"""Draws saved results on their video."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from typing import NamedTuple
+
+from pipeline.config.settings import Settings
+from pipeline.config.text import printable
+from pipeline.core.detections import Detections
+from pipeline.core.protocols import Picture
+from pipeline.core.results import Frame
+from pipeline.errors import InputError
+from pipeline.render.style import Choices, Style
+from pipeline.render.text import checked_font
+from pipeline.session.resolver import NOTHING_STATED
+from pipeline.sinks.highlights import HighlightsWriter, Span
+from pipeline.sources.images import Images
+from pipeline.transcode.replay import Cursor, Replay
+from pipeline.transcode.saved import Extent, Line, SavedResults, base_name
+from pipeline.transcode.selection import Classes, Selector
+
+log = logging.getLogger(__name__)
+
+_NO_HIGHLIGHT = ("ended", "gap")
+_SHORTEST_CUT_S = 1.0
+
+
+class Highlights(NamedTuple):
+    """Which stretches are kept."""
+
+    around_s: float
+    only_events: bool
+
+
+class Rendering:
+    """Making one checks the video, the results and the outputs, and writes nothing."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        results: str,
+        config: str | None,
+        stream: str | None,
+        highlights: Highlights | None,
+    ) -> None:
+        if not (settings.output or settings.overlay):
+            raise InputError("Give -o for a video, or --overlay.")
+        self.replay = replay = Replay(settings, [results, config])
+        if len(replay.sources) > 1 or replay.faults:
+            raise InputError("Give one video, or one folder of pictures, with its results.")
+        self._source, self._saved = replay.sources[0], SavedResults(results)
+        self._extent, self._is_own = self._choose(stream)
+        _, first = next(self._lines())
+        own = (settings.cameras or {}).get(first.stream, NOTHING_STATED)
+        classes = Classes(self._saved, settings.rename | (own.rename or {}))
+        self._new_selector = partial(
+            Selector, settings, own, first.stream, classes, self._saved, self._extent
+        )
+        self._select = self._new_selector()
+        style = Style(
+            classes.of(settings.blur),
+            checked_font(settings.font, classes.labels),
+            tuple(self._saved.notes),
+        )
+        self._style = style.with_choices(settings.part(Choices), classes.labels)
+        if len(set(style.blurred)) < len(set(settings.blur)):
+            raise InputError(
+                "--blur names a class that the results lack, so it would hide nothing."
+            )
+        if (lacking := self._extent.counted - self._select.shapes.keys()) and not settings.draw:
+            log.warning(
+                "Results do not say where %s is. To draw it, add the run's -c.", min(lacking)
+            )
+        self.spans = self._keep_only(highlights) if highlights else None
+
+    def run(self, advance: Callable[[], None]) -> None:
+        cursor = Cursor(self._source, self._saved.path, self._lines())
+        is_dense = 2 * self._extent.neighbours > self._extent.count
+        script = _Script(cursor, self._select, is_dense=is_dense)
+        self.replay.run(self._style, lambda _: script, advance)
+
+    def _choose(self, stream: str | None) -> tuple[Extent, Callable[[Line], bool]]:
+        saved, path = self._saved, printable(self.replay.settings.sources[0])
+        name = base_name(printable(self._source.name))
+        if stream is None and name in saved.segments:
+            return saved.segments[name], lambda line: bool(
+                line.recording and base_name(line.recording.file) == name
+            )
+        named = [
+            own for own in saved.streams if own == stream or (not stream and base_name(own) == name)
+        ]
+        if len(named) > 1:
+            named = [own for own in named if f"/{path}".endswith(f"/{own}")] or named
+        elif not (named or stream) and isinstance(self._source, Images):
+            named = list(saved.streams)  # each line names its picture
+        if len(named) != 1:
+            shown = ", ".join(list(saved.streams)[:5]) + ", ..." * (len(saved.streams) > 5)
+            raise InputError(
+                f"{saved.path} has the results of {shown}, and not of {stream or name} alone. "
+                "If one of these is this video, name it with --stream."
+            )
+        return saved.streams[named[0]], lambda line: line.stream == named[0]
+
+    def _lines(self) -> Iterator[tuple[int, Line]]:
+        is_segment = self._extent not in self._saved.streams.values()
+        for number, line in self._saved.lines(self._extent):
+            if self._is_own(line):
+                if is_segment and line.recording:
+                    line.time = line.recording.time
+                else:
+                    line.recording = None
+                yield number, line
+
+    def _keep_only(self, highlights: Highlights) -> list[Span]:
+        replay, around_s = self.replay, highlights.around_s + 1e-3
+        if replay.settings.overlay or not (replay.video and replay.video.videos):
+            raise InputError("--highlights makes a new video. Give -o a video, and no --overlay.")
+        spans: list[Span] = []
+        first, last = replay.settings.start or 0, replay.settings.end or math.inf
+        for frame in map(self._new_selector(), (line for _, line in self._lines())):
+            has_event = any(event.get("type") not in _NO_HIGHLIGHT for event in frame.events)
+            is_wanted = has_event or (len(frame.detections) and not highlights.only_events)
+            if is_wanted and first <= frame.time < last:
+                start = frame.time - around_s
+                if spans and start - spans[-1][1] < _SHORTEST_CUT_S:
+                    start = spans.pop()[0]
+                spans.append((start, frame.time + around_s))
+        if not spans:
+            what = "event" if highlights.only_events else "detection or event"
+            raise InputError(f"There is no {what}, so there are no highlights.")
+        replay.video.sound, replay.video.writer = "encoded", partial(HighlightsWriter, spans)
+        self._style = self._style._replace(parts=self._style.parts | {"clock"})
+        return spans
+
+
+class _Script:
+    """A picture between analysed frames gets the last one's boxes, as in a run."""
+
+    def __init__(self, cursor: Cursor, select: Selector, *, is_dense: bool) -> None:
+        """Where nearly every frame has a line, one that lacks it was taken out."""
+        self._cursor, self._select, self._is_dense = cursor, select, is_dense
+        self._frame: Frame | None = None
+        self._is_segment, self._step_s, self._has_begun = False, 0.0, False
+
+    def frame_for(self, picture: Picture, index: int) -> Frame:
+        is_analysed = False
+        for line, is_analysed in self._cursor.take(picture, index):
+            self._is_segment = line.recording is not None
+            is_elsewhere = line.frame != index if is_analysed else self._has_begun
+            if is_elsewhere and not self._is_segment:
+                raise self._cursor.refusal(f"its frame {line.frame} is not at {line.time:g} s")
+            self._step_s = line.time - self._frame.time if self._frame else 0.0
+            self._frame = self._select(line)
+        self._has_begun, frame = True, self._frame
+        if frame and not is_analysed:
+            utc = frame.utc and frame.utc + timedelta(seconds=picture.time - frame.time)
+            is_over = not self._cursor.next and picture.time > frame.time + self._step_s
+            if is_over or (self._is_dense and not self._is_segment):
+                frame = replace(
+                    frame, index=index, time=picture.time, detections=frame.detections[:0]
+                )
+                frame.utc, frame.classes, frame.text = utc, None, None
+        return frame or Frame("", index, picture.time, *picture.layout.size, Detections.empty())
+
+    def end(self) -> None:
+        if not self._is_segment:  # a kill may have cost a segment its last pictures
+            self._cursor.end()

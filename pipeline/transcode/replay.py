@@ -1,0 +1,171 @@
+"""Decodes files and draws given frames on them, through the outputs of a run but with no model."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from typing import Protocol
+
+from pipeline.config.settings import Settings
+from pipeline.config.text import printable
+from pipeline.core.pictures import Size
+from pipeline.core.protocols import TIME_SLACK_S, Packets, Picture
+from pipeline.core.results import Frame
+from pipeline.errors import InputError, SourceError
+from pipeline.render.style import Style
+from pipeline.runtime.host import core_count
+from pipeline.session.outputs import check_combination
+from pipeline.session.outputs.base import Content
+from pipeline.session.outputs.video import AnnotatedOutput, OverlayOutput
+from pipeline.sinks.files import OutputFiles, check_outputs
+from pipeline.sources.discover import FileSource, find_streams, none_readable, open_sources
+from pipeline.sources.images import Images
+from pipeline.stages.record import Tee
+from pipeline.transcode.saved import Line, base_name
+
+log = logging.getLogger(__name__)
+
+_SAME_TIME_S = 0.002  # Matroska keeps milliseconds
+
+
+class Script(Protocol):
+    """What is drawn on the pictures of one source."""
+
+    def frame_for(self, picture: Picture, index: int) -> Frame: ...
+
+    def end(self) -> None:
+        """The source has been read to its end, and was whole."""
+
+
+class Replay:
+    """Making one checks every path, and writes nothing."""
+
+    def __init__(
+        self, settings: Settings, inputs: Iterable[str | None], more: Sequence[str] = ()
+    ) -> None:
+        """`more` are the command's own output files."""
+        check_combination(settings)
+        self.settings, self.files = settings, OutputFiles()
+        found = find_streams(settings.sources)
+        if other := next((one for one in found if one.pipe or one.camera), None):
+            raise InputError(f"{other.name} is no file. Record it first.")
+        opened = open_sources(found, may_all_fail=True)
+        self.sources = [source for source in opened if not isinstance(source, SourceError)]
+        self.faults = [str(source) for source in opened if isinstance(source, SourceError)]
+        if not self.sources:
+            raise none_readable(self.faults)
+        self.video = (
+            AnnotatedOutput(settings, self.sources, self.files) if settings.output else None
+        )
+        overlay = OverlayOutput(settings, self.sources, self.files) if settings.overlay else None
+        if overlay:
+            overlay.require_a_video()
+        self._outputs = [output for output in (self.video, overlay) if output]
+        self._paths = [path for output in self._outputs for path in output.paths]
+        read = [*(path for one in found for path in one.paths), *settings.input_files, *inputs]
+        check_outputs([*self._paths, *more], filter(None, read))
+        self.files.prepare([*self._paths, *more], claim=())
+        self.files.restore()
+        self.frame_count = 0
+
+    @property
+    def expected_frames(self) -> int | None:
+        is_part = self.settings.start or self.settings.end
+        return None if is_part else sum(source.frame_count or 0 for source in self.sources) or None
+
+    def run(
+        self, style: Style, script_for: Callable[[FileSource], Script], advance: Callable[[], None]
+    ) -> None:
+        """Wrong input leaves no output, however late it shows. A stop leaves a shorter one."""
+        for output in self._outputs:
+            output.check(Content(None, False, style))
+        for fault in self.faults:
+            log.warning("%s", fault)
+        try:
+            for source in self.sources:
+                self._play(source, script_for(source), advance)
+        except InputError:
+            self.files.restore()
+            raise
+        else:
+            if not self.faults:
+                self.files.discard_earlier()
+        finally:
+            self.files.close()
+            self.files.name_earlier()
+
+    def _play(self, source: FileSource, script: Script, advance: Callable[[], None]) -> None:
+        start, end, faults = self.settings.start or 0, self.settings.end, len(self.faults)
+        source.use(None, core_count())
+        source.seek(start)
+        if end:
+            source.stop_at(end)
+        openers = filter(None, (output.recorder(source, core_count()) for output in self._outputs))
+        packets: Packets = []
+        with closing(Tee(list(openers), self._note)) as recorder:
+            try:
+                with closing(source.pictures(self._note, packets.extend)) as pictures:
+                    for index, picture in enumerate(pictures):
+                        if end and picture.time >= end - TIME_SLACK_S:
+                            break
+                        if picture.time >= start - TIME_SLACK_S:
+                            frame = script.frame_for(picture, source.first_index + index)
+                            recorder.carry(packets[:])
+                            packets.clear()
+                            recorder.write(picture, frame)
+                            self.frame_count += 1
+                            advance()
+            except SourceError as error:
+                self._note(str(error))
+            recorder.carry(packets)
+        if not end and len(self.faults) == faults:
+            script.end()
+
+    def _note(self, fault: str) -> None:
+        log.warning("%s", fault)
+        self.faults.append(fault)
+
+
+class Cursor:
+    """Walks through a source's lines beside its pictures, and refuses those that cannot be its."""
+
+    def __init__(self, source: FileSource, path: str, lines: Iterator[tuple[int, Line]]) -> None:
+        self._source, self._path, self._lines = source, path, lines
+        self._are_images = isinstance(source, Images)
+        self.next: Line | None
+        self._number, self.next = next(lines, (0, None))
+        self._picture_at = -1.0
+
+    def take(self, picture: Picture, index: int) -> Iterator[tuple[Line, bool]]:
+        """Those up to this picture, each with whether it is this picture's own."""
+        slack = min(_SAME_TIME_S, (picture.time - self._picture_at) / 2)
+        self._picture_at = picture.time
+        while line := self.next:
+            late = index - line.frame if self._are_images else picture.time - line.time
+            if late < -slack:
+                return
+            if is_own := late <= slack:
+                self._check(line, picture)
+            yield line, is_own
+            self._number, self.next = next(self._lines, (0, None))
+            if self.next and self.next.time <= line.time:
+                raise InputError(
+                    f"{self._path}:{self._number}: its time is not after that of the line before. "
+                    "Give each frame one line, in order."
+                )
+
+    def end(self) -> None:
+        if self.next:
+            raise self.refusal(f"it is at {self.next.time:g} s, after the end")
+
+    def refusal(self, why: str) -> InputError:
+        return InputError(f"{self._path}:{self._number} is not of {self._source.name}: {why}.")
+
+    def _check(self, line: Line, picture: Picture) -> None:
+        if (size := Size(line.width, line.height)) != picture.layout.size:
+            raise self.refusal(f"it is of a {size} picture, and this is {picture.layout.size}")
+        if (
+            picture.file
+            and line.file
+            and base_name(line.file) != base_name(printable(picture.file))
+        ):
+            raise self.refusal(f"it is of {line.file}, and this picture is {picture.file}")

@@ -1,0 +1,144 @@
+"""Filters saved frames and counts them again, by the settings of a run."""
+
+import logging
+from collections import OrderedDict
+from collections.abc import Sequence
+
+import numpy as np
+
+from pipeline.analytics.ignore import Ignore
+from pipeline.analytics.tracking import Tracking
+from pipeline.config.cameras import CameraSettings
+from pipeline.config.filters import DEFAULT, USUAL_CONF
+from pipeline.config.settings import Settings
+from pipeline.core.detections import Detections
+from pipeline.core.results import FRAME_KEYS, Batch, Frame, batch_of
+from pipeline.core.stream_settings import ClassRule, Shape, StreamSettings
+from pipeline.errors import nearest
+from pipeline.transcode.saved import Extent, Line, SavedResults, frame_of
+
+log = logging.getLogger(__name__)
+
+_MOST_TRACKS = 10_000
+
+
+class Classes:
+    """The saved labels after `rename`. A name that they lack may just not have been seen."""
+
+    def __init__(self, saved: SavedResults, rename: dict[str, str]) -> None:
+        new = {old.casefold(): name for old, name in rename.items()}
+        self.labels = saved.labels + tuple(
+            n for n in dict.fromkeys(new.values()) if n not in saved.labels
+        )
+        places = {name: class_id for class_id, name in enumerate(self.labels)}
+        self.ids = {name: places[new.get(name.casefold(), name)] for name in saved.labels}
+        self._path = saved.path
+        self._warned: set[str | int] = set()
+
+    def of(self, names: Sequence[str | int]) -> tuple[int, ...]:
+        ids = []
+        for name in names:
+            text = str(name).strip().casefold()
+            own = [i for i, label in enumerate(self.labels) if label.casefold() == text]
+            ids += own or ([int(text)] if text.isdecimal() else [])
+            if not (own or text.isdecimal() or name in self._warned):
+                self._warned.add(name)
+                log.warning(
+                    "%s has no %s. %s", self._path, name, nearest(text, filter(None, self.labels))
+                )
+        return tuple(i for i in ids if i < len(self.labels))
+
+
+class Selector:
+    """For one pass over one stream, in order."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        own: CameraSettings,
+        stream: str,
+        classes: Classes,
+        saved: SavedResults,
+        extent: Extent,
+    ) -> None:
+        self._classes, self._is_tracked = classes, extent.is_tracked
+        wanted = settings.classes if own.classes is None else own.classes
+        self._lowest = np.full(len(classes.labels), 0.0)
+        for conf in (conf for conf in (settings.conf, own.conf) if conf is not None):
+            by_class = dict(conf) if isinstance(conf, dict) else {DEFAULT: conf}
+            self._lowest[:] = by_class.pop(DEFAULT, self._lowest)
+            for name, value in by_class.items():
+                self._lowest[list(classes.of([name]))] = value
+        if wanted:
+            self._lowest[~np.isin(range(len(classes.labels)), classes.of(wanted))] = np.inf
+        self._started: OrderedDict[int, None] = OrderedDict()
+        shared = {
+            n: s
+            for n, s in (settings.lines | settings.zones).items()
+            if stream in (s.streams or [stream])
+        }
+        stated = shared | (own.lines or {}) | (own.zones or {})
+        # One of classes that were never seen counts a class that no box has.
+        unseen = (len(classes.labels),)
+        self.shapes = {
+            name: Shape(
+                one.points, classes.of(one.classes) or unseen * bool(one.classes), one.anchor
+            )
+            for name, one in stated.items()
+        }
+        # Every box without a track has passed the run's threshold.
+        start = min(
+            saved.lowest_untracked,
+            USUAL_CONF if settings.conf is None else self._lowest.min(initial=1),
+        )
+        rule = ClassRule(np.zeros((1, 2), np.float32), start)
+        ignore = tuple(map(Shape, (*settings.ignore, *(own.ignore or ()))))
+        is_tracked = bool(self.shapes or (settings.track and not extent.is_tracked))
+        self._settings = StreamSettings(rule, ignore, self.shapes, is_tracked)
+        self._ignore, self._tracking = Ignore(), Tracking()
+        for step in (self._ignore, self._tracking):
+            step.prepare(self._settings)
+
+    def __call__(self, line: Line) -> Frame:
+        classes = self._classes
+        frame = frame_of(line, classes.labels, classes.ids, is_tracked=self._is_tracked)
+        frame.detections = frame.detections[self._passing(frame.detections)]
+        if self._settings.ignore:
+            frame.detections = self._ignore(self._batch(frame, frame.detections)).detections
+        shown = (
+            {classes.labels[i] for i in np.flatnonzero(self._lowest < np.inf)}
+            if frame.events
+            else ()
+        )
+        frame.events = [e for e in frame.events if "label" not in e or e["label"] in shown]
+        if self._settings.is_tracked:
+            self._count(frame, is_segment=line.recording is not None)
+        return frame
+
+    def _passing(self, found: Detections) -> np.ndarray:
+        """As in a run, a track that has once passed its threshold keeps its weaker boxes."""
+        lowest = self._lowest[found.class_id]
+        passes = found.confidence >= lowest - 1e-4  # scores are saved rounded
+        for row, track in enumerate(() if found.tracker_id is None else found.tracker_id.tolist()):
+            if track > 0 and (passes[row] or (track in self._started and lowest[row] < np.inf)):
+                passes[row], self._started[track] = True, None
+                self._started.move_to_end(track)
+                if len(self._started) > _MOST_TRACKS:
+                    self._started.popitem(last=False)
+        return np.asarray(passes)
+
+    def _count(self, frame: Frame, *, is_segment: bool) -> None:
+        """A camera's totals began before its segment, so they stay as saved."""
+        found = frame.detections[:]
+        found.labels += ("",)
+        counted = self._tracking(self._batch(frame, found))
+        if not self._is_tracked:
+            frame.detections.tracker_id = found.tracker_id
+        own = {key: counted.columns[key][0] for key in ("events", "counts", "outlines")}
+        saved = (frame.counts or {}) if is_segment else {}
+        frame.counts, frame.outlines = (own["counts"] or {}) | saved, own["outlines"]
+        frame.events = [*frame.events, *own["events"]]
+
+    def _batch(self, frame: Frame, found: Detections) -> Batch:
+        columns = {key: [getattr(frame, key)] for key in FRAME_KEYS}
+        return batch_of(columns | {"settings": [self._settings]}, found, np.array([0, len(found)]))

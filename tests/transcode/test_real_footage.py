@@ -1,0 +1,119 @@
+"""`redact` and `render` on public footage, judged from their outputs' pixels."""
+
+import subprocess
+
+import cv2
+import numpy as np
+import pytest
+
+from pipeline import Pipeline
+from tests.helpers import media
+from tests.helpers.command import pipeline
+from tests.helpers.needs import DATA, need
+
+pytestmark = pytest.mark.timeout(300)
+NANO = DATA / "models/yolox_nano.onnx"
+QUICKLY = ("--preset", "ultrafast", "--quality", 12)
+
+
+@pytest.fixture(autouse=True)
+def _data():
+    need("data", NANO.exists(), f"there is no {NANO}")
+
+
+def greys(path):
+    video = cv2.VideoCapture(str(path))
+    while (picture := video.read()[1]) is not None:
+        yield cv2.cvtColor(picture, cv2.COLOR_BGR2GRAY)
+
+
+def people():
+    """MOTChallenge's labels, as rows of frame, left, top, right and bottom."""
+    rows = np.loadtxt(DATA / "mot/PETS09-S2L1/gt.txt", delimiter=",")
+    corners = np.hstack([rows[:, 2:4], rows[:, 2:4] + rows[:, 4:6]]).clip(0, [768, 576] * 2)
+    return np.column_stack([rows[:, 0] - 1, corners.round()]).astype(int)
+
+
+def derived(path, filters):
+    quickly = ["-c:v", "libx264", "-preset", "ultrafast", "-crf", "10", "-fps_mode", "passthrough"]
+    source = ["ffmpeg", "-v", "error", "-i", DATA / "clips/vtest.avi"]
+    subprocess.run([*source, "-vf", filters, *quickly, path], check=True)
+    return path
+
+
+@pytest.mark.parametrize("way", ["as it is", "mirrored", "reversed"])
+def test_no_labelled_person_is_left_less_than_half_hidden(tmp_path, way):
+    clip, labels = DATA / "clips/vtest.avi", people()
+    if way == "mirrored":
+        clip, labels[:, [1, 3]] = derived(tmp_path / "a.mp4", "hflip"), 768 - labels[:, [3, 1]]
+    elif way == "reversed":
+        clip, labels[:, 0] = derived(tmp_path / "a.mp4", "reverse"), 794 - labels[:, 0]
+    out = tmp_path / "out.mp4"
+    run = pipeline("redact", clip, "-o", out, "-m", NANO, "--classes", "person", "--fill", *QUICKLY)
+    assert run.returncode == 0, run.stderr
+    covered, shares = [], []
+    for index, picture in enumerate(greys(out)):
+        # Dark clothes are not this black over a whole patch, and are under 0.1% of the picture.
+        is_hidden = cv2.morphologyEx(np.uint8(picture <= 3), cv2.MORPH_OPEN, np.ones((13, 13)))
+        shares.append(is_hidden.mean())
+        own = labels[labels[:, 0] == index]
+        covered += [is_hidden[y1:y2, x1:x2].mean() for _, x1, y1, x2, y2 in own]
+    print(way, np.sort(covered)[:5], np.mean(shares))
+    assert len(covered) == 4650 and min(covered) >= 0.5 and np.mean(shares) <= 0.09
+
+
+def test_every_face_that_opencv_finds_at_full_size_is_hidden(tmp_path):
+    clip, model = DATA / "clips/faces.mp4", DATA / "models/yunet_n_dynamic.onnx"
+    run = pipeline("redact", clip, "-o", tmp_path / "out.mp4", "-m", model, "--fill", *QUICKLY)
+    assert run.returncode == 0, run.stderr
+    video, covered = cv2.VideoCapture(str(clip)), []
+    size = int(video.get(cv2.CAP_PROP_FRAME_WIDTH)), int(video.get(cv2.CAP_PROP_FRAME_HEIGHT))
+    detector = cv2.FaceDetectorYN.create(str(model), "", size, 0.6, 0.3)
+    for picture in greys(tmp_path / "out.mp4"):
+        faces = detector.detect(video.read()[1])[1]
+        for x, y, width, height in () if faces is None else faces[:, :4].round().astype(int):
+            covered.append((picture[max(0, y) : y + height, max(0, x) : x + width] <= 8).mean())
+    print(len(covered), np.sort(covered)[:5])
+    assert len(covered) > 450 and min(covered) > 0.9
+
+
+def test_blur_goes_on_while_the_detector_loses_a_man_behind_a_pole(tmp_path):
+    clip = derived(tmp_path / "pole.mp4", r"select=between(n\,200\,219),setpts=PTS-STARTPTS")
+    settings = {"blur": "person", "draw": "none", "track": True, "quality": 8}
+    with Pipeline(clip, NANO, output=tmp_path / "out.mp4", **settings) as video:
+        frames = list(video)
+    labels, lost = people(), 0
+    for frame, before, after in zip(frames, greys(clip), greys(tmp_path / "out.mp4"), strict=True):
+        found = frame.detections[frame.detections.class_name == "person"].xyxy
+        for _, x1, y1, x2, y2 in labels[labels[:, 0] == 200 + frame.index]:
+            x, y = (x1 + x2) / 2, (y1 + y2) / 2
+            is_found = ((found[:, :2] < (x, y)) & (found[:, 2:] > (x, y))).all(axis=1).any()
+            if 10 <= frame.index <= 13 and not is_found:
+                detail = [
+                    cv2.Laplacian(own[y1:y2, x1:x2], cv2.CV_32F).std() for own in (before, after)
+                ]
+                assert detail[1] < detail[0] / 2
+                lost += 1
+    assert lost
+
+
+@pytest.mark.parametrize(
+    ("model", "more"),
+    [("yolox_nano", ()), ("yolox_nano", ("--every", 3)), ("yolov8n_seg", ()), ("yolo11n_pose", ())],
+)
+def test_render_gives_the_video_of_the_run(tmp_path, model, more):
+    clip, config = derived(tmp_path / "a.mp4", "trim=end_frame=40"), tmp_path / "site.yaml"
+    config.write_text(
+        "lines: {path: [[0.55, 0], [0.55, 1]]}\nzones: {z: [[0, 0], [0.5, 0], [0.5, 1]]}"
+    )
+    results, model = tmp_path / "a.jsonl", DATA / f"models/{model}.onnx"
+    shared = ("-c", config, "--preset", "ultrafast")
+    pipeline(
+        "run", clip, "-m", model, "-o", tmp_path / "run.mp4", "--jsonl", results, *shared, *more
+    )
+    run = pipeline("render", clip, results, "-o", tmp_path / "render.mp4", *shared)
+    assert run.returncode == 0 and "Warning" not in run.stderr, run.stderr
+    pairs = zip(greys(tmp_path / "run.mp4"), greys(tmp_path / "render.mp4"), strict=True)
+    decibels = [cv2.PSNR(*pair) for pair in pairs]
+    print(model.name, more, min(decibels))
+    assert len(decibels) == len(media.times_of(clip)) and min(decibels) >= 36
