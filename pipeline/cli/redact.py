@@ -83,13 +83,9 @@ def redact(
                 "yellow",
             )
         if redaction.blank_frames:
-            say(
-                f"Hidden whole, for lack of a plan: {counted(redaction.blank_frames, 'frame')}.",
-                "yellow",
-            )
+            blank = counted(redaction.blank_frames, "frame")
+            say(f"Hidden whole, as the plan lacks them: {blank}.", "yellow")
         say_written(replay.files.claimed)
-        say(
-            f"Only what the model finds is hidden. Check {redaction.sheet_path}, and watch the output."
-        )
+        say(f"Only what the model finds is hidden. Check {redaction.sheet_path} and the output.")
         say(f"To correct it, edit {redaction.plan_path} and give it to --plan.")
         raise typer.Exit(EXIT_DAMAGED * bool(replay.faults or redaction.blank_frames))

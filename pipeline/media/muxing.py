@@ -258,6 +258,9 @@ class Muxer:
                     "Track %d of %s is unreadable sound, and is left out.", stream.index, name
                 )
 
+    def takes(self, packet: Packet) -> bool:
+        return packet.stream_index in self._tracks
+
     def copy_packets(self, packets: Packets, origin: float = 0.0) -> None:
         """`origin` is the time of the source at which this file starts."""
         self.copy_by_track([(packet.stream_index, packet) for packet in packets], origin)

@@ -172,7 +172,7 @@ class Script:
 
     def _make_label(self, words: str, colour: str) -> tuple[bytes, int]:
         width = self._font * sum(0.6 if c.isascii() else 1 for c in words) + 2 * self._pad
-        ink = rf"\1c{_WHITE}" * is_dark(bytes.fromhex(colour[2:8])[::-1])
+        ink = rf"\1c{_WHITE}" * is_dark([*bytes.fromhex(colour[2:8])[::-1]])
         return rf"{ink}\3c{colour}}}{words.translate(_AS_TEXT)}".encode(), math.ceil(width)
 
 

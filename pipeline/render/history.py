@@ -28,6 +28,7 @@ class _Track:
     trail: deque[tuple[float, float]]  # where its foot was, newest first
     stepped_at: float
     class_id: int
+    size: tuple[float, float] = (0, 0)  # the largest of its earlier boxes, fading
     velocity: complex | None = None  # x and y, of its centre: changes of size are mostly jitter
 
 
@@ -62,7 +63,10 @@ class TrackHistory:
             if track.class_id in classes and track.seen_at < self._time and unseen_s <= _LOST_S:
                 moved = (track.velocity or 0j) * unseen_s
                 box = np.reshape(track.box, (2, 2))
-                margin = _LOST_MARGIN * (box[1] - box[0])
+                # Its last box may hold only the part that was not yet covered.
+                margin = (1 + _LOST_MARGIN) * np.maximum(track.size, box[1] - box[0]) - (
+                    box[1] - box[0]
+                )
                 low, high = (
                     np.minimum((moved.real, moved.imag), 0),
                     np.maximum((moved.real, moved.imag), 0),
@@ -100,6 +104,8 @@ class TrackHistory:
             )
             return
         if (dt := now - track.seen_at) > 0:
+            (x1, y1, x2, y2), (width, height), fade = track.box, track.size, max(0, 1 - dt)
+            track.size = max(x2 - x1, fade * width), max(y2 - y1, fade * height)
             moved = [new - old for new, old in zip(box, track.box, strict=True)]
             measured = complex(moved[0] + moved[2], moved[1] + moved[3]) / (2 * dt)
             before = measured if track.velocity is None else track.velocity
