@@ -166,8 +166,8 @@ class Pipeline:
         """From any thread, while running: change a stream's settings, all or none of them.
 
         They are `conf`, `classes`, `rename`, `ignore`, `zones`, `lines`, `region`, `tile`,
-        `max_fps`, `motion`, `ground` and `alerts`. Zones, lines and alerts change by name, and None
-        removes one. None for a whole setting resets it.
+        `max_fps`, `motion`, `ground`, `find` and `alerts`. Zones, lines and alerts change by name,
+        and None removes one. None for a whole setting resets it.
         """
         self._run.update_camera(name, check_changes(settings, "update_camera()"))
 

@@ -70,7 +70,7 @@ class _StreamTracker(Tracker):
         """Or a track would lose its object, whose boxes now come as another class."""
         if old and new and old is not new:
             pairs = zip(old.table[1:, 1].tolist(), new.table[1:, 1].tolist(), strict=True)
-            becomes = {was: now for was, now in pairs if was != now}
+            becomes = {was: now for was, now in pairs if was != now >= 0}
             classes = self._tracks["class_id"]
             classes[:] = [becomes.get(class_id, class_id) for class_id in classes.tolist()]
 

@@ -18,10 +18,10 @@ from pipeline.core.pictures import Layout, Size
 from pipeline.core.protocols import Picture, Results
 from pipeline.core.stream_settings import ClassRule
 from pipeline.errors import InputError, RunError
-from pipeline.kernels.boxes_cpu import find_boxes
+from pipeline.kernels.boxes_cpu import find_boxes, match_phrases
 from pipeline.kernels.masks_cpu import fill_patches
 from pipeline.kernels.preprocess_cpu import preprocess
-from pipeline.kernels.tables import BOX_COLUMNS, FRAME, fill_classes, fill_regions
+from pipeline.kernels.tables import BOX_COLUMNS, FRAME, MATCHES, fill_classes, fill_regions
 from pipeline.models import batching, graphs
 from pipeline.models.model import Model
 from pipeline.models.prepare import EngineOptions, choose_precision, prepare
@@ -109,7 +109,12 @@ class CpuSlot:
         if self._decoding is None:
             return self._io.read_tensors(self._outputs, self._table, self._rules)
         names, rule, cells, _ = self._decoding
-        flat = [self._outputs[name].reshape(-1) for name in names]
+        outputs, head = self._outputs, self._io.head
+        if isinstance(head, BoxHead) and head.vocabulary is not None:
+            outputs = outputs | {MATCHES: np.empty(2 * self._count * len(cells), np.float32)}
+            vectors, classes = outputs[head.scores.output].reshape(-1), self._classes[: self._count]
+            match_phrases(vectors, head.vocabulary.vectors, classes, outputs[MATCHES])
+        flat = [outputs[name].reshape(-1) for name in names]
         counts = [
             find_boxes(*flat, rule, cells, self._classes, self._table, index, rows)
             for index, rows in enumerate(self._rows[: self._count])

@@ -107,13 +107,16 @@ class Archive:
 
     def _check_model(self) -> str:
         """Returns its digest. An engine file can be checked only where there is a GPU."""
-        settings, file = self._settings, read_model(self._settings.model)
+        settings = self._settings
+        file = None if settings.find else read_model(settings.model)
         further = FurtherModels(settings)
         outputs = Outputs(settings, [], [], [LinesOutput])
-        if not file.is_plan:
-            streams = {printable(video.name): NOTHING_STATED for video in self.videos}
-            checked_parts(settings, load_model(settings, file), further, outputs, streams)
-        return file.digest
+        if file and file.is_plan:
+            return file.digest
+        model = load_model(settings, file)
+        streams = {printable(video.name): NOTHING_STATED for video in self.videos}
+        checked_parts(settings, model, further, outputs, streams)
+        return model.file.digest
 
     def _groups(self, most: int, workers: int) -> list[Group]:
         """Of even sizes. Several workers get a few each, so that they end together."""

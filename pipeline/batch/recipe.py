@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from pipeline.config.filters import USUAL_CONF, USUAL_IOU
 from pipeline.config.functions import source_of
 from pipeline.config.options import stated, without
+from pipeline.config.phrases import is_picture, name_of
 from pipeline.config.settings import FUNCTIONS, LIVE, OUTPUTS, Settings
 from pipeline.models.files import is_local
 
@@ -33,6 +34,8 @@ def for_batch(settings: Settings, *, video: bool, overlay: bool) -> Settings:
         output="video" if video or settings.output else None,
         overlay="overlay" if overlay or settings.overlay else None,
         blur=settings.blur,
+        find=settings.find
+        and tuple(str(Path(p).absolute()) if is_picture(p) else p for p in settings.find),
         secondary={name: own | _absolute(own) for name, own in settings.secondary.items()},
     )
 
@@ -51,6 +54,11 @@ def digest_of(settings: Settings, model_digest: str) -> str:
             del values[name]
     for name in (name for name in _FILES if isinstance(values.get(name), str)):
         values[name] = hashlib.sha256(Path(values[name]).read_bytes()).hexdigest()
+    if settings.find:
+        values["find"] = [
+            [name_of(p), hashlib.sha256(Path(p).read_bytes()).hexdigest()] if is_picture(p) else p
+            for p in settings.find
+        ]
     for own in values.get("secondary", {}).values():
         files = _absolute(own).items()
         own |= {key: hashlib.sha256(Path(path).read_bytes()).hexdigest() for key, path in files}

@@ -16,7 +16,7 @@ from pipeline.cli.flags import (
 from pipeline.cli.messages import reporting, say
 
 
-@with_flags("model", *ENGINE, *MODEL)
+@with_flags("model", "find", *ENGINE, *MODEL)
 def build(
     name: ModelArgument = None,
     *,

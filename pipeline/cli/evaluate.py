@@ -18,7 +18,7 @@ _CONF, _IOU = "0.01", "0.65"
 _IGNORED = (*LIVE, *OUTPUTS, *shared.READING, *ANALYTICS)
 
 
-@with_flags("model", *shared.ENGINE, *shared.MODEL, *shared.SELECTION, "tile")
+@with_flags("model", "find", *shared.ENGINE, *shared.MODEL, *shared.SELECTION, "tile")
 def evaluate(
     sources: Files = None,
     *,

@@ -68,7 +68,7 @@ def settings_from(config: str | None, flags: dict[str, Any], **arguments: Any) -
 
 def model_and_sources(first: str | None, rest: list[str] | None, flags: dict[str, Any]) -> Any:
     """For commands whose first argument is the model, unless -m names it."""
-    if flags["model"] is None:
+    if flags["model"] is None and not flags.get("find"):
         return {"model": first, "sources": rest}
     return {"sources": [*filter(None, [first]), *(rest or ())]}
 

@@ -55,7 +55,7 @@ def _list(about: str) -> Any:
 
 
 @with_flags(
-    *(*shared.ENGINE, "decoder", *shared.MODEL, *shared.SELECTION),
+    *("find", *shared.ENGINE, "decoder", *shared.MODEL, *shared.SELECTION),
     *(*shared.READING, "track", *shared.FUNCTIONS, "realtime"),
     *("output", "overlay", "jsonl", "csv", "blur", *shared.ENCODING),
 )

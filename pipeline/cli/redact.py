@@ -15,7 +15,7 @@ from pipeline.gpu.context import open_context_meanwhile
 
 
 @with_flags(
-    *("output", "model", "classes", "conf", "tile", "start", "end", *shared.ENCODING),
+    *("output", "model", "find", "classes", "conf", "tile", "start", "end", *shared.ENCODING),
     *(*shared.ENGINE, "decoder", *shared.MODEL),
 )
 def redact(

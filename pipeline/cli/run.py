@@ -32,6 +32,7 @@ _OUTPUTS = (
 @with_flags(
     *(
         "model",
+        "find",
         "output",
         "overlay",
         "jsonl",

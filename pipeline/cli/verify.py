@@ -18,7 +18,7 @@ from pipeline.cli.messages import reporting, show
 from pipeline.errors import RunError
 
 
-@with_flags("model", *shared.ENGINE, *shared.MODEL, *shared.SELECTION)
+@with_flags("model", "find", *shared.ENGINE, *shared.MODEL, *shared.SELECTION)
 def verify(
     name: ModelArgument = None,
     sources: Files = None,

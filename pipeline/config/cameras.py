@@ -11,6 +11,7 @@ from pipeline.config.alerts import AlertSettings, check_alerts
 from pipeline.config.filters import ClassList, Conf, check_classes, check_conf, check_rename
 from pipeline.config.ground import GroundSettings, check_ground
 from pipeline.config.models import Stated, check_own_model
+from pipeline.config.phrases import check_own_find
 from pipeline.config.shapes import (
     Corners,
     Polygons,
@@ -55,6 +56,7 @@ class CameraSettings(msgspec.Struct, frozen=True, kw_only=True):
     model: Stated | None = None
     ground: GroundSettings | None = None
     alerts: dict[str, AlertSettings] | None = None
+    find: tuple[str, ...] | None = None
 
     def __repr__(self) -> str:
         return "CameraSettings(...)"
@@ -87,6 +89,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "zones": partial(_check_own_shapes, "zones"),
     "lines": partial(_check_own_shapes, "lines"),
     "alerts": _check_own_alerts,
+    "find": check_own_find,
 }
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(CameraSettings)}
 _MAY_HOLD_SECRETS = ("url", "user", "password", "options", "model")

@@ -22,12 +22,21 @@ def load_settings(
 ) -> Settings:
     """The file's settings, overridden by every argument that is not None."""
     values = _read_config(config) if config is not None else {}
+    for name, other in (("find", "model"), ("model", "find")):  # each stands in for the other
+        if arguments.get(name) is not None:
+            values.pop(other, None)
     for name, value in arguments.items():
         checked = check_setting(name, value, caller)
         if value is not None:
             values[name] = checked
     own = [camera.model for camera in (values.get("cameras") or {}).values()]
-    if own and all(own) and not (values.get("model") or values.get("sources")):
+    if values.get("find") and values.get("model"):
+        raise InputError("find stands in for a model. Give one or the other.")
+    phrases = [camera.find for camera in (values.get("cameras") or {}).values()]
+    is_chosen = any(values.get(name) for name in ("model", "find", "sources"))
+    if phrases and all(phrases) and not is_chosen:
+        values["find"] = phrases[0]
+    elif own and all(own) and not is_chosen:
         values |= own[0]  # so that the default model is not fetched for nobody
     settings = Settings(**values)
     if settings.end is not None and settings.end <= (settings.start or 0):

@@ -16,6 +16,7 @@ from pipeline.config.functions import check_function
 from pipeline.config.ground import check_ground
 from pipeline.config.head import check_head
 from pipeline.config.models import check_secondary
+from pipeline.config.phrases import check_find
 from pipeline.config.settings import FUNCTIONS, SECONDS, Settings
 from pipeline.config.shapes import check_ignore, check_region, check_shapes
 from pipeline.config.text import bytes_in, plain, seconds_in
@@ -44,6 +45,7 @@ _OWN_CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "ground": check_ground,
     "draw": lambda parts, place: check_draw(parts, place) if parts != () else (),
     "caption": check_caption,
+    "find": check_find,
     "colours": check_colours,
     "timezone": lambda name, place: str(zone_of(str(name), place)),
     "webhook_headers": _check_headers,

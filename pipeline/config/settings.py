@@ -9,6 +9,7 @@ from pipeline.config.alerts import AlertSettings
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.filters import Share
 from pipeline.config.ground import GroundSettings
+from pipeline.config.phrases import is_picture
 from pipeline.config.shapes import Corners, Polygons, ShapeSettings, Tile
 
 Part = TypeVar("Part")
@@ -95,6 +96,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
             "MODEL",
             "-m",
         ),
+    ] = None
+    find: Annotated[
+        tuple[Text, ...] | None,
+        _about("In place of a model: what to find, in words or as pictures.", "'red car,tripod'"),
     ] = None
     output: Annotated[
         Text | None,
@@ -353,4 +358,5 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         paths = (self.model, self.labels, self.calibration, self.font, self.ca_file)
         others = [*self.secondary.values(), *(c.model or {} for c in (self.cameras or {}).values())]
         more = (own.get(key) for own in others for key in ("model", "labels", "calibration"))
-        return [path for path in (*paths, *more) if isinstance(path, str)]
+        pictures = filter(is_picture, self.find or ())
+        return [path for path in (*paths, *more, *pictures) if isinstance(path, str)]

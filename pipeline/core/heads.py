@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
+from pipeline.core.vocabulary import Vocabulary
+
 Shapes = dict[str, tuple[int, ...]]  # each output's shape for one frame
 
 
@@ -71,6 +73,8 @@ class BoxHead:
     points: Points | None = None
     masks: Masks | None = None
     angle: Columns | None = None  # in radians, clockwise
+    # With one, `scores` holds a vector for each candidate, and the first phrases are the classes.
+    vocabulary: Vocabulary | None = field(default=None, compare=False)
 
     @property
     def keypoint_count(self) -> int:

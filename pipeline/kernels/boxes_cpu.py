@@ -20,8 +20,19 @@ _turned_overlap = njit(error_model="numpy")(formulas.turned_overlap)
 _suppresses = njit(inline="always")(formulas.suppresses)
 _describe = njit(error_model="numpy")(formulas.describe)
 _emit = njit(inline="always")(formulas.emit)
+_best_phrase = njit(inline="always")(formulas.best_phrase)
 
 Floats = NDArray[np.float32]
+
+
+@cached_njit(nogil=True, error_model="numpy")
+def match_phrases(vectors: Floats, phrases: Floats, class_tables: Floats, matches: Floats) -> None:
+    """`vectors` and `matches` are flat. The latter gets a logit and a phrase for each candidate."""
+    each = len(matches) // 2 // len(class_tables)
+    for index in range(len(matches) // 2):
+        classes = class_tables[index // each]
+        logit, place = _best_phrase(vectors, index * phrases.shape[1], phrases, classes)
+        matches[2 * index], matches[2 * index + 1] = logit, place
 
 
 @cached_njit(nogil=True, error_model="numpy")

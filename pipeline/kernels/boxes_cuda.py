@@ -20,6 +20,7 @@ _turned_overlap = _device_function(formulas.turned_overlap)
 _describe = _device_function(formulas.describe)
 _suppresses = _device_function(formulas.suppresses)
 _emit = _device_function(formulas.emit)
+_best_phrase = _device_function(formulas.best_phrase)
 
 
 _FLAT, _ROWS, _RULES = types.float32[::1], types.float32[:, :, ::1], from_dtype(RULE)[::1]
@@ -36,6 +37,15 @@ SELECT_SIGNATURE = (
     _ROWS,
     types.int32[::1],
 )
+
+
+def match_kernel(vectors: Any, phrases: Any, cells: Any, classes: Any, matches: Any) -> None:
+    """A thread for each candidate."""
+    index, frame = cuda.grid(2)
+    if index < cells.shape[0]:
+        at = frame * cells.shape[0] + index
+        logit, place = _best_phrase(vectors, at * phrases.shape[1], phrases, classes[frame])
+        matches[2 * at], matches[2 * at + 1] = logit, place
 
 
 def decode_kernel(
@@ -148,4 +158,8 @@ def select_kernel(
         counts[frame] = count[0]
 
 
-KERNELS = {"decode": (decode_kernel, DECODE_SIGNATURE), "select": (select_kernel, SELECT_SIGNATURE)}
+KERNELS = {
+    "match": (match_kernel, (_FLAT, _CELLS, _CELLS, _ROWS, _FLAT)),
+    "decode": (decode_kernel, DECODE_SIGNATURE),
+    "select": (select_kernel, SELECT_SIGNATURE),
+}

@@ -15,6 +15,7 @@ from pipeline.kernels.tables import BOX_COLUMNS
 
 ZERO, HALF, ONE, WHITE = float32(0), float32(0.5), float32(1), float32(255)
 REJECTED = float32(-1)  # the score of a candidate that is out
+_LOWEST = float32(-math.inf)  # it stays if no logit is finite, and is then noticed
 _LARGEST_LOG_SIZE = float32(20)
 _CENTRE, _GRID = int(BoxCoding.CENTRE), int(BoxCoding.GRID)
 _TOP_LEFT, _Y_FIRST = int(BoxCoding.TOP_LEFT), int(BoxCoding.Y_FIRST)
@@ -112,6 +113,19 @@ def read_candidate(
         a, b, c, d = b, a, d, c
     unit = rule["unit"]
     return a * unit[0], b * unit[1], c * unit[0], d * unit[1], score, class_id, poison == ZERO
+
+
+def best_phrase(vectors: Any, start: int, phrases: Any, classes: Any) -> tuple[Any, Any]:
+    """The highest logit among the phrases that a frame looks for, and that phrase's place."""
+    best, place = _LOWEST, ZERO
+    for phrase in range(phrases.shape[0]):
+        if classes[phrase + 1, 1] >= ZERO:
+            logit = ZERO
+            for column in range(phrases.shape[1]):
+                logit += vectors[start + column] * phrases[phrase, column]
+            if logit > best:
+                best, place = logit, float32(phrase)
+    return best, place
 
 
 def read_angle(details: Any, rule: Any, frame: int, index: int) -> Any:

@@ -26,6 +26,13 @@ def preprocess(launch: Launch, memory: Any, table: Any, out: Any, frames: int) -
     launch("preprocess_cuda:preprocess", (*_tiles(out), frames), _TILE, memory, table, out)
 
 
+def match_phrases(
+    launch: Launch, vectors: Any, phrases: Any, cells: Any, classes: Any, matches: Any, frames: int
+) -> None:
+    grid = (-(-cells.shape[0] // THREADS), frames)
+    launch("boxes_cuda:match", grid, (THREADS,), vectors, phrases, cells, classes, matches)
+
+
 def find_boxes(
     launch: Launch,
     outputs: tuple[Any, ...],

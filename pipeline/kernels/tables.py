@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from pipeline.core.heads import BoxHead, Columns, Selection, Shapes
 from pipeline.core.pictures import RGB, Colour, InputFormat, Layout, Size
 from pipeline.core.protocols import Region
 from pipeline.core.stream_settings import ClassRule
+from pipeline.core.vocabulary import MOST_PHRASES, UNUSED
 
 # One record serves the way into the model and the way back, so the two cannot disagree.
 FRAME = np.dtype(
@@ -128,6 +130,9 @@ def _homography(corners: NDArray[Any]) -> tuple[float, ...]:
     return x1 - x0 + g * x1, x3 - x0 + h * x3, x0, y1 - y0 + g * y1, y3 - y0 + h * y3, y0, g, h
 
 
+MATCHES = "pipeline/matches"  # stands among the outputs of a model with a vocabulary
+
+
 class BoxDecoding(NamedTuple):
     """All that the box kernels need besides the outputs themselves."""
 
@@ -152,6 +157,11 @@ def plan_decoding(head: BoxHead, shapes: Shapes, size: Size, selection: Selectio
         return columns.start, per_frame, per_frame // head.candidates, 1
 
     assert head.class_count
+    own_count = class_count = head.class_count
+    if head.vocabulary is not None:  # the kernels get each candidate's best logit and its phrase
+        shapes = shapes | {MATCHES: (head.candidates, 2)}
+        best, phrase = Columns(MATCHES), Columns(MATCHES, 1)
+        head, class_count = replace(head, scores=best, class_ids=phrase), MOST_PHRASES
     extra = head.objectness or head.class_ids or head.scores
     rule = np.zeros(1, RULE)
     rule["boxes"] = steps(head.boxes)
@@ -165,18 +175,19 @@ def plan_decoding(head: BoxHead, shapes: Shapes, size: Size, selection: Selectio
     if head.points:
         rule["point_count"], rule["has_point_scores"] = head.points.number, head.points.has_scores
     rule["weight_count"] = shapes[head.masks.prototypes][0] if head.masks else 0
-    rule["softmax_span"] = head.softmax_span or (0, head.class_count + 1)
+    rule["softmax_span"] = head.softmax_span or (0, class_count + 1)
     rule["has_unseen_units"] = head.has_unseen_units
     rule["has_objectness"] = head.objectness is not None
     rule["has_class_ids"] = head.class_ids is not None
-    rule["score_count"] = 1 if head.class_ids else head.class_count
-    rule["class_count"] = head.class_count
+    rule["score_count"] = 1 if head.class_ids else class_count
+    rule["class_count"] = class_count
     rule["coding"] = head.coding
     rule["activation"] = head.activation
     rule["unit"] = size if head.normalised else (1, 1)
     rule["needs_nms"] = head.needs_nms
     rule["iou"] = selection.iou
-    classes = np.array([(selection.conf, i) for i in range(-1, head.class_count)], np.float32)
+    classes = np.array([(selection.conf, i) for i in range(-1, class_count)], np.float32)
+    classes[1 + own_count :] = UNUSED
     if selection.class_ids:
         classes[1:][~np.isin(classes[1:, 1], selection.class_ids), 0] = np.inf
     outputs = (head.boxes.output, head.scores.output, extra.output, details.output)

@@ -1,11 +1,9 @@
 """The default model: DETR ResNet-50, downloaded once and assembled into ONNX."""
 
 import hashlib
-import json
 import logging
 
-from pipeline.errors import InputError, reason
-from pipeline.models.fetch import hub_file
+from pipeline.models.fetch import hub_weights
 from pipeline.runtime.cache import Entry
 from pipeline.runtime.terminal import activity
 
@@ -25,20 +23,9 @@ def default_model() -> bytes:
 
 
 def _assemble() -> bytes:
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
-
     from pipeline.models.detr_graph import build_detr
 
     log.info("Fetching the default model, %s (167 MB, once).", REPOSITORY)
-    config, weights = (
-        hub_file(REPOSITORY, file, REVISION) for file in ("config.json", "model.safetensors")
-    )
+    weights, config = hub_weights(REPOSITORY, REVISION)
     with activity("Assembling its ONNX graph (once)."):
-        try:
-            tensors, settings = load_file(weights), json.loads(config.read_bytes())
-        except (SafetensorError, ValueError) as error:
-            raise InputError(
-                f"The download is damaged: {reason(error)}. Delete {weights.parents[2]} and retry."
-            ) from None
-        return build_detr(tensors, settings).SerializeToString()
+        return build_detr(weights, config).SerializeToString()

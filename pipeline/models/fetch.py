@@ -1,11 +1,13 @@
 """Models from the web: each is downloaded once."""
 
 import http.client
+import json
 import re
 import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from pipeline.config.urls import Url, quoted
@@ -42,6 +44,22 @@ def hub_file(repository: str, file: str, revision: str | None = None) -> Path:
         raise InputError(
             f"Cannot download {file} from {repository}: {reason(error)[:200]} "
             "Check the name and the connection, or give a file with -m FILE.onnx."
+        ) from None
+
+
+def hub_weights(repository: str, revision: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A published model's tensors by name, and its config."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    config, weights = (
+        hub_file(repository, f, revision) for f in ("config.json", "model.safetensors")
+    )
+    try:
+        return load_file(weights), json.loads(config.read_bytes())
+    except (SafetensorError, ValueError) as error:
+        raise InputError(
+            f"The download is damaged: {reason(error)}. Delete {weights.parents[2]} and retry."
         ) from None
 
 

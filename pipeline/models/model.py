@@ -9,6 +9,7 @@ import onnx
 
 from pipeline.core.heads import BoxHead, Head, SemanticHead, Shapes, TextHead
 from pipeline.core.pictures import InputFormat, Size
+from pipeline.core.vocabulary import Vocabulary
 from pipeline.errors import InputError
 from pipeline.models import families
 from pipeline.models.calibration import Calibration
@@ -61,6 +62,11 @@ class Model:
     def conf(self) -> float:
         """Unless one is stated."""
         return self.family.thresholds[0]
+
+    @property
+    def vocabulary(self) -> Vocabulary | None:
+        """Of a model that finds things by name."""
+        return head.vocabulary if isinstance(head := self.head(), BoxHead) else None
 
     @property
     def kind(self) -> str:

@@ -30,7 +30,10 @@ def decode_boxes(
     def read(columns: Columns, count: int | None) -> Rows:
         return read_columns(outputs, columns, head.candidates, count)
 
-    scores = read(head.scores, 1 if head.class_ids else head.class_count)
+    if head.vocabulary is None:
+        scores = read(head.scores, 1 if head.class_ids else head.class_count)
+    else:
+        scores = read(head.scores, None) @ head.vocabulary.vectors[: head.class_count].T
     objectness = read(head.objectness, 1)[:, 0] if head.objectness else 1
     if head.activation == Activation.SOFTMAX:
         first, count = head.softmax_span or (0, None)

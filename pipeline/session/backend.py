@@ -49,6 +49,13 @@ def gpu_count() -> int:
 
 
 def load_model(settings: Settings, file: ModelFile | None = None) -> Model:
+    if settings.find:
+        from pipeline.models import owlvit
+
+        options = settings.part(ModelOptions)._asdict()
+        if name := next((name for name, value in options.items() if value is not None), None):
+            raise InputError(f"find has a model of its own, which takes no {name}. Leave it out.")
+        return owlvit.load(settings.find)
     file = file or read_model(settings.model)
     if not file.is_plan:
         return from_onnx(file, settings.part(ModelOptions))

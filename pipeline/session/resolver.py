@@ -1,5 +1,6 @@
 """From what is stated, at the top level and for a camera, to a stream's own settings."""
 
+import dataclasses
 import logging
 from collections.abc import Collection, Mapping
 from functools import lru_cache
@@ -39,6 +40,7 @@ class Resolver:
         self.is_tracked = settings.is_tracking
         self._settings, self._model, self._further = settings, model, further
         self._finds_boxes = isinstance(model.head(), BoxHead)
+        self._vocabulary = model.vocabulary
         self._tiling = lru_cache(256)(tiling_for)  # thousands of files share one
         self._check_task(NOTHING_STATED)
         renamed = new_class_names(model.labels, settings.rename)
@@ -46,8 +48,8 @@ class Resolver:
             self._classes = ClassMap(model.labels, labels, renamed, settings.classes)
         self._rules: dict[bool, ClassRule] = {}  # the top level's, with tracking and without
         for camera in (settings.cameras or {}).values():
-            if other := further.of_camera(camera.model):
-                self._classes_of(other.model, camera)
+            if camera.find or further.of_camera(camera.model):
+                self._classes_of(self.model_of(camera), camera)
         before = len(self.names.labels)
         self.second_models = second_models(settings, further, self.names)
         self._check_parents(before)
@@ -78,20 +80,22 @@ class Resolver:
         top, model = self._settings, self._model
         self._check_task(own)
         other = self._further.of_camera(own.model)
-        is_renamed = own.rename and not other
+        is_other = bool(other or own.find)
+        is_renamed = own.rename and not is_other
         renamed = (
             new_class_names(model.labels, top.rename | (own.rename or {})) if is_renamed else {}
         )
         with self.names.adding(renamed.values()) as labels:
             classes = self._classes
-            if other:
-                model, classes = other.model, self._classes_of(other.model, own)
+            if is_other:
+                model = self.model_of(own)
+                classes = self._classes_of(model, own)
                 labels = self.names.labels
             elif own.rename or own.classes is not None:
                 renamed = renamed or dict(classes.renamed)
                 wanted = top.classes if own.classes is None else own.classes
                 classes = ClassMap(model.labels, labels, renamed, wanted)
-            self._check_blur(classes, labels, is_main=not other)
+            self._check_blur(classes, labels, is_main=not is_other)
             shapes = self._shapes(stream, own, classes, labels)
             stated = own.ground or top.ground
             ground = Ground.through(stated.points, stated.metres) if stated else None
@@ -129,11 +133,19 @@ class Resolver:
             changes[kind] = shapes
         return replace(own, **changes)
 
-    def choices(self, model: Model, own: CameraSettings) -> dict[str, Any]:
+    def model_of(self, own: CameraSettings) -> Model:
+        other = self._further.of_camera(own.model)
+        if not own.find:
+            return other.model if other else self._model
+        if other or self._vocabulary is None:
+            raise InputError("A camera takes find only in a run with find, and with no model.")
+        return dataclasses.replace(self._model, labels=own.find)
+
+    def choices(self, own: CameraSettings) -> dict[str, Any]:
         """For an editor: the classes that it may pick, and what a camera has now."""
         if not self._finds_boxes:
             return {"labels": [], "reported": [], "conf": None}
-        everything = replace(own, classes=())
+        model, everything = self.model_of(own), replace(own, classes=())
         if model is self._model:
             renamed = new_class_names(model.labels, self._settings.rename | (own.rename or {}))
             classes = ClassMap(model.labels, self.names.labels, renamed, ())
@@ -173,6 +185,11 @@ class Resolver:
     def _rule(
         self, model: Model, classes: ClassMap, own: Conf | None, is_tracked: bool
     ) -> ClassRule:
+        def make(conf: Conf) -> ClassRule:
+            rule = classes.rule(conf, usual, is_tracked=is_tracked)
+            vocabulary = self._vocabulary if model.file is self._model.file else None
+            return rule if vocabulary is None else vocabulary.placed(rule, model.labels)
+
         usual = model.conf
         conf = usual if self._settings.conf is None else self._settings.conf
         if model is not self._model and isinstance(conf, dict):
@@ -180,11 +197,11 @@ class Resolver:
             conf = {name: value for name, value in conf.items() if name.casefold() in names}
         if own is None and classes is self._classes:  # thousands of files share one
             if is_tracked not in self._rules:
-                self._rules[is_tracked] = classes.rule(conf, usual, is_tracked=is_tracked)
+                self._rules[is_tracked] = make(conf)
             return self._rules[is_tracked]
         if isinstance(own, dict):
             own = (conf if isinstance(conf, dict) else {DEFAULT: conf}) | own
-        return classes.rule(conf if own is None else own, usual, is_tracked=is_tracked)
+        return make(conf if own is None else own)
 
     def _shapes(
         self, stream: str | None, own: CameraSettings, classes: ClassMap, labels: Labels

@@ -4,8 +4,8 @@ import logging
 import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from pipeline.core.events import stamped
 from pipeline.core.heads import BoxHead, ClassHead, TextHead
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Picture, Slot
-from pipeline.core.results import Frame, with_nobody_inside
+from pipeline.core.results import Batch, Frame, with_nobody_inside
 from pipeline.core.steps import Step
 from pipeline.core.stream_settings import Shape, StreamSettings
 from pipeline.errors import InputError
@@ -27,6 +27,7 @@ from pipeline.models.model import Model
 from pipeline.render.style import Choices, Style
 from pipeline.runtime.host import core_count
 from pipeline.runtime.meter import Meter
+from pipeline.runtime.queues import Closed
 from pipeline.runtime.threads import meanwhile
 from pipeline.session.alerts import check_alerts
 from pipeline.session.backend import LoadedBackend, warm_up
@@ -256,6 +257,17 @@ class Run:
             self._cleanup = cleanup.pop_all()
         return self._flow
 
+    def batches(self) -> Generator[Batch]:
+        """The whole run, for a command that wants only its results. Close it when leaving early."""
+        flow = self.start()
+        try:
+            with suppress(Closed):
+                while True:
+                    yield flow.results.get()
+        finally:
+            flow.leave()
+            self.finish(was_stopped=False)
+
     def threads_for(self, source: AnySource) -> int:
         live = len(self.streams.live_names()) if source.is_live else 0
         return max(1, core_count() // (self.plan().producers + live))
@@ -302,14 +314,14 @@ class Run:
         return {name: stream.life for name, stream in list(self._running.items())}
 
     def choices(self, name: str) -> dict[str, Any]:
-        own = self.streams.stated[name]
-        other = self._further.of_camera(own.model)
-        return self._resolver.choices(other.model if other else self.model, own)
+        return self._resolver.choices(self.streams.stated[name])
 
     def trial(self, name: str, picture: Picture) -> Frame:
         own, size = self.streams.stated[name], self._running[name].input_size
-        other = self._further.of_camera(own.model) or FurtherModel("", self.model, self.settings)
-        return self._trials.run(other.settings, other.model, size, own, picture.snapshot())
+        other, model = self._further.of_camera(own.model), self._resolver.model_of(own)
+        return self._trials.run(
+            other.settings if other else self.settings, model, size, own, picture.snapshot()
+        )
 
     def finish(self, *, was_stopped: bool) -> None:
         """Wait for the stages, finalise every output, and raise the run's first error."""
@@ -387,7 +399,7 @@ class Run:
         self._description = dict(zip(self._description, values, strict=True))
         sizes = ", ".join(map(str, ready.slots))
         log.info("Running with %s on %s, in %s, batch %d, at %s.", *values, sizes)
-        if ready.gpu is None and self.settings.model is None:
+        if ready.gpu is None and not (self.settings.model or self.settings.find):
             log.info("On a CPU, -m yolox-nano is many times faster than the default model.")
 
     def _load_kernels(self) -> None:

@@ -37,6 +37,7 @@ class Trials:
         settings = replace(
             without(settings, *left_out, "motion", "every", "max_fps"),
             conf=LOWEST_SCORE,
+            find=own.find or settings.find,
             rename=settings.rename | (own.rename or {}),
             region=own.region or settings.region,
             tile=own.tile or settings.tile,

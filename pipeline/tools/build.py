@@ -28,6 +28,8 @@ def build_engine(settings: Settings, output: str | None) -> Path:
     """Returns where the engine is: `output`, or else its place in the cache."""
     if output and not output.lower().endswith(PLAN_SUFFIXES):
         raise InputError(f"{output} would not be known as an engine. End its name with .engine.")
+    if output and settings.find:
+        raise InputError("The engine of --find is kept in the cache only. Leave out -o.")
     if output:  # a file is built for exactly the batch that was asked for
         settings = replace(settings, opt_batch=settings.opt_batch or settings.batch)
     check_outputs(filter(None, [output]), settings.input_files)

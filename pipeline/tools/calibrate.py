@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pipeline.config.settings import Settings
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Picture
+from pipeline.errors import InputError
 from pipeline.kernels.preprocess_cpu import preprocess
 from pipeline.kernels.tables import FRAME, fill_table
 from pipeline.models.calibration import TABLE_VERSION, Table
@@ -28,6 +29,8 @@ _FLAT_LEVELS = 2
 def calibrate(settings: Settings, output: str, frames: int) -> Table:
     found = find_streams(settings.sources)
     check_outputs([output], [*settings.input_files, *(p for stream in found for p in stream.paths)])
+    if settings.find:
+        raise InputError("The model of find cannot be calibrated. Give another with -m.")
     sampler, model = Sampler(found, frames), load_model(settings)
     ranges = Ranges(model)
     count = flat = 0

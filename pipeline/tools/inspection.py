@@ -32,7 +32,7 @@ _LONGEST_VALUE, _MOST_BOXES = 70, 10
 
 def inspect_model(settings: Settings) -> Iterator[Section]:
     """For a model that cannot be read, the `InputError` comes after all that can be said."""
-    file = read_model(settings.model)
+    file = load_model(settings).file if settings.find else read_model(settings.model)
     if isinstance(file.content, onnx.ModelProto):
         yield "Inputs", list(map(_tensor, graphs.real_inputs(file.content.graph)))
         yield "Outputs", list(map(_tensor, file.content.graph.output))

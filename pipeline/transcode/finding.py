@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -17,7 +17,6 @@ from pipeline.config.settings import ANALYTICS, LIVE, OUTPUTS, Settings
 from pipeline.core.heads import BoxHead
 from pipeline.core.results import column
 from pipeline.errors import InputError
-from pipeline.runtime.queues import Closed
 from pipeline.session.backend import load_model
 from pipeline.session.resources import Resources
 from pipeline.session.run import Run
@@ -48,7 +47,7 @@ def write_plan(
     is_for_faces = [str(name).casefold() for name in settings.classes] in ([], ["face"])
     settings = replace(
         without(settings, *LIVE, *OUTPUTS, *ANALYTICS, *_RISKY),
-        model=settings.model or ("yunet" if is_for_faces else None),
+        model=settings.model or ("yunet" if is_for_faces and not settings.find else None),
     )
     model = load_model(settings)
     if not isinstance(model.head(), BoxHead):
@@ -85,22 +84,17 @@ def write_plan(
                     part.write(msgspec.json.Encoder().encode_lines(lines))
 
         run.steps.append(Cuts(run.plan().ready.backend.thumbnail))
-        flow = run.start()
-        try:
-            with suppress(Closed):
-                while batch := flow.results.get():
-                    planned: dict[str, list[Line]] = {}
-                    for frame, is_cut in zip(batch, column(batch, "is_cut"), strict=True):
-                        if len(frame.detections) >= settings.max_detections:
-                            crowded.add((frame.stream, frame.index))
-                        lines = planners[frame.stream].add(frame, is_cut=is_cut)
-                        planned.setdefault(frame.stream, []).extend(lines)
-                    for stream, own in planned.items():
-                        keep(stream, own)
-                    advance(len(batch))
-        finally:
-            flow.leave()
-            run.finish(was_stopped=False)
+        with closing(run.batches()) as batches:
+            for batch in batches:
+                planned: dict[str, list[Line]] = {}
+                for frame, is_cut in zip(batch, column(batch, "is_cut"), strict=True):
+                    if len(frame.detections) >= settings.max_detections:
+                        crowded.add((frame.stream, frame.index))
+                    lines = planners[frame.stream].add(frame, is_cut=is_cut)
+                    planned.setdefault(frame.stream, []).extend(lines)
+                for stream, own in planned.items():
+                    keep(stream, own)
+                advance(len(batch))
         for stream, path in parts.items():
             keep(stream, planners[stream].rest())
             if path.exists():

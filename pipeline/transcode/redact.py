@@ -72,6 +72,7 @@ class Redaction:
             "end",
             "device",
             "model",
+            "find",
             "frame_rate",
         )
         self.replay = Replay(plain, [config, wishes.plan], own)

@@ -15,6 +15,7 @@ from pipeline.backends.tensorrt.engine import Engine
 from pipeline.backends.tensorrt.executor import Executor
 from pipeline.backends.tensorrt.kernels import Kernels
 from pipeline.backends.tensorrt.masks import MaskPatches
+from pipeline.backends.tensorrt.phrases import Phrases
 from pipeline.core.heads import BoxHead, Positions, TextHead
 from pipeline.core.protocols import Results
 from pipeline.core.stream_settings import ClassRule
@@ -25,6 +26,7 @@ from pipeline.kernels.tables import (
     BOX_COLUMNS,
     CANDIDATE_COLUMNS,
     FRAME,
+    MATCHES,
     BoxDecoding,
     fill_classes,
     fill_regions,
@@ -67,6 +69,7 @@ class GpuSlot:
         self._reduce: list[Callable[[int], None]] = []  # each queues its work for so many frames
         self._details: DetailReader | None = None
         self._regions: Sequence[Any] = ()
+        self._phrases: Phrases | None = None
         if decoding:
             self._plan_boxes(decoding)
         elif io.positions:
@@ -119,6 +122,8 @@ class GpuSlot:
             queueing.call("cuMemcpyDtoDAsync_v2", *inputs, byte_count, stream)
             infer()
             self._mark(3, stream)
+            if self._phrases:
+                self._phrases.upload_news(stream)
             self._steps[frames].postprocess()
             self._mark(4, stream)
             self._driver.record(self._finished, stream)
@@ -173,11 +178,23 @@ class GpuSlot:
             "rows": (rows, gpu.copy_of(rows)),
             "counts": (counts, gpu.copy_of(counts)),
         }
+        outputs, device_cells = dict(self._executor.outputs), gpu.copy_of(cells)
+        self._reduce.append(self._upload_classes)
+        if isinstance(head := self.io.head, BoxHead) and head.vocabulary is not None:
+            self._phrases = Phrases(gpu, head.vocabulary)
+            outputs[MATCHES] = gpu.empty((2 * math.prod(each_candidate),), np.float32)
+            arrays = outputs[head.scores.output], self._phrases.on_device, device_cells
+            launch = self._kernels.on(self._executor.stream)
+            self._reduce.append(
+                partial(
+                    launches.match_phrases, launch, *arrays, self._device_classes, outputs[MATCHES]
+                )
+            )
         find_boxes = partial(
             launches.find_boxes,
             self._kernels.on(self._executor.stream),
-            tuple(self._executor.outputs[name] for name in names),
-            (gpu.copy_of(rule), gpu.copy_of(cells), self._device_classes),
+            tuple(outputs[name] for name in names),
+            (gpu.copy_of(rule), device_cells, self._device_classes),
             (
                 gpu.empty((*each_candidate, CANDIDATE_COLUMNS), np.float32),
                 gpu.empty(each_candidate, np.int32),
@@ -186,7 +203,7 @@ class GpuSlot:
             self._returned["rows"][1],
             self._returned["counts"][1],
         )
-        self._reduce += [self._upload_classes, find_boxes]
+        self._reduce.append(find_boxes)
         if decoding.row_width > BOX_COLUMNS:
             self._plan_details()
 

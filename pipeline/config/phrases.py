@@ -1,0 +1,51 @@
+"""The check of `find`: phrases, or pictures of the things to find."""
+
+from pathlib import Path
+from typing import Any
+
+from pipeline.config.suffixes import IMAGE_SUFFIXES
+from pipeline.config.text import plain, printable
+from pipeline.config.urls import quoted
+from pipeline.errors import InputError
+
+_MOST_AT_ONCE, _LONGEST = 500, 200
+
+
+def check_find(phrases: Any, place: str) -> tuple[str, ...]:
+    given = plain(phrases)
+    given = given.split(",") if isinstance(given, str) else given
+    if (
+        not isinstance(given, list)
+        or not 0 < len(given) <= _MOST_AT_ONCE
+        or not all(isinstance(one, str) for one in given)
+    ):
+        raise InputError(
+            f"{place}: give find 1 to {_MOST_AT_ONCE:,} phrases, like 'red car,tripod'."
+        )
+    checked: dict[str, str] = {}
+    for one in given:
+        one = one.strip() if is_picture(one) else " ".join(one.split())
+        if not is_picture(one):
+            if not any(map(str.isalnum, one)):
+                raise InputError(f"{place}: a phrase is empty. Give words, like 'red car,tripod'.")
+            if len(one) > _LONGEST or not one.isprintable():
+                raise InputError(f"{place}: the phrase {quoted(one)} is too long, or is no text.")
+        if (first := checked.setdefault(name_of(one).casefold(), one)).casefold() != one.casefold():
+            raise InputError(f"{place}: {first} and {one} would be one class. Rename a file.")
+    return tuple(checked.values())
+
+
+def check_own_find(phrases: Any, place: str) -> tuple[str, ...]:
+    """A camera's can come over HTTP, and so must name no file."""
+    if any(map(is_picture, checked := check_find(phrases, place))):
+        raise InputError(f"{place}: give pictures to find at the top level, and their names here.")
+    return checked
+
+
+def is_picture(phrase: str) -> bool:
+    return Path(phrase.strip()).suffix.lower() in IMAGE_SUFFIXES
+
+
+def name_of(phrase: str) -> str:
+    """Of its class."""
+    return printable(Path(phrase).stem) if is_picture(phrase) else phrase
