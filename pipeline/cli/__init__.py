@@ -19,6 +19,7 @@ from pipeline.cli import (
     redact,
     render,
     run,
+    search,
     verify,
 )
 from pipeline.cli.lifetime import Lifetime
@@ -49,6 +50,7 @@ app = typer.Typer(
 app.command("run")(run.run)
 app.command("render")(render.render)
 app.command("redact")(redact.redact)
+app.command("search")(search.search)
 app.command("profile")(profile.profile)
 app.command("batch")(batch.batch)
 app.command("events")(history.events)

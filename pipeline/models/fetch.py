@@ -63,6 +63,15 @@ def hub_weights(repository: str, revision: str) -> tuple[dict[str, Any], dict[st
         ) from None
 
 
+def is_downloaded(repository: str, revision: str) -> bool:
+    """Whether `hub_weights` needs no network."""
+    from huggingface_hub import try_to_load_from_cache
+
+    return isinstance(
+        try_to_load_from_cache(repository, "model.safetensors", revision=revision), str
+    )
+
+
 def hub_has(repository: str, file: str, revision: str | None) -> bool:
     """For a file that is optional. A download would retry for long while the hub is down."""
     from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache

@@ -16,14 +16,16 @@ import onnx
 from pipeline.config.phrases import is_picture, name_of
 from pipeline.config.urls import quoted
 from pipeline.core.heads import Activation, BoxCoding, BoxHead, Columns
+from pipeline.core.overlaps import iou
 from pipeline.core.pictures import InputFormat, Size
 from pipeline.core.vocabulary import Vectors, Vocabulary
 from pipeline.errors import InputError, reason
 from pipeline.models import graphs
 from pipeline.models.families.base import Family, Signature
-from pipeline.models.fetch import hub_file, hub_weights
+from pipeline.models.fetch import hub_file, hub_weights, is_downloaded
 from pipeline.models.files import ModelFile
 from pipeline.models.model import Model
+from pipeline.models.probe import plain_input
 from pipeline.runtime.cache import Entry
 from pipeline.runtime.terminal import activity
 
@@ -42,19 +44,19 @@ _TAKES = InputFormat(
     std=(0.26862954, 0.26130258, 0.27577711),
     resize="cubic",
 )
-_THRESHOLDS = (0.1, 0.3)
+_CONF, _CONF_OF_PICTURES, _IOU = 0.1, 0.6, 0.3
 _WORDS = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
 _START, _END = 49406, 49407
 _PHRASES_AT_ONCE = 32
-_PICTURE_WEIGHT = 0.3
+_EXAMPLE_SIZE, _FITTING = Size(480, 480), 0.8
 
 
 def load(wanted: Sequence[str]) -> Model:
     """Its classes are these phrases, or pictures of things."""
-    graph = onnx.load_from_string(Entry("model", *_KEY).read_or_make(_assemble))
     vocabulary, names = Vocabulary(_LENGTH, embed), tuple(map(name_of, wanted))
     words = [one for one in wanted if not is_picture(one)]
     vectors = dict(zip(words, embed(words), strict=True))
+    graph = onnx.load_from_string(Entry("model", *_KEY).read_or_make(_assemble))
     rows = [_embed_picture(one, graph) if is_picture(one) else vectors[one] for one in wanted]
     vocabulary.add(names, np.array(rows))
     head = BoxHead(
@@ -67,7 +69,9 @@ def load(wanted: Sequence[str]) -> Model:
         normalised=True,
         vocabulary=vocabulary,
     )
-    family = Family("owlvit", _TAKES, lambda _: head, thresholds=_THRESHOLDS)
+    family = Family(
+        "owlvit", _TAKES, lambda _: head, thresholds=(_CONF if words else _CONF_OF_PICTURES, _IOU)
+    )
     signature = Signature(
         {"vectors": (_CANDIDATES, _LENGTH), "pred_boxes": (_CANDIDATES, 4)}, _SIZE
     )
@@ -98,11 +102,16 @@ def tokens_of(phrase: str) -> list[int]:
     return tokens
 
 
+def _weights() -> tuple[dict[str, Any], dict[str, Any]]:
+    if not is_downloaded(REPOSITORY, REVISION):
+        log.info("Fetching %s (613 MB, once).", REPOSITORY)
+    return hub_weights(REPOSITORY, REVISION)
+
+
 def _assemble() -> bytes:
     from pipeline.models.owlvit_graph import build_picture_tower
 
-    log.info("Fetching %s (613 MB, once).", REPOSITORY)
-    weights, config = hub_weights(REPOSITORY, REVISION)
+    weights, config = _weights()
     with activity("Assembling its ONNX graph (once)."):
         return build_picture_tower(weights, config).SerializeToString()
 
@@ -112,8 +121,9 @@ def _run_text_tower(phrases: Sequence[str]) -> Vectors:
 
     tokens = list(map(tokens_of, phrases))
     padded = np.array([own + [0] * (_TOKENS - len(own)) for own in tokens])
+    weights = _weights()
     with activity("Reading the phrases (once for each)."):
-        tower = graphs.Session(build_text_tower(*hub_weights(REPOSITORY, REVISION)))
+        tower = graphs.Session(build_text_tower(*weights))
         groups = np.split(padded, range(_PHRASES_AT_ONCE, len(padded), _PHRASES_AT_ONCE))
         directions = np.concatenate([tower.run(group)["directions"] for group in groups])
     last = directions[range(len(tokens)), [len(own) - 1 for own in tokens]]
@@ -164,4 +174,23 @@ def _embed_picture(path: str, graph: onnx.ModelProto) -> Vectors:
 
 
 def _vector_of_picture(rgb: np.ndarray, tower: graphs.Session) -> Vectors:
-    raise NotImplementedError
+    """Of the boxes that fit the whole thing, the one that is least like the background.
+
+    On a grey ground, as the model is not used to a thing that fills its picture.
+    """
+    size = np.array(Size(*rgb.shape[1::-1]).within(_EXAMPLE_SIZE))
+    (left, top), (width, height) = (_SIZE - size) // 2, size
+    ground = np.full((*_SIZE, 3), 128, np.uint8)
+    ground[top : top + height, left : left + width] = cv2.resize(
+        rgb, (width, height), interpolation=cv2.INTER_AREA
+    )
+    outputs = tower.run(plain_input(ground, _SIZE, _TAKES)[None])
+    directions, (centres, sides) = (
+        outputs["vectors"][0, :, :-1],
+        np.hsplit(outputs["pred_boxes"][0], 2),
+    )
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    boxes = np.hstack([centres - sides / 2, centres + sides / 2]) * _SIZE.width
+    overlaps = iou(np.array([[left, top, left + width, top + height]], float), boxes)[0]
+    fitting = directions[overlaps >= _FITTING * overlaps.max()]
+    return np.append(fitting[(fitting @ directions.mean(axis=0)).argmin()], np.float32(1))

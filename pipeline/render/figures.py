@@ -83,6 +83,10 @@ def clock(frame: Frame, time: float | None, style: Style) -> str:
     if frame.utc:
         moment = frame.utc + timedelta(seconds=time - frame.time)
         return f"{moment.astimezone(zone_of(style.timezone)):%Y-%m-%d %H:%M:%S}"
+    return clock_time(time)
+
+
+def clock_time(time: float) -> str:
     minutes, seconds = divmod(max(0, int(time + 1e-3)), 60)
     return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
 

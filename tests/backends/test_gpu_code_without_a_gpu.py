@@ -18,6 +18,7 @@ from pipeline.backends.tensorrt.library import load_library
 from pipeline.config.settings import Settings
 from pipeline.core.pictures import Size
 from pipeline.errors import InputError
+from pipeline.models import owlvit
 from pipeline.models.files import read_model
 from pipeline.models.prepare import EngineOptions
 from pipeline.tools.calibrate import calibrate
@@ -96,6 +97,13 @@ def test_fp16_shrinks_a_real_engine(library, yolox):
 def test_the_default_model_builds(library):
     need_download()
     assert len(build(library, load(None), Size(640, 384), 4, "fp16")) > 80e6
+
+
+def test_the_picture_tower_of_find_builds_in_fp16(library):
+    need_download(owlvit)
+    model = owlvit.load(["cat"])
+    recipe = BuildConfig("fp16", 1, 32, 32, None)
+    assert 150e6 < len(build_plan(library, model, Size(768, 768), recipe, "", is_bold=True)) < 250e6
 
 
 def test_the_default_model_builds_in_int8(library, tmp_path):

@@ -27,6 +27,11 @@ def table_for(layouts, takes, size):
 
 
 class OnCpu:
+    def match_phrases(self, vectors, phrases, classes):
+        matches = np.zeros((*vectors.shape[:2], 2), np.float32)
+        boxes_cpu.match_phrases(vectors.ravel(), phrases, classes, matches.ravel())
+        return matches
+
     def preprocess(self, pictures, takes, size):
         table = table_for([layout for _, layout in pictures], takes, size)
         out = np.full((len(pictures), 3, size.height, size.width), np.nan, np.float32)
@@ -61,6 +66,15 @@ def _kernel(name):
 class OnCuda:
     def launch(self, kernel, grid, block, *arguments):
         _kernel(kernel)[(*grid, 1, 1)[:3], (*block, 1, 1)[:3]](*arguments)
+
+    def match_phrases(self, vectors, phrases, classes):
+        from numba import cuda
+
+        frames, count, _ = vectors.shape
+        cells, matches = np.zeros((count, 3), np.float32), np.zeros(frames * count * 2, np.float32)
+        arrays = list(map(cuda.to_device, (vectors.ravel(), phrases, cells, classes, matches)))
+        launches.match_phrases(self.launch, *arrays, frames)
+        return arrays[-1].copy_to_host().reshape(frames, count, 2)
 
     def preprocess(self, pictures, takes, size):
         from numba import cuda

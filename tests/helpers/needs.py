@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from pipeline.models import default
+from pipeline.models.fetch import is_downloaded
+
 ROOT = Path(__file__).parents[2]
 DATA = Path(os.environ.get("PIPELINE_DATA") or ROOT.parent / "shared/data")
 KINDS = {"gpu", "data", "servers", "tensorrt", "download", "programs"}
@@ -44,11 +47,7 @@ def need_program(name):
     return path
 
 
-def need_download():
-    """The default model is large, so only those who have it or ask for it run its tests."""
-    from huggingface_hub import try_to_load_from_cache
-
-    from pipeline.models.default import REPOSITORY, REVISION
-
-    cached = try_to_load_from_cache(REPOSITORY, "model.safetensors", revision=REVISION)
-    need("download", cached or "download" in REQUIRED, "run make demo first")
+def need_download(model=default):
+    """The model is large, so only those who have it or ask for it run its tests."""
+    is_there = is_downloaded(model.REPOSITORY, model.REVISION)
+    need("download", is_there or "download" in REQUIRED, f"{model.REPOSITORY} is not downloaded")

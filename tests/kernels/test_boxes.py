@@ -111,3 +111,18 @@ def test_detr_boxes(runner):
         expected = expected[np.argsort(-expected[:, 4])][: (expected[:, 4] > CONF).sum()]
         assert counts[frame] == len(expected) > 0
         np.testing.assert_allclose(rows[frame, : len(expected)], expected, rtol=1e-4)
+
+
+def test_each_frame_gets_the_best_of_its_own_phrases(runner):
+    random = np.random.default_rng(2)
+    vectors, phrases = (
+        random.normal(size=shape).astype(np.float32) for shape in ((2, 130, 5), (4, 5))
+    )
+    classes = np.zeros((2, 5, 2), np.float32)
+    classes[0, 2], classes[1, [1, 4]], vectors[1, 0, 0] = (np.inf, -1), (np.inf, -1), np.nan
+    matches = runner.match_phrases(vectors, phrases, classes)
+    logits = np.where(classes[:, None, 1:, 1] < 0, -np.inf, vectors @ phrases.T)[:, 1:]
+    np.testing.assert_allclose(
+        matches[:, 1:], np.dstack([logits.max(2), logits.argmax(2)]), atol=1e-5
+    )
+    assert not np.isfinite(matches[1, 0, 0])

@@ -1,0 +1,98 @@
+"""`pipeline search`."""
+
+import signal
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from pipeline.cli import flags as shared
+from pipeline.cli.flags import Config, Verbose, settings_from, with_flags
+from pipeline.cli.messages import (
+    EXIT_DAMAGED,
+    EXIT_INTERRUPTED,
+    counted,
+    harmless,
+    reporting,
+    say,
+    show,
+)
+from pipeline.cli.progress import frame_progress
+from pipeline.config.phrases import check_find
+from pipeline.errors import InputError
+from pipeline.gpu.context import open_context_meanwhile
+from pipeline.sinks.files import STANDARD_OUTPUT, check_writable, write_whole
+
+
+@with_flags("conf", "max_fps", "tile", "start", "end", *shared.ENGINE, "decoder")
+def search(
+    query: Annotated[
+        str, typer.Argument(help="Phrases with commas between, or a picture.", metavar="WHAT")
+    ],
+    inputs: Annotated[
+        list[str], typer.Argument(help="Videos, pictures, folders or globs.", metavar="INPUT")
+    ],
+    *,
+    top: Annotated[int, typer.Option(min=1, max=10_000, help="Most moments.", metavar="N")] = 50,
+    jsonl: Annotated[
+        str | None,
+        typer.Option(help="A line for each moment; - is standard output.", metavar="FILE"),
+    ] = None,
+    html: Annotated[str | None, typer.Option(help="A page of thumbnails.", metavar="FILE")] = None,
+    config: Config = None,
+    verbose: Verbose = False,
+    **flags: Any,
+) -> None:
+    """Find the moments in footage at which something is seen, best first."""
+    with reporting(verbose):
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        settings = settings_from(config, flags, sources=inputs, find=check_find(query, "search"))
+        if html == STANDARD_OUTPUT:
+            raise InputError("The page links to files from its own place. Give --html a file.")
+        open_context_meanwhile(settings.device)
+
+        from pipeline.search.moments import Moments
+        from pipeline.search.page import page_of, span_of
+        from pipeline.search.scan import Scan
+        from pipeline.sources.file.video import VideoFile
+
+        check_writable([jsonl, html], [config, *settings.input_files])
+        scan, moments, status = Scan(settings), Moments(top), 0
+        check_writable([jsonl, html], scan.streams.files)
+        try:
+            with frame_progress("Searching", scan.expected_frames or None) as advance:
+                scan.run(moments, advance)
+        except KeyboardInterrupt:
+            say("Interrupted, so this is only what was found until now.", "yellow")
+            status = EXIT_INTERRUPTED
+        best = moments.best()
+        videos = {
+            n: str(s.origin) for n, s in scan.streams.sources.items() if isinstance(s, VideoFile)
+        }
+        looked = (
+            f"in {counted(scan.frame_count, 'frame')} of {counted(len(scan.streams.files), 'file')}"
+        )
+        summary = f"Found {counted(moments.count, 'moment')} {looked}."
+        if moments.count > len(best):
+            summary += f" These are the best {len(best):,}; --top gives more."
+        elif not best:
+            summary = f"Nothing was found {looked}. Try other words, or a --conf below {scan.conf}."
+        lines = msgspec.json.Encoder().encode_lines(best)
+        if jsonl == STANDARD_OUTPUT:
+            typer.echo(lines, nl=False)
+        else:
+            for one in best:
+                when = f"  {span_of(one)}" * (one.stream in videos)
+                show(
+                    harmless(f"{one.score:.2f}  {one.label}  {one.stream}{when}".replace("\n", " "))
+                )
+        say(summary, "bold")
+        if scan.damaged:
+            names = ", ".join(scan.damaged[:8]) + ", ..." * (len(scan.damaged) > 8)
+            say(f"Could not be read whole: {names}", "yellow")
+        for path in (path for path in (jsonl, html) if path and path != STANDARD_OUTPUT):
+            write_whole(
+                path, lines if path == jsonl else page_of(query, summary, best, videos, path)
+            )
+            say(f"Wrote {path}")
+        raise typer.Exit(status or EXIT_DAMAGED * bool(scan.damaged))

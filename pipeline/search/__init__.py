@@ -1,0 +1,1 @@
+"""`pipeline search`: the moments in footage at which something is seen."""
