@@ -6,7 +6,7 @@ from pipeline.core.detections import Detections
 from pipeline.core.results import Batch, Classes, Frame
 from pipeline.errors import InputError, PipelineError, RunError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Batch",
     "Classes",

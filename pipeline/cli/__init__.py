@@ -22,6 +22,7 @@ from pipeline.cli import (
     search,
     verify,
 )
+from pipeline.cli.help import Command
 from pipeline.cli.lifetime import Lifetime
 from pipeline.config.urls import without_secrets
 
@@ -47,20 +48,20 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command("run")(run.run)
-app.command("render")(render.render)
-app.command("redact")(redact.redact)
-app.command("search")(search.search)
-app.command("profile")(profile.profile)
-app.command("batch")(batch.batch)
-app.command("events")(history.events)
-app.command("counts")(history.counts)
-app.command("inspect")(inspection.inspect)
-app.command("build")(build.build)
-app.command("calibrate")(calibrate.calibrate)
-app.command("verify")(verify.verify)
-app.command("eval")(evaluate.evaluate)
-app.command("doctor")(doctor.doctor)
+app.command("run", cls=Command)(run.run)
+app.command("render", cls=Command)(render.render)
+app.command("redact", cls=Command)(redact.redact)
+app.command("search", cls=Command)(search.search)
+app.command("profile", cls=Command)(profile.profile)
+app.command("batch", cls=Command)(batch.batch)
+app.command("events", cls=Command)(history.events)
+app.command("counts", cls=Command)(history.counts)
+app.command("inspect", cls=Command)(inspection.inspect)
+app.command("build", cls=Command)(build.build)
+app.command("calibrate", cls=Command)(calibrate.calibrate)
+app.command("verify", cls=Command)(verify.verify)
+app.command("eval", cls=Command)(evaluate.evaluate)
+app.command("doctor", cls=Command)(doctor.doctor)
 
 
 def _show_version(is_asked: bool) -> None:

@@ -84,7 +84,7 @@ def counts(
     csv: Csv = None,
     verbose: Verbose = False,
 ) -> None:
-    """Add up what lines and zones have counted, by the minute, hour or day."""
+    """Add up a store's counts by the minute, hour or day."""
     with reporting(verbose):
         from pipeline.store.reader import COUNT_COLUMNS, count_cells, query_of, reading
 

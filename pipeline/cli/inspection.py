@@ -25,7 +25,7 @@ def inspect(
     verbose: Verbose = False,
     **flags: Any,
 ) -> None:
-    """Show what a model holds, how it is read, and what it finds on a picture."""
+    """Show how a model is read, and what it finds."""
     with reporting(verbose, logging.WARNING):
         from pipeline.tools.inspection import inspect_model
 

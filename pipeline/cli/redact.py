@@ -46,7 +46,7 @@ def redact(
     verbose: Verbose = False,
     **flags: Any,
 ) -> None:
-    """Hide faces, or any classes of a detector, in videos and pictures."""
+    """Hide faces or other objects in videos and pictures."""
     with reporting(verbose, each_once=True):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         settings = settings_from(config, flags, sources=sources)

@@ -43,7 +43,7 @@ def search(
     verbose: Verbose = False,
     **flags: Any,
 ) -> None:
-    """Find the moments in footage at which something is seen, best first."""
+    """Find the moments at which something is seen."""
     with reporting(verbose):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         settings = settings_from(config, flags, sources=inputs, find=check_find(query, "search"))

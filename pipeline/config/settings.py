@@ -159,7 +159,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     csv: Annotated[
         Text | None, _about("A row for each detection; - is standard output.", "FILE")
     ] = None
-    report: Annotated[Text | None, _about("The run's ledger, as JSON.", "FILE")] = None
+    report: Annotated[Text | None, _about("What became of every frame, as JSON.", "FILE")] = None
     append: Annotated[bool, _about("Go on in earlier JSON lines, CSV and MOT files.")] = False
     serve: Annotated[
         Annotated[str, Meta(pattern=r"^((\[[0-9a-fA-F:.]+\]|[\w.-]+):)?[0-9]{1,5}\Z")] | None,

@@ -126,6 +126,7 @@ def test_an_alert_that_could_never_start_is_refused(toy, clip, alert, cause):
         Pipeline(clip, toy, zones=ZONE, classes=["red"], alerts={"it": alert})
 
 
+@pytest.mark.slow
 def test_one_config_serves_every_command(toy, clip, tmp_path):
     ground = {
         "points": [[0, 0], [1, 0], [1, 1], [0, 1]],

@@ -192,6 +192,7 @@ def test_the_command_shows_the_users_own_line(toy, clip, folder):
     assert "return {}['key']" in run.stderr and "functions.py" not in run.stderr
 
 
+@pytest.mark.slow
 def test_a_batch_is_done_again_when_its_function_changes(toy, clip, folder):
     (folder / "a.yaml").write_text("on_frame: mine:mark")
     for mark, skipped in ((1, 0), (1, 1), (22, 0)):

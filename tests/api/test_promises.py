@@ -7,6 +7,8 @@ import shutil
 import pytest
 
 from pipeline import Pipeline
+from pipeline.config.cameras import check_camera
+from pipeline.store.edits import SavedEdits
 from tests.helpers import media
 from tests.helpers.command import pipeline
 from tests.helpers.interface import interface
@@ -69,3 +71,24 @@ def test_a_stored_batch_is_still_finished(folder):
 def test_a_profile_keeps_its_fields(folder):
     run = pipeline("profile", "-c", "config.yaml", "--seconds", 0.2, "--batches", 1, "--json", "-")
     assert_keeps_its_fields("profile.json", run.stdout)
+
+
+def test_a_stored_config_of_0_2_gives_results_with_the_stored_fields(folder):
+    Pipeline(config="config-0.2.yaml").run()
+    stored, now = (media.read_lines(place / "results-0.2.jsonl") for place in (STORED, folder))
+    assert fields(stored) <= fields(now)
+    assert [line["counts"] for line in now] == [line["counts"] for line in stored]
+
+
+def test_stored_results_of_0_2_are_drawn_and_a_stored_plan_is_followed(folder):
+    drawn = pipeline(
+        "render", "clip.mp4", "results-0.2.jsonl", "-c", "config-0.2.yaml", "-o", "a.mp4"
+    )
+    hidden = pipeline("redact", "clip.mp4", "--plan", "plan.jsonl", "--fill", "-o", "b.mp4")
+    assert (drawn.returncode, hidden.returncode, len(media.times_of("a.mp4"))) == (0, 0, 20)
+    assert max(picture.max() for _, picture in media.read_video("b.mp4")) < 30
+
+
+def test_stored_logins_give_their_camera(folder):
+    _, logins = SavedEdits("store-1.db").load()
+    assert check_camera("gate", logins["gate"], "The store").user == "viewer"

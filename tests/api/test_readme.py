@@ -1,6 +1,5 @@
 """The README's commands and the manual's programs, on stand-ins for what they name."""
 
-import os
 import re
 import shlex
 import shutil
@@ -35,19 +34,10 @@ def folder(tmp_path, toy, clip):
 
 
 @pytest.mark.parametrize("words", [c[1:] for c in COMMANDS if c[0] == "pipeline"], ids=" ".join)
-def test_a_command_runs_and_writes_what_it_names(words, folder, request):
-    shorter = ["--seconds", 0.2] * (words[0] == "profile")
-    if "doors.yaml" in words:
-        server, clip = map(request.getfixturevalue, ("mediamtx", "camera_clip"))
-        config = re.sub(r"rtsp://.*@(\w+).*", lambda m: server.publish(m[1], clip), *blocks("yaml"))
-        (folder / "doors.yaml").write_text(config)
-        shorter = ["--max-frames", 3]
-    run = pipeline(*words, *shorter, cwd=folder, env=os.environ | {"BROWSER": "true"})
+def test_a_command_runs_and_writes_what_it_names(words, folder):
+    run = pipeline(*words, cwd=folder)
     assert run.returncode == 0, run.stderr
     assert all((folder / word).stat().st_size for word in words if "." in word or "/" in word)
-    if "doors.yaml" in words:
-        lines = media.read_lines(folder / "doors.jsonl")
-        assert {line["stream"] for line in lines if "door" in line["counts"]} == {"front", "back"}
 
 
 def test_the_other_commands_name_what_exists():
@@ -55,7 +45,7 @@ def test_the_other_commands_name_what_exists():
         "optional-dependencies"
     ]
     assert {command[0] for command in COMMANDS} == {"pipeline", "make", "pip", "."}
-    assert {"serve"} < set(re.findall(r"pipeline\[(.*?)\]", README)) <= set(extras)
+    assert {"gpu"} <= set(re.findall(r"pipeline\[(.*?)\]", README)) <= set(extras)
     for command in (command for command in COMMANDS if command[0] == "make"):
         subprocess.run([*command, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
 
@@ -92,7 +82,7 @@ def test_the_programs_of_a_page_run_one_after_another(page, folder):
 
 
 def test_every_link_in_the_manual_leads_somewhere():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"), ROOT / "samples/README.md"):
+    for page in (ROOT / "README.md", *ROOT.glob("docs/**/*.md"), ROOT / "samples/README.md"):
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)

@@ -76,6 +76,7 @@ def test_a_capture_collects_no_garbage_and_may_fail(numba_cuda, monkeypatch, fai
     assert (*collecting, gc.isenabled()) == (True, False, True)
 
 
+@pytest.mark.slow
 def test_the_kernels_pass_their_tests_in_the_simulator(numba_cuda):
     files = ["tests/kernels"]
     run = subprocess.run(
@@ -99,6 +100,7 @@ def test_the_default_model_builds(library):
     assert len(build(library, load(None), Size(640, 384), 4, "fp16")) > 80e6
 
 
+@pytest.mark.slow
 def test_the_picture_tower_of_find_builds_in_fp16(library):
     need_download(owlvit)
     model = owlvit.load(["cat"])
@@ -106,6 +108,7 @@ def test_the_picture_tower_of_find_builds_in_fp16(library):
     assert 150e6 < len(build_plan(library, model, Size(768, 768), recipe, "", is_bold=True)) < 250e6
 
 
+@pytest.mark.slow
 def test_the_default_model_builds_in_int8(library, tmp_path):
     need_download()
     if library.version.startswith("1.4."):

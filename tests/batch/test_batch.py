@@ -182,6 +182,7 @@ def undisturbed(toy, tmp_path_factory):
     ("victim", "number", "status"),
     [("run", signal.SIGKILL, -9), ("run", signal.SIGTERM, 130), ("worker", signal.SIGKILL, 0)],
 )
+@pytest.mark.slow
 def test_a_kill_halfway_changes_no_result(undisturbed, tmp_path, victim, number, status):
     arguments, expected = undisturbed
     more = ["--workers", 2] * (victim == "worker")

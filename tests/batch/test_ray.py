@@ -15,6 +15,7 @@ from tests.helpers.needs import ROOT, need, need_program
 NAMESPACES = ["--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
+@pytest.mark.slow
 def test_a_node_that_dies_halfway_changes_no_result(toy, tmp_path):
     unshare = [need_program("unshare"), *NAMESPACES]
     can_unshare = not subprocess.run([*unshare, need_program("ip"), "-V"]).returncode

@@ -1,6 +1,7 @@
 import json
 import os
 import resource
+import shlex
 import signal
 import subprocess
 import time
@@ -9,7 +10,10 @@ from pathlib import Path
 
 import av
 import pytest
+import typer
+from typer.testing import CliRunner
 
+from pipeline.cli import app
 from tests.helpers import media
 from tests.helpers.command import command_line, pipeline
 
@@ -149,6 +153,7 @@ def frames_readable(path):
 @pytest.mark.parametrize(
     ("flag", "name"), [("-o", "a.mp4"), ("-o", "a.mkv"), ("--overlay", "a.mkv")]
 )
+@pytest.mark.slow
 def test_a_killed_run_leaves_whole_lines_and_most_of_its_video(toy, tmp_path, flag, name):
     # At 25 frames a second, with sound that ends early and so is waited for.
     times = [40 * index for index in range(1000)]
@@ -171,6 +176,7 @@ def test_a_killed_run_leaves_whole_lines_and_most_of_its_video(toy, tmp_path, fl
 @pytest.mark.parametrize(
     ("flag", "name"), [("-o", "a.mp4"), ("--overlay", "a.mkv"), ("--jsonl", "a"), ("--csv", "a")]
 )
+@pytest.mark.slow
 def test_a_disk_that_fills_up_halfway_gives_one_error(toy, long_clip, tmp_path, flag, name):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
@@ -198,3 +204,14 @@ def test_a_terminal_gets_a_progress_bar(toy, clip):
     shown = pipeline("run", clip, "-m", toy, env=environment).stderr
     assert "20/20" in shown and " left" in shown
     assert "\x1b" not in pipeline("run", clip, "-m", toy).stderr
+
+
+def test_each_commands_help_has_an_example_that_parses_and_every_flag():
+    group = typer.main.get_command(app)
+    for name, command in group.commands.items():
+        text = CliRunner().invoke(app, [name, "--help"]).output
+        example = shlex.split(text.partition("Example:\n")[2].splitlines()[0])
+        assert example[:2] == ["pipeline", name]
+        command.make_context(name, example[2:])
+        assert all(flag in text for one in command.params for flag in one.opts if flag[0] == "-")
+        assert name != "run" or ("\nCameras:\n" in text and "\nOptions:" not in text)

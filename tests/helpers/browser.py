@@ -39,7 +39,9 @@ class Page:
         self._call("Emulation.setTouchEmulationEnabled", enabled=as_phone)
         self._call("Emulation.setFocusEmulationEnabled", enabled=True)
         self._call("Page.navigate", url=url)
-        eventually(lambda: self.ask("location.protocol + document.readyState") == "http:complete")
+        eventually(
+            lambda: self.ask("location.href != 'about:blank' && document.readyState") == "complete"
+        )
 
     def text(self, selector="body"):
         """Of what is visible."""

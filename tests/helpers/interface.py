@@ -28,6 +28,9 @@ def signature_of(function):
 def python_names():
     for name in pipeline.__all__:
         kind = getattr(pipeline, name)
+        if inspect.isfunction(kind):
+            yield f"python {name}{signature_of(kind)}"
+            continue
         yield f"python {name}({', '.join(base.__name__ for base in kind.__bases__)})"
         fields = (
             [f.name for f in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []

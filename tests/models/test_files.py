@@ -34,6 +34,7 @@ from tests.helpers.toy_model import load, save
     ],
     ids=["pytorch", "lfs", "no layers", "cut", "engine"],
 )
+@pytest.mark.slow
 def test_an_unusable_model_exits_2(clip, tmp_path, name, content, cause):
     (tmp_path / name).write_bytes(content)
     run = pipeline("run", clip, "-m", tmp_path / name)

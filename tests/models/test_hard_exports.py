@@ -57,6 +57,7 @@ def assert_same(found, expected):
         ("tensorflow.onnx", "stretch"),
     ],
 )
+@pytest.mark.slow
 def test_the_street_is_found_without_flags(find, hard, model, fit, caplog):
     found, expected = assert_same(find(model).detections, control(hard, fit))
     assert found.class_name.tolist() == expected.class_name.tolist()

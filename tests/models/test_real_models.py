@@ -49,6 +49,7 @@ def scores(data, model, annotations, device, **settings):
         ("yolo11n_pose", "person_keypoints.json", {"keypoint_AP": 0.487}),
     ],
 )
+@pytest.mark.slow
 def test_detectors_reach_their_scores(data, device, model, annotations, expected, caplog):
     figures = scores(data, model, annotations, device, conf=0.01, iou=0.65, max_detections=100)
     slack = 0.015 if "pose" in model else 0.01

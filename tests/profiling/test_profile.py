@@ -59,6 +59,7 @@ def profile_of(clip, toy, seconds=0.6, copies=1, **settings):
         ("encode", "_encode"),
     ],
 )
+@pytest.mark.slow
 def test_a_planted_delay_is_named(device, toy, clip, monkeypatch, stage, method, copies):
     slot = CpuSlot
     if device == "cuda":
@@ -176,6 +177,7 @@ def test_the_search_ends_just_below_the_limit(truth, guess):
     assert len(set(tried)) == len(tried)
 
 
+@pytest.mark.slow
 def test_cameras_are_counted_by_trial_and_their_config_runs(
     toy, camera_clip, tmp_path, monkeypatch
 ):
@@ -225,6 +227,7 @@ def test_under_nsight_every_step_is_a_range(toy, clip, monkeypatch):
         (["-"], "not a pipe"),
     ],
 )
+@pytest.mark.slow
 def test_wrong_calls_are_refused_before_measuring(toy, clip, tmp_path, arguments, message):
     arguments = [clip if argument == "CLIP" else argument for argument in arguments]
     run = pipeline("profile", clip, "-m", toy, "--device", "cpu", *arguments, cwd=tmp_path)

@@ -78,6 +78,7 @@ def test_what_is_refused(clip, settings, cause):
         Pipeline(clip, **settings)
 
 
+@pytest.mark.slow
 def test_batch_and_redact_take_phrases_in_place_of_a_configs_model(clip, tmp_path):
     (config := tmp_path / "a.yaml").write_text("model: missing.onnx\nconf: 0.5")
     for phrase in ("red", "green"):

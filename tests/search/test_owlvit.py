@@ -49,6 +49,7 @@ def test_a_phrase_that_the_model_would_cut_is_refused():
         Predictor(find="a man in a red coat who is walking a small dog in the rain")
 
 
+@pytest.mark.slow
 def test_its_average_precision(device):
     need("data", CARS.exists(), f"there is no {CARS}")
     truth = DATA / "coco/instances.json"
@@ -57,6 +58,7 @@ def test_its_average_precision(device):
     assert json.loads(pipeline("eval", DATA / "coco/images", *flags).stdout)["AP"] >= 0.35
 
 
+@pytest.mark.slow
 def test_words_and_a_picture_put_the_right_car_first(device, tmp_path):
     need("data", CARS.exists(), f"there is no {CARS}")
     pictures = {round(time, 2): rgb for time, rgb in media.read_video(CARS)}

@@ -126,6 +126,7 @@ def test_a_file_that_the_shell_opened_is_appended_to(toy, clip, in_a_folder, nam
 
 
 @pytest.mark.parametrize("how", ["truncate", "rename", "delete"])
+@pytest.mark.slow
 def test_logs_can_be_rotated(toy, camera, in_a_folder, how):
     with watching(model=toy, cameras={"door": camera}, **OUTPUTS) as run:
         run.more("door", 15)
@@ -171,6 +172,7 @@ def test_a_day_is_that_of_the_frame(in_a_folder):
     assert len(files.claimed) == 2
 
 
+@pytest.mark.slow
 def test_twenty_restarts_lose_no_line(toy, camera, in_a_folder):
     lines, seen = in_a_folder / "a.jsonl", set()
 
@@ -235,6 +237,7 @@ def age(paths):
 
 @pytest.mark.parametrize("kind", ["dots", "spaces", "queries"])
 @pytest.mark.parametrize("output", ["./", "{date}/{name}.mp4"])
+@pytest.mark.slow
 def test_retention_deletes_only_its_own_camera_s_segments(toy, camera, in_a_folder, kind, output):
     def record(own, **settings):
         before = set(in_a_folder.rglob("*.mp4"))

@@ -66,6 +66,7 @@ SETTINGS = {"on_detect": late_walker, "alerts": ALERTS, "clip_after": 1, "keep_f
 
 
 @pytest.mark.parametrize("kind", CAMERAS)
+@pytest.mark.slow
 def test_segments_and_a_clip_of_a_camera(toy, mediamtx, tmp_path, kind):
     url = mediamtx.publish("door", camera_file(tmp_path, CAMERAS[kind]))
     record, clips, frames = tmp_path / "record", tmp_path / "clips", []
@@ -120,6 +121,7 @@ def test_a_camera_without_timestamps(toy, tmp_path):
 
 
 @pytest.mark.parametrize("limit", [{"retention": "1h"}, {"record_size": "0.1 MB"}])
+@pytest.mark.slow
 def test_retention_deletes_only_its_own_oldest(toy, mediamtx, camera_clip, tmp_path, limit):
     settings = {"model": toy, "cameras": {"door": mediamtx.publish("door", camera_clip)}}
     settings |= {"record": tmp_path / "r", "segment": 1, "max_frames": 25}

@@ -67,6 +67,7 @@ def long_clip(tmp_path_factory):
 
 
 @pytest.mark.parametrize("protocol", ["rtsp", "rtmp"])
+@pytest.mark.slow
 def test_publishing_outlives_its_server(toy, long_clip, mediamtx, caplog, protocol):
     target = {
         "rtsp": mediamtx.url("{name}", f"odd:{ODD_RTSP_PASSWORD}"),

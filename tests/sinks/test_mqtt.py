@@ -83,6 +83,7 @@ def test_a_killed_run_leaves_its_last_will(toy, broker):
 
 
 @pytest.mark.parametrize("fault", ["killed", "paused"])
+@pytest.mark.slow
 def test_while_the_broker_is_away_the_queue_is_bounded_and_losses_are_counted(
     toy, broker, tmp_path, monkeypatch, caplog, fault
 ):

@@ -71,6 +71,7 @@ def test_a_camera_is_back_within_five_seconds_of_its_server(
     assert gap["seconds"] == pytest.approx(first.time - last.time, abs=1)
 
 
+@pytest.mark.slow
 def test_a_paused_server_is_noticed_and_returns(beside_a_healthy_camera, mediamtx, camera_clip):
     with beside_a_healthy_camera(mediamtx.publish("a", camera_clip), camera_timeout=2) as run:
         run.more("sick", 5)
@@ -180,6 +181,7 @@ def test_a_web_file_that_states_no_duration_is_read_once(toy, tmp_path):
 
 
 @pytest.mark.parametrize("ending", ["#EXT-X-ENDLIST\n", ""])
+@pytest.mark.slow
 def test_old_hls_segments_are_never_news(toy, tmp_path, monkeypatch, ending):
     for module in ("address", "connection", "source"):
         monkeypatch.setattr(f"pipeline.sources.camera.{module}.SEGMENT_WAIT_S", 2)
@@ -246,6 +248,7 @@ def test_a_duration_ends_the_run_although_no_camera_answers(toy):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.slow
 def test_no_output_of_the_command_holds_a_secret(toy, mediamtx, camera_clip, tmp_path, number):
     mediamtx.publish("a", camera_clip)
     out = tmp_path / "out"

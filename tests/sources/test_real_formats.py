@@ -47,6 +47,7 @@ def overlap(frame, other):
     return (shared / (areas - shared)).max(initial=0)
 
 
+@pytest.mark.slow
 def test_the_odd_files_show_what_the_clean_one_shows(device, odd, yolox, tmp_path):
     with (odd / "MANIFEST.tsv").open() as file:
         manifest = list(csv.DictReader(file, delimiter="\t"))

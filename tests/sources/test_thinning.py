@@ -78,6 +78,7 @@ def test_every_and_max_fps_give_the_same_frames(videos, run, name):
 
 
 @pytest.mark.parametrize("name", [*KINDS, *MORE])
+@pytest.mark.slow
 def test_keyframes_keep_their_numbers_times_and_pixels(videos, run, name):
     with av.open(videos[name]) as container:
         keys = [n for n, frame in enumerate(container.decode(video=0)) if frame.key_frame]

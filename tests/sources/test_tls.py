@@ -41,6 +41,7 @@ def accepting(request, server, monkeypatch):
     return ways.get(request.param, {})
 
 
+@pytest.mark.slow
 def test_cameras_work_with_a_certificate_that_is_accepted(toy, server, accepting, caplog):
     with watching(model=toy, cameras=server.cameras, **accepting) as run:
         for kind in KINDS:
@@ -78,6 +79,7 @@ def minute(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", KINDS[:2])
+@pytest.mark.slow
 def test_publishing_works_with_a_certificate_that_is_accepted(toy, minute, server, accepting, kind):
     def arrives():
         options = {"rtsp_transport": "tcp"}

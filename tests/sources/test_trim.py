@@ -328,6 +328,7 @@ def test_an_interrupt_ends_the_way_to_the_start(video, counts, name):
     assert counts["decoded"] < 20
 
 
+@pytest.mark.slow
 def test_real_and_odd_files(data, odd):  # noqa: F811
     paths = [*odd.glob("*.*"), data / "clips/vtest.avi"]
     paths += [data / "formats" / n for n in ("sample.avi", "nasa_13013.mp4", "test.prores.mov")]

@@ -41,6 +41,7 @@ def started(db, process=None):
     return 0
 
 
+@pytest.mark.slow
 def test_twenty_kills_lose_no_alert_and_count_nothing_twice(toy, mediamtx, camera_clip, tmp_path):
     camera, db, lines = (
         mediamtx.publish("shop", camera_clip),

@@ -38,6 +38,7 @@ def lag_s(one, other):
     return (np.correlate(one, other, "full").argmax() - len(other) + 1) * 0.005
 
 
+@pytest.mark.slow
 def test_they_keep_their_timestamps_and_their_sound(toy, tmp_path):
     need("data", MAKER.exists(), f"there is no {MAKER}")
     odd, results = tmp_path / "odd", tmp_path / "a.jsonl"

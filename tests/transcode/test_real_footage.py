@@ -42,6 +42,7 @@ def derived(path, filters):
 
 
 @pytest.mark.parametrize("way", ["as it is", "mirrored", "reversed"])
+@pytest.mark.slow
 def test_no_labelled_person_is_left_less_than_half_hidden(tmp_path, way):
     clip, labels = DATA / "clips/vtest.avi", people()
     if way == "mirrored":
@@ -62,6 +63,7 @@ def test_no_labelled_person_is_left_less_than_half_hidden(tmp_path, way):
     assert len(covered) == 4650 and min(covered) >= 0.5 and np.mean(shares) <= 0.09
 
 
+@pytest.mark.slow
 def test_every_face_that_opencv_finds_at_full_size_is_hidden(tmp_path):
     clip, model = DATA / "clips/faces.mp4", DATA / "models/yunet_n_dynamic.onnx"
     run = pipeline("redact", clip, "-o", tmp_path / "out.mp4", "-m", model, "--fill", *QUICKLY)
@@ -101,6 +103,7 @@ def test_blur_goes_on_while_the_detector_loses_a_man_behind_a_pole(tmp_path):
     ("model", "more"),
     [("yolox_nano", ()), ("yolox_nano", ("--every", 3)), ("yolov8n_seg", ()), ("yolo11n_pose", ())],
 )
+@pytest.mark.slow
 def test_render_gives_the_video_of_the_run(tmp_path, model, more):
     clip, config = derived(tmp_path / "a.mp4", "trim=end_frame=40"), tmp_path / "site.yaml"
     config.write_text(

@@ -133,6 +133,7 @@ def test_a_runs_config_cannot_leave_anybody_out(toy, clip, tmp_path):
 
 
 @pytest.mark.parametrize("awaited", ["out.plan.jsonl", "out.mp4"])
+@pytest.mark.slow
 def test_an_interruption_leaves_no_frame_in_the_clear(toy, clip, tmp_path, awaited):
     source, out = tmp_path / "long.mp4", tmp_path / "out.mp4"
     subprocess.run(

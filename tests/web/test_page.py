@@ -190,6 +190,7 @@ def test_the_keyboard_alone_reaches_everything_and_draws_a_line(editing, page, m
 
 
 @pytest.mark.parametrize("size", [(180, 320), (3840, 2160)])
+@pytest.mark.slow
 def test_a_drawn_line_counts_what_its_yaml_counts(editing, page, toy, tmp_path, size):
     def two_walkers(frame):
         """The second passes the line's end, and crosses nothing."""
@@ -300,6 +301,7 @@ def test_many_cameras_are_filtered_and_only_those_on_screen_get_pictures(toy, mi
             assert page.text(".tile h2") == names[7]
 
 
+@pytest.mark.slow
 def test_nothing_looks_live_once_the_run_is_frozen_stopped_or_started_again(
     toy, mediamtx, camera_clip, page, tmp_path
 ):

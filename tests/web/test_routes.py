@@ -111,6 +111,7 @@ def test_a_reader_that_falls_behind_loses_the_oldest_and_is_told(monkeypatch):
     assert sent[0] == {"type": "lost", "count": 7} and [e["n"] for e in sent[1:]] == [7, 8, 9]
 
 
+@pytest.mark.slow
 def test_viewers_who_never_read_hold_up_neither_the_run_nor_its_end(toy, minute):
     with Pipeline([minute] * 4, toy, serve=0, conf=0, iou=1) as video:
         address = urlsplit(video.stats()["serving"])

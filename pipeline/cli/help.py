@@ -1,0 +1,88 @@
+"""`--help`: each command's flags by the job that they do, and an example."""
+
+from typing import Any
+
+from typer.core import TyperCommand
+
+from pipeline.cli import flags
+
+EXAMPLES = {
+    "run": "lobby.mp4 -m model.onnx --track -o boxes.mp4 --jsonl lobby.jsonl",
+    "render": "lobby.mp4 lobby.jsonl -o short.mp4 --classes person --highlights",
+    "redact": "street.mp4 -o shared.mp4",
+    "search": "'red car' footage/ --html found.html",
+    "profile": "lobby.mp4 -m model.onnx --html profile.html",
+    "batch": "archive/ -m model.onnx --out results/",
+    "events": "site.db --type alert --since yesterday",
+    "counts": "site.db --by hour --since today --csv today.csv",
+    "inspect": "model.onnx lobby.mp4",
+    "build": "model.onnx --precision fp16",
+    "calibrate": "model.onnx footage/ -o model.calibration.json",
+    "verify": "model.onnx lobby.mp4",
+    "eval": "images/ -a labels.json -m model.onnx",
+    "doctor": "",
+}
+_OWN, _GENERAL = "Options", "General"
+_JOBS = {
+    "What to find": ("model", "models", "find", *flags.SELECTION, "tile"),
+    "Where results go": (
+        "output",
+        "out",
+        "video",
+        "overlay",
+        "jsonl",
+        "csv",
+        "html",
+        "report",
+        "append",
+    ),
+    "Which frames": flags.READING,
+    "Tracking and your own code": ("track", "mot", "snapshots", *flags.FUNCTIONS),
+    "What is drawn": (*flags.DRAWING, "blur"),
+    "Encoding": flags.ENCODING,
+    "Cameras": ("realtime", "camera_timeout", "latency", "ca_file", "tls_verify"),
+    "The page and messages": (
+        "serve",
+        "show",
+        "token",
+        "allowed_hosts",
+        "mqtt",
+        "webhook",
+        "webhook_events",
+    ),
+    "Recording": (
+        "record",
+        "record_size",
+        "segment",
+        "retention",
+        "clips",
+        "clip_before",
+        "clip_after",
+    ),
+    "History": ("store", "store_retention", "recorded_at", "timezone"),
+    "Device and engine": (*flags.ENGINE, "decoder"),
+    "How the model is read": (*flags.MODEL, "top_k", "depth_scale"),
+    _GENERAL: ("config", "verbose", "help"),
+}
+_JOB_OF = {name: job for job, names in _JOBS.items() for name in names}
+_FEW = 10  # flags, which need no groups
+
+
+class Command(TyperCommand):
+    """A flag that belongs to no job is the command's own, and comes first."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Example"):
+            formatter.write(f"  pipeline {self.name} {EXAMPLES[str(self.name)]}".rstrip() + "\n")
+        sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", _OWN, *_JOBS)}
+        parameters = self.get_params(ctx)
+        for parameter in parameters:
+            job = _JOB_OF.get(str(parameter.name), _OWN) if len(parameters) > _FEW else _OWN
+            if record := parameter.get_help_record(ctx):
+                sections["Arguments" if parameter.param_type_name == "argument" else job].append(
+                    record
+                )
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
