@@ -42,15 +42,22 @@ JsonFile = Annotated[
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show debug logs and tracebacks.")]
 
 
-def with_flags(*names: str) -> Callable[[Command], Command]:
-    """Give a command that takes `**flags` a flag for each of these settings."""
+def with_flags(*names: str, **about: str) -> Callable[[Command], Command]:
+    """Give a command that takes `**flags` a flag for each of these settings.
+
+    `about` has the help of those that mean something else in this command.
+    """
 
     def add(command: Command) -> Command:
         signature = inspect.signature(command)
         own = signature.parameters.values()
         arguments = [p for p in own if p.kind is p.POSITIONAL_OR_KEYWORD]
         options = [p for p in own if p.kind is p.KEYWORD_ONLY]
-        parameters = [*arguments, *(_parameter(OPTIONS[name]) for name in names), *options]
+        parameters = [
+            *arguments,
+            *(_parameter(OPTIONS[name], about.get(name)) for name in names),
+            *options,
+        ]
         command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         return command
 
@@ -77,13 +84,13 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _parameter(option: Option) -> inspect.Parameter:
+def _parameter(option: Option, about: str | None) -> inspect.Parameter:
     names = filter(None, (_flag(option.name), option.short_flag))
     default = f" Default: {option.default}." if option.default else ""
     is_switch = option.default is False
     flag = typer.Option(
         *names,
-        help=option.description + default,
+        help=about or option.description + default,
         metavar=option.value_name or None,
         show_default=False,
     )

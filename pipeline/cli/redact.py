@@ -17,6 +17,10 @@ from pipeline.gpu.context import open_context_meanwhile
 @with_flags(
     *("output", "model", "find", "classes", "conf", "tile", "start", "end", *shared.ENCODING),
     *(*shared.ENGINE, "decoder", *shared.MODEL),
+    output="The redacted video or picture, or a folder for several.",
+    model="Any detector. Default: YuNet for faces, and DETR for other classes.",
+    classes="What to hide. Default: faces, or with -m all of its classes.",
+    conf="Lowest score that is hidden. Default: 0.6 times the model's usual one.",
 )
 def redact(
     sources: Files = None,

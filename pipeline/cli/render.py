@@ -18,6 +18,8 @@ from pipeline.errors import InputError
 @with_flags(
     *("output", "overlay", "conf", "classes", "blur", "track", "start", "end"),
     *(*shared.DRAWING, "timezone", *shared.ENCODING),
+    conf="Lowest score that is drawn. Default: all that was saved.",
+    classes="Draw only these classes.",
 )
 def render(
     video: Annotated[

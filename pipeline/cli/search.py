@@ -24,7 +24,17 @@ from pipeline.gpu.context import open_context_meanwhile
 from pipeline.sinks.files import STANDARD_OUTPUT, check_writable, write_whole
 
 
-@with_flags("conf", "max_fps", "tile", "start", "end", *shared.ENGINE, "decoder")
+@with_flags(
+    "conf",
+    "max_fps",
+    "tile",
+    "start",
+    "end",
+    *shared.ENGINE,
+    "decoder",
+    conf="Lowest score of a hit. Default: 0.1 for words, and 0.6 for a picture.",
+    max_fps="Frames a second to look at. Default: 1.",
+)
 def search(
     query: Annotated[
         str, typer.Argument(help="Phrases with commas between, or a picture.", metavar="WHAT")

@@ -25,7 +25,7 @@ PRINTED = {
     "own-code": r"2 \[ ?\d+\.",
     "own-model": r"(?s)yolox.*person.*NMS",
     "read-plates": r"s: {plate}",
-    "search-footage": r"(?s)0\.[3-9]\d  red car  cars.mp4.*1 track",
+    "search-footage": r"(?s)0\.[3-9]\d  red car  cars.mp4.*detections: red car",
 }
 
 

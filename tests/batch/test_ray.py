@@ -6,6 +6,8 @@ import secrets
 import subprocess
 import sys
 
+import pytest
+
 from tests.helpers import media
 from tests.helpers.archives import make_archive, results_in
 from tests.helpers.command import pipeline

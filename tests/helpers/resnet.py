@@ -11,7 +11,7 @@ REPOSITORY = "timm/resnet18.a1_in1k"
 
 
 def build():
-    net = _Builder(load_file(hub_file(REPOSITORY, "model.safetensors")), 0, 0)
+    net = _Builder("resnet", load_file(hub_file(REPOSITORY, "model.safetensors")), 0, 0)
     x = net.op("Relu", net.conv("x", "conv1", "bn1", stride=2))
     x = net.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     for stage, block in np.ndindex(4, 2):

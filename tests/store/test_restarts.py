@@ -11,6 +11,7 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 
 import psutil
+import pytest
 import yaml
 
 from pipeline import Pipeline
