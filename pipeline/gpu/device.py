@@ -23,6 +23,9 @@ from pipeline.gpu.with_bindings import BindingsDriver
 
 log = logging.getLogger(__name__)
 
+# Backends share a context, and CUDA forbids waiting for it while one of its streams captures.
+_CAPTURING = threading.RLock()
+
 
 class DeviceArray(NamedTuple):
     """A contiguous array that the GPU can reach."""
@@ -160,20 +163,21 @@ class Gpu:
         enqueue()
         self.driver.wait_for_stream(stream)
         mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-        check(cu.cuStreamBeginCapture(stream, mode))
-        # Garbage that frees GPU memory in this thread would void the capture.
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            enqueue()
-            captured = True
-        except Exception as error:
-            log.debug("While capturing: %s", error)
-            captured = False
-        finally:
-            status, graph = cu.cuStreamEndCapture(stream)
-            if was_collecting:
-                gc.enable()
+        with _CAPTURING:
+            check(cu.cuStreamBeginCapture(stream, mode))
+            # Garbage that frees GPU memory in this thread would void the capture.
+            was_collecting = gc.isenabled()
+            gc.disable()
+            try:
+                enqueue()
+                captured = True
+            except Exception as error:
+                log.debug("While capturing: %s", error)
+                captured = False
+            finally:
+                status, graph = cu.cuStreamEndCapture(stream)
+                if was_collecting:
+                    gc.enable()
         if not captured or status != cu.CUresult.CUDA_SUCCESS:
             log.info("The engine cannot be a CUDA graph, and is launched layer by layer.")
             return enqueue
@@ -191,7 +195,8 @@ class Gpu:
         """`after` frees what others own in this context, once the device is idle."""
         with self.activate():
             # A CUDA error is sticky, and was raised where it first showed. Nothing can be freed.
-            is_sound = cu.cuCtxSynchronize()[0] == cu.CUresult.CUDA_SUCCESS
+            with _CAPTURING:
+                is_sound = cu.cuCtxSynchronize()[0] == cu.CUresult.CUDA_SUCCESS
             while self._graphs:
                 cu.cuGraphExecDestroy(self._graphs.pop())
             while self._modules:

@@ -42,6 +42,8 @@ class Trials:
             region=own.region or settings.region,
             tile=own.tile or settings.tile,
         )
+        if not (settings.batch or settings.opt_batch or settings.min_batch > 1):
+            settings = replace(settings, batch=1)  # the same engine, in little memory
         with self._lock:
             if self._loaded is None or self._loaded[0] != (settings, size):
                 self._unload()

@@ -65,9 +65,10 @@ def write_plan(
         max_detections=max(settings.max_detections, _MOST_BOXES),
     )
     with ExitStack() as cleanup:
-        resources = cleanup.enter_context(closing(Resources(settings)))
+        resources = Resources(settings)
         resources.model = model
         run = Run.of(settings, shared=resources)
+        run.frees_resources = True
         folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="pipeline-plan-")))
         parts = {name: folder / str(number) for number, name in enumerate(run.streams.sources)}
         planners = {name: Planner(conf, margin) for name in parts}
