@@ -10,8 +10,11 @@ from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Files, Verbose, settings_from, with_flags
 from pipeline.cli.messages import EXIT_DAMAGED, counted, reporting, say, say_written
 from pipeline.cli.progress import frame_progress
+from pipeline.config.options import without
 from pipeline.errors import InputError
 from pipeline.gpu.context import open_context_meanwhile
+
+_USUAL_MARGIN = 0.15
 
 
 @with_flags(
@@ -28,7 +31,7 @@ def redact(
     fill: Annotated[bool, typer.Option("--fill", help="Black, in place of coarse pixels.")] = False,
     margin: Annotated[
         float, typer.Option(min=0, max=2, help="Around each object, as a share of it.", metavar="X")
-    ] = 0.15,
+    ] = _USUAL_MARGIN,
     hide: Annotated[
         list[str] | None,
         typer.Option(help="A fixed area. It can be repeated.", metavar="X1,Y1,X2,Y2"),
@@ -57,6 +60,13 @@ def redact(
         ids = re.findall(r"[^\s,;#]+", keep)
         if not all(re.fullmatch("[0-9]{1,12}", one) for one in ids):
             raise InputError("--keep takes the ids on the contact sheet, like 3,12.")
+        finding = {"margin": margin != _USUAL_MARGIN} | {
+            n: flags[n] for n in ("model", "find", "classes", "conf", "tile")
+        }
+        if plan and (name := next((name for name, value in finding.items() if value), None)):
+            raise InputError(f"--plan runs no model, so --{name} would do nothing. Leave one out.")
+        if flags["conf"] is None:  # a run's threshold is for counting, and would miss people
+            settings = without(settings, "conf")
         if not plan:
             open_context_meanwhile(settings.device)
 
@@ -81,7 +91,7 @@ def redact(
             redaction.hide(advance)
         tracks = counted(max(0, redaction.track_count - len(wishes.keep)), "track")
         say(f"Hid {tracks} in {counted(replay.frame_count, 'frame')}.", "bold")
-        if not (redaction.track_count or hide):
+        if not redaction.hides_something:
             say(
                 "Nothing was found to hide. Check --classes, or lower --conf.",
                 "yellow",

@@ -51,7 +51,8 @@ def render(
         unasked = [name for name in ("output", "overlay") if flags[name] is None]
         others = (name for name in LIVE if name != "cameras")
         settings = without(settings, *others, *unasked, "jsonl", "csv", "snapshots")
-        if (around_s := seconds_in(around)) is None:
+        around_s = seconds_in(around)
+        if (around_s := seconds_in(f"{around}s") if around_s is None else around_s) is None:
             raise InputError("--around takes a time such as 2, 90s or 5m.")
 
         from pipeline.transcode.render import Highlights, Rendering

@@ -1,7 +1,7 @@
 """Where each track has been and where it is going, from the results that were drawn so far."""
 
-from collections import deque
-from collections.abc import Collection
+from collections import Counter, deque
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +36,7 @@ class TrackHistory:
     """Of one stream. It needs only public results, so saved ones can be drawn like live ones."""
 
     def __init__(self) -> None:
-        self._tracks: dict[int, _Track] = {}
+        self._tracks: dict[Hashable, _Track] = {}
         self._time, self._size = 0.0, (0, 0)
         self._index: int | None = None
         self.heat = HeatMap()
@@ -54,6 +54,28 @@ class TrackHistory:
         for track_id, box, class_id in zip(*columns, strict=True):
             if track_id > 0:
                 self._see(track_id, box, class_id, now)
+        if found.parent is not None:
+            self._see_parts(found.parent.tolist(), *columns, now)
+
+    def _see_parts(
+        self,
+        parents: list[int],
+        ids: list[int],
+        boxes: list[list[float]],
+        classes: list[int],
+        now: float,
+    ) -> None:
+        """A second model's boxes have no ids, and are known by their place in their parent's."""
+        keys: list[Hashable] = []
+        places: Counter[Hashable] = Counter()
+        for row, parent in enumerate(parents):
+            owner = keys[parent] if 0 <= parent < row else None
+            places[owner, classes[row]] += 1
+            keys.append(
+                (owner, classes[row], places[owner, classes[row]]) if owner else max(ids[row], 0)
+            )
+            if owner:
+                self._see(keys[row], boxes[row], classes[row], now)
 
     def lost_boxes(self, classes: Collection[int], time: float) -> Points:
         """Of tracks that the last frame lacks: from where each was seen to where it should be."""
@@ -97,7 +119,7 @@ class TrackHistory:
             if track
         ]
 
-    def _see(self, track_id: int, box: list[float], class_id: int, now: float) -> None:
+    def _see(self, track_id: Hashable, box: list[float], class_id: int, now: float) -> None:
         if (track := self._tracks.get(track_id)) is None:
             self._tracks[track_id] = _Track(
                 box, now, deque([_foot(box)], _TRAIL_POINTS), now, class_id

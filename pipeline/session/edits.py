@@ -31,6 +31,7 @@ log = logging.getLogger(__name__)
 
 Key = tuple[str, str]  # a setting, and the name of one zone, line or alert or ""
 
+_ADDED_TO = ("ignore", "rename")  # a camera's own do not replace the top level's
 _OF_THE_CONNECTION = ("url", "user", "password", "tls_verify", "keyframes")
 
 
@@ -65,12 +66,7 @@ class Edits:
     def restore_changes(self, apply: Callable[[str, Mapping[str, Any]], None]) -> None:
         """To the config's cameras, before they start."""
         for name in (name for name in self._configured if name in self._edits):
-            stated = _flat(self._configured[name])
-            for key, (was, now) in list(self._edits[name].items()):
-                if stated.get(key) != was:
-                    del self._edits[name][key]
-                    if stated.get(key) != now:
-                        self._note(name, f"The config has changed {_called(key)}, so it wins.")
+            self._yield_to_the_config(name)
             self._apply_each(name, apply)
 
     def restore_cameras(self) -> None:
@@ -86,20 +82,14 @@ class Edits:
     def describe(self, name: str) -> dict[str, Any]:
         """Nothing in it is secret."""
         with self._lock:
-            streams, top = self._run.streams, self._run.settings
+            streams = self._run.streams
             streams.check_name(name, streams.names())
             camera = streams.stated[name]
-            shared = {key: as_typed(getattr(top, key)) for key in CHANGEABLE}
-            for kind in BY_NAME:
-                named = getattr(top, kind).items()
-                shared[kind] = {n: as_typed(s) for n, s in named if name in (s.streams or [name])}
             return {
                 "name": name,
                 "address": Url.parse(camera.url).name if is_url(camera.url) else None,
                 "settings": _typed(camera),
-                "shared": {
-                    key: own for key, own in shared.items() if own or (key, own) == ("conf", 0)
-                },
+                "shared": self._shared(name),
                 "version": _version(camera),
                 "in_config": name in self._configured and name not in self._added,
                 "not_kept": self._why_not_kept(name),
@@ -113,7 +103,9 @@ class Edits:
             self._notes.pop(name, None)
             if name in self._configured:
                 return "The config has a camera of this name, which comes back at a restart."
-            self._edits[name] = {key: (None, now) for key, now in _flat(camera).items()}
+            self._edits[name] = {
+                key: (self._stated(name).get(key), now) for key, now in _flat(camera).items()
+            }
             self._logins[name] = {key: getattr(camera, key) for key in _OF_THE_CONNECTION}
             return self._save(name, logins_changed=True)
 
@@ -128,11 +120,11 @@ class Edits:
             self._notes.pop(name, None)
             if cause := self._why_not_kept(name):
                 return cause
-            stated = _flat(self._configured.get(name, NOTHING_STATED))
+            own, stated = _flat(self._configured.get(name, NOTHING_STATED)), self._stated(name)
             old, new, edits = _flat(before), _flat(streams.stated[name]), self._edits
             for key in (key for key in old | new if old.get(key) != new.get(key)):
                 edits.setdefault(name, {})[key] = stated.get(key), new.get(key)
-                if stated.get(key) == new.get(key):
+                if own.get(key) == new.get(key):
                     del edits[name][key]
             return self._save(name, logins_changed=name in self._logins)
 
@@ -155,7 +147,31 @@ class Edits:
         except InputError as error:
             log.warning("%s, which was added over HTTP, is left out. %s", name, error)
         else:
+            self._yield_to_the_config(name)
             self._apply_each(name, self._run.update_camera)
+            if self._notes.get(name):
+                self._save(name, logins_changed=False)
+
+    def _shared(self, name: str) -> dict[str, Any]:
+        top = self._run.settings
+        shared = {key: as_typed(getattr(top, key)) for key in CHANGEABLE}
+        for kind in BY_NAME:
+            named = getattr(top, kind).items()
+            shared[kind] = {n: as_typed(s) for n, s in named if name in (s.streams or [name])}
+        return {key: own for key, own in shared.items() if own or (key, own) == ("conf", 0)}
+
+    def _stated(self, name: str) -> dict[Key, Any]:
+        """What the config says for a camera, by itself or at the top level."""
+        rivals = {key: own for key, own in self._shared(name).items() if key not in _ADDED_TO}
+        return _entries(rivals) | _flat(self._configured.get(name, NOTHING_STATED))
+
+    def _yield_to_the_config(self, name: str) -> None:
+        stated = self._stated(name)
+        for key, (was, now) in list(self._edits[name].items()):
+            if stated.get(key) != was:
+                del self._edits[name][key]
+                if stated.get(key) != now:
+                    self._note(name, f"The config has changed {_called(key)}, so it wins.")
 
     def _apply_each(self, name: str, apply: Callable[[str, Mapping[str, Any]], None]) -> None:
         """If they no longer fit together, as with another model, those that do are applied."""
@@ -205,9 +221,13 @@ def _typed(camera: CameraSettings) -> dict[str, Any]:
 
 
 def _flat(camera: CameraSettings) -> dict[Key, Any]:
+    return _entries(_typed(camera))
+
+
+def _entries(settings: Mapping[str, Any]) -> dict[Key, Any]:
     return {
         (key, part): own
-        for key, value in _typed(camera).items()
+        for key, value in settings.items()
         for part, own in (value.items() if key in BY_NAME else [("", value)])
     }
 

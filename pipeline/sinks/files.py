@@ -139,10 +139,11 @@ class OutputFiles:
         for path in list(self._locks):
             self._unlock(path)
 
-    def discard_earlier(self) -> None:
+    def discard_earlier(self, but: Iterable[str] = ()) -> None:
         """The run has made all of its results, from sources that could be read again."""
-        while self._earlier and not self.keeps_earlier:
-            self._earlier.popitem()[1].unlink(missing_ok=True)
+        kept = {Path(os.path.realpath(name)) for name in but}
+        for path in () if self.keeps_earlier else self._earlier.keys() - kept:
+            self._earlier.pop(path).unlink(missing_ok=True)
 
     def name_earlier(self, level: int = logging.WARNING) -> None:
         """Says where the earlier files are, which from here on stay."""

@@ -4,6 +4,7 @@ import logging
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
+from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
@@ -14,6 +15,7 @@ from msgspec.structs import replace
 from pipeline.config.filters import DEFAULT
 from pipeline.config.options import without
 from pipeline.config.settings import ANALYTICS, LIVE, OUTPUTS, Settings
+from pipeline.config.text import printable
 from pipeline.core.heads import BoxHead
 from pipeline.core.results import column
 from pipeline.errors import InputError
@@ -21,7 +23,8 @@ from pipeline.session.backend import load_model
 from pipeline.session.resources import Resources
 from pipeline.session.run import Run
 from pipeline.transcode.planner import Planner
-from pipeline.transcode.saved import Box, Line
+from pipeline.transcode.replay import file_of
+from pipeline.transcode.saved import Box, Line, fingerprint_of
 from pipeline.transcode.scenes import Cuts
 
 log = logging.getLogger(__name__)
@@ -29,7 +32,7 @@ log = logging.getLogger(__name__)
 # A run's config may have these, and each could leave somebody out.
 _RISKY = (
     *("every", "max_fps", "keyframes", "motion", "max_frames", "duration", "ignore", "region"),
-    *("secondary", "on_frame", "blur"),
+    *("secondary", "on_detect", "on_frame", "blur"),
 )
 _STARTING_SHARE, _WEAK_SHARE = 0.6, 0.6  # of the model's usual threshold, and then of that
 _FACE_TILE = 640
@@ -74,10 +77,17 @@ def write_plan(
         planners = {name: Planner(conf, margin) for name in parts}
         crowded: set[tuple[str, int]] = set()
 
+        pictures = {printable(path): path for path in run.streams.files}
+
+        @lru_cache(maxsize=256)
+        def fingerprint(stream: str, picture: str | None) -> str:
+            return fingerprint_of(file_of(run.streams.sources[stream], pictures.get(picture or "")))
+
         def keep(stream: str, planned: Iterable[Line]) -> None:
             lines = []
             for line in planned:
                 line.detections += areas(line)
+                line.fingerprint = fingerprint(stream, line.file)
                 lines += [] if (stream, line.frame) in crowded else [line]
                 crowded.discard((stream, line.frame))
             if lines:
@@ -101,3 +111,5 @@ def write_plan(
             if path.exists():
                 with path.open("rb") as part:
                     shutil.copyfileobj(part, file)
+        if not file.tell():
+            raise InputError("No frame was analysed. Check --start and --end.")

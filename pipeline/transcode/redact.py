@@ -81,6 +81,7 @@ class Redaction:
         assert self.replay.video
         self.replay.video.sound = "none" if wishes.mute else "untagged"
         self.track_count = self.blank_frames = 0
+        self.hides_something = bool(self._areas)
 
     def find(self, advance: Callable[[int], None]) -> None:
         """An earlier plan may hold somebody's corrections, so it is kept under a dated name."""
@@ -119,6 +120,9 @@ class Redaction:
             if name in plan.streams
             else [n for n in plan.streams if base_name(n) == base_name(name)]
         )
+        if not named and len(plan.streams) == len(self.replay.sources) == 1:
+            [(only_name, extent)] = plan.streams.items()
+            named = [only_name] * bool(next(plan.lines(extent))[1].fingerprint)  # that will tell
         if len(named) != 1 and self._wishes.plan:
             raise InputError(
                 f"{plan.path} is the plan of {next(iter(plan.streams))}, and not of {name}."
@@ -133,6 +137,7 @@ class Redaction:
             for _, line in _lines(plan, stream):
                 ids = {one.track_id for one in line.detections if one.track_id}
                 self.track_count += len(ids - before)
+                self.hides_something = self.hides_something or bool(line.detections)
                 before, unknown = set(ids), unknown - ids
                 yield line
         if unknown:
@@ -177,6 +182,8 @@ class Redaction:
         size, there = Size(line.width, line.height), {one.box for one in line.detections}
         corners = [Shape(area).in_pixels(size).round(2).ravel().tolist() for area in self._areas]
         boxes = [(x1, y1, x2, y2) for x1, y1, x2, y2 in corners]
+        if not line.file and any(x1 >= size.width or y1 >= size.height for x1, y1, *_ in boxes):
+            raise InputError(f"An area of --hide lies outside the {size} picture of {line.stream}.")
         return [Box(box=box, label="area") for box in boxes if box not in there]
 
 
@@ -189,7 +196,7 @@ class _Script:
         self._cursor, self._frame_of = cursor, frame_of
 
     def frame_for(self, picture: Picture, index: int) -> Frame:
-        own = [line for line, is_own in self._cursor.take(picture, index) if is_own]
+        own = [line for line, is_own in self._cursor.take(picture) if is_own]
         return self._frame_of(picture, index, own[-1] if own else None)
 
     def end(self) -> None:

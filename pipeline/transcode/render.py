@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.config.settings import Settings
@@ -71,6 +72,9 @@ class Rendering:
             raise InputError(
                 "--blur names a class that the results lack, so it would hide nothing."
             )
+        for name in (classes.labels[i] for i in style.blurred if not self._select.reports(i)):
+            if name not in self._saved.inner:
+                raise InputError(f"classes or rename takes {name} away, so --blur would miss it.")
         if (lacking := self._extent.counted - self._select.shapes.keys()) and not settings.draw:
             log.warning(
                 "Results do not say where %s is. To draw it, add the run's -c.", min(lacking)
@@ -80,7 +84,7 @@ class Rendering:
     def run(self, advance: Callable[[], None]) -> None:
         cursor = Cursor(self._source, self._saved.path, self._lines())
         is_dense = 2 * self._extent.neighbours > self._extent.count
-        script = _Script(cursor, self._select, is_dense=is_dense)
+        script = _Script(cursor, self._select, is_dense=is_dense, blurs=bool(self._style.blurred))
         self.replay.run(self._style, lambda _: script, advance)
 
     def _choose(self, stream: str | None) -> tuple[Extent, Callable[[Line], bool]]:
@@ -90,12 +94,11 @@ class Rendering:
             return saved.segments[name], lambda line: bool(
                 line.recording and base_name(line.recording.file) == name
             )
+        ends = (f"/{path}", Path(path).absolute().as_posix())
         named = [
-            own for own in saved.streams if own == stream or (not stream and base_name(own) == name)
+            own for own in saved.streams if own == stream or (not stream and _is_end_of(own, ends))
         ]
-        if len(named) > 1:
-            named = [own for own in named if f"/{path}".endswith(f"/{own}")] or named
-        elif not (named or stream) and isinstance(self._source, Images):
+        if not (named or stream) and isinstance(self._source, Images):
             named = list(saved.streams)  # each line names its picture
         if len(named) != 1:
             shown = ", ".join(list(saved.streams)[:5]) + ", ..." * (len(saved.streams) > 5)
@@ -137,33 +140,52 @@ class Rendering:
         return spans
 
 
+def _is_end_of(stream: str, paths: tuple[str, ...]) -> bool:
+    return any(
+        path.endswith("/" + stream.replace("\\", "/").lstrip("./")) or path.endswith(f"/{stream}")
+        for path in paths
+    )
+
+
 class _Script:
     """A picture between analysed frames gets the last one's boxes, as in a run."""
 
-    def __init__(self, cursor: Cursor, select: Selector, *, is_dense: bool) -> None:
+    def __init__(self, cursor: Cursor, select: Selector, *, is_dense: bool, blurs: bool) -> None:
         """Where nearly every frame has a line, one that lacks it was taken out."""
         self._cursor, self._select, self._is_dense = cursor, select, is_dense
+        self._blurs, self._has_warned = blurs, False
         self._frame: Frame | None = None
         self._is_segment, self._step_s, self._has_begun = False, 0.0, False
 
     def frame_for(self, picture: Picture, index: int) -> Frame:
         is_analysed = False
-        for line, is_analysed in self._cursor.take(picture, index):
+        for line, is_analysed in self._cursor.take(picture):
             self._is_segment = line.recording is not None
             is_elsewhere = line.frame != index if is_analysed else self._has_begun
-            if is_elsewhere and not self._is_segment:
+            if is_elsewhere and not (self._is_segment or picture.file):
                 raise self._cursor.refusal(f"its frame {line.frame} is not at {line.time:g} s")
             self._step_s = line.time - self._frame.time if self._frame else 0.0
             self._frame = self._select(line)
         self._has_begun, frame = True, self._frame
+        is_blank = frame is None
         if frame and not is_analysed:
             utc = frame.utc and frame.utc + timedelta(seconds=picture.time - frame.time)
             is_over = not self._cursor.next and picture.time > frame.time + self._step_s
-            if is_over or (self._is_dense and not self._is_segment):
+            if is_blank := bool(
+                is_over or picture.file or (self._is_dense and not self._is_segment)
+            ):
                 frame = replace(
                     frame, index=index, time=picture.time, detections=frame.detections[:0]
                 )
                 frame.utc, frame.classes, frame.text = utc, None, None
+        if self._blurs and is_blank:
+            raise InputError(
+                f"There are no results for {picture.file or f'the frame at {picture.time:g} s'}, "
+                "so --blur would show it. Leave it out with --start or --end, or use redact."
+            )
+        if self._blurs and not (is_analysed or self._has_warned):
+            self._has_warned = True
+            log.warning("What moves between analysed frames can escape the blur.")
         return frame or Frame("", index, picture.time, *picture.layout.size, Detections.empty())
 
     def end(self) -> None:

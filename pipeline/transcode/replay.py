@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import lru_cache
 from typing import Protocol
 
 from pipeline.config.settings import Settings
@@ -18,9 +19,10 @@ from pipeline.session.outputs.base import Content
 from pipeline.session.outputs.video import AnnotatedOutput, OverlayOutput
 from pipeline.sinks.files import OutputFiles, check_outputs
 from pipeline.sources.discover import FileSource, find_streams, none_readable, open_sources
+from pipeline.sources.file.video import VideoFile
 from pipeline.sources.images import Images
 from pipeline.stages.record import Tee
-from pipeline.transcode.saved import Line, base_name
+from pipeline.transcode.saved import Line, base_name, fingerprint_of
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +68,7 @@ class Replay:
         self.files.prepare([*self._paths, *more], claim=())
         self.files.restore()
         self.frame_count = 0
+        self._damaged: set[str] = set()
 
     @property
     def expected_frames(self) -> int | None:
@@ -87,8 +90,11 @@ class Replay:
             self.files.restore()
             raise
         else:
-            if not self.faults:
-                self.files.discard_earlier()
+            # An earlier video may show what this one hides, so it stays only where this is short.
+            videos = [own.videos for own in self._outputs]
+            self.files.discard_earlier(
+                but=[own[n] for own in videos for n in self._damaged & own.keys()]
+            )
         finally:
             self.files.close()
             self.files.name_earlier()
@@ -117,7 +123,9 @@ class Replay:
             except SourceError as error:
                 self._note(str(error))
             recorder.carry(packets)
-        if not end and len(self.faults) == faults:
+        if len(self.faults) > faults:
+            self._damaged.add(source.name)
+        elif not end:
             script.end()
 
     def _note(self, fault: str) -> None:
@@ -130,32 +138,49 @@ class Cursor:
 
     def __init__(self, source: FileSource, path: str, lines: Iterator[tuple[int, Line]]) -> None:
         self._source, self._path, self._lines = source, path, lines
-        self._are_images = isinstance(source, Images)
         self.next: Line | None
         self._number, self.next = next(lines, (0, None))
-        self._picture_at = -1.0
+        self._picture_at, self._has_matched = -1.0, False
+        self._fingerprint_of = lru_cache(maxsize=1)(fingerprint_of)
+        paths = source.paths if isinstance(source, Images) else ()
+        self._names = {base_name(printable(own)) for own in paths}
 
-    def take(self, picture: Picture, index: int) -> Iterator[tuple[Line, bool]]:
+    def take(self, picture: Picture) -> Iterator[tuple[Line, bool]]:
         """Those up to this picture, each with whether it is this picture's own."""
         slack = min(_SAME_TIME_S, (picture.time - self._picture_at) / 2)
         self._picture_at = picture.time
-        while line := self.next:
-            late = index - line.frame if self._are_images else picture.time - line.time
-            if late < -slack:
-                return
-            if is_own := late <= slack:
+        if picture.file:
+            yield from self._take_by_name(picture, picture.file)
+        while not picture.file and (line := self.next) and line.time <= picture.time + slack:
+            if is_own := line.time >= picture.time - slack:
                 self._check(line, picture)
             yield line, is_own
-            self._number, self.next = next(self._lines, (0, None))
-            if self.next and self.next.time <= line.time:
-                raise InputError(
-                    f"{self._path}:{self._number}: its time is not after that of the line before. "
-                    "Give each frame one line, in order."
-                )
+            self._advance()
 
     def end(self) -> None:
-        if self.next:
+        if self._names and not self._has_matched:
+            raise InputError(f"{self._path} names none of the pictures of {self._source.name}.")
+        if self.next and not self._names:
             raise self.refusal(f"it is at {self.next.time:g} s, after the end")
+
+    def _take_by_name(self, picture: Picture, path: str) -> Iterator[tuple[Line, bool]]:
+        """Pictures may have been added to the folder since, or taken out."""
+        while self.next and base_name(self.next.file or "") not in self._names:
+            self._advance()
+        if self.next and base_name(self.next.file or "") == base_name(printable(path)):
+            self._check(self.next, picture)
+            self._has_matched = True
+            yield self.next, True
+            self._advance()
+
+    def _advance(self) -> None:
+        line = self.next
+        self._number, self.next = next(self._lines, (0, None))
+        if line and self.next and self.next.time <= line.time:
+            raise InputError(
+                f"{self._path}:{self._number}: its time is not after that of the line before. "
+                "Give each frame one line, in order."
+            )
 
     def refusal(self, why: str) -> InputError:
         return InputError(f"{self._path}:{self._number} is not of {self._source.name}: {why}.")
@@ -163,9 +188,11 @@ class Cursor:
     def _check(self, line: Line, picture: Picture) -> None:
         if (size := Size(line.width, line.height)) != picture.layout.size:
             raise self.refusal(f"it is of a {size} picture, and this is {picture.layout.size}")
-        if (
-            picture.file
-            and line.file
-            and base_name(line.file) != base_name(printable(picture.file))
-        ):
-            raise self.refusal(f"it is of {line.file}, and this picture is {picture.file}")
+        path = file_of(self._source, picture.file)
+        if line.fingerprint and line.fingerprint != self._fingerprint_of(path):
+            raise self.refusal("it was made for a file with other content")
+
+
+def file_of(source: object, picture: str | None) -> str:
+    """That a frame is from."""
+    return str(source.origin) if isinstance(source, VideoFile) else str(picture)

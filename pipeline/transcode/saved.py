@@ -1,7 +1,9 @@
 """Reads JSON lines back, also after people have edited them. One line is in memory at a time."""
 
 import codecs
+import hashlib
 import math
+import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -26,6 +28,7 @@ Name = Annotated[str, Meta(max_length=1000)]
 Point = tuple[Number, Number]
 
 _LONGEST_LINE_BYTES = 64 << 20
+_END_BYTES = 1 << 20
 _MOST_LABELS = 100_000
 
 
@@ -50,6 +53,7 @@ class Box(Named, kw_only=True):
     mask: Rle | None = None
     keypoints: Annotated[list[tuple[Number, Number, Number]], Meta(max_length=1000)] | None = None
     corners: tuple[Point, Point, Point, Point] | None = None
+    parent: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
 
 
 class Recorded(msgspec.Struct, gc=False):
@@ -77,6 +81,7 @@ class Line(msgspec.Struct, omit_defaults=True, gc=False):
     recording: Recorded | None = None
     depth: dict[str, float] | None = None
     areas: dict[str, float] | None = None
+    fingerprint: str | None = None  # in a plan: of the file that it was made for
 
 
 @dataclass(eq=False)
@@ -101,6 +106,7 @@ class SavedResults:
         self.streams: dict[str, Extent] = {}
         self.segments: dict[str, Extent] = {}  # by the file's own name
         self.notes: dict[str, None] = {}  # columns that are second models' answers
+        self.inner: set[str] = set()  # the classes that second models found
         self.lowest_untracked = math.inf
         pairs: Counter[tuple[str, int | None]] = Counter()
         for number, offset, line in self._read(0, 1):
@@ -156,12 +162,16 @@ class SavedResults:
         if line.depth or line.areas:
             fault = "maps are not saved, so they cannot be drawn again. Use run with -o."
         for one in line.detections:
-            if one.box[0] > one.box[2] or one.box[1] > one.box[3]:
+            if max(one.box) <= 1 and one.class_id is one.track_id is None:
+                fault = "a box seems to be in fractions. Give it in pixels."
+            elif one.box[0] > one.box[2] or one.box[1] > one.box[3]:
                 fault = "a box ends before it starts. Give left, top, right, bottom."
             elif one.mask and not is_whole(one.mask, (line.height, line.width)):
                 fault = "a mask is damaged, or is not of the whole picture."
-            if one.track_id is None and one.class_id is not None:
+            if one.track_id is None and one.parent is None and one.class_id is not None:
                 self.lowest_untracked = min(self.lowest_untracked, one.score)
+            if one.parent is not None and len(self.inner) < _MOST_LABELS:
+                self.inner.add(one.name)
             for name, value in (data := one.data or {}).items():
                 if isinstance(value, str) and f"{name}_score" in data and len(self.notes) < 16:
                     self.notes[name] = None
@@ -181,6 +191,17 @@ _DECODER = msgspec.json.Decoder(Line, strict=False)
 
 def base_name(path: str) -> str:
     return PurePosixPath(path.replace("\\", "/")).name
+
+
+def fingerprint_of(path: str) -> str:
+    """By its size and its two ends, which is quick for a video of any length."""
+    try:
+        with Path(path).open("rb") as file:
+            head, size = file.read(_END_BYTES), file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - _END_BYTES))
+            return hashlib.sha256(b"%d" % size + head + file.read()).hexdigest()[:12]
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {reason(error)}.") from None
 
 
 def frame_of(line: Line, labels: Labels, ids: dict[str, int], *, is_tracked: bool) -> Frame:
@@ -212,6 +233,12 @@ def _details(boxes: list[Box]) -> dict[str, Any]:
     details: dict[str, Any] = {}
     if any(one.mask for one in boxes):
         details["mask"] = as_objects(one.mask for one in boxes)
+    if any(one.parent is not None for one in boxes):  # an edit may have taken a parent away
+        parents = [
+            -1 if one.parent is None or one.parent >= row else one.parent
+            for row, one in enumerate(boxes)
+        ]
+        details["parent"] = np.array(parents, np.int32)
     for name, width in (("keypoints", 3), ("corners", 2)):
         rows = [getattr(one, name) or () for one in boxes]
         if most := max(map(len, rows), default=0):

@@ -3,6 +3,7 @@
 import logging
 from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -71,6 +72,8 @@ class Selector:
                 self._lowest[list(classes.of([name]))] = value
         if wanted:
             self._lowest[~np.isin(range(len(classes.labels)), classes.of(wanted))] = np.inf
+        self._is_named = np.isin(range(len(classes.labels)), classes.of(wanted))
+        self._hidden = classes.of(settings.blur)
         self._started: OrderedDict[int, None] = OrderedDict()
         shared = {
             n: s
@@ -102,18 +105,40 @@ class Selector:
     def __call__(self, line: Line) -> Frame:
         classes = self._classes
         frame = frame_of(line, classes.labels, classes.ids, is_tracked=self._is_tracked)
-        frame.detections = frame.detections[self._passing(frame.detections)]
-        if self._settings.ignore:
-            frame.detections = self._ignore(self._batch(frame, frame.detections)).detections
+        frame.detections = frame.detections[self._shown(frame)]
+        if best := frame.classes:
+            rows = best.confidence >= self._lowest[best.class_id]
+            frame.classes = replace(
+                best, class_id=best.class_id[rows], confidence=best.confidence[rows]
+            )
         shown = (
             {classes.labels[i] for i in np.flatnonzero(self._lowest < np.inf)}
             if frame.events
             else ()
         )
-        frame.events = [e for e in frame.events if "label" not in e or e["label"] in shown]
+        frame.events = [e for e in frame.events if "label" not in e or str(e["label"]) in shown]
         if self._settings.is_tracked:
             self._count(frame, is_segment=line.recording is not None)
         return frame
+
+    def reports(self, class_id: int) -> bool:
+        """Whether boxes of the main model that are of this class can get through."""
+        return class_id in self._classes.ids.values() and self._lowest[class_id] < np.inf
+
+    def _shown(self, frame: Frame) -> np.ndarray:
+        """What a second model found goes with its parent, unless its own class is asked for."""
+        found = frame.detections
+        passes = self._passing(found)
+        if self._settings.ignore:
+            numbered = found[:]
+            numbered.data = {"row": np.arange(len(found))}
+            outside = self._ignore(self._batch(frame, numbered)).detections.data["row"]
+            passes &= np.isin(np.arange(len(found)), outside)
+        for row, parent in enumerate(() if found.parent is None else found.parent.tolist()):
+            if parent >= 0:
+                class_id = found.class_id[row]
+                passes[row] = passes[parent] or self._is_named[class_id] or class_id in self._hidden
+        return passes
 
     def _passing(self, found: Detections) -> np.ndarray:
         """As in a run, a track that has once passed its threshold keeps its weaker boxes."""
@@ -129,11 +154,14 @@ class Selector:
 
     def _count(self, frame: Frame, *, is_segment: bool) -> None:
         """A camera's totals began before its segment, so they stay as saved."""
-        found = frame.detections[:]
+        parents = frame.detections.parent
+        rows = np.arange(len(frame.detections)) if parents is None else np.flatnonzero(parents < 0)
+        found = frame.detections[rows]
         found.labels += ("",)
         counted = self._tracking(self._batch(frame, found))
-        if not self._is_tracked:
-            frame.detections.tracker_id = found.tracker_id
+        if not self._is_tracked and found.tracker_id is not None:
+            frame.detections.tracker_id = np.full(len(frame.detections), -1)
+            frame.detections.tracker_id[rows] = found.tracker_id
         own = {key: counted.columns[key][0] for key in ("events", "counts", "outlines")}
         saved = (frame.counts or {}) if is_segment else {}
         frame.counts, frame.outlines = (own["counts"] or {}) | saved, own["outlines"]

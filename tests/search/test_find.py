@@ -102,10 +102,10 @@ def footage(path, seconds, keyframe_every=250):
 
 
 def test_search_gives_moments_best_first_and_goes_on_past_a_damaged_file(tmp_path):
-    (folder := tmp_path / "in").mkdir()
+    (folder := tmp_path / "in[1]").mkdir()
     video = footage(folder / "<b>#1 %20.mp4", {2: 0.7, 3: 0.8, 5: 0.7, 12: 1})
     (folder / "bad.mp4").write_bytes(b"no video")
-    media.write_image(folder / "still.png", np.uint8(media.scene(0) * 0.9))
+    media.write_image(folder / "day 2/still.png", np.uint8(media.scene(0) * 0.9))
     run = pipeline(
         "search", "<warm>", folder, "--conf", 0.5, "--jsonl", "-", "--html", tmp_path / "a.html"
     )
@@ -113,7 +113,7 @@ def test_search_gives_moments_best_first_and_goes_on_past_a_damaged_file(tmp_pat
     moments = list(map(json.loads, run.stdout.splitlines()))
     assert [(m["stream"], m["start"], m["end"], m["time"]) for m in moments] == [
         (video.name, 12, 12, 12),
-        (str(folder / "still.png"), 0, 0, 0),
+        (str(folder / "day 2/still.png"), 0, 0, 0),
         (video.name, 2, 5, 3),
     ]
     assert list(moments[0]) == ["stream", "start", "end", "time", "score", "label", "box"]
@@ -121,7 +121,7 @@ def test_search_gives_moments_best_first_and_goes_on_past_a_damaged_file(tmp_pat
     page = (tmp_path / "a.html").read_text()
     links = [link.partition("#") for link in re.findall('href="([^"]*)"', page)]
     assert [(unquote(path), time) for path, _, time in links[::2]] == [
-        (f"./in/{video.name}", f"t={time}.0") for time in (12, 3)
+        (f"./in[1]/{video.name}", f"t={time}.0") for time in (12, 3)
     ]
     assert "<warm>" not in page and "<b>#1" not in page and page.count("base64,/9j/") == 3
     run = pipeline("search", "blue", video)

@@ -1,5 +1,6 @@
 """`pipeline redact`, and its planner."""
 
+import shutil
 import signal
 import subprocess
 
@@ -124,10 +125,18 @@ def test_a_folder_of_pictures_goes_on_past_a_damaged_one(toy, tmp_path):
     brightest = {path.name: cv2.imread(str(path)).max() for path in (tmp_path / "out").iterdir()}
     assert brightest == {"0.png": 0, "2.png": 255}
     assert len(media.read_lines(tmp_path / "out.plan.jsonl")) == 2
+    (tmp_path / "in/0.png").rename(tmp_path / "in/new.png")
+    again = ("-o", tmp_path / "out", "--plan", tmp_path / "out.plan.jsonl", "--fill")
+    assert "lacks them: 1 frame" in succeed("redact", tmp_path / "in", *again, status=3)
+    brightest = {path.name: cv2.imread(str(path)).max() for path in (tmp_path / "out").iterdir()}
+    assert brightest == {"0.png": 0, "2.png": 255, "new.png": 0}
 
 
 def test_a_runs_config_cannot_leave_anybody_out(toy, clip, tmp_path):
-    (config := tmp_path / "site.yaml").write_text("every: 10\nignore: [[[0, 0], [2, 0], [0, 2]]]")
+    (config := tmp_path / "site.yaml").write_text(
+        "on_detect: tests.helpers.site:walker\nconf: 0.999\nevery: 10\n"
+        "ignore: [[[0, 0], [2, 0], [0, 2]]]"
+    )
     succeed("redact", clip, "-m", toy, "-c", config, "-o", tmp_path / "out.mp4", "--fill")
     assert np.max(pictures(tmp_path / "out.mp4")) < 30
 
@@ -149,3 +158,27 @@ def test_an_interruption_leaves_no_frame_in_the_clear(toy, clip, tmp_path, await
         assert 0 < len(shown := pictures(out)) < 3000 and max(map(np.max, shown)) < 30
     else:
         assert list(tmp_path.iterdir()) == [source]
+
+
+def test_a_plan_knows_its_file_by_the_content(toy, clip, tmp_path):
+    plan, out = tmp_path / "out.plan.jsonl", ("-o", tmp_path / "out.mp4")
+    succeed("redact", clip, "-m", toy, *out)
+    succeed("redact", shutil.copy(clip, tmp_path / "renamed.mp4"), "--plan", plan, *out)
+    other = media.write_video(tmp_path / clip.name, map(media.scene, range(1, 21)))
+    assert "other content" in succeed("redact", other, "--plan", plan, *out, status=2)
+
+
+@pytest.mark.parametrize(
+    ("box", "flags", "cause"),
+    [
+        ([0.1, 0.1, 0.9, 0.9], (), "in fractions"),
+        ([0, 0, 9, 9], ("--hide", "300,0,400,50"), "outside the 256×192 picture"),
+        ([0, 0, 9, 9], ("--margin", 1), "--margin would do nothing"),
+    ],
+)
+def test_a_wish_that_would_hide_nothing_is_refused(video, tmp_path, box, flags, cause):
+    plan = write_lines(tmp_path / "plan.jsonl", [line(0, box)])
+    assert cause in succeed(
+        "redact", video, "--plan", plan, "-o", tmp_path / "b.mp4", *flags, status=2
+    )
+    assert not (tmp_path / "b.mp4").exists()

@@ -167,3 +167,68 @@ def test_highlights_of_events_count_the_lines_of_the_config(tmp_path):
     with pytest.raises(InputError, match="no event"):
         render(video, write_lines(results, walk), tmp_path / "out.mp4", **wanted)
     assert len(render(video, results, tmp_path / "out.mp4", lines=site.DOOR, **wanted)) == 21
+
+
+@pytest.mark.parametrize(
+    ("count", "settings", "cause"),
+    [
+        (10, {"classes": "blue"}, "takes red away"),
+        (10, {"rename": {"red": "rose"}}, "takes red away"),
+        (5, {}, "no results for the frame at 0.[56] s"),
+    ],
+)
+def test_a_blur_that_would_show_something_is_refused(video, tmp_path, count, settings, cause):
+    lines = (line(i, BOX, {"box": BOX, "label": "blue"}) for i in range(count))
+    with pytest.raises(InputError, match=cause):
+        render(
+            video,
+            write_lines(tmp_path / "a.jsonl", lines),
+            tmp_path / "out.mp4",
+            blur="red",
+            **settings,
+        )
+    assert not (tmp_path / "out.mp4").exists()
+
+
+def test_a_second_models_boxes_go_with_their_parents_and_stay_blurred_through_a_blink(tmp_path):
+    stripes = np.broadcast_to(
+        np.uint8(255 * (np.arange(media.WIDTH) % 8 < 4))[:, None], BLACK.shape
+    )
+    video = media.write_video(tmp_path / "a.mp4", [stripes] * 4)
+    person, face = (
+        {"box": [0, 0, 200, 190], "label": "person", "track_id": 1},
+        {"box": BOX, "label": "face", "parent": 0},
+    )
+    results = write_lines(
+        tmp_path / "a.jsonl", (line(i, person, *[face] * (i != 2)) for i in range(4))
+    )
+    shown = render(video, results, tmp_path / "out.mp4", classes="person", blur="face", draw="none")
+    assert all(picture[70:120, 70:120].std() < 30 < picture[140:, :].std() for picture in shown)
+
+
+def test_results_of_a_namesake_in_another_folder_are_refused(video, tmp_path):
+    (own := tmp_path / "x").mkdir()
+    results = write_lines(
+        tmp_path / "a.jsonl", [line(0, BOX, stream="x/a.mp4", events=[{"label": []}])]
+    )
+    with pytest.raises(InputError, match="results of x/a"):
+        render(video, results, tmp_path / "out.mp4")
+    succeed(
+        "render",
+        video.rename(own / "a.mp4"),
+        results,
+        "-o",
+        tmp_path / "out.mp4",
+        "--highlights",
+        "--around",
+        0.2,
+    )
+    assert boxed(shown := pictures(tmp_path / "out.mp4")) == [0] and len(shown) == 3
+
+
+def test_a_classifiers_results_are_filtered(video, tmp_path):
+    results = write_lines(tmp_path / "a.jsonl", [line(0, classes=[{"label": "cat", "score": 0.4}])])
+    brightest = [
+        render(video, results, tmp_path / "out.mp4", conf=conf)[0].max() for conf in (0.3, 0.5)
+    ]
+    assert brightest[0] > 100 > brightest[1]

@@ -137,3 +137,11 @@ def test_nobody_is_inside_the_zone_of_a_camera_that_is_down(toy, mediamtx, camer
         run.fault("a")
         assert run.ledger("a")["counts"]["all"].items() >= {"inside": 0, "entered": 1}.items()
         assert b'pipeline_zone_inside{stream="a",zone="all"} 0.0' in ask(run, "/metrics").body
+
+
+def test_a_later_change_at_the_top_level_wins_too(start):
+    with start(conf=0.3, lines={"door": DOWN}) as run:
+        patch(run, conf=0.5, lines={"door": ACROSS})
+    with start(conf=0.3, lines={"door": [[0, 0], [1, 1]]}) as run:
+        camera = ask(run, "/cameras/a").json
+        assert camera["settings"] == {"conf": 0.5} and "the line door" in camera["notes"][0]
