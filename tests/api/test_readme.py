@@ -50,6 +50,7 @@ def test_the_other_commands_name_what_exists():
         subprocess.run([*command, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
 
 
+@pytest.mark.slow
 def test_the_demo(tmp_path):
     need_download()
     recipe = subprocess.check_output(

@@ -43,6 +43,7 @@ def build(library, model, size, batch, precision):
     return build_plan(library, model, size, BuildConfig(precision, 1, batch, batch, None), "")
 
 
+@pytest.mark.slow
 def test_the_kernels_compile(numba_cuda):
     from numba import cuda
 
@@ -95,6 +96,7 @@ def test_fp16_shrinks_a_real_engine(library, yolox):
     assert len(full) - len(half) > 0.25 * yolox.stat().st_size
 
 
+@pytest.mark.slow
 def test_the_default_model_builds(library):
     need_download()
     assert len(build(library, load(None), Size(640, 384), 4, "fp16")) > 80e6

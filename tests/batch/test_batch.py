@@ -52,6 +52,7 @@ def batch(monkeypatch, toy, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_each_video_gets_its_own_files_and_a_bad_one_stops_none(device, toy, clip, tmp_path):
     names = ["a/b.mp4", "a/b.MOV", "c/b.mp4", "café [1].mp4"]
     for name in names:

@@ -107,6 +107,7 @@ def test_one_unreadable_file_among_several_exits_3(toy, clip, tmp_path):
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 @pytest.mark.parametrize("flag", ["--jsonl", "-o", "--report"])
+@pytest.mark.slow
 def test_a_full_disk_exits_1_and_keeps_earlier_outputs(toy, clip, tmp_path, flag):
     (tmp_path / "full.mp4").symlink_to("/dev/full")
     (tmp_path / "old").write_text("earlier")

@@ -47,6 +47,7 @@ def test_yolox_ap(device, data, yolox, tmp_path):
         assert coco_ap(data, yolox, "cuda", tmp_path) == pytest.approx(on_cpu, abs=0.005)
 
 
+@pytest.mark.slow
 def test_eval_gives_the_same_ap(data, yolox, tmp_path):
     flags = ["-a", data / "coco/instances.json", "--device", "cpu", "--json", "-"]
     run = pipeline("eval", data / "coco/images", "-m", yolox, *flags)

@@ -28,6 +28,7 @@ def boxes(frames):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=lambda layout: layout.__name__)
+@pytest.mark.slow
 def test_each_layout_gives_the_real_detections_inside_it(device, data, yolox, tmp_path, layout):
     family, fit, has_nms = LAYOUTS[layout]
     model, clip = save(layout(yolox), tmp_path / "m.onnx"), data / "clips/vtest.avi"

@@ -162,6 +162,7 @@ def test_a_quantised_classifier(data, device):
 @pytest.mark.parametrize(
     ("model", "detail"), [("yolov8n_seg", "mask"), ("yolo11n_pose", "keypoints")]
 )
+@pytest.mark.slow
 def test_details_reach_every_output(data, device, tmp_path, model, detail):
     from faster_coco_eval.core import mask as coco
 
@@ -180,6 +181,7 @@ def test_details_reach_every_output(data, device, tmp_path, model, detail):
     assert steps[-1].name == detail and all(step.passed for step in steps), steps
 
 
+@pytest.mark.slow
 def test_inspect(data, tmp_path):
     shown = pipeline("inspect", data / "models/yolov8n_seg.onnx", data / "clips/vtest.avi").stdout
     for part in ("images: float, 1 × 3 × 320", "yolov8 with masks", "Any size", "person 0."):

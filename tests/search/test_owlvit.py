@@ -22,6 +22,7 @@ def _download():
     need_download(owlvit)
 
 
+@pytest.mark.slow
 def test_tokens_scores_and_boxes_are_those_of_transformers():
     """Its figures are from version 5.27, for the same input and "a photo of a NAME"."""
     for phrase, tokens in {

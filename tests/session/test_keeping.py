@@ -105,6 +105,7 @@ def test_earlier_results_of_files_go_only_when_all_went_well(toy, clip, in_a_fol
 
 
 @pytest.mark.parametrize("setting", [*OUTPUTS, "report"])
+@pytest.mark.slow
 def test_a_second_run_on_the_same_output_is_refused(toy, camera, clip, in_a_folder, setting):
     own = {setting: OUTPUTS.get(setting, "a.json")}
     with watching(model=toy, cameras={"door": camera}, **own) as run:
@@ -116,6 +117,7 @@ def test_a_second_run_on_the_same_output_is_refused(toy, camera, clip, in_a_fold
 
 
 @pytest.mark.parametrize("name", ["/dev/stdout", "/dev/fd/1", "history"])
+@pytest.mark.slow
 def test_a_file_that_the_shell_opened_is_appended_to(toy, clip, in_a_folder, name):
     (history := in_a_folder / "history").write_text("earlier\n")
     with history.open("a") as file:
@@ -201,6 +203,7 @@ def test_twenty_restarts_lose_no_line(toy, camera, in_a_folder):
     assert len(seen) > 20 and all(json.loads(line)["utc"] for line in seen)
 
 
+@pytest.mark.slow
 def test_a_slow_camera_s_video_survives_a_kill(toy, in_a_folder):
     times = range(0, 60_000, 1000)
     slow = media.write_video(

@@ -100,6 +100,7 @@ def test_a_clip_of_a_file(toy, tmp_path):
     check_clip(tmp_path / "clips", [e for _, e in alerts], alerts[0][0].image(), has_sound=True)
 
 
+@pytest.mark.slow
 def test_each_clip_has_sound_also_where_that_is_transcoded(toy, mediamtx, tmp_path):
     def now_and_then(frame):
         if frame.index in (15, 50):

@@ -19,6 +19,7 @@ pytestmark = pytest.mark.timeout(180)
 
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+@pytest.mark.slow
 def test_segments_hold_every_frame_and_retention_deletes_only_its_own(toy, clip, tmp_path, suffix):
     def record(name, **settings):
         before = set(tmp_path.iterdir())

@@ -51,6 +51,7 @@ def beside_a_healthy_camera(toy, camera_clip, tmp_path, caplog):
     return watch
 
 
+@pytest.mark.slow
 def test_a_camera_is_back_within_five_seconds_of_its_server(
     beside_a_healthy_camera, mediamtx, camera_clip
 ):
@@ -82,6 +83,7 @@ def test_a_paused_server_is_noticed_and_returns(beside_a_healthy_camera, mediamt
     assert first.events[0]["seconds"] > 7
 
 
+@pytest.mark.slow
 def test_a_refused_password_is_called_that_and_retried_slowly(
     beside_a_healthy_camera, mediamtx, camera_clip, monkeypatch
 ):
@@ -136,6 +138,7 @@ def test_stopping_is_quick_while_the_server_is_silent(toy, mediamtx, camera_clip
     assert run.ledger("a")["state"] == "ended"
 
 
+@pytest.mark.slow
 def test_every_protocol_beside_a_file(device, toy, mediamtx, camera_clip, clip):
     mediamtx.publish("open", camera_clip)
     mediamtx.publish("a", camera_clip)

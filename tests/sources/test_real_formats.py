@@ -106,6 +106,7 @@ def probe(path):
     return [float(frame.get("best_effort_timestamp_time", "nan")) for frame in frames], sizes
 
 
+@pytest.mark.slow
 def test_real_files_give_the_frames_that_ffprobe_counts(device, data, toy):
     paths = sorted((data / "formats").iterdir())
     # As with the odd files, the answers may come ready-made.

@@ -64,6 +64,7 @@ def run(request, toy, monkeypatch):
 
 
 @pytest.mark.parametrize("name", [*KINDS, "uneven.mp4"])
+@pytest.mark.slow
 def test_every_and_max_fps_give_the_same_frames(videos, run, name):
     for settings in (
         {"every": 30},

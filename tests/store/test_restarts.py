@@ -103,6 +103,7 @@ def test_a_full_disk_is_reported_and_ridden_out(toy, mediamtx, camera_clip, tmp_
     assert f"door: {ways['in']} in, {ways['out']} out" in log
 
 
+@pytest.mark.slow
 def test_a_camera_that_is_down_and_one_that_is_removed(toy, mediamtx, camera_clip, tmp_path):
     db, alerts = tmp_path / "s.db", {"down": {"down": True, "for": 1}, "seen": {"classes": "red"}}
     cameras = {"shop": mediamtx.url("shop")}

@@ -153,6 +153,7 @@ def test_events_are_paged_without_gaps_and_a_reader_holds_up_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["text", "other database", "newer"])
+@pytest.mark.slow
 def test_a_foreign_or_newer_file_is_refused_untouched(toy, clip, tmp_path, kind):
     db = tmp_path / "s.db"
     if kind == "text":

@@ -96,6 +96,8 @@ def test_the_page_alone_leads_from_a_url_to_a_line_an_alert_with_its_clip_and_a_
         page.fill("#shape-name", "<b>door")
         page.click("#add-alert")
         page.click("#new-alert .main")
+        page.wait_for("crossed either way", "#editor")
+        assert page.count("#editor .alert") == page.count("#shape-name:enabled") == 1
         save(page)
         page.click("#close")
         eventually(lambda: re.search(r"<b>door\s+[3-9] in", page.text("#facts")))
@@ -123,6 +125,7 @@ def test_the_page_alone_leads_from_a_url_to_a_line_an_alert_with_its_clip_and_a_
 
 
 @pytest.mark.parametrize("as_phone", [False, True])
+@pytest.mark.slow
 def test_shapes_are_drawn_dragged_turned_and_deleted(editing, page, as_phone):
     with editing({"lines": {"old": [[64, 0], [64, 96]]}}, as_phone=as_phone) as run:
         page.click("#add-zones")

@@ -82,7 +82,7 @@ class Draft {
   }
 
   alertsOn(shape, alerts = this.alerts) {
-    return Object.entries(alerts ?? {}).filter(([, alert]) => shape.name && alert[KINDS[shape.kind]] === shape.name);
+    return Object.entries(alerts).filter(([, alert]) => shape.name && alert[KINDS[shape.kind]] === shape.name);
   }
 
   rename(shape, name) {

@@ -145,7 +145,7 @@ class Editor {
       element("span", {}, `Alert ${name}: ${describeAlert(alert)}${isOwn ? "" : " (in the config)"}`),
       isOwn && button("Delete", apply(() => delete draft.alerts[name]), {ariaLabel: `Delete the alert ${name}`}));
     if (!shape) return this.details.replaceChildren(...Object.entries(draft.alerts).map(pair => alertRow(pair, true)));
-    const watchers = draft.alertsOn(shape, shared.alerts), hasShared = shape.name in byName(shared[shape.kind]);
+    const watchers = draft.alertsOn(shape, shared.alerts ?? {}), hasShared = shape.name in byName(shared[shape.kind]);
     const name = element("input", {id: "shape-name", value: shape.name, maxLength: 100, autocomplete: "off",
       disabled: hasShared || watchers.length > 0, oninput: () => this.rename(shape, name)});
     this.details.replaceChildren(...[
