@@ -29,7 +29,7 @@ class Cameras:
     async def add(self, request: web.Request) -> web.Response:
         keys = await json_object(request, _KEYS_OF_A_NEW_CAMERA)
         name = keys.pop("name", None)
-        if isinstance(url := keys.get("url"), str | int) and not is_url(str(url)):
+        if isinstance(url := keys.get("url"), str | int | float) and not is_url(str(url)):
             raise InputError(
                 "Only network cameras can be added here, and this URL lacks its beginning, such "
                 "as rtsp://. Write it like rtsp://host:554/path."

@@ -169,6 +169,14 @@ def test_changes_need_the_token_and_add_only_network_cameras(serving, minute, ca
     assert_no_secret(caplog.text)
 
 
+@pytest.mark.parametrize("url", [1.5, True, 7])
+def test_a_url_that_is_no_text_is_not_taken_for_a_path(serving, url):
+    with serving(token=MARKER) as run:
+        answer = ask(run, "/cameras", "POST", json.dumps({"name": "b", "url": url}), WITH_TOKEN)
+    assert answer.status == 400
+    assert "Only network cameras" in answer.body.decode()
+
+
 def test_without_a_token_nothing_can_be_changed_and_other_hosts_are_refused(serving):
     with serving() as run:
         assert (
