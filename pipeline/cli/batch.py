@@ -1,6 +1,5 @@
 """`pipeline batch`."""
 
-import signal
 from itertools import chain
 from typing import Annotated, Any
 
@@ -17,6 +16,7 @@ from pipeline.cli.messages import (
     say,
     write_json,
 )
+from pipeline.cli.signals import interrupt_on_sigterm
 from pipeline.errors import RunError
 from pipeline.runtime.terminal import console
 from pipeline.sinks.files import check_writable
@@ -53,7 +53,7 @@ def batch(
 ) -> None:
     """Work through an archive of videos. A second run does only what is left or has changed."""
     with reporting(verbose, each_once=True):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        interrupt_on_sigterm()
         given = settings_from(config, flags, sources=inputs)
 
         from pipeline.batch.archive import Archive

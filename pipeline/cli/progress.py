@@ -39,19 +39,22 @@ class _Cameras(progress.ProgressColumn):
         return Text(", ".join(f"{count} {state}" for state, count in sorted(states.items())))
 
 
-@contextmanager
-def frame_progress(title: str, total: int | None) -> Iterator[Callable[..., None]]:
-    """A bar on a terminal. Gives the function that moves it on."""
-    columns = (
+def _frame_columns() -> list[progress.ProgressColumn | str]:
+    return [
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         _Rate(),
         progress.TimeRemainingColumn(),
-    )
+        "left",
+    ]
+
+
+@contextmanager
+def frame_progress(title: str, total: int | None) -> Iterator[Callable[..., None]]:
+    """A bar on a terminal. Gives the function that moves it on."""
     with progress.Progress(
         title,
-        *columns,
-        "left",
+        *_frame_columns(),
         console=console,
         transient=True,
         redirect_stdout=False,
@@ -77,13 +80,7 @@ class CommandPipeline(Pipeline):
         """The batches, with a progress bar on a terminal."""
         settings = self.plan.settings
         lines_on_screen = "-" in (settings.jsonl, settings.csv) and sys.stdout.isatty()
-        columns: list[progress.ProgressColumn | str] = [
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            _Rate(),
-            progress.TimeRemainingColumn(),
-            "left",
-        ]
+        columns = _frame_columns()
         if self.plan.is_live:
             columns = [progress.TimeElapsedColumn(), _Rate(), _Cameras(self)]
         bar = progress.Progress(

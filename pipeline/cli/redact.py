@@ -1,7 +1,6 @@
 """`pipeline redact`."""
 
 import re
-import signal
 from typing import Annotated, Any
 
 import typer
@@ -10,6 +9,7 @@ from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Files, Verbose, settings_from, with_flags
 from pipeline.cli.messages import EXIT_DAMAGED, counted, reporting, say, say_written
 from pipeline.cli.progress import frame_progress
+from pipeline.cli.signals import interrupt_on_sigterm
 from pipeline.config.options import without
 from pipeline.errors import InputError
 from pipeline.gpu.context import open_context_meanwhile
@@ -55,7 +55,7 @@ def redact(
 ) -> None:
     """Hide faces or other objects in videos and pictures."""
     with reporting(verbose, each_once=True):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        interrupt_on_sigterm()
         settings = settings_from(config, flags, sources=sources)
         ids = re.findall(r"[^\s,;#]+", keep)
         if not all(re.fullmatch("[0-9]{1,12}", one) for one in ids):

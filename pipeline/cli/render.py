@@ -1,6 +1,5 @@
 """`pipeline render`."""
 
-import signal
 from typing import Annotated, Any
 
 import typer
@@ -9,6 +8,7 @@ from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Verbose, settings_from, with_flags
 from pipeline.cli.messages import EXIT_DAMAGED, counted, reporting, say, say_written
 from pipeline.cli.progress import frame_progress
+from pipeline.cli.signals import interrupt_on_sigterm
 from pipeline.config.options import without
 from pipeline.config.settings import LIVE
 from pipeline.config.text import seconds_in
@@ -45,7 +45,7 @@ def render(
 ) -> None:
     """Draw saved results on their video, with no model."""
     with reporting(verbose, each_once=True):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        interrupt_on_sigterm()
         settings = settings_from(config, flags, sources=[video])
         # A run's config may name its outputs, and only those of this command are meant.
         unasked = [name for name in ("output", "overlay") if flags[name] is None]

@@ -1,6 +1,5 @@
 """`pipeline search`."""
 
-import signal
 from typing import Annotated, Any
 
 import msgspec
@@ -18,6 +17,7 @@ from pipeline.cli.messages import (
     show,
 )
 from pipeline.cli.progress import frame_progress
+from pipeline.cli.signals import interrupt_on_sigterm
 from pipeline.config.phrases import check_find
 from pipeline.errors import InputError
 from pipeline.gpu.context import open_context_meanwhile
@@ -55,7 +55,7 @@ def search(
 ) -> None:
     """Find the moments at which something is seen."""
     with reporting(verbose):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        interrupt_on_sigterm()
         settings = settings_from(config, flags, sources=inputs, find=check_find(query, "search"))
         if html == STANDARD_OUTPUT:
             raise InputError("The page links to files from its own place. Give --html a file.")

@@ -1,4 +1,4 @@
-"""What signals do to `pipeline run`."""
+"""What signals do to the commands."""
 
 import signal
 import threading
@@ -11,6 +11,11 @@ from pipeline.runtime.terminal import console
 _HANG_UP = [signal.SIGHUP] if hasattr(signal, "SIGHUP") else []
 
 
+def interrupt_on_sigterm() -> None:
+    """As Ctrl-C does, so that files are closed and workers ended."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
 class Signals:
     """SIGINT and SIGTERM stop a run. SIGHUP reopens a live run's files, and stops any other."""
 
@@ -18,7 +23,7 @@ class Signals:
         self.has_stopped = False
         self._has_hung_up = False
         self._is_under_nohup = any(signal.getsignal(n) == signal.SIG_IGN for n in _HANG_UP)
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        interrupt_on_sigterm()
         for number in _HANG_UP:  # until it is known whether the run is live
             signal.signal(number, self._note_hang_up)
 

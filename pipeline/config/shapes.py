@@ -34,6 +34,9 @@ class ShapeSettings(msgspec.Struct, frozen=True, kw_only=True):
     streams: tuple[str, ...] = ()
     anchor: Literal["bottom", "center"] = "bottom"
 
+    def watches(self, stream: str) -> bool:
+        return not self.streams or stream in self.streams
+
 
 def check_shapes(shapes: Any, setting: str, place: str) -> dict[str, ShapeSettings]:
     """`setting` is zones or lines."""

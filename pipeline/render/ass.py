@@ -144,7 +144,9 @@ class Script:
 
     def _details(self, frame: Frame) -> Iterator[str]:
         scale = np.divide(self._size, (frame.width, frame.height))
-        for class_id, (left, top, pixels) in figures.masks_of(frame.detections, self._style):
+        found, parts = frame.detections, self._style.parts
+        keys = colour_keys(found, self._style).tolist()
+        for class_id, (left, top, pixels) in figures.masks_of(found, keys, parts):
             outlines, _ = cv2.findContours(
                 pixels.astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE
             )
@@ -155,7 +157,7 @@ class Script:
                 path += f"m {x} {y} l {' '.join(rest)} " if rest else ""
             yield rf"\1c{_colour(class_id)}\1a&H90&\p1}}{path}"
         paths: defaultdict[int, str] = defaultdict(str)
-        for class_id, points in figures.strokes(frame.detections, self._style):
+        for class_id, points in figures.strokes(found, keys, parts):
             dot = np.array([[-self._line, 0], [self._line, 0]])
             paths[class_id] += self._stroke(points * scale + (dot if len(points) == 1 else 0))
         yield from (rf"\1c{_colour(class_id)}\p1}}{path}" for class_id, path in paths.items())

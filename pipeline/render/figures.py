@@ -116,15 +116,16 @@ def whole_frame_lines(frame: Frame) -> list[tuple[int, str]]:
     return [(i, caption(labels, i, percent)) for i, percent in scored if percent or frame.classes]
 
 
-def strokes(found: Detections, style: Style) -> Iterator[tuple[int, Points]]:
+def strokes(
+    found: Detections, keys: list[int], parts: frozenset[str]
+) -> Iterator[tuple[int, Points]]:
     """The outlines of turned boxes, the limbs of skeletons, and a dot for each keypoint."""
-    class_ids, parts = colour_keys(found, style).tolist(), style.parts
     if found.corners is not None and "boxes" in parts:
         for row in np.flatnonzero(is_turned(found)):
-            yield class_ids[row], found.corners[row, [0, 1, 2, 3, 0]].astype(float)
+            yield keys[row], found.corners[row, [0, 1, 2, 3, 0]].astype(float)
     if found.keypoints is None or "keypoints" not in parts:
         return
-    for class_id, own in zip(class_ids, found.keypoints, strict=True):
+    for class_id, own in zip(keys, found.keypoints, strict=True):
         points, is_seen = own[:, :2].astype(float), own[:, 2] >= _SURE_POINT
         for limb in _SKELETONS.get(int(np.isfinite(own[:, 2]).sum()), ()):
             for joints in pairwise(limb):
@@ -140,9 +141,11 @@ def is_turned(found: Detections) -> NDArray[np.bool_]:
     return np.asarray(np.isfinite(found.corners[:, 0, 0]))
 
 
-def masks_of(found: Detections, style: Style) -> Iterator[tuple[int, Window]]:
-    masks = details_of(found).get("mask", ()) if "masks" in style.parts else ()
-    for class_id, mask in zip(colour_keys(found, style).tolist(), masks, strict=False):
+def masks_of(
+    found: Detections, keys: list[int], parts: frozenset[str]
+) -> Iterator[tuple[int, Window]]:
+    masks = details_of(found).get("mask", ()) if "masks" in parts else ()
+    for class_id, mask in zip(keys, masks, strict=False):
         if mask and (window := mask.window()).pixels.size:
             yield class_id, window
 

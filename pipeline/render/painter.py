@@ -77,6 +77,10 @@ class Painter:
             for index, (plane, step) in enumerate(zip(planes, self._steps, strict=True)):
                 draw_cpu.draw(plane, index, step, marks, self._atlas.glyphs)
 
+    def paint_bgr(self, bgr: Bytes, frame: Frame) -> None:
+        """In place, on an array as OpenCV has it. The painter's colour must be RGB."""
+        self.paint([bgr[..., channel] for channel in (2, 1, 0)], frame)
+
     def pass_over(self, frame: Frame) -> None:
         """Its picture is not shown, but later trails and heat depend on it."""
         self.history.add(frame)
@@ -88,14 +92,14 @@ class Painter:
         parts, keys = self._style.parts, colour_keys(found, self._style).tolist()
         to_halves = np.tile(scale / 2, 2)
         halves = self.history.boxes_at(frame, time) * to_halves
-        for class_id, (left, top, pixels) in figures.masks_of(found, self._style):
+        for class_id, (left, top, pixels) in figures.masks_of(found, keys, parts):
             box = np.multiply((left, top, left + pixels.shape[1], top + len(pixels)), 2 * to_halves)
             self._tint(
                 pixels.astype(np.int16),
                 box.round().astype(int).tolist(),
                 [self._values(class_id)] * 2,
             )
-        for class_id, points in figures.strokes(found, self._style):
+        for class_id, points in figures.strokes(found, keys, parts):
             self._stroke(points * scale, self._values(class_id))
         markers = figures.markers(frame, parts)
         for stroke in (stroke for marker in markers for stroke in marker.strokes):

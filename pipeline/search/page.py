@@ -87,10 +87,9 @@ def _thumbnail(moment: Moment, path: str, *, is_video: bool) -> bytes:
                 small = cv2.resize(
                     picture.snapshot()(), size.within(_THUMBNAIL), interpolation=cv2.INTER_AREA
                 )
-                planes = [np.asarray(small, np.uint8)[..., channel] for channel in (2, 1, 0)]
                 found = Detections([moment.box], [moment.score], [0], labels=[moment.label])
-                Painter(RGB, Style(parts=frozenset({"boxes"}))).paint(
-                    planes, Frame("", 0, 0, *size, found)
+                Painter(RGB, Style(parts=frozenset({"boxes"}))).paint_bgr(
+                    np.asarray(small, np.uint8), Frame("", 0, 0, *size, found)
                 )
                 return cv2.imencode(".jpg", small, (cv2.IMWRITE_JPEG_QUALITY, 80))[1].tobytes()
     return b""

@@ -31,5 +31,5 @@ def annotated(image: Bytes, results: Frame | Detections, settings: Settings) -> 
     style = Style(blurred, checked_font(settings.font, ()))
     painter = Painter(RGB, style.with_choices(settings.part(Choices), ()))
     bgr = np.array(ArrayPicture(image).snapshot()())
-    painter.paint([bgr[..., channel] for channel in (2, 1, 0)], replace(results, detections=found))
+    painter.paint_bgr(bgr, replace(results, detections=found))
     return bgr

@@ -103,9 +103,8 @@ class Edits:
             self._notes.pop(name, None)
             if name in self._configured:
                 return "The config has a camera of this name, which comes back at a restart."
-            self._edits[name] = {
-                key: (self._stated(name).get(key), now) for key, now in _flat(camera).items()
-            }
+            stated = self._stated(name)
+            self._edits[name] = {key: (stated.get(key), now) for key, now in _flat(camera).items()}
             self._logins[name] = {key: getattr(camera, key) for key in _OF_THE_CONNECTION}
             return self._save(name, logins_changed=True)
 
@@ -157,7 +156,7 @@ class Edits:
         shared = {key: as_typed(getattr(top, key)) for key in CHANGEABLE}
         for kind in BY_NAME:
             named = getattr(top, kind).items()
-            shared[kind] = {n: as_typed(s) for n, s in named if name in (s.streams or [name])}
+            shared[kind] = {n: as_typed(s) for n, s in named if s.watches(name)}
         return {key: own for key, own in shared.items() if own or (key, own) == ("conf", 0)}
 
     def _stated(self, name: str) -> dict[Key, Any]:

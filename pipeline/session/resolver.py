@@ -207,9 +207,7 @@ class Resolver:
         self, stream: str | None, own: CameraSettings, classes: ClassMap, labels: Labels
     ) -> dict[str, Shape]:
         def shared(shapes: dict[str, ShapeSettings]) -> dict[str, ShapeSettings]:
-            return {
-                n: s for n, s in shapes.items() if not (stream and s.streams) or stream in s.streams
-            }
+            return {n: s for n, s in shapes.items() if not stream or s.watches(stream)}
 
         zones = shared(self._settings.zones) | (own.zones or {})
         lines = shared(self._settings.lines) | (own.lines or {})

@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Generator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -27,7 +27,6 @@ from pipeline.models.model import Model
 from pipeline.render.style import Choices, Style
 from pipeline.runtime.host import core_count
 from pipeline.runtime.meter import Meter
-from pipeline.runtime.queues import Closed
 from pipeline.runtime.threads import meanwhile
 from pipeline.session.alerts import check_alerts
 from pipeline.session.backend import LoadedBackend, warm_up
@@ -261,9 +260,7 @@ class Run:
         """The whole run, for a command that wants only its results. Close it when leaving early."""
         flow = self.start()
         try:
-            with suppress(Closed):
-                while True:
-                    yield flow.results.get()
+            yield from (batch for batch in flow.batches_and_ticks() if batch is not None)
         finally:
             flow.leave()
             self.finish(was_stopped=False)

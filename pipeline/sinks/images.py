@@ -39,7 +39,7 @@ class ImageWriter(Recorder):
         if self._bounds:
             size = picture.layout.size.within(self._bounds)
             bgr = cv2.resize(bgr, size, interpolation=cv2.INTER_AREA).astype(bgr.dtype, copy=False)
-        self._painter.paint([bgr[..., channel] for channel in (2, 1, 0)], frame)
+        self._painter.paint_bgr(bgr, frame)
         encoded, content = cv2.imencode(Path(path).suffix, bgr)
         if not encoded:
             raise RunError(f"cannot encode {path}. Write it as .png.")

@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -67,13 +67,12 @@ def write_plan(
         tile=settings.tile or (_FACE_TILE if is_shrunk else None),
         max_detections=max(settings.max_detections, _MOST_BOXES),
     )
-    with ExitStack() as cleanup:
+    with TemporaryDirectory(prefix="pipeline-plan-") as folder:
         resources = Resources(settings)
         resources.model = model
         run = Run.of(settings, shared=resources)
         run.frees_resources = True
-        folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="pipeline-plan-")))
-        parts = {name: folder / str(number) for number, name in enumerate(run.streams.sources)}
+        parts = {name: Path(folder, str(number)) for number, name in enumerate(run.streams.sources)}
         planners = {name: Planner(conf, margin) for name in parts}
         crowded: set[tuple[str, int]] = set()
 

@@ -1,6 +1,5 @@
 """Hides objects in files, in two passes: one makes a plan, and one follows it."""
 
-import logging
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
@@ -25,8 +24,6 @@ from pipeline.sources.discover import FileSource
 from pipeline.transcode.replay import Cursor, Replay
 from pipeline.transcode.saved import Box, Line, SavedResults, base_name, frame_of
 from pipeline.transcode.sheet import ContactSheet
-
-log = logging.getLogger(__name__)
 
 _HIDDEN, _LEFT_ALONE = 0, 1
 _LABELS = ("hidden", "kept")

@@ -62,10 +62,10 @@ class Replay:
         if overlay:
             overlay.require_a_video()
         self._outputs = [output for output in (self.video, overlay) if output]
-        self._paths = [path for output in self._outputs for path in output.paths]
+        paths = [path for output in self._outputs for path in output.paths]
         read = [*(path for one in found for path in one.paths), *settings.input_files, *inputs]
-        check_outputs([*self._paths, *more], filter(None, read))
-        self.files.prepare([*self._paths, *more], claim=())
+        check_outputs([*paths, *more], filter(None, read))
+        self.files.prepare([*paths, *more], claim=())
         self.files.restore()
         self.frame_count = 0
         self._damaged: set[str] = set()

@@ -70,16 +70,13 @@ class Selector:
             self._lowest[:] = by_class.pop(DEFAULT, self._lowest)
             for name, value in by_class.items():
                 self._lowest[list(classes.of([name]))] = value
-        if wanted:
-            self._lowest[~np.isin(range(len(classes.labels)), classes.of(wanted))] = np.inf
         self._is_named = np.isin(range(len(classes.labels)), classes.of(wanted))
+        if wanted:
+            self._lowest[~self._is_named] = np.inf
+        self._labels = {classes.labels[i] for i in np.flatnonzero(self._lowest < np.inf)}
         self._hidden = classes.of(settings.blur)
         self._started: OrderedDict[int, None] = OrderedDict()
-        shared = {
-            n: s
-            for n, s in (settings.lines | settings.zones).items()
-            if stream in (s.streams or [stream])
-        }
+        shared = {n: s for n, s in (settings.lines | settings.zones).items() if s.watches(stream)}
         stated = shared | (own.lines or {}) | (own.zones or {})
         # One of classes that were never seen counts a class that no box has.
         unseen = (len(classes.labels),)
@@ -111,12 +108,9 @@ class Selector:
             frame.classes = replace(
                 best, class_id=best.class_id[rows], confidence=best.confidence[rows]
             )
-        shown = (
-            {classes.labels[i] for i in np.flatnonzero(self._lowest < np.inf)}
-            if frame.events
-            else ()
-        )
-        frame.events = [e for e in frame.events if "label" not in e or str(e["label"]) in shown]
+        frame.events = [
+            e for e in frame.events if "label" not in e or str(e["label"]) in self._labels
+        ]
         if self._settings.is_tracked:
             self._count(frame, is_segment=line.recording is not None)
         return frame

@@ -47,10 +47,10 @@ class ContactSheet:
     def offer(self, picture: Picture, hidden: Frame, marked: Frame) -> None:
         if (marked.stream, marked.index) in self._chosen:
             bgr = picture.snapshot()()
-            self._painter.paint([bgr[..., channel] for channel in (2, 1, 0)], hidden)
+            self._painter.paint_bgr(bgr, hidden)
             small = cv2.resize(bgr, picture.layout.size.within(_CELL), interpolation=cv2.INTER_AREA)
             self._cells.append(cell := np.asarray(small, np.uint8))
-            self._marker.paint([cell[..., channel] for channel in (2, 1, 0)], marked)
+            self._marker.paint_bgr(cell, marked)
 
     def encoded(self, suffix: str) -> bytes | None:
         if not self._cells:
