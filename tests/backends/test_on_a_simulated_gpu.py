@@ -1,0 +1,97 @@
+"""The TensorRT backend itself, on a stand-in for the driver and the runtime."""
+
+import logging
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+from pipeline import InputError, Pipeline
+from tests.helpers import media, simulated_gpu, toy_finder
+from tests.helpers.needs import need
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def driver(monkeypatch, tmp_path):
+    need("tensorrt", find_spec("numba_cuda"), "install the extra gpu-rtx")
+    monkeypatch.setenv("PIPELINE_CACHE", str(tmp_path / "cache"))
+    driver = simulated_gpu.install(monkeypatch)
+    yield driver
+    assert not driver.device and not driver.pinned
+
+
+@pytest.fixture
+def refuse(monkeypatch):
+    """Sets the precisions that get no kernels, and returns a list of those that are asked for."""
+    from tests.helpers.simulated_gpu.engines import Engine
+
+    create = Engine.create_execution_context
+
+    def refuse(*precisions):
+        asked = []
+
+        def unless_refused(engine, options):
+            asked.append(engine.precision)
+            return None if engine.precision in precisions else create(engine, options)
+
+        monkeypatch.setattr(Engine, "create_execution_context", unless_refused)
+        return asked
+
+    return refuse
+
+
+def assert_shows_its_scenes(video):
+    with video:
+        frames = list(video)
+    assert len(frames) == 20 and video.stats()["device"].startswith("cuda")
+    for frame in frames:
+        media.assert_shows_scene(frame, frame.index)
+
+
+def test_fp32_takes_over_from_a_refused_fp16_and_that_is_remembered(toy, clip, refuse, caplog):
+    for tried in ({"fp16", "fp32"}, {"fp32"}):
+        asked = refuse("fp16")
+        caplog.clear()
+        with caplog.at_level(logging.WARNING, "pipeline"):
+            assert_shows_its_scenes(video := Pipeline(clip, toy, device="cuda"))
+        assert set(asked) == tried and video.stats()["precision"] == "fp32"
+        assert "so it runs in fp32" in caplog.text
+
+
+def test_a_precision_that_was_asked_for_is_never_replaced(toy, clip, refuse):
+    asked = refuse("fp16")
+    with pytest.raises(InputError, match="cannot run the engine"):
+        Pipeline(clip, toy, device="cuda", precision="fp16").run()
+    assert set(asked) == {"fp16"}
+
+
+def test_fp16_is_not_blamed_when_fp32_fails_too(toy, clip, refuse):
+    refuse("fp16", "fp32")
+    with pytest.raises(InputError, match="cannot run the engine"):
+        Pipeline(clip, toy, device="cuda").run()
+    refuse()
+    assert_shows_its_scenes(video := Pipeline(clip, toy, device="cuda"))
+    assert video.stats()["precision"] == "fp16"
+
+
+def test_streams_in_one_batch_keep_their_own_phrases(clip, monkeypatch, tmp_path):
+    toy_finder.install(monkeypatch, tmp_path / "finder")
+    cameras = {"all": clip, "one": {"url": clip, "find": "green"}}
+
+    def found(device):
+        settings = {"find": "red,green,blue", "conf": 0.5, "batch": 8, "device": device}
+        with Pipeline(cameras=cameras, **settings) as video:
+            return {(frame.stream, frame.index): frame.detections for frame in video}
+
+    ours, on_the_cpu = found("cuda"), found("cpu")
+    for key, expected in on_the_cpu.items():
+        assert ours[key].class_name.tolist() == expected.class_name.tolist()
+        np.testing.assert_allclose(ours[key].xyxy, expected.xyxy, atol=1)
+    assert {(stream, name) for (stream, _), one in ours.items() for name in one.class_name} == {
+        ("all", "red"),
+        ("all", "green"),
+        ("all", "blue"),
+        ("one", "green"),
+    }
