@@ -75,7 +75,8 @@ def watch(settings: dict) -> None:
     with Pipeline(**settings) as video:
         gc.freeze()
         start = time.monotonic()
-        for seconds in (_SETTLING_S, settings["duration"] - 0.3):
+        # With a margin, as a crowd of threads makes a timer late.
+        for seconds in (_SETTLING_S, settings["duration"] - 2):
             threading.Timer(seconds, mark).start()
         for batch in video.batches():
             now, moment = time.monotonic() - start, datetime.now(UTC)

@@ -44,16 +44,22 @@ def _int_at(_: Any, address: Any) -> Any:
 
 
 @cached_njit(nogil=True)
-def read_keyframe(
-    functions: Addresses, container: int, packet: int, stream: int, progress: Addresses
+def read_next(
+    functions: Addresses, container: int, packets: Addresses, keyframe_of: int, progress: Addresses
 ) -> int:
-    """Reads into `packet` up to that stream's next keyframe, and returns FFmpeg's status."""
+    """Empties `packets`, fills the first, and returns FFmpeg's status.
+
+    Unless `keyframe_of` is -1, it reads on to the next keyframe of the stream with that index.
+    """
     read_one, empty = functions
+    for packet in packets:
+        _call(empty, (packet,))
+    packet = packets[0]
     while not _int_at(progress.ctypes.data + 8):
         status = _call(read_one, (container, packet))
-        if status < 0:
-            return int(status)
-        if _int_at(packet + _STREAM_INDEX_AT) == stream:
+        if status < 0 or keyframe_of < 0:
+            return min(0, int(status))
+        if _int_at(packet + _STREAM_INDEX_AT) == keyframe_of:
             if _int_at(packet + _FLAGS_AT) & 1:
                 return 0
             progress[0] += 1

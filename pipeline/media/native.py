@@ -87,6 +87,15 @@ def can_call_directly() -> bool:
     return False
 
 
+@cache
+def can_demux_live() -> bool:
+    """The first call loads the kernel, which no open connection should wait for."""
+    if can_call_directly():
+        (_packet, address), ended = _new_packet(), np.ones(2, np.int64)
+        native_loops.read_next(_functions(_DEMUXING), 0, np.array([address], np.int64), -1, ended)
+    return can_call_directly()
+
+
 def _is_as_expected() -> bool:
     packet, frame = av.Packet(bytes(7)), av.VideoFrame(22, 14, "yuv420p")
     codec, packet.duration = av.CodecContext.create("h264", "r"), 11
@@ -189,25 +198,31 @@ def demux_in_bulk(container: InputContainer, streams: Sequence[Stream]) -> Itera
         av.error.err_check(status, container.name)
 
 
-def demux_keyframes(
-    container: InputContainer, stream: Stream, progress: native_loops.Addresses
+def demux_live(
+    container: InputContainer,
+    video: Stream,
+    wants_a_keyframe: Callable[[], bool],
+    progress: native_loops.Addresses,
 ) -> Iterator[Packet]:
-    """Passes the other packets without the GIL, and counts them in `progress`.
+    """Each packet as it comes. Those before a wanted keyframe are passed over without the GIL.
 
-    Setting its second number ends it. PyAV's own deadline is not renewed meanwhile.
+    `progress` counts those of `video`, and setting its second number ends the reading. PyAV's
+    own deadline is not renewed meanwhile.
     """
+    tracks: dict[int, tuple[Stream, Any]] = {s.index: (s, s.time_base) for s in container.streams}
+    pool, functions = _PacketPool(), _functions(_DEMUXING)
     while True:
-        packet, address = _new_packet()
-        container_address = _pointer_in_container(container)
-        functions = _functions(_DEMUXING)
-        status = native_loops.read_keyframe(
-            functions, container_address, address, stream.index, progress
+        [packet], addresses = pool.free(1)
+        keyframe_of = video.index if wants_a_keyframe() else -1
+        status = native_loops.read_next(
+            functions, _pointer_in_container(container), addresses, keyframe_of, progress
         )
         if status == native_loops.ENDED:
             return
         av.error.err_check(status)
-        packet.stream, packet.time_base = stream, stream.time_base or Fraction(1)
-        yield packet
+        if track := tracks.get(packet.stream_index):
+            packet.stream, packet.time_base = track
+            yield packet
 
 
 class _PacketPool:

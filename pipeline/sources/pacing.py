@@ -86,6 +86,12 @@ class PacketGate:
             del self._times[next(iter(self._times))]
         return True
 
+    def note_skipped(self, count: int) -> None:
+        """Of packets that were not brought, as they came after one that was turned away."""
+        self._place += count
+        for _ in range(count):
+            self._on_passed_over()
+
     def of(self, frame: av.VideoFrame) -> float:
         return self._times.pop(frame.pts, self._last or time.monotonic())
 

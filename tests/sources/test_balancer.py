@@ -1,17 +1,25 @@
 """Cameras share NVDEC and idle cores, and shed their load evenly. The CPU stands in for NVDEC."""
 
 import time
+from contextlib import closing, suppress
+from itertools import pairwise
 from types import SimpleNamespace
 
 import av
 import pytest
 
+from pipeline.config.cameras import CameraSettings
+from pipeline.media import native
 from pipeline.runtime.overload import Overload
 from pipeline.runtime.statistics import StreamStatistics
 from pipeline.sources.camera import balancer as balancing
+from pipeline.sources.camera.address import Address
 from pipeline.sources.camera.balancer import Balancer
+from pipeline.sources.camera.connection import Connection, ConnectionLostError
 from pipeline.sources.camera.decoding import CameraDecoder
 from pipeline.sources.pacing import PacketGate
+from tests.helpers import media
+from tests.helpers.servers import eventually
 from tests.helpers.watching import scene_of, watching
 
 
@@ -68,6 +76,59 @@ def test_a_share_is_the_start_of_each_gop():
         packet.is_keyframe = index % 10 == 0
         admitted += [index] * gate.admit(packet, time.monotonic(), decoder, 0.5)
     assert admitted == [*range(16), *range(20, 26)] and len(passed) == 8
+
+
+@pytest.fixture
+def long_gops(tmp_path):
+    """48 scenes at 25 a second, with a keyframe at every twelfth."""
+    options, times = {"g": "12", "bf": "0", "sc_threshold": "0"}, range(0, 48 * 40, 40)
+    scenes = map(media.scene, range(48))
+    return media.write_video(tmp_path / "gops.mp4", scenes, times_ms=list(times), options=options)
+
+
+@pytest.mark.parametrize("way", ["natively", "by PyAV", "recording"])
+def test_a_crowd_sheds_the_same_frames_wherever_they_are_skipped(
+    toy, mediamtx, long_gops, tmp_path, monkeypatch, way
+):
+    skipped, note_skipped = [], PacketGate.note_skipped
+
+    def note(self, count):
+        skipped.append(count)
+        note_skipped(self, count)
+
+    monkeypatch.setattr(PacketGate, "note_skipped", note)
+    monkeypatch.setattr(balancing, "_CROWD", 1)
+    monkeypatch.setattr(Balancer, "_decide", lambda self: setattr(self, "share", 0.25))
+    if way == "by PyAV":
+        monkeypatch.setattr(native, "can_demux_live", lambda: False)
+    more = {"record": tmp_path / "record"} if way == "recording" else {}
+    url = mediamtx.publish("a", long_gops)
+    with watching(model=toy, cameras={"a": url}, device="cpu", **more) as run:
+        run.more("a", 50)
+    # The length of a GOP is known only after the first.
+    scenes = [scene_of(frame) for frame in run.frames["a"]][24:]
+    assert {scene % 12 for scene in scenes} == {0, 1, 2, 3}
+    assert {(b - a) % 48 for a, b in pairwise(scenes)} == {1, 9}
+    [stream] = run.video.stats()["streams"]
+    gaps = sum((b - a) % 48 - 1 for a, b in pairwise(map(scene_of, run.frames["a"])))
+    assert gaps <= stream["undecoded"] + stream["dropped"] <= gaps + 12
+    assert any(skipped) == (way == "natively")
+
+
+def test_skipping_an_old_gop_leaves_the_one_that_is_being_read(mediamtx, long_gops):
+    address = Address(CameraSettings(url=mediamtx.publish("a", long_gops)))
+    eventually(lambda: _can_open(address))
+    with closing(Connection(address, 10, watched=False)) as connection:
+        while not connection.next_packet()[0].is_keyframe:
+            pass
+        eventually(lambda: connection._packets.count > 12)
+        connection.skip_rest_of_gop()
+        assert [connection.next_packet()[2] for _ in range(48)] == [0] * 48
+
+
+def _can_open(address):
+    with closing(Connection(address, 10, watched=False)) as trial, suppress(ConnectionLostError):
+        return trial.video()
 
 
 @pytest.mark.parametrize("cause", ["decoding", "the model"])

@@ -47,6 +47,11 @@ class Balancer:
         self._for_keyframes = threading.Semaphore(_KEYFRAME_DECODERS)
         self._idle: OrderedDict[int, tuple[Hashable, av.VideoCodecContext]] = OrderedDict()
 
+    @property
+    def is_crowded(self) -> bool:
+        """Whether the cameras' threads are so many that they may keep the GIL from the stages."""
+        return len(self._streams) >= _CROWD
+
     def use(self, gpu: "Gpu | None", idle_cores: int) -> None:
         self.gpu, self._free_cores = gpu, idle_cores
 
@@ -125,8 +130,7 @@ class Balancer:
         lags = [self._lags.popleft() for _ in range(len(self._lags))]
         streams, lag = list(self._streams.values()), statistics.median(lags or [0])
         before, self._dropped = self._dropped, sum(stream.dropped for stream in streams)
-        # A crowd of decoding threads keeps the GIL from the stages, which then drop their work.
-        is_wasted = self._dropped - before > 0.03 * len(lags) and len(streams) >= _CROWD
+        is_wasted = self._dropped - before > 0.03 * len(lags) and self.is_crowded
         is_settled = not self._waiting and time.monotonic() - self._made_at > _SETTLES_S
         if len(streams) > 1 and (lag > _FAR_BEHIND_S or (lag > _CROWDED_S and is_wasted)):
             self.share = max(_LEAST_SHARE, 0.96 * self.share) if is_settled else self.share

@@ -79,6 +79,7 @@ class Connection:
         self._tap = tap
         self.is_keyframes_only, self._is_watched = is_keyframes_only, watched
         self._progress = np.zeros(2, np.int64)  # the packets passed over, and whether to stop
+        self._gop_read, self._gop_taken, self._gop_unwanted = 0, 0, -1  # by number
         self._timeout_s = timeout_s
         self._opened: Channel[VideoInfo] = Channel(1)
         self._packets: Channel[tuple[Packet, float, int]] = Channel(_BACKLOG_PACKETS)
@@ -107,7 +108,7 @@ class Connection:
         for _ in range(math.ceil(_LONGEST_GOP_S / self._timeout_s)):
             passed = self._progress.item(0)
             try:
-                return self._packets.get(self._timeout_s)
+                item = self._packets.get(self._timeout_s)
             except TimeoutError:
                 if passed == self._progress.item(0):
                     raise ConnectionLostError(
@@ -117,7 +118,14 @@ class Connection:
                 if self._fault:
                     raise ConnectionLostError(self._fault) from None
                 return None
+            else:
+                self._gop_taken += item[0].is_keyframe
+                return item
         raise ConnectionLostError(f"it sent no keyframe for {_LONGEST_GOP_S} s")
+
+    def skip_rest_of_gop(self) -> None:
+        """That of the packet taken last. Some of its packets may come all the same."""
+        self._gop_unwanted = self._gop_taken
 
     def interrupt(self) -> None:
         self._closing.set()
@@ -202,8 +210,9 @@ class Connection:
                 other.discard = Discard.default if other in (stream, sound) else Discard.all
         self._opened.put(video)
         is_direct = address.protocol in ("rtsp", "rtmp") and not self._is_watched
-        if self.is_keyframes_only and is_direct and not take and native.can_call_directly():
-            packets = native.demux_keyframes(container, stream, self._progress)
+        if is_direct and native.can_demux_live():
+            may_skip = (lambda: False) if take else self._wants_a_keyframe  # a take needs them all
+            packets = native.demux_live(container, stream, may_skip, self._progress)
         else:
             packets = native.demux(container, list(container.streams))
         counted = 0
@@ -223,9 +232,13 @@ class Connection:
                 continue
             # A local camera's packets point into the driver's buffers, which closing it unmaps.
             packet = with_prefix(b"", packet) if address.device else packet
-            passed = int(self._progress[0]) - counted if self.is_keyframes_only else 0
+            passed = self._progress.item(0) - counted
+            self._gop_read += packet.is_keyframe
             self._packets.put((packet, arrived, passed))
             counted += passed
+
+    def _wants_a_keyframe(self) -> bool:
+        return self.is_keyframes_only or self._gop_unwanted == self._gop_read
 
 
 def _has_an_end(container: InputContainer, rate: Fraction) -> bool:

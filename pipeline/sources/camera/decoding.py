@@ -63,7 +63,10 @@ class CameraDecoder:
             packet, arrived, passed = item
             if arrived - last_picture_at > _LONGEST_WITHOUT_PICTURE_S and not self.video.is_finite:
                 raise ConnectionLostError("it sends video that cannot be decoded")
-            self._passed += passed if start is None else 0
+            if not self._connection.is_keyframes_only:
+                self.gate.note_skipped(passed)
+            elif start is None:
+                self._passed += passed
             if not self._admits(packet, arrived, is_at_start=start == []):
                 continue
             frames = self._decode(packet) if start is not None else self._go_on(packet)
@@ -100,6 +103,8 @@ class CameraDecoder:
         self._waits_for_fresh = False
         if is_admitted := self.gate.admit(packet, arrived, self.decoder, self._balancer.share):
             self._balancer.note(arrived)
+        elif self._balancer.is_crowded:  # a few gain nothing, and their losses would show late
+            self._connection.skip_rest_of_gop()
         return is_admitted
 
     def _is_replayed(self, packet: Packet, *, is_at_start: bool) -> bool:

@@ -13,6 +13,7 @@ from pipeline.core.pictures import Gamut, Layout, Size
 from pipeline.core.protocols import Source
 from pipeline.core.sampling import Sampling
 from pipeline.errors import SourceError, reason
+from pipeline.media import native
 from pipeline.media.containers import check_size, fraction
 from pipeline.media.conversion import Converter, Timed, deinterlaced
 from pipeline.media.frames import AvPicture
@@ -78,6 +79,7 @@ class Camera(Source):
 
     def use(self, gpu: "Gpu | None", threads: int) -> None:
         self._gpu, self._threads = gpu, threads
+        native.can_demux_live()
 
     def thin_out(self, sampling: Sampling, *, feeds_a_video: bool) -> None:
         self._is_keyframes_only = sampling.keyframes
