@@ -86,6 +86,7 @@ def long_gops(tmp_path):
     return media.write_video(tmp_path / "gops.mp4", scenes, times_ms=list(times), options=options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["natively", "by PyAV", "recording"])
 def test_a_crowd_sheds_the_same_frames_wherever_they_are_skipped(
     toy, mediamtx, long_gops, tmp_path, monkeypatch, way
