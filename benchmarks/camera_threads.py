@@ -8,8 +8,6 @@ the GIL, which is the limit for many cameras on a GPU. It runs without one.
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -39,7 +37,7 @@ def idle_the_model() -> None:
 
 
 def main() -> None:
-    from benchmarks.cameras import cameras
+    from benchmarks.cameras import cameras, watch_with
     from tests.helpers import media, toy_model
 
     parser = argparse.ArgumentParser(description=__doc__)
@@ -61,8 +59,7 @@ def main() -> None:
                 settings |= {"track": True, "jsonl": str(folder / f"{number}.jsonl"), "batch": 32}
                 for checkout in (Path(__file__).parents[1], *arguments.release):
                     print(f"{number} cameras, {checkout.name}: ", end="", flush=True)
-                    command = [sys.executable, "-P", __file__, "--watch", json.dumps(settings)]
-                    subprocess.run(command, env=os.environ | {"PYTHONPATH": checkout}, check=True)
+                    watch_with(checkout, __file__, settings)
 
 
 if __name__ == "__main__":

@@ -104,6 +104,13 @@ def watch(settings: dict) -> None:
     )
 
 
+def watch_with(checkout: Path, script: str, settings: dict) -> None:
+    """Runs `script --watch` on that checkout's `pipeline`."""
+    path = os.pathsep.join([str(checkout), os.environ.get("PYTHONPATH", "")])
+    command = [sys.executable, "-P", script, "--watch", json.dumps(settings)]
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=True)
+
+
 def main() -> None:
     from benchmarks.clips import as_h264
 
@@ -138,10 +145,7 @@ def main() -> None:
                 for way, checkout in checkouts.items():
                     if checkout:
                         print(f"{number} cameras, {way}: ", end="", flush=True)
-                        path = os.pathsep.join([str(checkout), os.environ.get("PYTHONPATH", "")])
-                        given = json.dumps(settings | (own if way == "now" else {}))
-                        command = [sys.executable, "-P", __file__, "--watch", given]
-                        subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=True)
+                        watch_with(checkout, __file__, settings | (own if way == "now" else {}))
 
 
 if __name__ == "__main__":

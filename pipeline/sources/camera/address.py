@@ -52,6 +52,11 @@ class Address:
         # Unasked, FFmpeg takes a raw format, of which USB carries only a few frames a second.
         self.asks_for_mjpeg = bool(self.device) and not self._options.keys() & _FORMAT_OPTIONS
 
+    @property
+    def may_bypass_pyav(self) -> bool:
+        """Whether FFmpeg's own deadline suffices for reading it."""
+        return self.protocol in ("rtsp", "rtmp")
+
     def identity(self) -> str:
         """Its name, and a digest of what that leaves out. It is too short to give a secret away."""
         rest = self.url.rest if self.url else ""

@@ -209,8 +209,7 @@ class Connection:
             for other in container.streams:  # or every rendition would be downloaded
                 other.discard = Discard.default if other in (stream, sound) else Discard.all
         self._opened.put(video)
-        is_direct = address.protocol in ("rtsp", "rtmp") and not self._is_watched
-        if is_direct and native.can_demux_live():
+        if address.may_bypass_pyav and not self._is_watched and native.can_demux_live():
             may_skip = (lambda: False) if take else self._wants_a_keyframe  # a take needs them all
             packets = native.demux_live(container, stream, may_skip, self._progress)
         else:

@@ -79,7 +79,8 @@ class Camera(Source):
 
     def use(self, gpu: "Gpu | None", threads: int) -> None:
         self._gpu, self._threads = gpu, threads
-        native.can_demux_live()
+        if self._address.may_bypass_pyav:
+            native.can_demux_live()  # loads its kernel
 
     def thin_out(self, sampling: Sampling, *, feeds_a_video: bool) -> None:
         self._is_keyframes_only = sampling.keyframes

@@ -61,7 +61,6 @@ class Driver:
 
     def __init__(self):
         self.device, self.pinned = {}, {}  # blocks by address
-        self.launched = set()
         self._streams, self._events, self._graphs, self._functions = {0: _Stream()}, {}, {}, {}
         self._handles, self._lock, self._thread = count(1), threading.RLock(), _Thread()
 
@@ -222,7 +221,7 @@ class Driver:
         grid, block, (_, stream, places, _) = rest[:3], rest[3:6], rest[6:]
         assert min(grid) > 0 and max(grid[1:]) < 1 << 16 and np.prod(block) <= 1024
         words = [ctypes.c_int64.from_address(place).value for place in places]
-        self.launched.add(name := self._functions[function])
+        name = self._functions[function]
         return self.queue(stream, partial(kernels.run, name, grid, block, words, self.array))
 
     @_call
