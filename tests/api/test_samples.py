@@ -12,7 +12,7 @@ import pytest
 from tests.helpers import media
 from tests.helpers.command import pipeline
 from tests.helpers.needs import ROOT
-from tests.helpers.servers import free_port
+from tests.helpers.servers import reserved_port
 
 
 def run_sample(name, *arguments, folder):
@@ -57,7 +57,7 @@ def test_from_arrays(toy, clip, tmp_path):
 
 
 def test_service(toy):
-    port = free_port()
+    port = reserved_port()
 
     def post(body):
         with closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:

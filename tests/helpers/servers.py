@@ -1,5 +1,6 @@
 """Real servers for the tests, on loopback only."""
 
+import atexit
 import base64
 import hashlib
 import os
@@ -7,8 +8,10 @@ import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 import threading
 import time
+import uuid
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, quote_plus
@@ -46,9 +49,17 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+def reserved_port():
+    """A port for a server to listen on, which the system gives to nobody else.
+
+    It stays bound, since a released port may be handed out again before the server starts or
+    while it restarts. Linux lets a server listen beside a socket that does not.
+    """
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 @contextmanager
@@ -61,7 +72,8 @@ def closed_port():
 
 def self_signed(folder):
     """A new certificate for this machine's loopback, and its key."""
-    certificate, key = (folder / f"{free_port()}.{end}" for end in ("crt", "key"))
+    name = uuid.uuid4()
+    certificate, key = folder / f"{name}.crt", folder / f"{name}.key"
     command = [need_program("openssl"), "req", "-x509", "-newkey", "rsa:2048", "-nodes"]
     command += ["-subj", "/CN=camera", "-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"]
     subprocess.run([*command, "-out", certificate, "-keyout", key], check=True, capture_output=True)
@@ -76,10 +88,20 @@ class Server:
         self.command, self.ports, self.process = [path, *arguments], ports, None
 
     def start(self):
-        quiet = subprocess.DEVNULL
-        self.process = psutil.Popen(self.command, stdout=quiet, stderr=quiet)
-        eventually(lambda: {c.laddr.port for c in self.process.net_connections()} >= self.ports)
-        assert {c.laddr.ip for c in self.process.net_connections()} == {"127.0.0.1"}
+        with tempfile.TemporaryFile("a+") as log:
+            self.process = psutil.Popen(self.command, stdout=log, stderr=log)
+            try:
+                eventually(self._is_ready)
+                assert {c.laddr.ip for c in self.process.net_connections()} == {"127.0.0.1"}
+            except (AssertionError, psutil.Error) as error:
+                self.__exit__()
+                log.seek(0)
+                error.add_note(log.read())
+                raise
+
+    def _is_ready(self):
+        assert self.process.poll() is None, f"{self.command[0]} ended"
+        return {c.laddr.port for c in self.process.net_connections()} >= self.ports
 
     def kill(self):
         self.process.kill()
@@ -106,7 +128,7 @@ class MediaMtx(Server):
     """Anyone may use the path `open`. Others are read as `viewer` or `odd`."""
 
     def __init__(self, folder, *, with_tls=False):
-        self.rtsp, self.rtmp, self.hls = free_port(), free_port(), free_port()
+        self.rtsp, self.rtmp, self.hls = reserved_port(), reserved_port(), reserved_port()
         ports = {self.rtsp, self.rtmp, self.hls}
         hashed = (
             "sha256:"
@@ -129,7 +151,7 @@ class MediaMtx(Server):
         }
         if with_tls:
             self.certificate, key = self_signed(folder)
-            self.rtsps, self.rtmps = free_port(), free_port()
+            self.rtsps, self.rtmps = reserved_port(), reserved_port()
             ports |= {self.rtsps, self.rtmps}
             for kind in ("rtsp", "rtmp", "hls"):
                 config[f"{kind}Encryption"] = True if kind == "hls" else "optional"
@@ -163,7 +185,7 @@ class MediaMtx(Server):
 
 class Mosquitto(Server):
     def __init__(self, folder, *more):
-        self.port, logins = free_port(), folder / "logins"
+        self.port, logins = reserved_port(), folder / "logins"
         lines = [f"listener {self.port} 127.0.0.1", f"password_file {logins}", "user root", *more]
         (folder / "mosquitto.conf").write_text("\n".join([*lines, "max_queued_messages 0\n"]))
         super().__init__("mosquitto", "-c", folder / "mosquitto.conf", ports={self.port})

@@ -36,7 +36,7 @@ def health(address):
 @pytest.mark.parametrize("takes_the_log_too", [False, True])
 @pytest.mark.slow
 def test_a_stdout_that_nobody_reads(toy, mediamtx, camera_clip, tmp_path, takes_the_log_too):
-    port, report, (reader, writer) = servers.free_port(), tmp_path / "report.json", os.pipe()
+    port, report, (reader, writer) = servers.reserved_port(), tmp_path / "report.json", os.pipe()
     fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, 4096)
     flags = [
         "-m",

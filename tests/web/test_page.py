@@ -319,7 +319,7 @@ def test_nothing_looks_live_once_the_run_is_frozen_stopped_or_started_again(
             finally:
                 run.kill()
 
-    port, config = servers.free_port(), tmp_path / "site.yaml"
+    port, config = servers.reserved_port(), tmp_path / "site.yaml"
     site_config = {"cameras": {"a": mediamtx.publish("a", camera_clip)}, "zones": {"all": ALL}}
     config.write_text(json.dumps(site_config | {"on_detect": "tests.helpers.site:walker"}))
     with started() as run:
