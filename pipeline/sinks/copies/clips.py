@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import av
@@ -59,69 +59,97 @@ class Clips:
         return due
 
 
-class CameraClips(Clips):
-    """Times are those at which packets arrived."""
+class _Stretch(Clips):
+    """A camera's packets from a keyframe to the next break, and the clips cut from them."""
 
-    def __init__(self, span: Span, make: Callable[[float], CopyFile]) -> None:
+    def __init__(self, span: Span, make: Callable[[float], CopyFile], began: float) -> None:
         super().__init__(span, make)
+        self.began = self.last_at = began
+        self.byte_count = 0
         self._gops: deque[list[Copied]] = deque()
-        self._bytes = 0
-        self._before: list[list[Copied]] = []  # up to the last cut: its frames may still alert
 
     def take(self, packets: list[Copied], now: float) -> None:
-        """Packets without a break, of which the first after a `cut` is a keyframe."""
-        self._finish_earlier(now)
         for copied in packets:
+            self.last_at = copied.arrived
             if copied.is_keyframe:
                 self._gops.append([])
             if self._gops:
                 self._gops[-1].append(copied)
-                self._bytes += copied.packet.size
+                self.byte_count += copied.packet.size
         for clip in list(self._open):
-            clip.write(packets if clip.has_begun else self._since(clip.start, self._gops))
+            if clip.has_begun:
+                clip.write(packets)
+            elif self._gops:
+                self._begin(clip)
         # One that has ended is written on for a moment, in case an alert is still on its way.
-        for clip in self._due(packets[-1].arrived - 0.5 if packets else now - _SILENT_S):
-            self._close(clip)
+        self.close(self.last_at - 0.5 if packets else now - _SILENT_S)
         oldest = now - self._span.clip_before - _LATEST_RESULT_S
-        while self._bytes > _MOST_RING_BYTES or (
+        while self.byte_count > _MOST_RING_BYTES or (
             len(self._gops) > 1 and self._gops[1][0].arrived <= oldest
         ):
-            self._bytes -= sum(copied.packet.size for copied in self._gops.popleft())
+            self.byte_count -= sum(copied.packet.size for copied in self._gops.popleft())
 
-    def cut(self) -> None:
-        """What comes next cannot be joined to what has come."""
-        for clip in self._due(math.inf) if self._gops else ():
-            self._close(clip)
-        self._before = list(self._gops) or self._before
-        self._gops.clear()
-        self._bytes = 0
-
-    def _finish_earlier(self, now: float) -> None:
-        if not self._before:
-            return
-        last = self._before[-1][-1].arrived
-        for clip in self._due(last + self._span.clip_after + 1e-3):
-            clip.write(self._since(clip.start, self._before))
+    def close(self, ended_by: float = math.inf) -> None:
+        for clip in self._due(ended_by):
+            if not clip.has_begun:
+                self._begin(clip)
             clip.close()
-        if now - last > _LATEST_RESULT_S + _SILENT_S:
-            self._before = []
 
-    def _close(self, clip: CopyFile) -> None:
-        if not clip.has_begun:
-            clip.write(self._since(clip.start, self._gops))
-        if not clip.has_begun:
-            clip.report("no keyframe was at hand for a clip")
-        clip.close()
-
-    def _since(self, start: float, gops: Sequence[list[Copied]]) -> list[Copied]:
+    def _begin(self, clip: CopyFile) -> None:
         """From the last keyframe that is early enough, also by the camera's own clock."""
-        if not gops:
-            return []
-        videos = [copied for gop in gops for copied in gop if copied.is_video]
-        moment = start + self._span.clip_before
-        shown = min(videos, key=lambda copied: abs(copied.arrived - moment)).time
-        early = (i for i, gop in enumerate(gops) if gop[0].time <= shown - self._span.clip_before)
-        return [copied for gop in list(gops)[max(early, default=0) :] for copied in gop]
+        gops, moment = list(self._gops), clip.start + self._span.clip_before
+        first_at = gops[0][0].arrived if gops else math.inf
+        if first_at > moment + 1e-3:
+            clip.report("the video of an alert was not at hand for its clip")
+        if first_at <= clip.end + 1e-3:
+            videos = [copied for gop in gops for copied in gop if copied.is_video]
+            shown = min(videos, key=lambda copied: abs(copied.arrived - moment)).time
+            start = shown - self._span.clip_before
+            first = max((i for i, gop in enumerate(gops) if gop[0].time <= start), default=0)
+            clip.write([copied for gop in gops[first:] for copied in gop])
+
+
+class CameraClips:
+    """Times are those at which packets arrived.
+
+    An alert may come after a break that follows its frame, or before the writer has seen the
+    break that precedes it. So the reader marks the breaks, and the frame's time picks a stretch.
+    """
+
+    def __init__(self, span: Span, make: Callable[[float], CopyFile]) -> None:
+        self._span, self._make = span, make
+        self._forgotten = _Stretch(span, make, -math.inf)  # its clips are reported as missing
+        self._stretches: dict[int, _Stretch] = {}
+        self._lock = threading.Lock()
+
+    def begin(self, stretch: int, arrived: float) -> None:
+        """The reader calls it before the first frame is decoded. The numbers rise."""
+        with self._lock:
+            self._stretches[stretch] = _Stretch(self._span, self._make, arrived)
+
+    def ask(self, moment: float, epoch_s: float) -> str:
+        with self._lock:
+            earlier = (own for own in reversed(self._stretches.values()) if own.began <= moment)
+            return next(earlier, self._forgotten).ask(moment, epoch_s)
+
+    def take(self, stretch: int, packets: list[Copied], now: float) -> None:
+        if own := self._stretches.get(stretch):
+            own.take(packets, now)
+
+    def finish_before(self, stretch: int, now: float) -> None:
+        """Those have had all their packets. They stay a while, as their frames may still alert."""
+        with self._lock:
+            ended = {number: own for number, own in self._stretches.items() if number < stretch}
+            byte_count = 0
+            for number, own in reversed(ended.items()):
+                byte_count += own.byte_count
+                if (
+                    byte_count > _MOST_RING_BYTES
+                    or now - own.last_at > _LATEST_RESULT_S + _SILENT_S
+                ):
+                    del self._stretches[number]
+        for own in (self._forgotten, *ended.values()):
+            own.close()
 
 
 class FileClips(Clips):

@@ -40,7 +40,7 @@ class Tape:
         self._make_segment, self._segment_s, self._on_loss = make_segment, segment_s, on_loss
         self._lock = threading.Lock()
         self._waiting: list[_Entry] = []
-        self._bytes = self._planned_bytes = self._stretch = self._written_stretch = 0
+        self._bytes = self._planned_bytes = self._stretch = 0
         self._take: Take | None = None
         self._needs_keyframe = True
         self._planned: CopyFile | None = None
@@ -69,25 +69,24 @@ class Tape:
             is_silent = now - self._last_at > _SILENT_S
             if is_over or (is_silent and not self._needs_keyframe):
                 self._break()
-            stretch = self._stretch
+            stretch, planned = self._stretch, self._planned
         for (own, segment), entries in groupby(waiting, lambda entry: entry[:2]):
             packets = [entry.copied for entry in entries]
-            self._turn_to(own, segment)
+            self._turn_to(segment)
             if segment:
                 segment.write(packets)
             if self.clips:
-                self.clips.take(packets, now)
-        if stretch != self._written_stretch:
-            self._turn_to(stretch, None)
-        if self.clips and not waiting:
-            self.clips.take([], now)
+                self.clips.take(own, packets, now)
+        self._turn_to(planned)  # none after a break
+        if self.clips:
+            if not waiting:
+                self.clips.take(stretch, [], now)
+            self.clips.finish_before(stretch, now)
 
-    def _turn_to(self, stretch: int, segment: CopyFile | None) -> None:
+    def _turn_to(self, segment: CopyFile | None) -> None:
         if self._written and self._written is not segment:
             self._written.close()
-        if self.clips and stretch != self._written_stretch:
-            self.clips.cut()
-        self._written, self._written_stretch = segment, stretch
+        self._written = segment
 
     def _break(self) -> None:
         self._stretch, self._needs_keyframe, self._planned = self._stretch + 1, True, None
@@ -100,6 +99,8 @@ class Tape:
                 self._on_loss()
                 self._break()
                 return
+            if self._needs_keyframe and self.clips:
+                self.clips.begin(self._stretch, copied.arrived)
             self._needs_keyframe, self._last_at = False, copied.arrived
             segment = self._planned
             if copied.is_keyframe and self._make_segment:
