@@ -32,8 +32,8 @@ def video(tmp_path_factory):
 def play(video, story):
     """Whether each alert's clip shows its frame, and how many faults were reported."""
     stream, packets = video
-    clock = SimpleNamespace(monotonic=lambda: sent[-1][0] if sent else 0)
-    sent, alerts, waiting, take = [], [], 0, None
+    sent, alerts, waiting = [], [], 0
+    clock = SimpleNamespace(monotonic=lambda: sent[-1][0])
     with tempfile.TemporaryDirectory() as folder, patch.object(tape, "time", clock):
         shelf = Shelf(folder, "clip", None)
         writer = CopyWriter(None, 60, shelf, Span(1, 1))
@@ -43,7 +43,7 @@ def play(video, story):
                 add = own.tap(take := Take(stream, None, has_timestamps=True))
             elif step == "write":
                 own.write(is_over=False)
-            elif step == "alert" and sent:  # for the oldest frame that has had no result
+            elif step == "alert":  # for the oldest frame that has had no result
                 arrived, payload = sent[min(waiting, len(sent) - 1)]
                 alerts.append((own.clips.ask(arrived, 0), payload))
             elif step == "results":

@@ -83,11 +83,8 @@ def test_twenty_kills_lose_no_alert_and_count_nothing_twice(toy, mediamtx, camer
 
 
 def test_a_full_disk_is_reported_and_ridden_out(toy, mediamtx, camera_clip, tmp_path):
-    camera, port, db = (
-        mediamtx.publish("shop", camera_clip),
-        servers.reserved_port(),
-        tmp_path / "s.db",
-    )
+    camera = mediamtx.publish("shop", camera_clip)
+    port, db = servers.reserved_port(), tmp_path / "s.db"
 
     def health():
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/healthz") as answer:
