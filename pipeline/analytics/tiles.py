@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from itertools import cycle, pairwise, product
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,15 +11,13 @@ from numpy.typing import NDArray
 from pipeline.analytics.kernels import seams
 from pipeline.config.shapes import Corners
 from pipeline.core import masks
-from pipeline.core.detections import Detections, details_of, joined
-from pipeline.core.hiding import MOST_BOXES
+from pipeline.core.detections import Detections, details_of
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Rectangle, Tiling
 from pipeline.core.stream_settings import Shape
 from pipeline.errors import SourceError
 
 _OVERLAP, _MOST_TILES = 0.2, 1024
-_TURNED_IOU = 0.3
 _AT_A_SEAM = 0.005  # of a tile's side
 
 
@@ -27,11 +25,11 @@ def tiling_for(
     region: Corners | None, tile: int | None, iou: float, most: int
 ) -> Callable[[Size], Tiling] | None:
     if tile:
-        _Grid(None, None, iou, most, Size(1, 1)).merge(Detections.empty(), [0])  # loads the kernel
-    return lru_cache(16)(partial(_Grid, region, tile, iou, most)) if region or tile else None
+        Grid(None, None, iou, most, Size(1, 1)).merge(Detections.empty(), [0])  # loads the kernel
+    return lru_cache(16)(partial(Grid, region, tile, iou, most)) if region or tile else None
 
 
-class _Grid:
+class Grid:
     """Tiles that cover a region evenly, and overlap by a fifth or more."""
 
     def __init__(
@@ -69,59 +67,6 @@ class _Grid:
                 _join_details(details, row, np.flatnonzero(objects == row))
         rows = np.flatnonzero(is_first)
         return found[rows[np.argsort(-found.confidence[rows], kind="stable")[: self._most]]]
-
-
-def with_turns(
-    tiling: Callable[[Size], Tiling] | None, conf: float, *, in_turn: bool
-) -> Callable[[Size], Tiling]:
-    """For one stream: each view is also shown on its side and upside down, as a face may be.
-
-    `in_turn` gives each frame only one of the three turns, which is enough for a track.
-    Turned views mistake more for a face, so their boxes count only from the score `conf`.
-    """
-    upright = tiling or partial(_Grid, None, None, _TURNED_IOU, MOST_BOXES)
-    turns = cycle([(1,), (3,), (2,)] if in_turn else [(1, 2, 3)])
-    make = lru_cache(16)(lambda size, own: _Turned(upright(size), size, own, conf))
-    return lambda size: make(size, next(turns))
-
-
-class _Turned:
-    """The views of another tiling, and then each again for some quarter turns."""
-
-    def __init__(self, upright: Tiling, size: Size, turns: Sequence[int], conf: float) -> None:
-        self._upright, self.whole = upright, upright.whole
-        views = (*upright.tiles, upright.whole or Rectangle(0, 0, size))
-        self._view_count, self._conf = len(views), conf
-        tiles, corners = [], []
-        for turn, (x, y, (width, height)) in product(turns, views):
-            clockwise = [(x, y), (x + width, y), (x + width, y + height), (x, y + height)]
-            corners.append(np.roll(np.array(clockwise, np.float32), -turn, axis=0))
-            tiles.append(Rectangle(0, 0, Size(height, width) if turn % 2 else Size(width, height)))
-        self.tiles, self.corners = (*tiles, *upright.tiles), (*corners, *upright.corners)
-
-    def merge(self, found: Detections, counts: Sequence[int]) -> Detections:
-        bounds, count = list(pairwise(np.cumsum([0, *counts]).tolist())), self._view_count
-        parts = [found[np.arange(*rows)] for rows in bounds]
-        upright = joined(parts[-count:], found.labels)
-        for place, (tile, corners) in enumerate(zip(self.tiles, self.corners, strict=True)):
-            if corners is not None:
-                part = parts[place] = parts[place][parts[place].confidence >= self._conf]
-                axes = (corners[[1, 3]] - corners[0]) / np.array(tile.size, np.float32)[:, None]
-                ends = part.xyxy.reshape(-1, 2, 2) @ axes + corners[0]
-                part.xyxy = np.hstack([ends.min(axis=1), ends.max(axis=1)])
-                if "mask" in (details := details_of(part)):  # it is still turned
-                    details["mask"][:] = None
-                parts[place] = part[~_is_better_upright(part, upright)]
-        by_view = [joined(parts[view::count], found.labels) for view in range(count)]
-        return self._upright.merge(joined(by_view, found.labels), list(map(len, by_view)))
-
-
-def _is_better_upright(turned: Detections, upright: Detections) -> NDArray[np.bool_]:
-    """A face is also found the wrong way round, with a lower score and a box that fits badly."""
-    own, other = turned.xyxy[:, None], upright.xyxy
-    shared = np.minimum(own[..., 2:], other[:, 2:]) - np.maximum(own[..., :2], other[:, :2])
-    is_same = shared.clip(0).prod(axis=2) > np.minimum(turned.area[:, None], upright.area) / 2
-    return np.asarray((is_same & (upright.confidence > turned.confidence[:, None])).any(axis=1))
 
 
 def _join_details(details: dict[str, np.ndarray], row: int, pieces: np.ndarray) -> None:

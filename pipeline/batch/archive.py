@@ -20,10 +20,10 @@ from pipeline.config.text import printable
 from pipeline.errors import RunError, needing
 from pipeline.models.files import read_model
 from pipeline.session.backend import load_model
+from pipeline.session.checks import checked_parts
 from pipeline.session.models import FurtherModels
 from pipeline.session.outputs import Outputs
 from pipeline.session.resolver import NOTHING_STATED
-from pipeline.session.run import checked_parts
 
 log = logging.getLogger(__name__)
 

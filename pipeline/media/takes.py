@@ -109,10 +109,8 @@ class Take:
 
     def copy(self, packet: Packet, arrived: float) -> Copied | None:
         """None for a packet of another track, or for video before the first keyframe."""
-        clock, is_video = (
-            self._clocks.get(packet.stream_index),
-            packet.stream_index == self._video_index,
-        )
+        clock = self._clocks.get(packet.stream_index)
+        is_video = packet.stream_index == self._video_index
         if clock is None or (is_video and clock.dts is None and not packet.is_keyframe):
             return None
         self._began = arrived if math.isnan(self._began) else self._began

@@ -15,7 +15,7 @@ import numpy as np
 from pipeline.analytics.blur import IS_CROWDED, TO_HIDE, Blur
 from pipeline.analytics.planner import LOOK_AHEAD_S, LookAhead, Planned
 from pipeline.analytics.scenes import Cuts
-from pipeline.analytics.tiles import with_turns
+from pipeline.analytics.turns import with_turns
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.options import without
 from pipeline.config.settings import ANALYTICS, LIVE, OUTPUTS, Settings

@@ -17,34 +17,27 @@ import numpy as np
 from pipeline.analytics.blur import Blur
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.settings import Settings
-from pipeline.core.detections import DETAILS
 from pipeline.core.events import stamped
-from pipeline.core.heads import BoxHead, ClassHead, TextHead
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Picture, Slot
 from pipeline.core.results import Batch, Frame, with_nobody_inside
-from pipeline.core.steps import Step
 from pipeline.core.stream_settings import Shape, StreamSettings
 from pipeline.errors import InputError
 from pipeline.media import native
-from pipeline.models.model import Model
-from pipeline.render.style import Choices, Style
 from pipeline.runtime.host import core_count
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.threads import meanwhile
-from pipeline.session.alerts import check_alerts
 from pipeline.session.backend import LoadedBackend, warm_up
+from pipeline.session.checks import checked_parts, misfit
 from pipeline.session.edits import Edits
 from pipeline.session.first_pass import BlurredByPlan, plan_blur
-from pipeline.session.models import FurtherModel, FurtherModels
+from pipeline.session.models import FurtherModel
 from pipeline.session.origins import footage_of, origins_of
 from pipeline.session.outputs import Outputs
-from pipeline.session.outputs.base import Content
 from pipeline.session.outputs.store import StoreOutput
 from pipeline.session.outputs.video import OverlayOutput
-from pipeline.session.resolver import NOTHING_STATED, Resolver
+from pipeline.session.resolver import NOTHING_STATED
 from pipeline.session.resources import Resources
-from pipeline.session.steps import make_steps
 from pipeline.session.streams import MOST_CAMERAS, AnySource, StreamSet
 from pipeline.session.trials import Trials
 from pipeline.sources.arrays import Arrays
@@ -73,53 +66,6 @@ class Plan(NamedTuple):
     quota: int
 
 
-def checked_parts(
-    settings: Settings,
-    model: Model,
-    further: FurtherModels,
-    outputs: Outputs,
-    cameras: Mapping[str, CameraSettings],
-) -> tuple[Resolver, list[Step]]:
-    """Checks all that depends on the model, for the streams of these names."""
-    resolver = Resolver(settings, model, further)
-    resolver.check_stream_names(cameras)
-    texts = [*settings.zones, *settings.lines]
-    resolved = {}
-    for name, own in cameras.items():
-        try:
-            resolved[name] = resolver.resolve(name, own)
-            texts += resolved[name].shapes
-        except InputError as error:
-            raise InputError(f"For {name}: {error}") from None
-    if not isinstance(model.head(), BoxHead) and not all(a.down for a in settings.alerts.values()):
-        raise InputError(f"{model.name} finds no boxes, so its only alert is down.")
-    steps = make_steps(settings, resolver) + outputs.steps()
-    check_alerts(settings, resolved, resolver.names.labels)
-    texts = [*resolver.names.labels, *dict.fromkeys(texts)]
-    seconds = resolver.second_models
-    own_models = filter(None, (further.of_camera(own.model) for own in cameras.values()))
-    heads = [model.head(), *(own.model.head() for own in own_models), *(s.head for s in seconds)]
-    details = {name for head in heads if isinstance(head, BoxHead) for name in head.details}
-    details |= {"parent" for step in seconds if step.rule}
-    notes = tuple(step.name for step in seconds if isinstance(step.head, ClassHead | TextHead))
-    content = Content(
-        heads[0],
-        any(step.adds_data for step in steps),
-        Style(resolver.blurred, notes=notes).with_choices(
-            settings.part(Choices), resolver.names.labels
-        ),
-        tuple(name for name in DETAILS if name in details),
-    )
-    outputs.check(content, texts)
-    return resolver, steps
-
-
-def _misfit(source: AnySource, settings: StreamSettings) -> str | None:
-    """A camera has no `first` picture until it has answered."""
-    first = getattr(source, "first", None)
-    return settings.misfit(source.name, first.size) if first else None
-
-
 class Run:
     """Making one checks every input and writes nothing. Outputs are touched last in `start`."""
 
@@ -133,18 +79,11 @@ class Run:
         self.frees_resources = self._is_alone = not shared  # and not a part of a batch
         self.model, self._further = self._resources.model, self._resources.further
         stated = {name: streams.stated.get(name, NOTHING_STATED) for name in streams.statistics}
+        to_fit = streams.sources.values() if self._is_alone else ()
         self._resolver, self.steps = checked_parts(
-            settings, self.model, self._further, outputs, stated
+            settings, self.model, self._further, outputs, stated, to_fit
         )
         self.names = self._resolver.names
-        # Otherwise each stream that they do not fit gets an error of its own.
-        if self._resolver.is_tracked and self._is_alone:
-            faults = [
-                _misfit(streams.sources[n], self._resolver.resolve(n, stated[n]))
-                for n in streams.sources
-            ]
-            if faults and all(faults):
-                raise InputError(faults[0])
         for name, fault in (streams.faults | outputs.faults).items():
             streams.statistics[name].error(fault)
         self._description: dict[str, Any] = dict.fromkeys(
@@ -332,7 +271,7 @@ class Run:
             stated = self._resolver.changed(self.streams.stated[name], changes)
             own = self._resolver.resolve(name, stated)
             source, old = self.streams.sources[name], self._running[name].settings
-            if (fault := _misfit(source, own)) and fault != _misfit(source, old):
+            if (fault := misfit(source, own)) and fault != misfit(source, old):
                 raise InputError(fault)
             self._running[name].settings = self._prepare(own)
             self.streams.stated[name] = stated

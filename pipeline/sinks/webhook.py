@@ -168,10 +168,8 @@ class Webhook:
                         earlier.overtakings += 1
                     passed = []  # the receiver may have come back, and they are the oldest
                     continue
-                post.failures, post.crashes = (
-                    post.failures + 1,
-                    post.crashes + (answer.status == _CRASHED),
-                )
+                post.failures += 1
+                post.crashes += answer.status == _CRASHED
                 if answer.retry_after_s and post.failures <= _MOST_PAUSES:
                     self.progress.note_move(answer.retry_after_s)
                 if answer.status != _CRASHED or post.crashes <= _CRASHES_IN_ORDER:
