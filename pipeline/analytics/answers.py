@@ -16,7 +16,7 @@ Answer = tuple[Any, float | None]  # a value, and its score
 
 _FIRST_GAP_S, _LONGEST_GAP_S = 0.2, 3.2  # it doubles with each look
 _LARGER_BY, _SURER_BY = 1.3, 0.15
-_ENDED_AFTER_S = 2.0  # longer than the tracker looks for a lost track
+_ENDED_AFTER_S = 2.0
 _MOST_CANDIDATES = 32
 
 
@@ -79,15 +79,17 @@ class TrackAnswers:
         track.seen_at = max(time, track.seen_at)
         return track.votes.get((model, key)) or track.votes.setdefault((model, key), Votes())
 
-    def advance(self, index: int, time: float, *, is_last: bool) -> list[events.Event]:
-        """Once all models have had this frame. Returns the events of tracks that have ended."""
+    def advance(self, index: int, time: float, gone: list[int] | None) -> list[events.Event]:
+        """Once all models have had this frame. Returns the events of tracks that have ended.
+
+        `gone` is None where the ids are the user's own, so that no tracker says when they end.
+        """
         (_, before), self.place = self.place, (index, time)
-        # However far apart frames are, a track outlasts one in which it is missing.
-        oldest, newest = min(before, time - _ENDED_AFTER_S), math.inf
-        if time < before:  # a camera that was added again counts from 0
-            oldest, newest = -math.inf, before - _ENDED_AFTER_S
-        ended = [i for i, t in self.tracks.items() if is_last or not oldest <= t.seen_at < newest]
-        return self.end(ended)
+        if gone is None:
+            # However far apart frames are, a track outlasts one in which it is missing.
+            oldest = min(before, time - _ENDED_AFTER_S)
+            gone = [i for i, track in self.tracks.items() if not oldest <= track.seen_at <= time]
+        return self.end([track for track in gone if track in self.tracks])
 
     def end(self, ids: list[int]) -> list[events.Event]:
         tracks = map(self.tracks.pop, ids)

@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from pipeline.analytics.planner import Planner
-from pipeline.analytics.secondary import ANSWERED
+from pipeline.analytics.secondary import ANSWERED, DISOWNED
 from pipeline.core.detections import Detections, joined, unchecked
 from pipeline.core.hiding import MOST_BOXES
 from pipeline.core.overlaps import iou
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 TO_HIDE, IS_CROWDED = "to_hide", "is_crowded"  # columns
 _PARENTS = "parents"
 _SAME_PARENT = 0.8
-_LOST_S = 1.6  # as long as the tracker waits for an object
+_LOST_S = 1.6  # as long as a tracklet waits for its box
 
 
 class WeakBoxes(Step):
@@ -78,11 +78,14 @@ class WeakBoxes(Step):
 class UnseenParents(Step):
     """Follows the second models. An object that they have not looked into is hidden whole."""
 
-    def __init__(self, conf: float) -> None:
-        self._conf = conf
+    def __init__(self, blurred: Collection[int], conf: float) -> None:
+        self._blurred, self._conf = list(blurred), conf
 
     def __call__(self, batch: Batch) -> Batch:
         columns = batch.columns
+        for frame, found in columns.pop(DISOWNED, ()):
+            own = _plain(found, np.flatnonzero(np.isin(found.class_id, self._blurred)))
+            columns[TO_HIDE][frame] = joined([columns[TO_HIDE][frame], own], found.labels)
         frames = zip(columns.pop(_PARENTS), columns.pop(ANSWERED), strict=True)
         for frame, (parents, answered) in enumerate(frames):
             overlaps = iou(parents.xyxy, np.reshape(answered, (-1, 4))).max(axis=1, initial=0)

@@ -1,15 +1,15 @@
 """The zones and lines of one stream: their events and their totals."""
 
 import logging
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.analytics.kernels import counting
 from pipeline.core import events
-from pipeline.core.detections import Detections, Labels
-from pipeline.core.overlaps import iou
+from pipeline.core.detections import Labels
 from pipeline.core.pictures import Size
 from pipeline.core.results import Counts, Outlines
 from pipeline.core.stream_settings import Shape
@@ -17,23 +17,34 @@ from pipeline.core.stream_settings import Shape
 log = logging.getLogger(__name__)
 
 _ANCHORS = {"bottom": 1.0, "center": 0.5}
-_SAME_OBJECT = 0.75  # a rider overlaps the bicycle by less
+
+
+class Stay(NamedTuple):
+    """An object that has entered a zone, and has not left it."""
+
+    class_id: int
+    since: float
+    is_hidden: bool = False  # for so long that it does not count as inside
+    counted_s: float = 0.0  # by a `stayed` event, when an earlier run ended
+
+
+Stays = Mapping[str, Mapping[int, Stay]]  # by zone and id
 
 
 class Counter:
     """Holds the counting kernel's state for one stream, and adds up what the kernel finds."""
 
-    def __init__(self, stream: str, kept: Counts | None = None) -> None:
-        """With a store, totals go on from those in `kept`, which are kept up to date."""
+    def __init__(self, stream: str, kept: Counts) -> None:
+        """Totals go on from those in `kept`, which are kept up to date."""
         self._kept = kept
         self.outlines: Outlines = {}
+        self.stays: dict[str, dict[int, Stay]] = {}  # replaced, and never changed
         self._stream = stream
         self._named: list[tuple[str, Shape]] = []
         self._labels: Labels = ()
         self._counts: Counts = {}
         self._size: Size | None = None
         self._warned_of: set[tuple[str, Shape]] = set()
-        self._twins: set[tuple[str, str]] = set()
         self._states = np.zeros((0, 0), counting.SHAPE_STATE)
 
     def configure(self, shapes: Mapping[str, Shape], labels: Labels, size: Size) -> None:
@@ -44,23 +55,26 @@ class Counter:
         wanted, end = np.zeros((len(shapes), len(labels)), bool), 0
         for number, (name, shape) in enumerate(shapes.items()):
             start, end = end, end + len(shape.points)
-            table[number] = start, end, _ANCHORS[shape.anchor]
+            low, high = shape.in_pixels(size).min(axis=0), shape.in_pixels(size).max(axis=0)
+            table[number] = start, end, _ANCHORS[shape.anchor], (*(low + high) / 2, *high - low)
             wanted[number, list(shape.class_ids) or slice(None)] = True
             if name in before and _goes_on(before[name][1], shape):
                 states[:, number] = self._states[:, before[name][0]]
         for field, factor in zip("xy", np.divide(size, self._size or size), strict=True):
             states[field] *= factor
         self._counts = self.counts(shapes)
-        if self._kept is not None:
-            self._kept |= {_key(name, own): self._counts[name] for name, own in shapes.items()}
+        self.stays = {
+            n: own for n, own in self.stays.items() if "inside" in self._counts.get(n, ())
+        }
+        self._kept |= {_key(name, own): self._counts[name] for name, own in shapes.items()}
         self._states, self._named, self._labels = states, list(shapes.items()), labels
         self._size, self.outlines = size, {n: s.in_pixels(size) for n, s in shapes.items()}
         points = np.concatenate([np.empty((0, 2)), *self.outlines.values()])
-        self._geometry = table, points, wanted, np.array(size, float)
+        self._geometry = table, points, wanted
         self._warn_of_overhangs(size)
 
     def arrays(self, slot_count: int) -> tuple[Any, ...]:
-        """What the kernel works on, fitted to the tracker."""
+        """What the kernel works on, with a row for each object's slot."""
         if (more := slot_count - len(self._states)) > 0:
             fresh = np.zeros((more, len(self._named)), counting.SHAPE_STATE)
             self._states = np.concatenate([self._states, fresh])
@@ -72,44 +86,78 @@ class Counter:
         for name, shape in shapes.items():
             totals = known.get(name)
             is_known = totals is not None and ("in" in totals) == shape.is_line
-            if not is_known and (totals := (self._kept or {}).get(_key(name, shape))):
+            if not is_known and (totals := self._kept.get(_key(name, shape))):
                 totals = totals | ({"inside": 0} if "inside" in totals else {})
-            counts[name] = dict(totals) if totals else _zeros(shape)
+            counts[name] = own = dict(totals) if totals else _zeros(shape)
+            if "dwell" in own:
+                own["dwell"] = round(own["dwell"], 3)
         return counts
 
-    def event(
-        self, number: float, way: float, track: float, kind: float, dwell: float
-    ) -> events.Event:
-        """Adds one of the kernel's events to the totals."""
-        (name, shape), is_in = self._named[int(number)], way == counting.IN
-        who = events.Track(int(track), int(kind), self._labels[int(kind)])
-        totals = self._counts[name]
+    def note(
+        self, number: int, way: float, track: int, class_id: int, seconds: float, now: float
+    ) -> events.Event | None:
+        """Adds one of the kernel's events to the totals. Some are events for users too."""
+        name, shape = self._named[number]
+        totals, is_in = self._counts[name], way == counting.IN
+        if way == counting.DWELT:
+            totals["dwell"] += seconds
+            return None
+        who = events.Track(track, class_id, self._labels[class_id])
         if shape.is_line:
             totals["in" if is_in else "out"] += 1
             return events.crossed(name, "in" if is_in else "out", who)
-        totals["entered" if is_in else "left"] += 1
-        totals["inside"] += 1 if is_in else -1
         if is_in:
+            totals["entered"] += 1
+            self._put(name, track, Stay(class_id, now - seconds))
             return events.entered(name, who)
-        totals["dwell"] = round(totals["dwell"] + dwell, 3)
-        return events.left(name, dwell, who)
+        stay = self.stays[name][track]
+        if way != counting.OUT:
+            self._put(name, track, stay._replace(is_hidden=way == counting.HIDDEN))
+            return None
+        totals["left"] += 1
+        self._put(name, track, None)
+        return events.stay_over("left", name, seconds, stay.counted_s, who)
 
-    def look_for_twin(self, event: events.Event, found: Detections) -> None:
-        """NMS compares boxes of one class, so an object with two names is counted under both."""
-        name = event.get("line") or event["zone"]
-        counted = dict(self._named)[name].class_ids
-        own = found.xyxy[found.tracker_id == event["track_id"]]
-        assert found.tracker_id is not None
-        others = found[(found.class_id != event["class_id"]) & (found.tracker_id > 0)]
-        for class_id in others.class_id[(iou(own[:1], others.xyxy) > _SAME_OBJECT).any(0)].tolist():
-            first, second = sorted((event["label"], self._labels[class_id]))
-            if (not counted or class_id in counted) and (first, second) not in self._twins:
-                self._twins.add((first, second))
-                log.warning(
-                    "In %s, %s counts one object as both %s and %s. To count it once, merge them "
-                    "with rename: {%s: %s}.",
-                    *(self._stream, name, first, second, second, first),
-                )
+    def finish(self, is_lost: NDArray[np.bool_]) -> tuple[list[events.Event], list[events.Event]]:
+        """At a stream's end. Who is lost, by slot, has `left`, and all others have `stayed`."""
+        left, stayed = [], []
+        is_open = (self._states["serial"] > 0) & (self._states["has_entered"] > 0)
+        for slot, number in np.argwhere(is_open).tolist():
+            state, name = self._states[slot, number], self._named[number][0]
+            track, class_id = int(state["id"]), int(state["class_id"])
+            seconds, stay = float(state["seen_at"] - state["since"]), self.stays[name][track]
+            if is_lost[slot]:
+                left.append(self.note(number, counting.OUT, track, class_id, seconds, 0.0))
+            else:
+                who = events.Track(track, class_id, self._labels[class_id])
+                stayed.append(events.stay_over("stayed", name, seconds, stay.counted_s, who))
+                self._put(name, track, stay._replace(counted_s=seconds))
+        self._states["serial"][is_lost] = 0
+        return list(filter(None, left)), stayed
+
+    def stays_of(self, track: int, seen_at: float) -> dict[str, tuple[float, float]]:
+        """By zone: how long an object has been there, and how much of that events have told."""
+        stays = ((name, own[track]) for name, own in self.stays.items() if track in own)
+        return {name: (seen_at - stay.since, stay.counted_s) for name, stay in stays}
+
+    def resume_stays(self, slot: int, own: Any, stays: Mapping[str, Sequence[float]]) -> None:
+        """Of an object's record, as `stays_of` gave them before a restart."""
+        for number, (name, shape) in enumerate(self._named):
+            if name in stays and not shape.is_line:
+                (seconds, counted_s), state = stays[name], self._states[slot, number]
+                for field in ("serial", "id", "class_id", "seen_at"):
+                    state[field] = own[field]
+                state["side"] = state["has_entered"] = state["is_hidden"] = 1
+                state["since"], state["owed_s"] = own["seen_at"] - seconds, -1
+                own["zone_box"] = self._geometry[0]["box"][number]
+                self._counts[name]["dwell"] += seconds - counted_s
+                stay = Stay(int(own["class_id"]), float(state["since"]), True, counted_s)
+                self._put(name, int(own["id"]), stay)
+
+    def _put(self, zone: str, track: int, stay: Stay | None) -> None:
+        own = {i: other for i, other in self.stays.get(zone, {}).items() if i != track}
+        self.stays = self.stays | {zone: own | ({track: stay} if stay else {})}
+        self._counts[zone]["inside"] = sum(not s.is_hidden for s in self.stays[zone].values())
 
     def _warn_of_overhangs(self, size: Size) -> None:
         self._warned_of &= set(self._named)

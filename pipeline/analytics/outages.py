@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 
-from pipeline.analytics.latch import Latch, is_in_hours
+from pipeline.analytics.latch import NO_TRACK, Latch, is_in_hours
 from pipeline.config.alerts import AlertSettings
 from pipeline.config.times import Zone
 from pipeline.core.events import Event
@@ -50,11 +50,11 @@ class Outages:
         now = time.monotonic()
         for latch in self._latches.pop(stream) if _has_left(state) else self._latches[stream]:
             if _has_left(state):
-                event = latch.end(now, "stopped")
+                events = latch.end(now, "stopped")
             else:
                 holds = state["state"] == "down" and is_in_hours(latch.alert, None, self._zone)
-                event = latch.update(now, {"cause": state["cause"]} if holds else None)
-            if event:
+                events = latch.update(now, {NO_TRACK: {"cause": state["cause"]}} if holds else {})
+            for event in events:
                 self._publish({"stream": stream} | event)
 
 

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.analytics.tracker import Tracker
+from pipeline.analytics.tracker import Tracklets
 from pipeline.core.detections import Detections, details_of
 from pipeline.core.hiding import MARGIN, margins_of
 from pipeline.core.masks import Rle, Window
@@ -23,7 +23,7 @@ from pipeline.core.results import Frame
 Corners = NDArray[np.float64]
 
 RUN_ON_S = 0.5
-_LONGEST_GAP_S = 2.0  # the tracker gives up sooner
+_LONGEST_GAP_S = 2.0  # a tracklet ends sooner
 LOOK_AHEAD_S = _LONGEST_GAP_S + RUN_ON_S
 _JOINS_WITHIN_S, _JOINING_IOU = 0.35, 0.3
 _NEARBY_S = 0.11
@@ -110,13 +110,17 @@ class Planner:
         """A track stays hidden for `lost_s` after it was last seen."""
         self.size, self.time = size, -math.inf
         self._conf, self._margin, self._lost_s = conf, margin, lost_s
-        self._numbers, self._tracker = numbers or itertools.count(1), Tracker(conf=conf)
+        self._numbers, self._tracklets = numbers or itertools.count(1), Tracklets()
         self._tracks: list[_Track] = []
         self._by_id: dict[int, _Track] = {}
 
     def see(self, found: Detections, time: float) -> None:
         """A frame's boxes, in the order of time."""
-        ids = self._tracker.update(found.xyxy, found.confidence, found.class_id, time).tolist()
+        # Tracklets, and no objects: a wrong join across a gap would hide the wrong way.
+        seen, _ = self._tracklets.match(
+            found.xyxy, found.confidence, found.class_id, self._conf, time
+        )
+        ids = (seen["serial"] * seen["is_sure"]).tolist()
         masks, self.time = details_of(found).get("mask", [None] * len(found)), time
         for row, (track_id, score) in enumerate(zip(ids, found.confidence.tolist(), strict=True)):
             if track_id > 0 or score >= self._conf:

@@ -30,7 +30,7 @@ class Cuts(Step):
         return batch
 
     def _is_cut(self, stream: str, picture: Picture) -> bool:
-        now = cv2.resize(self._thumbnail(picture), _GRID, interpolation=cv2.INTER_AREA).astype(
+        now = cv2.resize(self._thumbnail(picture)[0], _GRID, interpolation=cv2.INTER_AREA).astype(
             np.float32
         )
         before, last_change = self._last.get(stream, (now, 0.0))

@@ -3,25 +3,27 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.analytics.answers import Key, TrackAnswers, Votes
 from pipeline.analytics.crops import crop_of, infer, moved
+from pipeline.analytics.owners import Claim, owned
 from pipeline.config.models import Cropping
 from pipeline.core.detections import Detections, Labels, as_objects, joined, unchecked
-from pipeline.core.events import Event
+from pipeline.core.events import Event, placed
 from pipeline.core.heads import BoxHead, ClassHead, EmbedHead, Head, TextHead
 from pipeline.core.protocols import Region, Slot
 from pipeline.core.results import Batch, areas_of, column, with_rows
-from pipeline.core.steps import Step
+from pipeline.core.steps import GONE, Step
 from pipeline.core.stream_settings import ClassRule, StreamSettings
 from pipeline.errors import RunError
 
 _COUNTED = ("crops", "reused", "too_small", "left_out")
 ANSWERED = "answered"  # a column: the boxes that a second model has looked into
+DISOWNED = "disowned"  # boxes that went to another parent, each with its frame
 
 
 class _Object(NamedTuple):
@@ -68,14 +70,19 @@ class SecondModel(Step):
         repeated = batch.columns.setdefault("repeated", [set() for _ in range(len(batch))])
         objects = list(self._choose(batch, repeated))
         looks = self._look(batch, [own for own in objects if own.is_looked_at])
-        answers = []
-        for own in objects:
-            if own.is_looked_at:
-                self._vote(own, next(looks))
-            elif self.rule:
-                repeated[own.frame].add(own.key)
-            answers.append(own.votes.answer)
-        pairs = [(own, answer) for own, answer in zip(objects, answers, strict=True) if answer]
+        pairs: list[tuple[_Object, Any]] = []
+        for _, of_a_frame in groupby(objects, lambda own: own.frame):
+            answers, known = [], []
+            for own in of_a_frame:
+                before = own.votes.answer
+                if own.is_looked_at:
+                    self._vote(own, next(looks))
+                elif self.rule:
+                    repeated[own.frame].add(own.key)
+                if own.votes.answer:
+                    answers.append((own, own.votes.answer))
+                    known.append(before and before[0])
+            pairs += self._share_out(batch, answers, known) if self.rule else answers
         if self.serves_blur:
             answered = batch.columns.setdefault(ANSWERED, [[] for _ in range(len(batch))])
             for own, _ in pairs:
@@ -89,9 +96,9 @@ class SecondModel(Step):
         counts = dict(own.counts) if (own := self.streams.get(stream)) else {}
         return {"secondary": {n: {key: c[key] for key in _COUNTED} for n, c in counts.items()}}
 
-    def last_events(self, stream: str | None = None) -> list[Event]:
-        return [
-            {"stream": name, "frame": own.place[0], "time": round(own.place[1], 6)} | event
+    def last_events(self, stream: str | None, earlier: list[Event]) -> list[Event]:
+        return earlier + [
+            placed(event, name, *own.place)
             for name, own in list(self.streams.items())
             if stream in (None, name)
             for event in own.end(list(own.tracks))
@@ -178,6 +185,25 @@ class SecondModel(Step):
                 None,
             )
 
+    def _share_out(
+        self, batch: Batch, answers: list[tuple[_Object, Any]], known: list[Any]
+    ) -> list[tuple[_Object, Detections]]:
+        """One frame's boxes from a detector, with each given to one parent. `known` are earlier."""
+        claims = [
+            Claim(own.box, found if own.is_looked_at else moved(found, box, own.box), earlier)
+            for (own, ((found, box), _)), earlier in zip(answers, known, strict=True)
+        ]
+        pairs = []
+        for (own, ((found, box), _)), claim, kept in zip(
+            answers, claims, owned(claims), strict=True
+        ):
+            if kept is not None:
+                own.votes.answer = (found[kept], box), None
+                if self.serves_blur:  # the two boxes may differ a little
+                    batch.columns.setdefault(DISOWNED, []).append((own.frame, claim.found[~kept]))
+            pairs.append((own, claim.found if kept is None else claim.found[kept]))
+        return pairs
+
     def _add_data(self, batch: Batch, pairs: list[tuple[_Object, Any]]) -> Batch:
         found, rows = batch.detections, [own.row for own, _ in pairs]
         values = [value for _, (value, _) in pairs]
@@ -199,10 +225,7 @@ class SecondModel(Step):
 
     def _add_boxes(self, batch: Batch, pairs: list[tuple[_Object, Any]]) -> Batch:
         assert isinstance(self.head, BoxHead)
-        parts = [
-            found if own.is_looked_at else moved(found, box, own.box)
-            for own, ((found, box), _) in pairs
-        ]
+        parts = [found for _, found in pairs]
         added = joined([_nothing(self.head), *parts], batch.detections.labels)
         rows = chain.from_iterable(
             [own.row] * len(p) for (own, _), p in zip(pairs, parts, strict=True)
@@ -212,10 +235,9 @@ class SecondModel(Step):
     def _end_tracks(self, batch: Batch) -> None:
         columns, events = batch.columns, list(column(batch, "events"))
         places = zip(columns["stream"], columns["index"], columns["time"], strict=True)
-        for frame, ((name, *place), is_last) in enumerate(
-            zip(places, column(batch, "is_last"), strict=True)
-        ):
-            if ended := self.streams[name].advance(*place, is_last=bool(is_last)):
+        for frame, (name, index, time) in enumerate(places):
+            gone = columns[GONE][frame] if GONE in columns else None
+            if ended := self.streams[name].advance(index, time, gone):
                 events[frame] = [*(events[frame] or ()), *ended]
                 columns["events"] = [own or () for own in events]
 

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from pipeline.analytics.tracking import DROP
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.ground import GroundSettings
 from pipeline.core.detections import as_objects
@@ -16,8 +17,8 @@ from pipeline.core.stream_settings import StreamSettings
 
 _MEMORY_S = 0.6  # a place's weight falls to 1/e in this time
 _SEEN_FOR_S = 0.8  # before a speed is given
-_ENDED_AFTER_S = 2.0  # longer than the tracker looks for a lost track
-_EDGE_PIXELS = 2
+_ENDED_AFTER_S = 2.0  # what was hidden for longer begins a new path
+_EDGE_PIXELS, _EDGE_SHARE = 2, 0.08  # a detector ends a cut box this far short of the edge
 _KM_H = 3.6
 
 
@@ -90,6 +91,7 @@ class Speed(Step):
         found, columns = batch.detections, batch.columns
         if not self._is_on or found.tracker_id is None:
             return batch
+        drops = found.data.pop(DROP).tolist() if DROP in found.data else []
         boxes, ids = found.xyxy.tolist(), found.tracker_id.tolist()
         speeds = [math.nan] * len(found)
         places: list[list[float] | None] = [None] * len(found)
@@ -102,7 +104,9 @@ class Speed(Step):
                 paths = self._streams[name] = _Paths(ground)
             paths.advance(columns["time"][frame])
             for row in range(*rows):
-                if ids[row] > 0 and (answer := _follow(paths, ids[row], boxes[row], *size)):
+                if ids[row] > 0 and (
+                    answer := _follow(paths, ids[row], boxes[row], drops[row], *size)
+                ):
                     place, speeds[row] = answer
                     places[row] = [round(place.real, 2), round(place.imag, 2)]
         found.data = found.data | {"speed": np.array(speeds), "position": as_objects(places)}
@@ -110,16 +114,17 @@ class Speed(Step):
 
 
 def _follow(
-    paths: _Paths, track: int, box: list[float], width: int, height: int
+    paths: _Paths, track: int, box: list[float], drop: float, width: int, height: int
 ) -> tuple[complex, float] | None:
-    (x1, _, x2, y2), time, ground = box, paths.time, paths.ground
+    (x1, y1, x2, y2), time, ground = box, paths.time, paths.ground
     if path := paths.by_id.get(track):
         path.seen_at = time
     # A box that the picture's edge cuts does not show where its object stands.
-    if x1 < _EDGE_PIXELS or x2 > width - _EDGE_PIXELS or y2 > height - _EDGE_PIXELS:
+    short = _EDGE_PIXELS + _EDGE_SHARE * max(x2 - x1, y2 - y1)
+    if x1 < short or x2 > width - short or y2 > height - short:
         return None
     wide, high = (width, height) if ground.is_in_fractions else (1, 1)
-    if not (located := ground.locate((x1 + x2) / 2 / wide, y2 / high)):
+    if not (located := ground.locate((x1 + x2) / 2 / wide, (y2 + drop) / high)):
         return None
     path = path or paths.by_id.setdefault(track, _Path(time, time, time))
     place = complex(*located[:2])

@@ -1,92 +1,54 @@
-"""The step that tracks and counts. It is one step, so that a batch takes one kernel call."""
+"""The step that tracks and counts. It is one step, so that a batch takes two kernel calls."""
 
 import logging
 import threading
+import time
+from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from pipeline.analytics.counter import Counter
-from pipeline.analytics.kernels import batched, motion, tracking
+from pipeline.analytics.kernels import batched, counting
 from pipeline.analytics.kernels.assignment import Floats, Indices
-from pipeline.analytics.tracker import MOST_SLOTS, Tracker
-from pipeline.core.detections import Detections, Labels
-from pipeline.core.pictures import Size
-from pipeline.core.results import Batch, Columns, Counts, batch_of, column
-from pipeline.core.steps import Step
-from pipeline.core.stream_settings import ClassRule, StreamSettings
+from pipeline.analytics.kernels.tracklets import SIGHTING
+from pipeline.analytics.reid import Reid
+from pipeline.analytics.stream_tracker import Setup, StreamTracker
+from pipeline.analytics.tracker import ObjectTable
+from pipeline.core.detections import Detections
+from pipeline.core.events import Event, placed
+from pipeline.core.results import Batch, Columns, batch_of
+from pipeline.core.steps import GONE, MOVED, STAYS, Memory, Step
+from pipeline.core.stream_settings import StreamSettings
 
 log = logging.getLogger(__name__)
 
-_BETWEEN_LIVES_S = 60.0  # longer than any track lasts unseen
+DROP = "drop below the box"  # in `data`, for the step after this one: where an object stands
+HELD_UNTIL = "held until"  # in the `data` of saved boxes, whose ids then stay: when each is over
+
 _SLOW_S = 2.0
-
-
-class _Setup(NamedTuple):
-    """What a stream's arrays are laid out for."""
-
-    settings: StreamSettings
-    width: int
-    height: int
-    class_count: int
-
-
-class _StreamTracker(Tracker):
-    """The tracks and the counter of one stream, as the batched kernel takes them."""
-
-    def __init__(self, stream: str, kept: Counts | None) -> None:
-        super().__init__()
-        self.counter = Counter(stream, kept)
-        self.setup: _Setup | None = None
-        self.places = b""
-        self._offset = 0.0
-
-    @property
-    def track_count(self) -> int:
-        return int(self._counters[tracking.LAST_ID])
-
-    def configure(self, setup: _Setup, labels: Labels) -> None:
-        before, size = self.setup or setup, Size(setup.width, setup.height)
-        motion.rescale(self._tracks, setup.width / before.width, setup.height / before.height)
-        self._follow_renames(before.settings.rule, setup.settings.rule)
-        self.counter.configure(setup.settings.shapes, labels, size)
-        self.setup = setup
-        self.make_room(0)
-
-    def begin(self, time: float) -> tuple[float, float, bool]:
-        if self._time is not None and time + self._offset < self._time:
-            # A camera that was removed and added again counts its time from 0.
-            self._offset = self._time - time + _BETWEEN_LIVES_S
-        return self._step_to(time + self._offset)
-
-    def make_room(self, box_count: int) -> None:
-        self._make_room(box_count)
-        arrays = self.counter.arrays(len(self._tracks))
-        self.places = batched.places_of(self._tracks, self._counters, *arrays)
-
-    def _follow_renames(self, old: ClassRule | None, new: ClassRule | None) -> None:
-        """Or a track would lose its object, whose boxes now come as another class."""
-        if old and new and old is not new:
-            pairs = zip(old.table[1:, 1].tolist(), new.table[1:, 1].tolist(), strict=True)
-            becomes = {was: now for was, now in pairs if was != now >= 0}
-            classes = self._tracks["class_id"]
-            classes[:] = [becomes.get(class_id, class_id) for class_id in classes.tolist()]
+_NO_VECTORS, _NO_TIMES = np.zeros((0, 0), np.float32), np.zeros(0)
 
 
 class Tracking(Step):
     """Once any stream needs it, it tracks all, so that ids do not depend on how batches form."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, reid: Reid | None = None, *, only_moving: bool = False, tells_of_stays: bool = False
+    ) -> None:
+        """`tells_of_stays` gives a `stayed` event for each stay that is open at a stream's end."""
+        self._reid, self._only_moving, self._tells_of_stays = reid, only_moving, tells_of_stays
+        self.needs_pictures = reid is not None
         self._is_on = False
-        self._streams: dict[str, _StreamTracker] = {}
-        self._totals_of: Callable[[str], Counts | None] = lambda _: None
+        self._streams: dict[str, StreamTracker] = {}
+        self._memory_of: Callable[[str], Memory | None] = lambda _: None
 
-    def resume(self, totals_of: Callable[[str], Counts | None]) -> None:
-        self._totals_of = totals_of
+    def resume(self, memory_of: Callable[[str], Memory | None]) -> None:
+        self._memory_of = memory_of
 
     def prepare(self, settings: StreamSettings) -> None:
+        self.needs_last |= bool(settings.shapes)
         if settings.is_tracked and not self._is_on:
             _compile(settings)
             self._is_on = True
@@ -94,9 +56,18 @@ class Tracking(Step):
     def summary(self, stream: str, settings: StreamSettings) -> dict[str, Any]:
         if not self._is_on:
             return {}
-        own = self._streams.get(stream) or _StreamTracker(stream, self._totals_of(stream))
+        own = self._streams.get(stream) or self._new(stream)
         counts = own.counter.counts(settings.shapes)
-        return {"tracks": own.track_count} | ({"counts": counts} if counts else {})
+        looks = {"reid_crops": own.looks} if self._reid else {}
+        return {"tracks": own.track_count} | looks | ({"counts": counts} if counts else {})
+
+    def last_events(self, stream: str | None, earlier: list[Event]) -> list[Event]:
+        return earlier + [
+            placed(event, name, own.index, own.time)
+            for name, own in list(self._streams.items())
+            if stream in (None, name)
+            for event in self._finish(own)[0]
+        ]
 
     def forget(self, stream: str) -> None:
         self._streams.pop(stream, None)
@@ -105,37 +76,154 @@ class Tracking(Step):
         return self._track(batch) if self._is_on else batch
 
     def _track(self, batch: Batch) -> Batch:
-        columns, found, offsets = batch.columns, batch.detections, batch.offsets
-        owners = [self._streams.get(name) or self._add(name) for name in columns["stream"]]
+        columns, found = batch.columns, batch.detections
         counts = [len(found.labels)] * len(batch)
-        setups = list(map(_Setup, columns["settings"], columns["width"], columns["height"], counts))
-        starts = _start_scores(batch)
-        classes = found.class_id.astype(np.int64)
-        boxes = found.xyxy.astype(float), found.confidence.astype(float), classes, starts
-        found.tracker_id = ids = np.empty(len(found), np.int64)
+        setups = list(
+            zip(columns["settings"], columns["width"], columns["height"], counts, strict=True)
+        )
+        work = _Work(batch, self._reid)
+        news: Columns = {name: [] for name in ("events", "counts", "outlines", STAYS, MOVED, GONE)}
+        owners = list(map(self._streams.get, columns["stream"]))
         # A stream's arrays can be laid out anew only between two kernel calls.
-        is_plain = all(own.setup == setup for own, setup in zip(owners, setups, strict=True))
-        news: Columns = {"events": [], "counts": [], "outlines": []}
-        earlier = list(column(batch, "events"))
+        is_plain = all(map(_is_ready, owners, setups, columns["time"]))
         for start, end in [(0, len(batch))] if is_plain else pairwise(range(len(batch) + 1)):
-            if owners[start].setup != setups[start]:
-                owners[start].configure(setups[start], found.labels)
-            part, times = owners[start:end], columns["time"][start:end]
-            happened = _step(part, times, offsets[start : end + 1], boxes, ids)
-            for index, own in enumerate(part, start):
-                events = [own.counter.event(*row) for row in happened.get(index - start, ())]
-                for event in events:
-                    own.counter.look_for_twin(event, found[offsets[index] : offsets[index + 1]])
-                news["events"].append([*events, *(earlier[index] or ())])
-                news["counts"].append(own.counter.counts(setups[index].settings.shapes) or None)
-                news["outlines"].append(own.counter.outlines or None)
-        # Weak boxes were only there for the tracker.
-        is_reported = (ids > 0) | (found.confidence >= starts.astype(np.float32))
-        return batch_of(columns | news, found, offsets).select(is_reported)
+            if not is_plain:
+                self._make_ready(batch, start, setups[start])
+            part = [self._streams[name] for name in columns["stream"][start:end]]
+            happened = work.step(part, start)
+            for frame, own in enumerate(part, start):
+                self._tell(batch, frame, own, happened.get(frame, ()), news)
+        self._remember(columns, news)
+        found.tracker_id = work.ids
+        if any(settings.ground for settings in columns["settings"]):
+            found.data = found.data | {DROP: work.drops}
+        is_reported = work.ids > 0
+        if not self._only_moving:  # weak boxes were only there for the tracker
+            is_reported |= found.confidence >= work.start_scores.astype(np.float32)
+        return batch_of(columns | news, found, batch.offsets).select(is_reported)
 
-    def _add(self, stream: str) -> _StreamTracker:
-        self._streams[stream] = _StreamTracker(stream, self._totals_of(stream))
-        return self._streams[stream]
+    def _make_ready(self, batch: Batch, frame: int, setup: Setup) -> None:
+        name, now = batch.columns["stream"][frame], batch.columns["time"][frame]
+        own = self._streams.get(name)
+        if own is None or now < own.time:  # a camera that was added again counts its time from 0
+            own = self._streams[name] = self._new(name, own.memory if own else None)
+            own.origin = _origin(batch.columns, frame)
+        if own.setup != setup:
+            own.configure(setup, batch.detections.labels)
+
+    def _new(self, stream: str, memory: Memory | None = None) -> StreamTracker:
+        length = self._reid.vector_length if self._reid else 0
+        objects = ObjectTable(length, only_moving=self._only_moving)
+        return StreamTracker(stream, memory or self._memory_of(stream) or Memory(), objects)
+
+    def _tell(
+        self, batch: Batch, frame: int, own: StreamTracker, rows: Sequence[Any], news: Columns
+    ) -> None:
+        """Adds one frame's entries to the new columns."""
+        columns, events, moved, gone = batch.columns, [], [], []
+        own.index, counter = columns["index"][frame], own.counter
+        for number, way, track, class_id, seconds in rows:
+            if way == counting.MOVED:
+                moved.append(int(track))
+            elif way == counting.GONE:
+                gone.append(int(track))
+            elif event := counter.note(
+                int(number), way, int(track), int(class_id), seconds, columns["time"][frame]
+            ):
+                events.append(event)
+        news[STAYS].append(counter.stays)
+        if "is_last" in columns and columns["is_last"][frame]:
+            last, ids = self._finish(own)
+            events, gone = events + last, gone + ids
+        earlier = columns["events"][frame] if "events" in columns else ()
+        news["events"].append([*events, *earlier] if earlier else events)
+        news["counts"].append(counter.counts(columns["settings"][frame].shapes) or None)
+        news["outlines"].append(counter.outlines or None)
+        news[MOVED].append(moved)
+        news[GONE].append(gone)
+
+    def _finish(self, own: StreamTracker) -> tuple[list[Event], list[int]]:
+        left, stayed, ids = own.finish()
+        return left + stayed * self._tells_of_stays, ids
+
+    def _remember(self, columns: Columns, news: Columns) -> None:
+        for name, frame in {name: frame for frame, name in enumerate(columns["stream"])}.items():
+            own = self._streams[name]
+            own.origin = _origin(columns, frame)
+            if own.memory.is_stored:
+                changes = zip(columns["stream"], news["events"], news[GONE], strict=True)
+                own.save_if_due(has_events=any(a or b for n, a, b in changes if n == name))
+
+
+class _Work:
+    """One batch's arrays, on their way through the kernels."""
+
+    def __init__(self, batch: Batch, reid: Reid | None) -> None:
+        self._batch, self._reid, found = batch, reid, batch.detections
+        self.start_scores = _start_scores(batch)
+        classes = found.class_id.astype(np.int64)
+        self._boxes = found.xyxy.astype(float), found.confidence.astype(float), classes
+        self._seen, self.drops = np.empty(len(found), SIGHTING), np.empty(len(found))
+        self._held_until = found.data.pop(HELD_UNTIL, _NO_TIMES)
+        self.ids: Indices = np.empty(len(found), np.int64)
+        if len(self._held_until) and found.tracker_id is not None:
+            self.ids[:] = found.tracker_id
+
+    def step(self, owners: Sequence[StreamTracker], start: int) -> dict[int, list[list[float]]]:
+        """Takes the frames from `start` on, and returns the kernel's events by frame."""
+        times, offsets = self._batch.columns["time"][start:], self._batch.offsets[start:]
+        steps = np.array([own.begin(now) for own, now in zip(owners, times, strict=False)], float)
+        looks = np.array([0 if self._reid else -1])
+        events: dict[int, list[list[float]]] = {}
+
+        def match(places: Indices, done: int) -> int:
+            found = (*self._boxes, self.start_scores, self._seen)
+            return int(batched.match_batch(places, steps[done:], offsets[done:], *found, looks))
+
+        def count(places: Indices, done: int) -> int:
+            arrays = (self._seen, vectors, self._held_until, self.ids, self.drops)
+            frames, happened = batched.count_batch(places, steps[done:], offsets[done:], *arrays)
+            for *event, frame in happened.tolist():
+                events.setdefault(start + done + int(frame), []).append(event)
+            return int(frames)
+
+        _with_room(match, owners, offsets)
+        vectors = self._look(owners, start) if looks[0] > 0 else _NO_VECTORS
+        _with_room(count, owners, offsets)
+        return events
+
+    def _look(self, owners: Sequence[StreamTracker], start: int) -> Any:
+        assert self._reid
+        bounds = self._batch.offsets.tolist()
+        first, end = bounds[start], bounds[start + len(owners)]
+        looks = enumerate(self._seen["look"][first:end].tolist(), first)
+        rows = [row for row, look in looks if look >= 0]
+        frames = [bisect_right(bounds, row) - 1 for row in rows]
+        for frame in frames:
+            owners[frame - start].looks += 1
+        return self._reid.look(self._batch, rows, frames)
+
+
+def _with_room(
+    kernel: Callable[[Indices, int], int], owners: Sequence[StreamTracker], offsets: Indices
+) -> None:
+    """Calls a batched kernel until it has done all frames, and gives it the slots that it lacks."""
+    done = 0
+    while True:
+        rows = bytearray().join([own.places for own in owners[done:]])
+        done += kernel(np.frombuffer(rows, np.int64).reshape(len(owners) - done, -1, 3), done)
+        if done == len(owners):
+            return
+        owners[done].make_room(offsets[done + 1] - offsets[done])
+
+
+def _is_ready(own: StreamTracker | None, setup: Setup, now: float) -> bool:
+    return own is not None and own.setup == setup and now >= own.time
+
+
+def _origin(columns: Columns, frame: int) -> float:
+    utc = columns["utc"][frame] if "utc" in columns else None
+    return float((utc.timestamp() if utc else time.time()) - columns["time"][frame])
 
 
 def _start_scores(batch: Batch) -> Floats:
@@ -149,32 +237,11 @@ def _start_scores(batch: Batch) -> Floats:
     return scores
 
 
-def _step(
-    owners: Sequence[_StreamTracker], times: list[float], offsets: Indices, boxes: Any, ids: Indices
-) -> dict[int, list[list[float]]]:
-    """Fills `ids`, and returns the kernel's events by frame."""
-    steps = np.array([own.begin(time) for own, time in zip(owners, times, strict=True)], float)
-    slots, done = np.empty(len(ids), np.int64), 0
-    events: dict[int, list[list[float]]] = {}
-    while True:
-        rows = bytearray().join([own.places for own in owners[done:]])
-        places = np.frombuffer(rows, np.int64).reshape(len(owners) - done, -1)
-        count, happened = batched.track_batch(
-            places, steps[done:], offsets[done:], *boxes, MOST_SLOTS, ids, slots
-        )
-        for *event, frame in happened.tolist():
-            events.setdefault(done + int(frame), []).append(event)
-        done += count
-        if done == len(owners):
-            return events
-        owners[done].make_room(offsets[done + 1] - offsets[done])
-
-
 def _compile(settings: StreamSettings) -> None:
     """With one empty frame, so that no live stream waits for the kernels."""
     notice = threading.Timer(_SLOW_S, log.info, ["Compiling the tracker (once)."])
     notice.start()
-    frame: Columns = {"stream": [""], "time": [0.0], "width": [2], "height": [2]}
+    frame: Columns = {"stream": [""], "time": [0.0], "index": [0], "width": [2], "height": [2]}
     frame["settings"] = [StreamSettings(settings.rule)]
     try:
         Tracking()._track(batch_of(frame, Detections.empty(), np.zeros(2, np.int64)))

@@ -36,6 +36,7 @@ def for_batch(settings: Settings, *, video: bool, overlay: bool) -> Settings:
         find=settings.find
         and tuple(str(Path(p).absolute()) if is_picture(p) else p for p in settings.find),
         secondary={name: own | _absolute(own) for name, own in settings.secondary.items()},
+        reid=settings.reid and settings.reid | _absolute(settings.reid),
     )
 
 
@@ -61,7 +62,7 @@ def digest_of(settings: Settings, model_digest: str, thresholds: Mapping[str, fl
             [name_of(p), hashlib.sha256(Path(p).read_bytes()).hexdigest()] if is_picture(p) else p
             for p in settings.find
         ]
-    for own in values.get("secondary", {}).values():
+    for own in (*values.get("secondary", {}).values(), values.get("reid", {})):
         files = _absolute(own).items()
         own |= {key: hashlib.sha256(Path(path).read_bytes()).hexdigest() for key, path in files}
     for name in values.keys() & FUNCTIONS:  # changed code gives other results

@@ -15,6 +15,7 @@ from pipeline.cli import (
     evaluate,
     history,
     inspection,
+    objects,
     profile,
     redact,
     render,
@@ -56,6 +57,7 @@ app.command("profile", cls=Command)(profile.profile)
 app.command("batch", cls=Command)(batch.batch)
 app.command("events", cls=Command)(history.events)
 app.command("counts", cls=Command)(history.counts)
+app.command("objects", cls=Command)(objects.objects)
 app.command("inspect", cls=Command)(inspection.inspect)
 app.command("build", cls=Command)(build.build)
 app.command("calibrate", cls=Command)(calibrate.calibrate)

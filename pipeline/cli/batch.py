@@ -23,7 +23,15 @@ from pipeline.sinks.files import check_writable
 
 
 @with_flags(
-    *("model", "find", *shared.SELECTION, "tile", "track", *shared.FUNCTIONS, *shared.READING),
+    *(
+        "model",
+        "find",
+        *shared.SELECTION,
+        "tile",
+        *shared.TRACKING,
+        *shared.FUNCTIONS,
+        *shared.READING,
+    ),
     *("blur", *shared.ENCODING, *shared.DRAWING, *shared.ENGINE, "decoder", *shared.MODEL),
     *("top_k", "depth_scale"),
 )

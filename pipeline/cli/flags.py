@@ -17,6 +17,7 @@ ENGINE = ("device", "precision", "calibration", "batch", "min_batch", "opt_batch
 ENCODING = ("codec", "quality", "preset", "output_size")
 DRAWING = ("draw", "caption", "colours", "font")
 SELECTION = ("conf", "iou", "classes", "max_detections")
+TRACKING = ("track", "moving", "reid")
 FUNCTIONS = ("on_detect", "on_frame")
 READING = ("every", "max_fps", "keyframes", "motion", "max_frames", "duration", "start", "end")
 

@@ -1,41 +1,30 @@
 """`pipeline events` and `pipeline counts`."""
 
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from datetime import datetime
-from itertools import chain, islice
+from itertools import islice
 from typing import Annotated, Any, Literal
 
-import msgspec
 import typer
 
 from pipeline.cli.flags import Verbose
-from pipeline.cli.messages import harmless, reporting, say, show
-from pipeline.config.suffixes import check_format
+from pipeline.cli.messages import reporting, say
+from pipeline.cli.tables import Csv, Jsonl, export, option, show_table
 from pipeline.config.times import Zone, zone_of
+from pipeline.core.rows import row_of
 from pipeline.errors import InputError, nearest
-from pipeline.sinks.files import STANDARD_OUTPUT, check_outputs, whole_file
 
 Row = dict[str, Any]
 
 _MOST_EVENTS_SHOWN, _MOST_COUNTS_SHOWN = 100, 10_000
 _EVENT_COLUMNS = ("utc", "stream", "type", "name", "direction", "state", "label", "track_id", "id")
-_TOTALS = ("in", "out", "entered", "left", "dwell", "watched")
 _TIME = "'2026-01-31 14:00', a date, today, yesterday, or a time ago such as 2h"
 
 
-def _option(text: str, value: str) -> Any:
-    return typer.Option(help=text, metavar=value, show_default=False)
-
-
 Store = Annotated[str, typer.Argument(help="A run's --store.", metavar="FILE.db")]
-Since = Annotated[str | None, _option(f"From this time on: {_TIME}.", "T")]
-Until = Annotated[str | None, _option("Up to, but not including, this time.", "T")]
-Stream = Annotated[str | None, _option("Only this camera or file.", "NAME")]
-Timezone = Annotated[str | None, _option("Such as Europe/Berlin. Default: this machine's.", "NAME")]
-Jsonl = Annotated[str | None, _option("As JSON lines; - is standard output.", "FILE")]
-Csv = Annotated[str | None, _option("As CSV; - is standard output.", "FILE")]
+Since = Annotated[str | None, option(f"From this time on: {_TIME}.", "T")]
+Until = Annotated[str | None, option("Up to, but not including, this time.", "T")]
+Stream = Annotated[str | None, option("Only this camera or file.", "NAME")]
+Timezone = Annotated[str | None, option("Such as Europe/Berlin. Default: this machine's.", "NAME")]
 
 
 def events(
@@ -61,11 +50,11 @@ def events(
         with reading(store) as reader:
             found = reader.events(query, kind, newest_first=not (jsonl or csv))
             if jsonl or csv:
-                _export(store, found, jsonl, csv, (*_EVENT_COLUMNS, "details"), _event_cells)
+                export([store], found, jsonl, csv, (*_EVENT_COLUMNS, "details"), _event_cells)
                 return
             newest = list(islice(found, _MOST_EVENTS_SHOWN + 1))
         rows = [_shown_event(event, zone) for event in reversed(newest[:_MOST_EVENTS_SHOWN])]
-        _table(("time", "stream", "type", "name", "details"), rows, "No such event is stored.")
+        show_table(("time", "stream", "type", "name", "details"), rows, "No such event is stored.")
         if len(newest) > len(rows):
             say(f"These are the last {len(rows)}. --csv and --jsonl give all.")
 
@@ -97,7 +86,7 @@ def counts(
                 raise InputError(f"Nothing was counted in a stream of that name. {advice}")
             found = reader.counts(query, by, zone)
             if jsonl or csv:
-                _export(store, found, jsonl, csv, COUNT_COLUMNS, count_cells)
+                export([store], found, jsonl, csv, COUNT_COLUMNS, count_cells)
                 return
             rows = list(islice(found, _MOST_COUNTS_SHOWN + 1))
         if len(rows) > _MOST_COUNTS_SHOWN:
@@ -108,7 +97,7 @@ def counts(
             start = datetime.fromisoformat(row["start"])
             row["start"] = start.date() if by == "day" else start.isoformat(" ", "minutes")
         used = [name for name in COUNT_COLUMNS if any(name in row for row in rows)]
-        _table(
+        show_table(
             used, [list(map(row.get, used)) for row in rows], "No line or zone was watched then."
         )
 
@@ -131,57 +120,7 @@ def _shown_event(event: Row, zone: Zone) -> list[Any]:
     cells = [f"{local:%Y-%m-%d %H:%M:%S}", rest.pop("stream"), rest.pop("type"), name]
     words = [str(rest.pop(key)) for key in ("state", "direction", "label") if key in rest]
     hidden = ("id", "frame", "time", "class_id", "picture")
+    if row_of(event):
+        rest = {key: rest[key] for key in ("track_id", "seconds", "zones", "data") if rest.get(key)}
     words += [f"{key} {str(value)[:60]}" for key, value in rest.items() if key not in hidden]
     return [*cells, ", ".join(words)]
-
-
-def _table(names: Sequence[str], rows: list[list[Any]], if_empty: str) -> None:
-    if not rows:
-        say(if_empty)
-        return
-    columns = []
-    for name, values in zip(names, zip(*rows, strict=True), strict=True):
-        if name in _TOTALS:
-            texts, pad = ["" if v is None else f"{v:,.0f}" for v in values], str.rjust
-        else:
-            texts, pad = [harmless(str(v or "")).replace("\n", " ") for v in values], str.ljust
-        width = max(map(len, [name, *texts]))
-        columns.append([pad(text, width) for text in (name, *texts)])
-    show("\n".join("  ".join(cells).rstrip() for cells in zip(*columns, strict=True)))
-
-
-def _export(
-    store: str,
-    rows: Iterator[Row],
-    jsonl: str | None,
-    csv: str | None,
-    names: Sequence[str],
-    cells_of: Callable[[Row], Iterable[Any]],
-) -> None:
-    from pipeline.sinks.csv import encode_table
-
-    if jsonl and csv:
-        raise InputError("Give --jsonl or --csv, not both.")
-    flag = "csv" if csv else "jsonl"
-    check_format(flag, jsonl or csv or "", f"--{flag}")
-    rows = chain(list(islice(rows, 1)), rows)  # a wrong query leaves the file as it is
-    with _writing_to(jsonl or csv or "", store) as write:
-        if csv:
-            write(encode_table([names]))
-        while some := list(islice(rows, 1000)):
-            if csv:
-                write(encode_table(map(cells_of, some)))
-            else:
-                write(msgspec.json.Encoder().encode_lines(some))
-
-
-@contextmanager
-def _writing_to(path: str, store: str) -> Iterator[Callable[[bytes], object]]:
-    if path == STANDARD_OUTPUT:
-        yield sys.stdout.buffer.write
-        sys.stdout.buffer.flush()
-        return
-    check_outputs([path], [store, f"{store}-wal"])
-    with whole_file(path) as file:
-        yield file.write
-    say(f"Wrote {path}")

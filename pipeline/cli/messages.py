@@ -116,3 +116,10 @@ def _give_up_broken_stdout() -> None:
             sys.stdout.flush()
             return
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def described_totals(totals: dict[str, float]) -> str:
+    """Those of one zone or line."""
+    text = ", ".join(f"{count:,} {key}" for key, count in totals.items() if key != "dwell")
+    visits = totals.get("entered")
+    return f"{text}, {totals.get('dwell', 0) / visits:,.1f} s a visit" if visits else text

@@ -56,7 +56,7 @@ def _list(about: str) -> Any:
 
 @with_flags(
     *("find", *shared.ENGINE, "decoder", *shared.MODEL, *shared.SELECTION),
-    *(*shared.READING, "track", *shared.FUNCTIONS, "realtime"),
+    *(*shared.READING, *shared.TRACKING, *shared.FUNCTIONS, "realtime"),
     *("output", "overlay", "jsonl", "csv", "blur", *shared.ENCODING),
 )
 def profile(

@@ -16,7 +16,7 @@ from pipeline.errors import InputError
 
 
 @with_flags(
-    *("output", "overlay", "conf", "classes", "blur", "track", "start", "end"),
+    *("output", "overlay", "conf", "classes", "blur", "track", "moving", "start", "end"),
     *(*shared.DRAWING, "timezone", *shared.ENCODING),
     conf="Lowest score that is drawn. Default: all that was saved.",
     classes="Draw only these classes.",
@@ -50,12 +50,13 @@ def render(
         # A run's config may name its outputs, and only those of this command are meant.
         unasked = [name for name in ("output", "overlay") if flags[name] is None]
         others = (name for name in LIVE if name != "cameras")
-        settings = without(settings, *others, *unasked, "jsonl", "csv", "snapshots")
+        settings = without(settings, *others, *unasked, "jsonl", "csv", "snapshots", "objects")
         around_s = seconds_in(around)
         if (around_s := seconds_in(f"{around}s") if around_s is None else around_s) is None:
             raise InputError("--around takes a time such as 2, 90s or 5m.")
 
-        from pipeline.transcode.render import Highlights, Rendering
+        from pipeline.transcode.highlights import Highlights
+        from pipeline.transcode.render import Rendering
 
         wanted = Highlights(around_s, only_events) if highlights or only_events else None
         rendering = Rendering(settings, results, config, stream, wanted)

@@ -13,6 +13,7 @@ from pipeline.cli.messages import (
     EXIT_DAMAGED,
     EXIT_INTERRUPTED,
     counted,
+    described_totals,
     reporting,
     say,
     say_written,
@@ -25,7 +26,7 @@ from pipeline.gpu.context import open_context_meanwhile
 _MOST_STREAMS_LISTED = 8
 _OUTPUTS = (
     *("jsonl", "csv", "report", "output", "mqtt", "snapshots", "address_to_serve"),
-    *("store", "webhook", "record", "clips"),
+    *("store", "webhook", "record", "clips", "objects"),
 )
 
 
@@ -44,7 +45,7 @@ _OUTPUTS = (
         "blur",
     ),
     *(*shared.READING, *shared.ENCODING, *shared.DRAWING),
-    *("track", "mot", "snapshots", *shared.FUNCTIONS),
+    *(*shared.TRACKING, "objects", "mot", "snapshots", *shared.FUNCTIONS),
     *(
         "realtime",
         "camera_timeout",
@@ -99,7 +100,7 @@ def _summarise(video: CommandPipeline, stats: dict[str, Any], objects: Counter[i
         for stream in streams:
             say(f"  {stream['name']}: {_describe(stream)}")
             for name, totals in stream.get("counts", {}).items():
-                say(f"    {name}: {_describe_totals(totals)}")
+                say(f"    {name}: {described_totals(totals)}")
     else:
         for decoder, count in Counter(stream["decoder"] for stream in streams).items():
             say(f"  {counted(count, 'stream')} {_decoded_by(decoder)}")
@@ -146,12 +147,6 @@ def _describe(stream: dict[str, Any]) -> str:
     if stream["live"] and stream["delivered"]:
         parts.append(f"p95 delay {stream['latency_ms']['p95']:,.0f} ms")
     return ", ".join(parts)
-
-
-def _describe_totals(totals: dict[str, float]) -> str:
-    text = ", ".join(f"{count:,} {key}" for key, count in totals.items() if key != "dwell")
-    left = totals.get("left")
-    return f"{text} after {totals['dwell'] / left:,.1f} s on average" if left else text
 
 
 def _decoded_by(decoder: str | None) -> str:

@@ -15,7 +15,7 @@ from pipeline.config.filters import check_conf, check_rename
 from pipeline.config.functions import check_function
 from pipeline.config.ground import check_ground
 from pipeline.config.head import check_head
-from pipeline.config.models import check_secondary
+from pipeline.config.models import check_own_model, check_secondary
 from pipeline.config.phrases import check_find
 from pipeline.config.settings import FUNCTIONS, RETENTIONS, SECONDS, Settings
 from pipeline.config.shapes import check_ignore, check_region, check_shapes
@@ -54,6 +54,7 @@ _OWN_CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "head": check_head,
     "region": check_region,
     "secondary": check_secondary,
+    "reid": check_own_model,
     "rename": check_rename,
     "ignore": check_ignore,
     **dict.fromkeys(RETENTIONS, check_retention),
@@ -62,6 +63,7 @@ _SIZES = ("input_size", "output_size")
 _TIMES = " It is in seconds; 90s, 5m, 2h, 30d and 1:30 work too."
 _LISTS = ("classes", "blur", "allowed_hosts", "webhook_events")
 _MAY_BE_URLS = ("sources", "model", "output", "mqtt", "token", "webhook")
+_MAY_HOLD_URLS = ("cameras", "secondary", "reid", "webhook_headers")
 
 
 class Option(msgspec.Struct, frozen=True):
@@ -77,7 +79,7 @@ class Option(msgspec.Struct, frozen=True):
 
     def check(self, value: Any, place: str) -> Any:
         """`value` in this setting's type. Text is parsed, as flags and YAML give it."""
-        if self.name not in (*_MAY_BE_URLS, "cameras", "secondary", "webhook_headers", *FUNCTIONS):
+        if self.name not in (*_MAY_BE_URLS, *_MAY_HOLD_URLS, *FUNCTIONS):
             refuse_urls(value, self.name, place)
         if self.name in ("zones", "lines"):
             return check_shapes(value, self.name, place)

@@ -31,7 +31,9 @@ REMEMBERING = (
     *("record", "record_size", "clips", "clip_before", "clip_after"),
 )
 # Those that concern tracks and events, which single pictures do not have.
-ANALYTICS = ("track", "zones", "lines", "ground", "alerts", "recorded_at", "timezone")
+ANALYTICS = (
+    *("track", "moving", "reid", "zones", "lines", "ground", "alerts", "recorded_at", "timezone"),
+)
 LIVE = (
     *REMEMBERING,
     "cameras",
@@ -49,7 +51,7 @@ LIVE = (
     "append",
     "latency",
 )
-OUTPUTS = ("output", "overlay", "blur", "jsonl", "csv", "report", "mot", "snapshots")
+OUTPUTS = ("output", "overlay", "blur", "jsonl", "csv", "report", "mot", "snapshots", "objects")
 PATHS = (
     *("sources", "model", "labels", "calibration", "font", "ca_file", "store", "record", "clips"),
     *(output for output in OUTPUTS if output != "blur"),
@@ -61,7 +63,7 @@ SECONDS = (
 )
 RETENTIONS = ("retention", "store_retention")
 MAY_HOLD_SECRETS = (
-    *("sources", "cameras", "model", "output", "mqtt", "token", "secondary"),
+    *("sources", "cameras", "model", "output", "mqtt", "token", "secondary", "reid"),
     *("webhook", "webhook_headers"),
 )
 
@@ -294,6 +296,11 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         _about("Class names: one on each line, or YAML or JSON.", "FILE"),
     ] = None
     track: Annotated[bool, _about("Give each object an id that lasts.")] = False
+    moving: Annotated[bool, _about("Leave out whatever has never moved.")] = False
+    reid: Annotated[
+        dict[str, Any] | None,
+        _about("An embedding model that tells objects apart by their looks.", "MODEL"),
+    ] = None
     zones: Annotated[dict[str, ShapeSettings], _about("Polygons to count in, by name.")] = {}
     lines: Annotated[dict[str, ShapeSettings], _about("Lines to count across, by name.")] = {}
     ground: Annotated[GroundSettings | None, _about("Points on the ground, for speeds.")] = None
@@ -302,6 +309,10 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Text | None, _about("Tracks in MOTChallenge format: a file, a folder or a pattern.", "PATH")
     ] = None
     snapshots: Annotated[Text | None, _about("A folder for one crop of each track.", "DIR")] = None
+    objects: Annotated[
+        Text | None,
+        _about("A row for each object, as CSV or JSON lines; - is CSV on standard output.", "FILE"),
+    ] = None
     on_detect: Annotated[
         Any, _about("Your function, called with each frame before tracking.", "MODULE:FUNCTION")
     ] = None
@@ -345,7 +356,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     def is_tracking(self) -> bool:
         own = any(c.zones or c.lines or c.ground for c in (self.cameras or {}).values())
         shared = self.zones or self.lines or self.ground
-        return bool(self.track or shared or own or self.mot or self.snapshots)
+        asked = self.track or self.moving or self.reid or self.mot or self.snapshots or self.objects
+        return bool(asked or shared or own)
 
     @property
     def may_add_classes(self) -> bool:
@@ -373,6 +385,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         """Besides the sources."""
         paths = (self.model, self.labels, self.calibration, self.font, self.ca_file)
         others = [*self.secondary.values(), *(c.model or {} for c in (self.cameras or {}).values())]
+        others.append(self.reid or {})
         more = (own.get(key) for own in others for key in ("model", "labels", "calibration"))
         pictures = filter(is_picture, self.find or ())
         return [path for path in (*paths, *more, *pictures) if isinstance(path, str)]

@@ -24,6 +24,7 @@ TEXT_FORMATS = {
     "csv": ("CSV", (".csv",)),
     "mot": ("CSV", (".txt", ".csv")),
     "jsonl": ("JSON lines", (".jsonl", ".ndjson", ".json")),
+    "objects": ("CSV or JSON lines", (".csv", ".jsonl", ".ndjson", ".json")),
     "report": ("JSON", (".json", ".jsonl")),
 }
 

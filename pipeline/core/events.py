@@ -26,8 +26,12 @@ def entered(zone: str, who: Track) -> Event:
     return {"type": "entered", "zone": zone, **who._asdict()}
 
 
-def left(zone: str, dwell_s: float, who: Track) -> Event:
-    return {"type": "left", "zone": zone, "dwell": round(dwell_s, 3), **who._asdict()}
+def stay_over(
+    kind: Literal["left", "stayed"], zone: str, dwell_s: float, before_s: float, who: Track
+) -> Event:
+    """`before_s` is the part of the stay that a `stayed` event of an earlier run has told."""
+    event = {"type": kind, "zone": zone, "dwell": round(dwell_s, 3), **who._asdict()}
+    return event | ({"dwell_before": round(before_s, 3)} if before_s else {})
 
 
 def ended(who: Track, data: dict[str, Any]) -> Event:
@@ -47,6 +51,11 @@ def state_changed(stream: str, state: State, cause: str | None) -> Event:
     """It belongs to no frame."""
     event: Event = {"type": "state", "stream": stream, "utc": utc_text(), "state": state}
     return event | ({"cause": cause} if state == "down" else {})
+
+
+def placed(event: Event, stream: str, frame: int, time: float) -> Event:
+    """With what it needs to stand without its frame."""
+    return {"stream": stream, "frame": frame, "time": round(time, 6)} | event
 
 
 def utc_text(moment: datetime | None = None) -> str:

@@ -1,13 +1,15 @@
 """Whether a picture has changed enough for the model to look at it."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from pipeline.core.pictures import Layout, Plane
 
-Thumbnail = NDArray[np.float32]
+Thumbnail = NDArray[np.float32]  # the means of cells: by plane, row and column
 
 _CELLS_ACROSS, _SMALLEST_CELL = 160, 4
 MOST_CELLS = _CELLS_ACROSS**2
@@ -15,13 +17,28 @@ _THRESHOLDS = (5.0, 32.0)  # of 255, in a cell's mean: the lowest and the highes
 _NOISE_MARGIN = 10.0  # times the median change, which is noise: over six standard deviations
 _LOOK_AGAIN_S = 2.0
 _AWAKE_S = 0.7  # shorter than the tick of a clock
-_CLOCK_BAND = 0.12  # of the height, at the top and the bottom
-_RESTLESS_S, _MEMORY_S = 2.5, 8.0
+_CLOCK_BAND, _CLOCK_WIDTH = 0.12, 0.12  # of the picture: at its top and bottom; the digits that run
+_TICK_S, _RESTLESS_TICKS = 0.25, 12
 
 
-def brightness_of(layout: Layout) -> Plane:
-    """Luma, or green."""
-    return layout.planes[layout.colour.matrix == "rgb"]
+def planes_of(layout: Layout) -> tuple[Plane, ...]:
+    """Luma or green first. The others show what is as bright as its background."""
+    first, second, third = layout.planes
+    return (second, first, third) if layout.colour.matrix == "rgb" else layout.planes
+
+
+def stacked(means: Sequence[NDArray[np.float32]]) -> Thumbnail:
+    """From each plane's cells, all on the grid of the first."""
+    rows, columns = means[0].shape
+    down, across = np.arange(rows)[:, None], np.arange(columns)
+    return np.stack(
+        [
+            own
+            if own.shape == (rows, columns)
+            else own[down * len(own) // rows, across * own.shape[1] // columns]
+            for own in means
+        ]
+    )
 
 
 def cells_of(plane: Plane) -> tuple[int, int, int]:
@@ -59,18 +76,31 @@ class MotionGate:
         return True
 
     def _begin(self, shape: tuple[int, ...], time: float) -> None:
-        band = math.ceil(_CLOCK_BAND * shape[0])
-        self._bands = np.r_[:band, max(band, shape[0] - band) : shape[0]]
-        self._unrest_s = np.zeros((len(self._bands), shape[1]), np.float32)
-        self._stirred = np.zeros(self._unrest_s.shape, bool)
-        self._second_began = time
+        _, rows, columns = shape
+        band = math.ceil(_CLOCK_BAND * rows)
+        self._bands = np.r_[:band, max(band, rows - band) : rows]
+        self._restless_ticks = np.zeros((len(self._bands), columns), int)
+        self._stirred = np.zeros(self._restless_ticks.shape, bool)
+        self._is_clock = np.zeros_like(self._stirred)
+        self._tick_began = time
 
     def _has_changed(self, change: Thumbnail, time: float) -> bool:
-        changed = change > np.clip(_NOISE_MARGIN * np.median(change[::3, ::3]), *_THRESHOLDS)
-        # At the edges, a cell that changes second after second is part of a burnt-in clock.
+        noise = np.median(change[:, ::3, ::3], axis=(1, 2), keepdims=True)
+        changed = (change > np.clip(_NOISE_MARGIN * noise, *_THRESHOLDS)).any(axis=0)
+        # At the edges, a few cells that never rest are a clock's fractions of a second. A road is
+        # wider, and has gaps between its cars.
         self._stirred |= changed[self._bands]
-        if time - self._second_began >= 1:
-            self._unrest_s = self._unrest_s * np.float32(1 - 1 / _MEMORY_S) + self._stirred
-            self._stirred[:], self._second_began = False, time
-        changed[self._bands] &= self._unrest_s < _RESTLESS_S
+        if time - self._tick_began >= _TICK_S:
+            self._restless_ticks = (self._restless_ticks + 1) * self._stirred
+            self._stirred[:], self._tick_began = False, time
+            is_restless = self._restless_ticks >= _RESTLESS_TICKS
+            self._is_clock = _widened(is_restless) & (
+                is_restless.any(axis=0).mean() <= _CLOCK_WIDTH
+            )
+        changed[self._bands] &= ~self._is_clock
         return bool(changed.any())
+
+
+def _widened(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """By two cells all round, as the edges of digits change less often."""
+    return np.asarray(sliding_window_view(np.pad(cells, 2), (5, 5)).any(axis=(2, 3)))

@@ -191,7 +191,7 @@ class Backend(Protocol):
     def make_buffer(self) -> FrameBuffer: ...
 
     def thumbnail(self, picture: Picture) -> NDArray[np.float32]:
-        """From any thread: the mean brightness of each of its cells, wherever it lies."""
+        """From any thread: the means of its cells in each plane, wherever it lies."""
 
     def free_bytes(self) -> int:
         """Memory that is left for pictures."""

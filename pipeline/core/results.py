@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.core.detections import Detections, Labels, as_objects, details_of, joined, unchecked
-from pipeline.core.events import Event
+from pipeline.core.events import Event, placed
 from pipeline.errors import InputError
 
 Counts = dict[str, dict[str, float]]  # totals, by the name of a zone or a line
@@ -163,8 +163,8 @@ def events_of(batch: Batch) -> list[Event]:
     columns = batch.columns
     places = zip(columns["stream"], columns["index"], columns["time"], strict=True)
     return [
-        {"stream": stream, "frame": index, "time": round(time, 6)} | event
-        for (stream, index, time), events in zip(places, columns.get("events", ()), strict=False)
+        placed(event, *place)
+        for place, events in zip(places, columns.get("events", ()), strict=False)
         for event in events
     ]
 

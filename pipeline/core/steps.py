@@ -1,6 +1,7 @@
 """What postprocessing is made of."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from pipeline.core.events import Event
@@ -8,7 +9,26 @@ from pipeline.core.results import Batch, Counts
 from pipeline.core.stream_settings import StreamSettings
 from pipeline.errors import RunError
 
-OF_THE_STEPS = ("settings", "picture", "buffer", "is_last", "repeated", "arrived", "digest")
+# Columns of the tracker: who is in each zone, and the ids that have first moved or gone for good.
+STAYS, MOVED, GONE = "stays", "moved", "gone"
+OF_THE_STEPS = (
+    *("settings", "picture", "buffer", "is_last", "repeated", "arrived", "digest"),
+    *(STAYS, MOVED, GONE),
+)
+
+
+@dataclass(eq=False)
+class Memory:
+    """What goes on when a camera is added again, or with a store after a restart."""
+
+    is_stored: bool = False  # so it has to be kept fresh, in case the process is killed
+    totals: Counts = field(default_factory=dict)  # by kind and name, as in "line door"
+    parts: dict[str, Any] = field(default_factory=dict)  # each step's own, in the types of JSON
+    unsaved: set[str] = field(default_factory=set)
+
+    def remember(self, part: str, value: Any) -> None:
+        self.parts[part] = value
+        self.unsaved.add(part)
 
 
 class Step:
@@ -31,16 +51,19 @@ class Step:
     def prepare(self, settings: StreamSettings) -> None:
         """Before any frame comes with these settings: compile now what it would wait for."""
 
-    def resume(self, totals_of: Callable[[str], Counts | None]) -> None:
-        """Before the first frame of a run with a store: a stream's totals from earlier runs."""
+    def resume(self, memory_of: Callable[[str], Memory | None]) -> None:
+        """Before the first frame of a run with a store: what earlier runs knew of a camera."""
 
     def summary(self, stream: str, settings: StreamSettings) -> dict[str, Any]:
         """From any thread: entries for the stream's part of the report."""
         return {}
 
-    def last_events(self, stream: str | None = None) -> list[Event]:
-        """Those that no frame is left to carry: of a camera that was removed, or at last of all."""
-        return []
+    def last_events(self, stream: str | None, earlier: list[Event]) -> list[Event]:
+        """Those that no frame is left to carry: of a camera that was removed, or at last of all.
+
+        It returns those of the `earlier` steps with its own.
+        """
+        return earlier
 
     def forget(self, stream: str) -> None:
         """The stream is gone for good."""

@@ -34,6 +34,7 @@ _PLACES = {
     "jsonl": "results.jsonl",
     "csv": "results.csv",
     "mot": "mot/",
+    "objects": "objects.csv",
     "snapshots": "snapshots",
 }
 

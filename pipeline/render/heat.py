@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.core.fixtures import Fixtures, Thing
 from pipeline.core.pictures import Size
 from pipeline.core.results import Frame
 
@@ -13,25 +14,49 @@ _FAINTEST = 12  # of 255
 
 
 class HeatMap:
-    """Counts the foot of each box of each frame on a coarse grid."""
+    """Counts the foot of each box of each frame on a coarse grid, unless it never moves."""
 
     def __init__(self) -> None:
-        self._counts: NDArray[np.float64] = np.zeros((0, 0))
         self._index: int | None = None
+        self._begin(Size(0, 0), Size(0, 0))
 
     def add(self, frame: Frame) -> None:
-        grid = Size(frame.width, frame.height).within(_GRID)
-        if self._counts.shape != grid[::-1]:
-            self._counts = np.zeros(grid[::-1])
+        size = Size(frame.width, frame.height)
+        if size != self._size:
+            self._begin(size, size.within(_GRID))
         if frame.index != self._index:
-            x1, _, x2, y2 = frame.detections.xyxy.T
-            x, y = (x1 + x2) / 2 / frame.width * grid.width, y2 / frame.height * grid.height
-            cells = y.clip(0, grid.height - 1).astype(int), x.clip(0, grid.width - 1).astype(int)
-            np.add.at(self._counts, cells, 1)
+            found = frame.detections
+            boxes = found.xyxy if found.parent is None else found.xyxy[found.parent < 0]
+            for thing in self._fixtures.see(boxes, frame.time):
+                if thing.has_moved:
+                    # What it did before it was known to move counts where it began.
+                    self._counts[self._cell(thing.first_box)] += self._waiting.pop(thing, 0)
+                    self._counts[self._cell(thing.box)] += 1
+                else:
+                    self._waiting[thing] = thing.sightings
         self._index = frame.index
 
     def levels(self, size: Size) -> NDArray[np.int16]:
         """Up to 255. By the root, or one parked car would outshine every path."""
-        heat = np.sqrt(cv2.GaussianBlur(self._counts, (0, 0), _SPREAD_CELLS))
+        counts = self._counts.copy()
+        for thing, sightings in self._waiting.items():
+            counts[self._cell(thing.first_box)] += sightings * (
+                not self._fixtures.is_fixture(thing)
+            )
+        heat = np.sqrt(cv2.GaussianBlur(counts, (0, 0), _SPREAD_CELLS))
         levels = cv2.resize((heat * (255 / max(heat.max(), 1e-9))).astype(np.uint8), size)
         return cv2.threshold(levels, _FAINTEST, 0, cv2.THRESH_TOZERO)[1].astype(np.int16)
+
+    def _begin(self, size: Size, grid: Size) -> None:
+        self._size, self._fixtures = size, Fixtures(self._settle)
+        self._counts: NDArray[np.float64] = np.zeros(grid[::-1])
+        self._waiting: dict[Thing, int] = {}  # the sightings of those that have not moved so far
+
+    def _settle(self, thing: Thing) -> None:
+        if (sightings := self._waiting.pop(thing, 0)) and not self._fixtures.is_fixture(thing):
+            self._counts[self._cell(thing.first_box)] += sightings
+
+    def _cell(self, box: list[float]) -> tuple[int, int]:
+        (rows, columns), (width, height) = self._counts.shape, self._size
+        row, column = box[3] / height * rows, (box[0] + box[2]) / 2 / width * columns
+        return int(min(max(row, 0), rows - 1)), int(min(max(column, 0), columns - 1))

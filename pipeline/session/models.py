@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 from msgspec.structs import replace
 
 from pipeline.analytics.answers import TrackAnswers
+from pipeline.analytics.reid import Reid
 from pipeline.analytics.secondary import SecondModel
 from pipeline.config.models import Stated, cropping_of, own_settings
 from pipeline.config.settings import Settings
@@ -65,6 +66,12 @@ class FurtherModels:
         takes = own.model.takes._replace(fit="letterbox_top_left")  # small crops are enlarged
         return own._replace(model=dataclasses.replace(own.model, takes=takes))
 
+    def reid(self) -> FurtherModel:
+        try:
+            return self._get(self._top.reid or {})
+        except InputError as error:
+            raise InputError(f"For reid: {error}") from None
+
     def slots(
         self, own: FurtherModel, size: Size, ready: LoadedBackend, *, for_crops: bool = False
     ) -> Sequence[Slot]:
@@ -77,9 +84,11 @@ class FurtherModels:
                 self._slots[own.key, size] = backend.make_slots(size)
         return self._slots[own.key, size]
 
-    def load_steps(self, steps: Collection[SecondModel], ready: LoadedBackend) -> None:
-        for step in steps:
-            own = self.second(step.name)
+    def load_steps(
+        self, steps: Collection[SecondModel], reid: Reid | None, ready: LoadedBackend
+    ) -> None:
+        users: list[tuple[SecondModel | Reid, FurtherModel]] = [(reid, self.reid())] if reid else []
+        for step, own in users + [(step, self.second(step.name)) for step in steps]:
             step.slots = self.slots(own, _crop_size(own.model), ready, for_crops=True)
             with ready.backend.activate():
                 step.slots[0].prepare(step.slots[0].capacity)
@@ -131,6 +140,16 @@ def second_models(
         how = parents or None, cropping_of(stated), rule, streams, place == len(further) - 1
         steps.append(SecondModel(name, head, model.labels, length, *how))
     return steps
+
+
+def reid_of(models: FurtherModels) -> Reid:
+    model = models.reid().model
+    if not isinstance(head := model.head(), EmbedHead):
+        raise InputError(
+            f"reid takes an embedding model, and {model.name} is read as {model.family.name}. "
+            "If it is one, give it in a config, as in 'reid: {model: FILE, family: embed}'."
+        )
+    return Reid(model.signature.shapes[head.output][0])
 
 
 def _classes_of(own: FurtherModel) -> dict[int, str]:

@@ -26,7 +26,7 @@ class Predictions:
         with ExitStack() as cleanup:
             ready = open_backend(model, settings, [size])
             cleanup.callback(ready.backend.close)
-            further.load_steps(resolver.second_models, ready)
+            further.load_steps(resolver.second_models, None, ready)
             warm_up(ready, ready.slots[size][0].capacity)
             for step in steps:
                 step.prepare(resolver.top_level)

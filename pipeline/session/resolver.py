@@ -24,7 +24,7 @@ from pipeline.models.labels import class_ids
 from pipeline.models.model import Model
 from pipeline.models.selection import ClassMap, ClassNames, new_class_names
 from pipeline.session.backend import most_boxes
-from pipeline.session.models import FurtherModels, second_models
+from pipeline.session.models import FurtherModels, reid_of, second_models
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +55,7 @@ class Resolver:
         before = len(self.names.labels)
         self.second_models = second_models(settings, further, self.names)
         self._check_parents(before)
+        self.reid = reid_of(further) if settings.reid else None
         # What only a second model finds is not asked of each stream's own.
         inner = [n for n in settings.blur if min(class_ids([n], self.names.labels)) >= before]
         self._blurred_by_all = self._classes.ids([n for n in settings.blur if n not in inner])

@@ -17,7 +17,7 @@ import numpy as np
 from pipeline.analytics.blur import Blur
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.settings import Settings
-from pipeline.core.events import stamped
+from pipeline.core.events import Event, stamped
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Picture, Slot
 from pipeline.core.results import Batch, Frame, with_nobody_inside
@@ -154,7 +154,7 @@ class Run:
                 sizes or [self._model_and_size(NOTHING_STATED, USUAL_SHAPE)[1]],
                 for_throughput=in_bulk,
             )
-        self._further.load_steps(self._resolver.second_models, ready)
+        self._further.load_steps(self._resolver.second_models, self._resolver.reid, ready)
         self._own_slots = {
             (other.key, size): self._further.slots(other, size, ready)
             for other, size in wanted
@@ -205,7 +205,7 @@ class Run:
             self.outputs.open(cleanup, self, self.streams.events)
             if store:
                 for step in self.steps:
-                    step.resume(store.totals_of)
+                    step.resume(store.memory_of)
             self._flow = Flow(
                 streams,
                 ready.backend,
@@ -467,7 +467,10 @@ class Run:
             self._ended_at = time.monotonic()
 
     def _publish_last_events(self, stream: str | None = None) -> None:
-        for event in (event for step in self.steps for event in step.last_events(stream)):
+        last: list[Event] = []
+        for step in self.steps:
+            last = step.last_events(stream, last)
+        for event in last:
             origin = self._origins.get(event["stream"])
             if origin and self.streams.events.stamps:
                 event = stamped(event, datetime.fromtimestamp(origin + event["time"], UTC))

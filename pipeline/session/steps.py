@@ -4,7 +4,10 @@ import inspect
 from pkgutil import resolve_name
 
 from pipeline.analytics.blur import Blur, UnseenParents, WeakBoxes
+from pipeline.analytics.rows import Rows
+from pipeline.analytics.tracking import Tracking
 from pipeline.config.settings import Settings
+from pipeline.core.heads import ClassHead, TextHead
 from pipeline.core.steps import Step
 from pipeline.session.resolver import Resolver
 
@@ -14,9 +17,10 @@ STEPS = (
     "pipeline.session.steps:weak_boxes",
     "pipeline.analytics.ignore:Ignore",
     "pipeline.analytics.functions:before_tracking",
-    "pipeline.analytics.tracking:Tracking",
+    "pipeline.session.steps:tracking",
     "pipeline.analytics.speed:Speed",
     "pipeline.session.steps:second_models",
+    "pipeline.session.steps:rows",
     "pipeline.session.alerts:frame_alerts",
     "pipeline.analytics.functions:before_outputs",
     "pipeline.session.steps:blur",
@@ -33,13 +37,25 @@ def make_steps(settings: Settings, resolver: Resolver) -> list[Step]:
     return [step for step in steps if step is not None]
 
 
+def tracking(resolver: Resolver, moving: bool, store: str | None) -> Step:
+    return Tracking(resolver.reid, only_moving=moving, tells_of_stays=bool(store))
+
+
+def rows(resolver: Resolver, objects: str | None, store: str | None) -> Step | None:
+    readers = (s for s in resolver.second_models if isinstance(s.head, ClassHead | TextHead))
+    voted = [step.name for step in readers if not step.cropping.reuse]
+    return Rows(voted, is_stored=bool(store)) if objects or store else None
+
+
 def second_models(resolver: Resolver) -> list[Step]:
     steps: list[Step] = []
     for step in resolver.second_models:
         steps.append(step)
         if step.rule and step.rule.reported & set(resolver.blurred):
             steps.append(WeakBoxes(resolver.blurred, second=step.rule))
-    return steps + [UnseenParents(resolver.usual_conf)] * bool(resolver.blurred_parents)
+    return steps + [UnseenParents(resolver.blurred, resolver.usual_conf)] * bool(
+        resolver.blurred_parents
+    )
 
 
 def weak_boxes(resolver: Resolver, max_detections: int) -> Step | None:

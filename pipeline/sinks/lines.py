@@ -5,7 +5,7 @@ import sys
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
 from io import RawIOBase
 from pathlib import Path
 from typing import TypeVar, cast
@@ -18,6 +18,7 @@ from pipeline.sinks.paths import DATE, NAME, FileStems
 T = TypeVar("T")
 
 _MOST_OPEN = 200
+_LONGEST_HEADER = 1 << 18
 
 
 class LineFile:
@@ -37,6 +38,11 @@ class LineFile:
         with writing(self._name):
             was_emptied = self._header and self._is_own and not self._size()
         self._put(self._header + lines if was_emptied else lines)
+
+    def first_line(self) -> bytes:
+        """Of the file that is being written, even if it has just been renamed."""
+        self._file.seek(0)
+        return self._file.read(_LONGEST_HEADER).partition(b"\n")[0]
 
     def close(self) -> None:
         if self._path != STANDARD_OUTPUT:
@@ -64,14 +70,13 @@ class LineFile:
         """A power cut may have left half of one, which must not spoil the next."""
         if not self._is_own:
             return True
-        with Path(self._path).open("rb") as file:
-            file.seek(-1, os.SEEK_END)
-            return file.read() == b"\n"
+        self._file.seek(-1, os.SEEK_END)
+        return self._file.read(1) == b"\n"
 
 
 def _open(path: str) -> RawIOBase:
     if path != STANDARD_OUTPUT:
-        return Path(path).open("ab", buffering=0)
+        return Path(path).open("ab" if is_borrowed(path) else "ab+", buffering=0)
     # Past Python's buffer, whose lock a blocked write would hold to the very exit.
     return cast(RawIOBase, getattr(sys.stdout.buffer, "raw", sys.stdout.buffer))
 
@@ -93,7 +98,7 @@ class LineFiles:
         self._files.prepare((), claim=self.first_paths, lines=True)
         for path in self.first_paths:
             try:
-                self._file(path)
+                self.file(path)
             except RunError as error:
                 raise InputError(str(error).replace("cannot", "Cannot", 1)) from None
 
@@ -108,17 +113,26 @@ class LineFiles:
     ) -> None:
         """`items` has one for each frame, and `encode` makes lines of any number of them."""
         if NAME not in self.pattern and DATE not in self.pattern:
-            self._file(self.pattern).write(encode(items))
+            self.file(self.pattern).write(encode(items))
             return
-        groups: defaultdict[tuple[str, date], list[T]] = defaultdict(list)
-        today, streams = date.today(), batch.columns["stream"]
-        for stream, utc, item in zip(streams, column(batch, "utc"), items, strict=True):
-            day = utc.astimezone().date() if utc and DATE in self.pattern else today
-            groups[stream if NAME in self.pattern else "", day].append(item)
-        for (stream, day), own in groups.items():
-            if day not in self._days and DATE in self.pattern:
-                self._begin(day)
-            self._file(self._path(stream, day)).write(encode(own))
+        groups: defaultdict[str, list[T]] = defaultdict(list)
+        frames = zip(batch.columns["stream"], column(batch, "utc"), items, strict=True)
+        for stream, utc, item in frames:
+            groups[self.path_for(stream, utc)].append(item)
+        for path, own in groups.items():
+            self.file(path).write(encode(own))
+
+    def path_for(self, stream: str, utc: datetime | None) -> str:
+        if DATE not in self.pattern:
+            return self._path(stream, self._days[-1])
+        if (day := utc.astimezone().date() if utc else date.today()) not in self._days:
+            self._begin(day)
+        return self._path(stream, day)
+
+    def close_file(self, path: str) -> None:
+        """The next write opens whatever is at this path then."""
+        if entry := self._open.pop(path, None):
+            entry[0].close()
 
     def forget(self, stream: str) -> None:
         if stream in self._stems:
@@ -153,10 +167,9 @@ class LineFiles:
     def _release(self, path: str) -> None:
         self._claimed.discard(path)
         self._files.release(path)
-        if entry := self._open.pop(path, None):
-            entry[0].close()
+        self.close_file(path)
 
-    def _file(self, path: str) -> LineFile:
+    def file(self, path: str) -> LineFile:
         entry = self._open.get(path)
         if entry and not entry[1].has_happened():
             self._open.move_to_end(path)

@@ -1,7 +1,9 @@
 """One good crop of each track, written when the track ends."""
 
-from contextlib import suppress
-from itertools import count
+import os
+import threading
+from collections import deque
+from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,7 +21,7 @@ from pipeline.sinks.paths import file_stem, with_date
 _BETTER_BY = 1.15  # before another crop is worth its cost
 _SURROUND = 0.1
 _EDGE_PIXELS = 2
-_ENDED_AFTER_S = 2.0  # longer than the tracker looks for a lost track
+_MOST_KEPT = 8192  # twice as many as the tracker follows
 
 
 class _Best(NamedTuple):
@@ -27,33 +29,45 @@ class _Best(NamedTuple):
 
     quality: float
     label: str
-    jpeg: bytes
+    jpeg: bytes | None  # None once it is on disk
 
 
-class SnapshotWriter(Recorder):
-    """Keeps the best crop of each track, and writes it when the track has ended."""
+class SnapshotNames:
+    """Of one stream, for any thread. A row may name a crop before or after it is written."""
 
     def __init__(self, folder: str, stem: str) -> None:
         self._folder, self._stem = folder, stem
+        self._paths: dict[int, Path] = {}
+        self._lock = threading.Lock()
+        self.gone: deque[tuple[float, int]] = deque(maxlen=_MOST_KEPT)  # a frame's time, and an id
+
+    def path_of(self, track: int, label: str) -> Path:
+        """Ids may start again with every run, so an earlier file keeps its name."""
+        with self._lock:
+            if track not in self._paths:
+                stem = f"{self._stem}-{track}-{file_stem(label, most_bytes=40)}"
+                names = (stem + f"-{number}" * (number > 1) + ".jpg" for number in count(1))
+                paths = (Path(with_date(self._folder), name) for name in names)
+                self._paths[track] = next(path for path in paths if not os.path.lexists(path))
+                if len(self._paths) > _MOST_KEPT:
+                    del self._paths[next(iter(self._paths))]
+            return self._paths[track]
+
+
+class SnapshotWriter(Recorder):
+    """Keeps the best crop of each track, and writes it when the track has gone."""
+
+    def __init__(self, names: SnapshotNames) -> None:
+        self._names = names
         self._best: dict[int, _Best] = {}
         self._memory = np.empty(0, np.uint8)
-        self._seen_at: dict[int, float] = {}
-        self._time = 0.0  # of the frame before
 
     def analysed(self, picture: Picture, frame: Frame) -> None:
-        found = frame.detections
+        found, gone = frame.detections, self._names.gone
         if found.tracker_id is None:
             return
         found.xyxy = found.xyxy.clip(0, np.array((frame.width, frame.height) * 2, np.float32))
         ids, qualities = found.tracker_id.tolist(), _qualities(frame)
-        self._seen_at |= dict.fromkeys(ids, frame.time)
-        # However far apart frames are, a track outlasts one in which it is missing.
-        oldest = min(self._time, frame.time - _ENDED_AFTER_S)
-        self._time = frame.time
-        for ended in [track for track, time in self._seen_at.items() if time < oldest]:
-            del self._seen_at[ended]
-            if ended in self._best:
-                self._save(ended)
         known = [self._best[i].quality if i in self._best else -1 for i in ids]
         is_shown = (found.tracker_id > 0) & (found.area > 0)
         rows = np.flatnonzero((qualities > np.multiply(known, _BETTER_BY)) & is_shown)
@@ -64,12 +78,19 @@ class SnapshotWriter(Recorder):
         for row in rows:
             jpeg = cv2.imencode(".jpg", self._crop(picture, found.xyxy[row]))[1].tobytes()
             self._best[ids[row]] = _Best(qualities[row], found.labels[found.class_id[row]], jpeg)
+        # The user's function may give ids of its own, which never go.
+        over = list(islice(self._best, max(0, len(self._best) - _MOST_KEPT)))
+        while gone and gone[0][0] <= frame.time:
+            over.append(gone.popleft()[1])
+        for track in self._best.keys() & over:
+            self._save(track)
+            del self._best[track]
 
     def rest(self) -> None:
         self.close()
 
     def close(self) -> None:
-        for track in list(self._best):
+        for track in self._best:
             self._save(track)
 
     def _crop(self, picture: Picture, box: NDArray[np.float32]) -> Bytes:
@@ -79,17 +100,15 @@ class SnapshotWriter(Recorder):
         return to_bgr(self._memory, picture.layout.cropped(x1, y1, Size(x2 - x1, y2 - y1)))
 
     def _save(self, track: int) -> None:
-        """Ids start again with every run, so an earlier file keeps its name."""
-        _, label, jpeg = self._best.pop(track)
-        stem = f"{self._stem}-{track}-{file_stem(label, most_bytes=40)}"
-        folder = Path(with_date(self._folder))
-        with writing(str(folder)):
-            folder.mkdir(parents=True, exist_ok=True)
-        for number in count(1):
-            path = folder / (stem + f"-{number}" * (number > 1) + ".jpg")
-            with writing(str(path)), suppress(FileExistsError), path.open("xb") as file:
-                file.write(jpeg)
-                return
+        if (best := self._best[track]).jpeg:
+            self._best[track], path = (
+                best._replace(jpeg=None),
+                self._names.path_of(track, best.label),
+            )
+            with writing(str(path.parent)):
+                path.parent.mkdir(parents=True, exist_ok=True)
+            with writing(str(path)):
+                path.write_bytes(best.jpeg)
 
 
 def _qualities(frame: Frame) -> NDArray[np.float64]:

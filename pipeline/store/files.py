@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from pipeline.core.events import Event, utc_text
+from pipeline.core.rows import row_of
 from pipeline.errors import InputError
 from pipeline.store.coverage import Span
 from pipeline.store.ledger import Ledger, as_text, time_of
@@ -146,10 +147,7 @@ def _replace(
     sql = "SELECT stream, origin FROM files WHERE number = ?"
     old_name, old_origin = db.execute(sql, [number]).fetchone()
     shift = round(origin - old_origin, 3)
-    old = [
-        event | {"stream": stream, "utc": _utc(time_of(event["utc"]) + shift + 1e-4)}
-        for event in ledger.withdraw(number)
-    ]
+    old = [_moved(event, stream, shift) for event in ledger.withdraw(number)]
     rows = db.execute("SELECT json FROM pending WHERE file = ? ORDER BY rowid", [number])
     new = [json.loads(text) for (text,) in rows]
     old_spans = _withdraw_spans(db, number, stream, shift)
@@ -157,9 +155,11 @@ def _replace(
     is_midway = any(span.since < since <= span.until + _SLACK_S for span in old_spans)
     reach = max((span.until for span in old_spans), default=since)
     seam = min(_quiet_moment([*old, *new], since), until, reach) if is_midway else since
-    before = [event for event in old if time_of(event["utc"]) < seam - _SLACK_S]
-    after = [event for event in old if time_of(event["utc"]) >= until - _SLACK_S]
+    before = [event for event in old if _place_of(event) < seam - _SLACK_S]
+    after = [event for event in old if _place_of(event) >= until - _SLACK_S]
     new = _continuing(before, new, seam) if is_midway else new
+    if reach > until + _SLACK_S:  # the old events tell how those stays end
+        new = [event for event in new if event["type"] != "stayed"]
     for event in (*before, *new, *after):
         ledger.add(event, as_text(event), number)
     outside = [replace(span, until=min(span.until, since)) for span in old_spans]
@@ -174,6 +174,17 @@ def _replace(
     was += f" with the start {_utc(old_origin)}" * bool(shift)
     told = f"{stream} was in the store already{was}. Its results from {start} to {end} are replaced"
     return len(new), removed, f"{told}: {len(new):,} events in place of {removed:,}."
+
+
+def _moved(event: Event, stream: str, shift: float) -> Event:
+    times = ("utc", "start_utc", "end_utc") if row_of(event) else ("utc",)
+    moved = {name: _utc(time_of(event[name]) + shift + 1e-4) for name in times if event[name]}
+    return event | {"stream": stream} | moved
+
+
+def _place_of(event: Event) -> float:
+    """An object's row belongs to the stretch in which it was first seen."""
+    return time_of((row_of(event) and event["start_utc"]) or event["utc"])
 
 
 def _withdraw_spans(db: sqlite3.Connection, number: int, stream: str, shift: float) -> list[Span]:
@@ -196,21 +207,21 @@ def _quiet_moment(events: Sequence[Event], since: float) -> float:
 
 def _continuing(before: Sequence[Event], new: list[Event], seam: float) -> list[Event]:
     """The new events from the seam on. A stay that spans it counts from its old entry."""
-    early = [event for event in new if time_of(event["utc"]) < seam - _SLACK_S]
-    later = [event for event in new if time_of(event["utc"]) >= seam - _SLACK_S]
+    early = [event for event in new if _place_of(event) < seam - _SLACK_S]
+    later = [event for event in new if _place_of(event) >= seam - _SLACK_S]
     entries, missed_s = _open_stays(before), {}
     for stay, entered in _open_stays(early).items():
         if old := next((own for own in entries if own[0] == stay[0]), None):
             missed_s[stay] = entered - entries.pop(old)
     for event in later:
-        if event["type"] == "left" and isinstance(event.get("dwell"), float):
+        if event["type"] in ("left", "stayed") and isinstance(event.get("dwell"), float):
             event["dwell"] = round(event["dwell"] + missed_s.pop(_stay_of(event), 0), 3)
     return later
 
 
 def _open_stays(events: Sequence[Event]) -> dict[tuple[str, str], float]:
     """When each began."""
-    last = {_stay_of(event): event for event in events if event["type"] in ("entered", "left")}
+    last = {_stay_of(e): e for e in events if e["type"] in ("entered", "left", "stayed")}
     return {stay: time_of(own["utc"]) for stay, own in last.items() if own["type"] == "entered"}
 
 

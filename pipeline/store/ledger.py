@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from pipeline.core.events import Event, utc_text
+from pipeline.store.objects import add_object
 from pipeline.store.schema import FOLDED_S, SUMS, TOTALS
 
 _FOLDED_AT_ONCE_S = 4 * FOLDED_S
@@ -18,11 +19,11 @@ _COUNT = f"""INSERT INTO counts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (minute, stream, name, kind, label) {_ADDING}"""
 _TOTAL = f"""INSERT INTO totals VALUES (?, ?, ?, ?, ?, ?, ?, ?)
     ON CONFLICT (stream, name, kind) {_ADDING}"""
-_IS_ZERO = "NOT (crossed_in OR crossed_out OR entered OR exited)"
+_IS_ZERO = "NOT (crossed_in OR crossed_out OR entered OR exited OR abs(dwell) > 1e-4)"
 
 
 class Ledger:
-    """Keeps the tables `events`, `counts` and `totals` in agreement."""
+    """Keeps the tables `events`, `objects`, `counts` and `totals` in agreement."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -32,9 +33,11 @@ class Ledger:
         """False if an event with its id is there already."""
         row = event["id"], event["utc"], event["stream"], _valid(event["type"]), name_of(event)
         insert = "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
-        if is_new := bool(self._db.execute(insert, (*row, text, file)).rowcount):
+        added = self._db.execute(insert, (*row, text, file))
+        if added.rowcount and added.lastrowid:
             self._count(event, 1)
-        return is_new
+            add_object(self._db, event, added.lastrowid, file)
+        return bool(added.rowcount)
 
     def withdraw(self, file: int) -> list[Event]:
         """Takes a recorded file's events out, with their counts, and returns them."""
@@ -123,6 +126,8 @@ def _added_by(event: Event) -> tuple[str, int, int, int, int, float] | None:
             return "line", direction == "in", direction == "out", 0, 0, 0.0
         case {"type": "entered"}:
             return "zone", 0, 0, 1, 0, 0.0
-        case {"type": "left", "dwell": float(dwell)} if 0 <= dwell < 1e12:
-            return "zone", 0, 0, 0, 1, dwell
+        case {"type": "left" | "stayed" as kind, "dwell": float(dwell)} if 0 <= dwell < 1e12:
+            before = event.get("dwell_before")
+            dwell -= before if isinstance(before, float) and 0 <= before <= dwell else 0
+            return "zone", 0, 0, 0, kind == "left", dwell
     return None

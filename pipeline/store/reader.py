@@ -15,6 +15,7 @@ from pipeline.core.events import Event, utc_text
 from pipeline.errors import InputError, reason
 from pipeline.store import schema
 from pipeline.store.coverage import LONGEST_SPAN_S
+from pipeline.store.objects import objects_between
 from pipeline.store.schema import FOLDED_S, SUMS
 
 log = logging.getLogger(__name__)
@@ -71,7 +72,8 @@ class StoreReader:
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
-        self._has_spans = db.execute("PRAGMA user_version").fetchone()[0] > 1
+        version = db.execute("PRAGMA user_version").fetchone()[0]
+        self._has_spans, self._has_objects = version > 1, version > 2
 
     def events(self, query: Query, kind: str | None, *, newest_first: bool) -> Iterator[Event]:
         place = None
@@ -96,6 +98,11 @@ class StoreReader:
         values = {"since": since, "until": until, "kind": kind, "stream": query.stream}
         rows = self._db.execute(sql, values | {"utc": utc, "number": number}).fetchall()
         return [((utc, number), json.loads(text)) for utc, number, text in rows]
+
+    def objects(self, query: Query) -> Iterator[Row]:
+        """Those that were first seen in this time."""
+        if self._has_objects:
+            yield from objects_between(self._db, *query.utc_span, query.stream)
 
     def counts(self, query: Query, by: Period, zone: Zone) -> Iterator[Row]:
         """A row for each period, stream, line or zone, and class of which some were counted.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pipeline.errors import InputError, reason
 
-VERSION = 2
+VERSION = 3
 TOTALS = "crossed_in, crossed_out, entered, exited, dwell"
 SUMS = ", ".join(f"sum({name})" for name in TOTALS.split(", "))
 FOLDED_S = 900  # every time zone is a whole number of these from UTC
@@ -50,7 +50,17 @@ CREATE TABLE watched (since REAL NOT NULL, stream TEXT NOT NULL, file INTEGER NO
     until REAL NOT NULL, counters TEXT NOT NULL, PRIMARY KEY (since, stream, file)) WITHOUT ROWID;
 CREATE INDEX watched_by_file ON watched (file) WHERE file > 0;
 """
-_MIGRATIONS = (_VERSION_1, _VERSION_2)  # each leads from the version before
+_VERSION_3 = """
+CREATE TABLE objects (stream TEXT NOT NULL, track_id INTEGER, label TEXT, score REAL, start REAL,
+    "end" REAL, seconds REAL, start_utc TEXT, end_utc TEXT, moved INTEGER, first_zone TEXT,
+    last_zone TEXT, zones TEXT, speed REAL, top_speed REAL, snapshot TEXT, more TEXT NOT NULL,
+    event INTEGER PRIMARY KEY, file INTEGER NOT NULL, UNIQUE (start_utc, stream, track_id, file));
+CREATE TRIGGER objects_follow_events AFTER DELETE ON events WHEN old.type = 'ended'
+    BEGIN DELETE FROM objects WHERE event = old.number; END;
+CREATE TABLE memory (stream TEXT NOT NULL, part TEXT NOT NULL, json TEXT NOT NULL,
+    PRIMARY KEY (stream, part));
+"""
+_MIGRATIONS = (_VERSION_1, _VERSION_2, _VERSION_3)  # each leads from the version before
 
 
 def named_totals(kind: str, sums: Sequence[float]) -> dict[str, float]:
@@ -85,6 +95,18 @@ def version_of(path: str) -> int:
             "Update the program."
         )
     return int(version)
+
+
+def is_database(path: str) -> bool:
+    """Whether it is a file of SQLite's, of any program."""
+    if not Path(path).is_file() or not Path(path).stat().st_size:
+        return False
+    try:
+        with closing(_connect(path, "immutable=1")) as db:
+            db.execute("PRAGMA schema_version").fetchone()
+    except sqlite3.Error as error:
+        return error.sqlite_errorcode not in (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CANTOPEN)
+    return True
 
 
 def open_to_read(path: str) -> sqlite3.Connection:

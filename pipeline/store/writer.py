@@ -1,5 +1,6 @@
 """Writes a run's events to the store, in a thread of its own."""
 
+import json
 import logging
 import math
 import sqlite3
@@ -14,7 +15,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from pipeline.core.events import Event
-from pipeline.core.results import Counts
+from pipeline.core.steps import Memory
 from pipeline.errors import InputError, RunError, reason
 from pipeline.runtime.health import OutputHealth
 from pipeline.runtime.retention import Retention
@@ -77,6 +78,10 @@ class StoreWriter:
     def waiting(self) -> int:
         return len(self._waiting)
 
+    def memory_of(self, stream: str) -> Memory:
+        """What changes in it is saved with the next events."""
+        return self._memories.setdefault(stream, Memory(is_stored=True))
+
     def add(self, event: Event) -> None:
         if len(self._waiting) < _MOST_WAITING:
             self._waiting.append(event)
@@ -119,13 +124,15 @@ class StoreWriter:
 
     def _read_state(self) -> None:
         db, self._ledger = self._db, Ledger(self._db)
-        self.totals: dict[str, Counts] = {}  # by stream, and then as in "line door"
+        self._memories: dict[str, Memory] = {}
+        for stream, part, text in db.execute("SELECT stream, part, json FROM memory"):
+            self.memory_of(stream).parts[part] = json.loads(text)
         for stream, name, kind, *sums in db.execute(
             f"SELECT stream, name, kind, {schema.TOTALS} FROM totals"
         ):
             inside = {"inside": 0} if kind == "zone" else {}
-            own = self.totals.setdefault(stream, {})
-            own[f"{kind} {name}"] = inside | schema.named_totals(kind, sums)
+            totals = self.memory_of(stream).totals
+            totals[f"{kind} {name}"] = inside | schema.named_totals(kind, sums)
         self.open_alerts = db.execute("SELECT stream, name FROM open_alerts").fetchall()
         self.outbox = db.execute("SELECT id, json FROM outbox ORDER BY number").fetchall()
 
@@ -150,7 +157,8 @@ class StoreWriter:
             self._ledger = Ledger(self._db)
             self.health.fail("it was deleted or moved")
             log.warning("%s was deleted or moved, and has been written again, whole.", self._path)
-        for _ in range(math.ceil(len(self._waiting) / _AT_ONCE)):
+        has_news = any(memory.unsaved for memory in list(self._memories.values()))
+        for _ in range(max(math.ceil(len(self._waiting) / _AT_ONCE), has_news)):
             self._save_events()
             self._expire_some()
         if is_last or self.health.fault or time.monotonic() >= self._spans_due_at:
@@ -162,11 +170,20 @@ class StoreWriter:
 
     def _save_events(self) -> None:
         items = [self._waiting.popleft() for _ in range(min(len(self._waiting), _AT_ONCE))]
+        parts = [
+            (stream, memory.unsaved.pop())
+            for stream, memory in list(self._memories.items())
+            for _ in range(len(memory.unsaved))
+        ]
         try:
             with self._db:
                 saved = sum(map(self._save, items))
+                rows = [(s, p, json.dumps(self._memories[s].parts[p])) for s, p in parts]
+                self._db.executemany("INSERT OR REPLACE INTO memory VALUES (?, ?, ?)", rows)
         except sqlite3.Error:
             self._waiting.extendleft(reversed(items))
+            for stream, part in parts:
+                self._memories[stream].unsaved.add(part)
             raise
         self.saved += saved
 

@@ -7,7 +7,6 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,21 +25,12 @@ from pipeline.render.text import checked_font
 from pipeline.session.resolver import NOTHING_STATED
 from pipeline.sinks.highlights import HighlightsWriter, Span
 from pipeline.sources.images import Images
+from pipeline.transcode.highlights import Highlights
 from pipeline.transcode.replay import Cursor, Replay
 from pipeline.transcode.saved import Extent, Line, SavedResults, base_name, frame_of
 from pipeline.transcode.selection import Classes, Selector
 
 log = logging.getLogger(__name__)
-
-_NO_HIGHLIGHT = ("ended", "gap")
-_SHORTEST_CUT_S = 1.0
-
-
-class Highlights(NamedTuple):
-    """Which stretches are kept."""
-
-    around_s: float
-    only_events: bool
 
 
 class Rendering:
@@ -135,21 +125,15 @@ class Rendering:
                 yield number, line
 
     def _keep_only(self, highlights: Highlights) -> list[Span]:
-        replay, around_s = self.replay, highlights.around_s + 1e-3
+        replay = self.replay
         if replay.settings.overlay or not (replay.video and replay.video.videos):
             raise InputError("--highlights makes a new video. Give -o a video, and no --overlay.")
-        spans: list[Span] = []
-        first, last = replay.settings.start or 0, replay.settings.end or math.inf
-        for frame in map(self._new_selector(), (line for _, line in self._lines())):
-            has_event = any(event.get("type") not in _NO_HIGHLIGHT for event in frame.events)
-            is_wanted = has_event or (len(frame.detections) and not highlights.only_events)
-            if is_wanted and first <= frame.time < last:
-                start = frame.time - around_s
-                if spans and start - spans[-1][1] < _SHORTEST_CUT_S:
-                    start = spans.pop()[0]
-                spans.append((start, frame.time + around_s))
+        frames = map(self._new_selector(), (line for _, line in self._lines()))
+        spans = highlights.spans(
+            frames, replay.settings.start or 0, replay.settings.end or math.inf
+        )
         if not spans:
-            what = "event" if highlights.only_events else "detection or event"
+            what = "event" if highlights.only_events else "event, and nothing that moves"
             raise InputError(f"There is no {what}, so there are no highlights.")
         replay.video.sound, replay.video.writer = "encoded", partial(HighlightsWriter, spans)
         self._style = self._style._replace(parts=self._style.parts | {"clock"})

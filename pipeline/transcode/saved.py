@@ -84,6 +84,18 @@ class Line(msgspec.Struct, omit_defaults=True, gc=False):
     fingerprint: str | None = None  # in a plan: of the file that it was made for
 
 
+class Lives:
+    """Numbers a stream's runs. Its time goes back where one was appended or a camera came back."""
+
+    def __init__(self) -> None:
+        self.number, self._time = 0, -math.inf
+
+    def of(self, line: Line) -> int:
+        self.number += line.time < self._time
+        self._time = line.time
+        return self.number
+
+
 @dataclass(eq=False)
 class Extent:
     """Where the lines of one stream, or of one of its segments, lie in the file."""
@@ -96,6 +108,10 @@ class Extent:
     neighbours: int = 0  # lines whose frame follows the one before
     is_tracked: bool = False
     counted: set[str] = field(default_factory=set)
+    lives: Lives = field(default_factory=Lives)
+    # By life and id: the time of the last frame that names an object, and its saved ending.
+    last_named: dict[tuple[int, int], float] = field(default_factory=dict)
+    endings: dict[tuple[int, int], dict[str, Any]] = field(default_factory=dict)
 
 
 class SavedResults:
@@ -184,6 +200,16 @@ class SavedResults:
         extent.count += 1
         extent.is_tracked = extent.is_tracked or any(one.track_id for one in line.detections)
         extent.counted = set(line.counts or extent.counted)
+        life = extent.lives.of(line)
+        named = [one.track_id for one in line.detections]
+        for event in (e for e in line.events or () if isinstance(e.get("track_id"), int)):
+            if event.get("type") != "ended":
+                named.append(event["track_id"])
+            elif isinstance(data := event.get("data"), dict):
+                answers = {name: own for name, own in data.items() if not isinstance(own, list)}
+                ending = {"data": answers, "snapshot": event.get("snapshot")}
+                extent.endings[life, event["track_id"]] = {k: v for k, v in ending.items() if v}
+        extent.last_named |= {(life, track): line.time for track in named if track}
 
 
 _DECODER = msgspec.json.Decoder(Line, strict=False)

@@ -8,12 +8,18 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.analytics.ignore import Ignore
-from pipeline.analytics.tracking import Tracking
+from pipeline.analytics.kernels.objects import LONGEST_HIDDEN_S
+from pipeline.analytics.rows import Rows
+from pipeline.analytics.speed import Speed
+from pipeline.analytics.tracking import HELD_UNTIL, Tracking
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.filters import DEFAULT, USUAL_CONF
 from pipeline.config.settings import Settings
 from pipeline.core.detections import Detections
-from pipeline.core.results import FRAME_KEYS, Batch, Frame, batch_of
+from pipeline.core.events import Event
+from pipeline.core.ground import Ground
+from pipeline.core.pictures import Size
+from pipeline.core.results import FRAME_KEYS, Batch, Columns, Counts, Frame, batch_of
 from pipeline.core.stream_settings import ClassRule, Shape, StreamSettings
 from pipeline.errors import nearest
 from pipeline.transcode.saved import Extent, Line, SavedResults, frame_of
@@ -61,8 +67,13 @@ class Selector:
         classes: Classes,
         saved: SavedResults,
         extent: Extent,
+        *,
+        rows: Rows | None = None,
+        life: int = 0,
     ) -> None:
+        """With `rows`, each object gets its `ended` event, and the settings' `ground` counts."""
         self._classes, self._is_tracked = classes, extent.is_tracked
+        self._stream, self._extent, self._life = stream, extent, life
         wanted = settings.classes if own.classes is None else own.classes
         self._lowest = np.full(len(classes.labels), 0.0)
         for conf in (conf for conf in (settings.conf, own.conf) if conf is not None):
@@ -93,11 +104,33 @@ class Selector:
         )
         rule = ClassRule(np.zeros((1, 2), np.float32), start)
         ignore = tuple(map(Shape, (*settings.ignore, *(own.ignore or ()))))
-        is_tracked = bool(self.shapes or (settings.track and not extent.is_tracked))
-        self._settings = StreamSettings(rule, ignore, self.shapes, is_tracked)
-        self._ignore, self._tracking = Ignore(), Tracking()
-        for step in (self._ignore, self._tracking):
+        is_needed = self.shapes or settings.moving or rows
+        is_tracked = bool(is_needed or (settings.track and not extent.is_tracked))
+        points = (own.ground or settings.ground) if rows else None
+        ground = Ground.through(points.points, points.metres) if points else None
+        self._settings = StreamSettings(rule, ignore, self.shapes, is_tracked, ground=ground)
+        self._only_moving, self._rows = settings.moving, rows
+        self._ignore, self._tracking = Ignore(), Tracking(only_moving=settings.moving)
+        self._speed = Speed(None, None)
+        for step in (self._ignore, self._tracking, self._speed):
             step.prepare(self._settings)
+
+    @property
+    def counts(self) -> Counts:
+        """So far, of the settings' zones and lines."""
+        return dict(self._tracking.summary(self._stream, self._settings).get("counts", {}))
+
+    def misfit(self, line: Line) -> str | None:
+        return self._settings.misfit(self._stream, Size(line.width, line.height))
+
+    def finish(self) -> list[Event]:
+        """The events of the objects that are there at the end."""
+        last = self._tracking.last_events(None, [])
+        return self._rows.last_events(None, last) if self._rows else last
+
+    def ending_of(self, event: Event) -> Event:
+        """What the run itself knew of this object at its end: its answers and its snapshot."""
+        return self._extent.endings.get((self._life, event["track_id"]), {})
 
     def __call__(self, line: Line) -> Frame:
         classes = self._classes
@@ -112,7 +145,7 @@ class Selector:
             e for e in frame.events if "label" not in e or str(e["label"]) in self._labels
         ]
         if self._settings.is_tracked:
-            self._count(frame, is_segment=line.recording is not None)
+            self._count(frame, line)
         return frame
 
     def reports(self, class_id: int) -> bool:
@@ -146,20 +179,45 @@ class Selector:
                     self._started.popitem(last=False)
         return np.asarray(passes)
 
-    def _count(self, frame: Frame, *, is_segment: bool) -> None:
-        """A camera's totals began before its segment, so they stay as saved."""
-        parents = frame.detections.parent
-        rows = np.arange(len(frame.detections)) if parents is None else np.flatnonzero(parents < 0)
-        found = frame.detections[rows]
-        found.labels += ("",)
-        counted = self._tracking(self._batch(frame, found))
-        if not self._is_tracked and found.tracker_id is not None:
-            frame.detections.tracker_id = np.full(len(frame.detections), -1)
-            frame.detections.tracker_id[rows] = found.tracker_id
+    def _count(self, frame: Frame, line: Line) -> None:
+        """Saved ids stay. A camera's totals began before its segment, so they stay too."""
+        found = frame.detections
+        is_outer = np.ones(len(found), bool) if found.parent is None else found.parent < 0
+        outer = found[is_outer]
+        outer.labels, outer.data = (*outer.labels, ""), {"row": np.flatnonzero(is_outer)}
+        if outer.tracker_id is not None:
+            # A segment has a time of its own, which `last_named` is not in.
+            ahead = {} if line.recording else self._extent.last_named
+            until = [ahead.get((self._life, i), frame.time) for i in outer.tracker_id.tolist()]
+            outer.data[HELD_UNTIL] = np.minimum(until, frame.time + LONGEST_HIDDEN_S)
+        counted = self._speed(self._tracking(self._batch(frame, outer)))
+        self._take_over(frame, counted.detections)
         own = {key: counted.columns[key][0] for key in ("events", "counts", "outlines")}
-        saved = (frame.counts or {}) if is_segment else {}
+        saved = (frame.counts or {}) if line.recording or not self.shapes else {}
         frame.counts, frame.outlines = (own["counts"] or {}) | saved, own["outlines"]
+        if self._rows:
+            replaced = ("ended", *("entered", "left", "crossed") * bool(self.shapes))
+            frame.events = [event for event in frame.events if event.get("type") not in replaced]
         frame.events = [*frame.events, *own["events"]]
+        if self._rows:
+            columns: Columns = {**counted.columns, "events": [frame.events], "utc": [frame.utc]}
+            whole = batch_of(columns, frame.detections, np.array([0, len(frame.detections)]))
+            frame.events = self._rows(whole).columns["events"][0]
+
+    def _take_over(self, frame: Frame, tracked: Detections) -> None:
+        """Gives a frame its boxes' ids and speeds, and drops what has not moved."""
+        found, rows = frame.detections, tracked.data["row"]
+        if not self._is_tracked:
+            found.tracker_id = ids = np.full(len(found), -1)
+            ids[rows] = tracked.tracker_id
+        if self._settings.ground:
+            found.data["speed"] = np.full(len(found), np.nan)
+            found.data["speed"][rows] = tracked.data["speed"]
+        if self._only_moving:
+            kept = np.isin(np.arange(len(found)), rows)
+            for row, parent in enumerate(() if found.parent is None else found.parent.tolist()):
+                kept[row] |= parent >= 0 and kept[parent]
+            frame.detections = found[kept]
 
     def _batch(self, frame: Frame, found: Detections) -> Batch:
         columns = {key: [getattr(frame, key)] for key in FRAME_KEYS}

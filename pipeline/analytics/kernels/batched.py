@@ -1,6 +1,7 @@
-"""Tracks and counts a whole batch in one call that holds no GIL.
+"""Takes a whole batch through tracklets, and then through objects and counts, in a call each.
 
-Each stream's arrays grow by themselves, so the kernel is given their addresses.
+Each stream's arrays grow by themselves, so the kernels are given their addresses. Both stop at the
+first frame whose stream needs more slots, and return how many frames they did.
 """
 
 from typing import Any
@@ -10,28 +11,24 @@ from numba import carray, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from pipeline.analytics.kernels import counting, motion, tracking
+from pipeline.analytics.kernels import appearance, counting, identity, motion, objects, tracklets
+from pipeline.analytics.kernels.appearance import Vectors
 from pipeline.analytics.kernels.assignment import Floats, Indices
+from pipeline.analytics.kernels.tracklets import Sightings
+from pipeline.analytics.tracker import MOST_SLOTS
 from pipeline.kernels.jit import cached_njit
 
-_TRACK, _SHAPE, _SHAPE_STATE = motion.TRACK, counting.SHAPE, counting.SHAPE_STATE
+_TRACK, _OBJECT, _SCENE = motion.TRACK, objects.OBJECT, objects.SCENE
+_SHAPE, _SHAPE_STATE = counting.SHAPE, counting.SHAPE_STATE
+# The arrays of a row of `places`, each with its address, its length and its width.
+_TRACKS, _COUNTERS, _OBJECTS, _SCENES, _GALLERY, _STATES, _SHAPES, _POINTS, _WANTED = range(9)
 
 
-def places_of(
-    tracks: motion.Tracks,
-    counters: Indices,
-    states: Any,
-    shapes: Any,
-    points: Floats,
-    wanted: NDArray[np.bool_],
-    size: Floats,
-) -> bytes:
+def places_of(*arrays: NDArray[Any]) -> bytes:
     """One row of `places`. It is void once any of the arrays is replaced."""
-    arrays = (tracks, counters, states, shapes, points, wanted, size)
-    assert all(array.flags.c_contiguous for array in arrays)
-    assert states.shape == (len(tracks), len(shapes))
-    lengths = (len(tracks), len(points), *wanted.shape)
-    return np.array([*(array.ctypes.data for array in arrays), *lengths], np.int64).tobytes()
+    assert len(arrays) == _WANTED + 1 and all(array.flags.c_contiguous for array in arrays)
+    assert arrays[_STATES].shape == (len(arrays[_OBJECTS]), len(arrays[_SHAPES]))
+    return np.array([(a.ctypes.data, len(a), a.shape[-1]) for a in arrays], np.int64).tobytes()
 
 
 @intrinsic
@@ -43,7 +40,7 @@ def _at(_: Any, address: Any) -> Any:
 
 
 @cached_njit(nogil=True)
-def track_batch(
+def match_batch(
     places: Indices,
     steps: Floats,
     offsets: Indices,
@@ -51,45 +48,82 @@ def track_batch(
     scores: Floats,
     classes: Indices,
     start_scores: Floats,
-    most_slots: int,
-    ids: Indices,
-    slots: Indices,
-) -> tuple[int, Floats]:
-    """Stops at the first frame whose stream needs more slots.
+    seen: Sightings,
+    looks: Indices,
+) -> int:
+    """Fills `seen`. Unless `looks[0]` is -1, it chooses boxes to look at, and counts them there."""
+    for frame in range(len(places)):
+        place, own = places[frame], slice(offsets[frame], offsets[frame + 1])
+        tracks = carray(_at(place[_TRACKS, 0]), place[_TRACKS, 1], _TRACK)
+        counters = carray(_at(place[_COUNTERS, 0]), place[_COUNTERS, 1], np.int64)
+        if len(tracks) < min(counters[tracklets.IN_USE] + own.stop - own.start, MOST_SLOTS):
+            return frame
+        now, dt, is_after_a_break = steps[frame, 0], steps[frame, 1], steps[frame, 2] > 0
+        found = (xyxy[own], scores[own], classes[own], start_scores[own])
+        slots = np.empty(own.stop - own.start, np.int64)
+        tracklets.step(tracks, counters, *found, now, dt, is_after_a_break, seen[own], slots)
+        if looks[0] >= 0:
+            width = carray(_at(place[_SCENES, 0]), 1, _SCENE)[0].size[0]
+            looks[0] = appearance.choose_looks(
+                tracks, slots, scores[own], start_scores[own], now, width, seen[own], looks[0]
+            )
+    return len(places)
 
-    Returns how many frames it did, and their events, each with its frame in a last column.
+
+# It keeps the GIL, as it takes less time than getting that back.
+@cached_njit()
+def count_batch(
+    places: Indices,
+    steps: Floats,
+    offsets: Indices,
+    seen: Sightings,
+    vectors: Vectors,
+    held_until: Floats,
+    ids: Indices,
+    drops: Floats,
+) -> tuple[int, Floats]:
+    """Fills `ids`, and `drops` with how far below its box each object stands.
+
+    If `held_until` has an entry for each box, `ids` holds their saved ids. Also returns the frames'
+    events, each with its frame in a last column.
     """
     events, total = np.empty((0, counting.EVENT_COLUMNS + 1)), 0
-    for frame, place in enumerate(places):
-        slot_count, point_count, shape_count, class_count = place[7:]
-        tracks = carray(_at(place[0]), slot_count, _TRACK)
-        counters = carray(_at(place[1]), 4, np.int64)
-        own = slice(offsets[frame], offsets[frame + 1])
-        if slot_count < min(counters[tracking.IN_USE] + own.stop - own.start, most_slots):
+    for frame in range(len(places)):
+        place, own = places[frame], slice(offsets[frame], offsets[frame + 1])
+        table = carray(_at(place[_OBJECTS, 0]), place[_OBJECTS, 1], _OBJECT)
+        scene = carray(_at(place[_SCENES, 0]), 1, _SCENE)[0]
+        if len(table) < min(scene.in_use + own.stop - own.start, MOST_SLOTS):
             return frame, events[:total]
-        now, dt, is_after_a_gap = steps[frame]
-        step = (now, dt, is_after_a_gap > 0)
-        found = (xyxy[own], scores[own], classes[own], start_scores[own])
-        tracking.step(tracks, counters, *found, *step, ids[own], slots[own])
-        # A slot's old track may leave, and its new one enter, in one frame.
-        room = total + 2 * slot_count * shape_count
-        if len(events) < room:
-            earlier, events = events, np.empty((2 * room, events.shape[1]))
-            for row in range(total):
-                for column in range(events.shape[1]):
-                    events[row, column] = earlier[row, column]
-        added = counting.count(
-            tracks,
-            slots[own],
-            now,
-            carray(_at(place[3]), shape_count, _SHAPE),
-            carray(_at(place[4]), (point_count, 2), np.float64),
-            carray(_at(place[5]), (shape_count, class_count), np.bool_),
-            carray(_at(place[6]), 2, np.float64),
-            carray(_at(place[2]), (slot_count, shape_count), _SHAPE_STATE),
-            events[total:],
-        )
-        for row in range(total, total + added):
+        shapes = carray(_at(place[_SHAPES, 0]), place[_SHAPES, 1], _SHAPE)
+        events = _with_room(events, total, counting.most_events(len(table), len(shapes)))
+        first, slots = total, np.empty(own.stop - own.start, np.int64)
+        objects.advance(table, scene, steps[frame, 0], steps[frame, 2] > 0)
+        total = counting.end_objects(table, scene, events, total)
+        if len(held_until):
+            identity.follow_given(table, scene, seen[own], ids[own], held_until[own], slots)
+        else:
+            gallery = carray(_at(place[_GALLERY, 0]), (len(table), place[_GALLERY, 2]), np.float32)
+            identity.step(table, scene, gallery, seen[own], vectors, slots)
+        points = carray(_at(place[_POINTS, 0]), (place[_POINTS, 1], 2), np.float64)
+        wanted = carray(_at(place[_WANTED, 0]), (len(shapes), place[_WANTED, 2]), np.bool_)
+        states = carray(_at(place[_STATES, 0]), (len(table), len(shapes)), _SHAPE_STATE)
+        total = counting.count(table, scene, slots, shapes, points, wanted, states, events, total)
+        for row in range(first, total):
             events[row, -1] = frame
-        total += added
+        for index in range(own.start, own.stop):
+            slot, box = slots[index - own.start], seen[index].raw_box
+            ids[index] = table[slot].id if slot >= 0 and table[slot].id else -1
+            has_jumped = slot >= 0 and table[slot].has_jumped
+            drops[index] = table[slot].bottom - box[1] - box[3] / 2 if has_jumped else 0.0
     return len(places), events[:total]
+
+
+@cached_njit()
+def _with_room(events: Floats, total: int, more: int) -> Floats:
+    if total + more <= len(events):
+        return events
+    larger = np.empty((2 * (total + more), events.shape[1]))
+    for row in range(total):
+        for column in range(events.shape[1]):
+            larger[row, column] = events[row, column]
+    return larger

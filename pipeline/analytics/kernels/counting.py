@@ -1,4 +1,4 @@
-"""Tracks against zones and lines. State lies beside the tracker's, by slot."""
+"""Objects against zones and lines, and the events of a frame. State lies beside theirs, by slot."""
 
 import math
 from typing import Any
@@ -6,11 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.analytics.kernels import objects
 from pipeline.analytics.kernels.assignment import Floats, Indices
-from pipeline.analytics.kernels.motion import Tracks, kernel
+from pipeline.analytics.kernels.motion import kernel
+from pipeline.analytics.kernels.objects import Object, Objects, Scene
+from pipeline.analytics.kernels.tracklets import LOST_S
 
-SHAPE = np.dtype([("start", "i8"), ("end", "i8"), ("anchor", "f8")])  # two points make a line
-# What one track has to do with one shape.
+# Two points make a line. `box` is around them: its centre, width and height.
+SHAPE = np.dtype([("start", "i8"), ("end", "i8"), ("anchor", "f8"), ("box", "f8", 4)])
+# What one object has to do with one shape.
 SHAPE_STATE = np.dtype(
     [
         ("serial", "i8"),
@@ -20,14 +24,19 @@ SHAPE_STATE = np.dtype(
         ("seen_side", "i8"),
         ("passed_through", "i8"),  # whether it last changed sides between the line's ends
         ("lingers", "i8"),  # near the line ever since it was counted, or first seen there
+        ("has_entered", "i8"),  # as an event, which takes an id
+        ("is_hidden", "i8"),
+        ("owed_s", "f8"),  # a visit that was over before it had an id, or -1
         ("x", "f8"),
         ("y", "f8"),
         ("since", "f8"),
         ("seen_at", "f8"),
     ]
 )
-IN, OUT = range(2)  # across a line; or entering and leaving a zone
-EVENT_COLUMNS = 5  # shape, IN or OUT, track id, class id, dwell
+# Across a line, or into and out of a zone; out of sight in a zone, and back; seconds that all have
+# spent in a zone since the last frame; and two that concern no shape.
+IN, OUT, HIDDEN, SHOWN, DWELT, MOVED, GONE = range(7)
+EVENT_COLUMNS = 5  # shape, one of those, id, class id, seconds
 
 # How far past a line a track must get: a multiple of its own jitter, so that steady boxes are
 # counted exactly. To turn back, or to leave a zone, it takes a share of the box's size as well.
@@ -36,68 +45,116 @@ _WIDE = 0.2
 
 
 @kernel
-def count(
-    tracks: Tracks,
-    slots: Indices,
-    now: float,
-    shapes: Any,
-    points: Floats,
-    wanted: NDArray[np.bool_],
-    size: Floats,
-    states: Any,
-    events: Floats,
-) -> int:
-    """Fills rows of `events`, and returns how many."""
-    total = 0
-    for slot in range(len(states)):
-        for number in range(len(shapes)):
-            state = states[slot, number]
-            if state.serial and state.serial != tracks[slot].serial:
-                # The track has ended: it leaves its zone, or stays where it last was seen.
-                if shapes[number].end - shapes[number].start > 2:
-                    way = OUT if state.side else -1
-                elif state.id and not state.lingers and wanted[number, state.class_id]:
-                    way = _settle_crossing(state)
-                else:
-                    way = -1
-                total = _note(events, total, number, way, state)
-                state.serial = 0
-    for slot in slots:
-        if slot < 0:
-            continue
-        track = tracks[slot]
-        box, jitter = track.box, track.jitter  # the filter's box is the steadier
-        scale = math.sqrt(box[2] * box[3])
-        for number in range(len(shapes)):
-            shape, state = shapes[number], states[slot, number]
-            if not state.serial:
-                state.side = state.seen_side = state.passed_through = 0
-            state.serial, state.id = track.serial, track.id
-            # Inside the picture, so that feet cut off by its edge are in a zone that reaches it.
-            x = min(max(box[0], 0.5), size[0] - 0.5)
-            y = min(max(box[1] + (shape.anchor - 0.5) * box[3], 0.5), size[1] - 0.5)
-            outline, way = points[shape.start : shape.end], -1
-            is_counted = track.id > 0 and wanted[number, track.class_id]
-            if len(outline) == 2:
-                state.class_id = track.class_id
-                way = _pass_line(state, outline, x, y, scale, jitter)
-                way = way if is_counted else -1
-            elif state.side or is_counted:  # it leaves as what it entered as
-                state.class_id = state.class_id if state.side else track.class_id
-                margin = max(_WIDE * scale, _JITTERS * max(jitter[0], jitter[1]))
-                way = _pass_zone(state, outline, x, y, margin, now)
-            state.x, state.y, state.seen_at = x, y, now
-            total = _note(events, total, number, way, state)
+def most_events(slot_count: int, shape_count: int) -> int:
+    return slot_count * (2 + 5 * shape_count) + shape_count
+
+
+@kernel
+def end_objects(table: Objects, scene: Scene, events: Floats, total: int) -> int:
+    """This and `count` add rows to `events` from `total` on, and return the new total."""
+    for own in table:
+        if objects.has_ended(own, scene):
+            total = _note(events, total, -1, GONE if own.id else -1, own.id, own.class_id, 0.0)
+            objects.free(own, scene)
     return total
 
 
 @kernel
-def _note(events: Floats, total: int, number: int, way: int, state: Any) -> int:
+def count(
+    table: Objects,
+    scene: Scene,
+    slots: Indices,
+    shapes: Any,
+    points: Floats,
+    wanted: NDArray[np.bool_],
+    states: Any,
+    events: Floats,
+    total: int,
+) -> int:
+    for slot in slots:
+        own = table[slot]
+        if slot >= 0:
+            own.zone_box[2] = own.zone_box[3] = 0.0
+            if own.id and own.has_moved and not own.is_known_to_move:
+                own.is_known_to_move = 1
+                total = _note(events, total, -1, MOVED, own.id, own.class_id, 0.0)
+    for number in range(len(shapes)):
+        shape, dwelt_s = shapes[number], 0.0
+        outline = points[shape.start : shape.end]
+        for slot in range(len(table)):
+            state = states[slot, number]
+            if state.serial:
+                is_line, is_wanted = len(outline) == 2, wanted[number, state.class_id]
+                way = _while_unseen(state, table[slot], scene, is_line, is_wanted)
+                seconds = state.seen_at - state.since
+                total = _note(events, total, number, way, state.id, state.class_id, seconds)
+        for slot in slots:
+            if slot < 0:
+                continue
+            own, state = table[slot], states[slot, number]
+            x, y = _anchor(own, scene, shape.anchor)
+            if not state.serial:
+                state.side = state.has_entered = state.is_hidden = 0
+                state.owed_s, state.seen_at = -1.0, -math.inf
+            state.serial, state.id = own.serial, own.id
+            # It leaves a zone as what it entered as.
+            state.class_id = state.class_id if state.has_entered else own.class_id
+            is_counted = own.id > 0 and wanted[number, state.class_id]
+            if len(outline) == 2:
+                if state.seen_at < scene.resumed_at:  # nobody knows which way it came
+                    state.side = state.seen_side = state.passed_through = 0
+                scale = math.sqrt(own.box[2] * own.box[3])
+                way = _pass_line(state, outline, x, y, scale, own.jitter)
+                way = way if is_counted else -1
+                total = _note(events, total, number, way, own.id, own.class_id, 0.0)
+            else:
+                total, seconds = _pass_zone(
+                    state, own, scene, outline, x, y, is_counted, events, total, number
+                )
+                dwelt_s += seconds
+                for axis in range(4 if state.has_entered else 0):
+                    own.zone_box[axis] = shape.box[axis]
+            state.x, state.y, state.seen_at = x, y, scene.now
+        total = _note(events, total, number, DWELT if dwelt_s else -1, 0, 0, dwelt_s)
+    return total
+
+
+@kernel
+def _anchor(own: Object, scene: Scene, anchor: float) -> tuple[float, float]:
+    """Inside the picture, so that feet cut off by its edge are in a zone that reaches it."""
+    top = own.box[1] - own.box[3] / 2
+    y = top + anchor * (own.bottom - top)
+    return min(max(own.box[0], 0.5), scene.size[0] - 0.5), min(max(y, 0.5), scene.size[1] - 0.5)
+
+
+@kernel
+def _while_unseen(state: Any, own: Object, scene: Scene, is_line: bool, is_wanted: bool) -> int:
+    """An object that has ended leaves its zone. One that is lost stays on its last side."""
+    has_ended = state.serial != own.serial
+    if has_ended:
+        state.serial = 0
+    elif own.seen_in == scene.frames:
+        return -1
+    if is_line:
+        is_due = has_ended or scene.now - state.seen_at > LOST_S
+        is_counted = state.id and is_wanted and not state.lingers
+        return int(_settle_crossing(state)) if is_due and is_counted else -1
+    if state.has_entered and has_ended:
+        return OUT
+    if state.has_entered and not state.is_hidden and scene.now > own.present_until:
+        state.is_hidden = 1
+        return HIDDEN
+    return -1
+
+
+@kernel
+def _note(
+    events: Floats, total: int, number: int, way: int, track: int, class_id: int, seconds: float
+) -> int:
     if way < 0:
         return total
     row = events[total]
-    row[0], row[1], row[2], row[3] = number, way, state.id, state.class_id
-    row[4] = state.seen_at - state.since
+    row[0], row[1], row[2], row[3], row[4] = number, way, track, class_id, seconds
     return total + 1
 
 
@@ -134,7 +191,55 @@ def _settle_crossing(state: Any) -> int:
 
 
 @kernel
-def _pass_zone(state: Any, corners: Floats, x: float, y: float, margin: float, now: float) -> int:
+def _pass_zone(
+    state: Any,
+    own: Object,
+    scene: Scene,
+    corners: Floats,
+    x: float,
+    y: float,
+    is_counted: bool,
+    events: Floats,
+    total: int,
+    number: int,
+) -> tuple[int, float]:
+    """Returns the new total of events, and the seconds that this frame adds to the zone's dwell."""
+    who, now, dwelt_s = (state.id, state.class_id), scene.now, 0.0
+    outside = _distance_outside(corners, x, y)
+    margin = max(
+        _WIDE * math.sqrt(own.box[2] * own.box[3]), _JITTERS * max(own.jitter[0], own.jitter[1])
+    )
+    is_followed = state.seen_at >= max(min(scene.before, now - LOST_S), scene.resumed_at)
+    if not (state.side or outside):
+        state.side, state.since = 1, now
+    elif not state.side and is_followed:
+        share = _share_inside(corners, state, x, y)
+        state.side, state.since = share > 0, now - share * (now - state.seen_at)
+    if is_counted and state.owed_s >= 0:
+        total = _note(events, total, number, IN, *who, 0.0)
+        total = _note(events, total, number, OUT, *who, state.owed_s)
+        dwelt_s, state.owed_s = state.owed_s, -1.0
+    if not state.side:
+        return total, dwelt_s
+    # Nobody saw when something left that turns up outside after a long time.
+    until = now if is_followed or outside <= margin else state.seen_at
+    if state.has_entered:
+        dwelt_s += until - state.seen_at
+        total = _note(events, total, number, SHOWN if state.is_hidden else -1, *who, 0.0)
+    elif is_counted:
+        dwelt_s, state.has_entered = dwelt_s + until - state.since, 1
+        total = _note(events, total, number, IN, *who, until - state.since)
+    state.is_hidden = 0
+    if outside > margin:
+        way = OUT if state.has_entered else -1
+        total = _note(events, total, number, way, *who, until - state.since)
+        state.owed_s = -1.0 if own.id else until - state.since
+        state.side = state.has_entered = 0
+    return total, dwelt_s
+
+
+@kernel
+def _distance_outside(corners: Floats, x: float, y: float) -> float:
     is_inside, distance = False, math.inf
     for index in range(len(corners)):
         ax, ay = corners[index - 1]
@@ -144,13 +249,21 @@ def _pass_zone(state: Any, corners: Floats, x: float, y: float, margin: float, n
         along = ((x - ax) * (bx - ax) + (y - ay) * (by - ay)) / ((bx - ax) ** 2 + (by - ay) ** 2)
         along = min(max(along, 0.0), 1.0)
         distance = min(distance, math.hypot(ax + along * (bx - ax) - x, ay + along * (by - ay) - y))
-    if is_inside and not state.side:
-        state.side, state.since = 1, now
-        return IN
-    if state.side and not is_inside and distance > margin:
-        state.side = 0
-        return OUT
-    return -1
+    return 0.0 if is_inside else max(distance, 1e-9)
+
+
+@kernel
+def _share_inside(corners: Floats, state: Any, x: float, y: float) -> float:
+    """Of the step from its last place, between the first edge that it cuts and the last."""
+    first, last = 1.0, 0.0
+    for index in range(len(corners)):
+        ax, ay = corners[index - 1]
+        bx, by = corners[index]
+        start, end = _turn(ax, ay, bx, by, state.x, state.y), _turn(ax, ay, bx, by, x, y)
+        path = (state.x, state.y, x, y)
+        if (start > 0) != (end > 0) and _turn(*path, ax, ay) * _turn(*path, bx, by) <= 0:
+            first, last = min(first, start / (start - end)), max(last, start / (start - end))
+    return max(last - first, 0.0)
 
 
 @kernel

@@ -16,12 +16,16 @@ Track: TypeAlias = Any  # a record of TRACK
 Tracks: TypeAlias = Any  # an array of them
 TRACK = np.dtype(
     [
-        ("id", "i8"),  # 0 until it is confirmed
-        ("serial", "i8"),  # tells it from the slot's other tracks, also before it has an id
+        ("is_sure", "i8"),  # that it is more than a flicker
+        ("serial", "i8"),  # tells it from all others
         ("hits", "i8"),  # 0 in a free slot, as are the two above
         ("class_id", "i8"),
         ("class_lead", "i8"),  # by how many recent boxes its class is ahead of the others
         ("is_lost", "i8"),
+        ("is_in_doubt", "i8"),  # it may have been mixed up with another since its last look
+        ("looks", "i8"),
+        ("looked_at", "f8"),
+        ("first_at", "f8"),
         ("seen_at", "f8"),
         ("score", "f8"),
         ("evidence", "f8"),
@@ -62,6 +66,13 @@ def overlap(box: Floats, other: Floats, dx: float, dy: float, pad_x: float, pad_
     first = (box[2] + 2 * pad_x) * (box[3] + 2 * pad_y)
     second = (other[2] + 2 * pad_x) * (other[3] + 2 * pad_y)
     return float(width * height / (first + second - width * height))
+
+
+@kernel
+def intersection(box: Floats, other: Floats) -> float:
+    width = min((box[2] + other[2]) / 2 - abs(box[0] - other[0]), box[2], other[2])
+    height = min((box[3] + other[3]) / 2 - abs(box[1] - other[1]), box[3], other[3])
+    return float(max(width, 0.0) * max(height, 0.0))
 
 
 @kernel

@@ -22,7 +22,6 @@ from pipeline.backends.tensorrt.slot import GpuSlot, slot_bytes
 from pipeline.backends.tensorrt.thumbnails import Thumbnails
 from pipeline.backends.thumbnails import thumbnail_of
 from pipeline.core.heads import Selection
-from pipeline.core.motion import brightness_of
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Picture
 from pipeline.errors import GpuUnavailableError, InputError, RunError
@@ -141,7 +140,7 @@ class TensorRtBackend:
     def thumbnail(self, picture: Picture) -> NDArray[np.float32]:
         if picture.device_address is None:
             return thumbnail_of(picture)
-        return self._thumbnails.of(brightness_of(picture.layout), picture.device_address)
+        return self._thumbnails.of(picture.layout, picture.device_address)
 
     def free_bytes(self) -> int:
         return min(self._free_on_gpu(), free_host_bytes())

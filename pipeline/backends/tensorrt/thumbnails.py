@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.backends.tensorrt.kernels import Kernels
-from pipeline.core.motion import MOST_CELLS, cells_of
-from pipeline.core.pictures import Plane
+from pipeline.core.motion import MOST_CELLS, Thumbnail, cells_of, planes_of, stacked
+from pipeline.core.pictures import Layout
 from pipeline.gpu.device import DeviceArray, Gpu
 from pipeline.kernels import launches
 
@@ -19,17 +19,24 @@ class Thumbnails:
         self._gpu, self._kernels = gpu, kernels
         self._spare: deque[tuple[int, NDArray[np.float32]]] = deque()  # a stream and its memory
 
-    def of(self, plane: Plane, address: int) -> NDArray[np.float32]:
-        gpu, (side, rows, columns) = self._gpu, cells_of(plane)
+    def of(self, layout: Layout, address: int) -> Thumbnail:
+        gpu, means = self._gpu, []
         try:
             stream, memory = self._spare.pop()
         except IndexError:
-            stream, memory = gpu.driver.create_stream(), gpu.pinned_zeros((MOST_CELLS,), np.float32)
-        out = memory[: rows * columns].reshape(rows, columns)
+            stream, memory = (
+                gpu.driver.create_stream(),
+                gpu.pinned_zeros((3, MOST_CELLS), np.float32),
+            )
         gpu.wait_for_pictures(stream)
-        steps = (address + plane.offset, plane.x_step, plane.y_step)
-        launches.cell_means(self._kernels.on(stream), 0, steps, side, DeviceArray.of_pinned(out))
+        for plane, room in zip(planes_of(layout), memory, strict=True):
+            side, rows, columns = cells_of(plane)
+            means.append(out := room[: rows * columns].reshape(rows, columns))
+            steps = (address + plane.offset, plane.x_step, plane.y_step)
+            launches.cell_means(
+                self._kernels.on(stream), 0, steps, side, DeviceArray.of_pinned(out)
+            )
         gpu.driver.wait_for_stream(stream)
-        thumbnail = out.copy()
+        thumbnail = stacked(means)
         self._spare.append((stream, memory))
         return thumbnail

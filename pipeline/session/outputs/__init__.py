@@ -31,6 +31,7 @@ OUTPUTS = (
     "pipeline.session.outputs.video:AnnotatedOutput",
     "pipeline.session.outputs.video:OverlayOutput",
     "pipeline.session.outputs.results:MotOutput",
+    "pipeline.session.outputs.objects:ObjectsOutput",
     "pipeline.session.outputs.snapshots:SnapshotOutput",
     "pipeline.session.outputs.copies:CopyOutput",
     "pipeline.session.outputs.store:StoreOutput",
@@ -176,8 +177,11 @@ def check_combination(settings: Settings) -> None:
             raise InputError(
                 f"--{flag} copies the video as it is, so --blur would hide nobody there."
             )
-    if settings.jsonl == settings.csv == STANDARD_OUTPUT:
-        raise InputError("--jsonl and --csv cannot share standard output. Give one a file.")
+    piped = [n for n in ("jsonl", "csv", "objects") if getattr(settings, n) == STANDARD_OUTPUT]
+    if len(piped) > 1:
+        raise InputError(
+            f"--{piped[0]} and --{piped[1]} cannot share standard output. Give one a file."
+        )
     if STANDARD_OUTPUT in (settings.output, settings.overlay):
         raise InputError("Video cannot go to standard output. Give a file.")
     if settings.snapshots and settings.blur:

@@ -23,7 +23,7 @@ from pipeline.web.control import Control
 log = logging.getLogger(__name__)
 
 
-class _LinesOutput(Output):
+class LinesOutput(Output):
     """The files, or standard output, that the setting `name` gives."""
 
     def __init__(
@@ -53,7 +53,7 @@ class _LinesOutput(Output):
         self.lines.close()
 
 
-class JsonLinesOutput(_LinesOutput):
+class JsonLinesOutput(LinesOutput):
     """A line for each frame."""
 
     name = "jsonl"
@@ -62,7 +62,7 @@ class JsonLinesOutput(_LinesOutput):
         self.lines.write(batch, jsonl.records_of(batch), jsonl.encode_lines)
 
 
-class CsvOutput(_LinesOutput):
+class CsvOutput(LinesOutput):
     """A row for each detection."""
 
     name = "csv"
@@ -82,7 +82,7 @@ class CsvOutput(_LinesOutput):
         self.lines.write(batch, rows, csv.encode_rows)
 
 
-class MotOutput(_LinesOutput):
+class MotOutput(LinesOutput):
     """A MOTChallenge file for each stream."""
 
     name = "mot"

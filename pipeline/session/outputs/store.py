@@ -7,8 +7,8 @@ from typing import Any
 from pipeline.config.settings import Settings
 from pipeline.core import events
 from pipeline.core.events import Event
-from pipeline.core.results import Batch, Counts
-from pipeline.core.steps import Step
+from pipeline.core.results import Batch
+from pipeline.core.steps import Memory, Step
 from pipeline.errors import InputError, nearest
 from pipeline.media.tls import Trust
 from pipeline.runtime.health import OutputHealth
@@ -24,7 +24,7 @@ from pipeline.store.schema import version_of
 from pipeline.store.writer import StoreWriter
 from pipeline.web.control import Control
 
-_TYPES = ("alert", "crossed", "entered", "left", "ended", "gap", "state")
+_TYPES = ("alert", "crossed", "entered", "left", "stayed", "ended", "gap", "state")
 
 
 class StoreOutput(Output):
@@ -85,11 +85,11 @@ class StoreOutput(Output):
         for stream, name in self._store.open_alerts if self._store else ():
             self.publish({"stream": stream} | events.alert(name, "ended", cause="restart"))
 
-    def totals_of(self, stream: str) -> Counts | None:
-        """A file may be one that the store has seen, so its totals are its own."""
+    def memory_of(self, stream: str) -> Memory | None:
+        """A file may be one that the store has seen, so its totals and ids are its own."""
         if self._store is None or stream in self._files_read:
             return None
-        return self._store.totals.setdefault(stream, {})
+        return self._store.memory_of(stream)
 
     def add_stream(self, source: AnySource) -> None:
         self._can_wait = False

@@ -18,6 +18,11 @@ function describeEvent(event) {
   if (event.type === "crossed") return `${who} crossed ${event.line} (${event.direction})`;
   if (event.type === "entered") return `${who} entered ${event.zone}`;
   if (event.type === "left") return `${who} left ${event.zone} after ${number(event.dwell, 1)} s`;
+  if (event.type === "stayed") return `${who} was still in ${event.zone} at the end, after ${number(event.dwell, 1)} s`;
+  if (event.type === "ended" && "seconds" in event) {
+    const answers = Object.entries(event.data ?? {}).filter(([, value]) => typeof value === "string").map(pair => pair.join(" "));
+    return [`${who} was seen for ${number(event.seconds, 1)} s`, event.zones && `in ${event.zones}`, ...answers].filter(Boolean).join(", ");
+  }
   if (event.type === "state") return `State: ${event.state}${event.cause ? `, ${event.cause}` : ""}`;
   if (event.type === "gap") return `No picture for ${number(event.seconds, 1)} s: ${event.cause}`;
   const {stream, type, id, utc, frame, time, ...own} = event;

@@ -1,4 +1,4 @@
-"""One step of the tracker.
+"""Matches boxes from frame to frame. A tracklet lasts for as long as its box is in view.
 
 Strong boxes are matched first and weak ones to the tracks left over (Zhang et al., ByteTrack).
 Overlap is padded by a track's uncertainty (Yang et al., C-BIoU), and height and score count too
@@ -6,6 +6,7 @@ Overlap is padded by a track's uncertainty (Yang et al., C-BIoU), and height and
 """
 
 import math
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,11 +17,28 @@ from pipeline.core.stream_settings import WEAK_SCORE
 
 NOT_FINITE = -1
 # The entries of `counters`.
-LAST_ID, LAST_SERIAL, IN_USE, STEPS = range(4)
+LAST_SERIAL, IN_USE, STEPS = range(3)
+
+Sighting: TypeAlias = Any  # a record of SIGHTING
+Sightings: TypeAlias = Any  # an array of them
+# What the matching has made of one box.
+SIGHTING = np.dtype(
+    [
+        ("serial", "i8"),  # of its tracklet, or 0
+        ("is_sure", "i8"),  # that its tracklet is more than a flicker
+        ("class_id", "i8"),
+        ("is_in_doubt", "i8"),
+        ("look", "i8"),  # the row of its embedding, or -1
+        ("raw_box", "f8", 4),
+        ("box", "f8", 4),  # the filter's, which is the steadier
+        ("jitter", "f8", 2),
+    ]
+)
 
 _STRONG_MARGIN = 0.05  # below the score that starts a track
-_EVIDENCE = 0.28  # summed over frames, above the strong score, before a track gets an id
-_LOST_S, _TENTATIVE_S, _TAKES_WEAK_S = 1.6, 0.11, 0.27
+_EVIDENCE = 0.28  # summed over frames, above the strong score, before a track is sure
+LOST_S = 1.6
+_TENTATIVE_S, _TAKES_WEAK_S = 0.11, 0.27
 _LONGEST_LEAP = 1.5  # of a new track, in its longer side
 _MOST_CLASS_LEAD = 5
 _PADDING, _MOST_PADDING = 0.55, 0.55  # in deviations, and in box sizes
@@ -42,11 +60,11 @@ def step(
     start_scores: Floats,
     now: float,
     dt: float,
-    is_after_a_gap: bool,
-    ids: Indices,
+    is_after_a_break: bool,
+    seen: Sightings,
     slots: Indices,
 ) -> int:
-    """Fills `ids` and `slots` for each box, with -1 for none. Changes nothing on NOT_FINITE."""
+    """Fills `seen`, and `slots` with -1 for a box without a track. NOT_FINITE changes no track."""
     boxes = np.empty((len(xyxy), 4))
     strong, weak = np.empty(len(xyxy), np.int64), np.empty(len(xyxy), np.int64)
     strong_count = weak_count = 0
@@ -56,7 +74,11 @@ def step(
             return NOT_FINITE
         box = boxes[index]
         box[0], box[1], box[2], box[3] = (x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1
-        ids[index] = slots[index] = -1
+        one, slots[index] = seen[index], -1
+        one.serial, one.is_sure, one.is_in_doubt, one.look = 0, 0, 0, -1
+        one.class_id, one.jitter[0], one.jitter[1] = classes[index], 0.0, 0.0
+        for axis in range(4):
+            one.raw_box[axis] = one.box[axis] = box[axis] if axis < 2 else max(box[axis], 1e-6)
         if x2 <= x1 or y2 <= y1 or scores[index] < min(start_scores[index], WEAK_SCORE):
             continue
         if scores[index] >= start_scores[index] - _STRONG_MARGIN:
@@ -66,7 +88,7 @@ def step(
             weak[weak_count] = index
             weak_count += 1
     strong, weak = strong[:strong_count], weak[:weak_count]
-    alive = _advance(tracks, boxes, strong, now, dt, is_after_a_gap)
+    alive = _advance(tracks, boxes, strong, now, dt, is_after_a_break)
     left = _match(tracks, alive, boxes, scores, classes, strong, now - dt, _LEAST_OVERLAP, slots)
     _match(tracks, left, boxes, scores, classes, weak, now - dt, _LEAST_WEAK_OVERLAP, slots)
     if dt > 0:
@@ -86,6 +108,8 @@ def step(
         if not track.hits:
             counters[LAST_SERIAL] += 1
             track.serial, track.class_lead = counters[LAST_SERIAL], 0
+            track.first_at, track.looked_at, track.looks, track.is_in_doubt = now, -math.inf, 0, 1
+        track.is_in_doubt |= track.is_lost and now - track.seen_at > _TAKES_WEAK_S
         if not track.class_lead:
             track.class_id = classes[index]
         vote = 1 if classes[index] == track.class_id else -1
@@ -95,17 +119,19 @@ def step(
         track.score += 0.4 * (scores[index] - track.score)
         evidence = track.evidence + scores[index] - start_scores[index] + _STRONG_MARGIN
         track.evidence = max(0.0, evidence)
-        if not track.id and (track.evidence >= _EVIDENCE or not counters[STEPS]):
-            counters[LAST_ID] += 1
-            track.id = counters[LAST_ID]
-        ids[index] = track.id if track.id else -1
+        track.is_sure |= track.evidence >= _EVIDENCE or not counters[STEPS]
+        one = seen[index]
+        one.serial, one.is_sure, one.class_id = track.serial, track.is_sure, track.class_id
+        one.jitter[0], one.jitter[1] = track.jitter[0], track.jitter[1]
+        for axis in range(4):
+            one.box[axis] = track.box[axis]
     counters[STEPS] += 1
     return 0
 
 
 @kernel
 def _advance(
-    tracks: Tracks, boxes: Floats, strong: Indices, now: float, dt: float, is_after_a_gap: bool
+    tracks: Tracks, boxes: Floats, strong: Indices, now: float, dt: float, is_after_a_break: bool
 ) -> Indices:
     """Ends old tracks and predicts the others, whose slots it returns."""
     alive, seen = np.empty(len(tracks), np.int64), np.empty(len(tracks), np.int64)
@@ -114,14 +140,14 @@ def _advance(
         track = tracks[slot]
         if not track.hits:
             continue
-        patience = _LOST_S if track.id else _TENTATIVE_S
-        if is_after_a_gap or (track.is_lost and now - track.seen_at > patience):
-            track.hits = track.id = track.serial = 0
+        patience = LOST_S if track.is_sure else _TENTATIVE_S
+        if is_after_a_break or (track.is_lost and now - track.seen_at > patience):
+            track.hits = track.is_sure = track.serial = 0
             continue
         motion.predict(track, dt)
         alive[alive_count] = slot
         alive_count += 1
-        if track.id and not track.is_lost:
+        if track.is_sure and not track.is_lost:
             seen[seen_count] = slot
             seen_count += 1
     shift = motion.camera_shift(tracks, seen[:seen_count], boxes, strong)
@@ -161,7 +187,11 @@ def _match(
             if padded < (_LEAST_OVERLAP_ACROSS_CLASSES if is_other else least_overlap):
                 continue
             gain = _likeness(track, boxes[index], scores[index], padded, pad_y)
-            gain -= 0.16 * min(before - track.seen_at, 1.0) + 0.13 * (not track.id) + 0.4 * is_other
+            gain -= (
+                0.16 * min(before - track.seen_at, 1.0)
+                + 0.13 * (not track.is_sure)
+                + 0.4 * is_other
+            )
             if gain > 0 and count - starts[row] < _MOST_CANDIDATES:
                 columns[count], gains[count] = index, gain
                 count += 1
