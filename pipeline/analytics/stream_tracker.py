@@ -78,7 +78,7 @@ class StreamTracker:
             return [], [], []
         self.is_finished, table = True, self.objects.table
         ids = table["id"][table["id"] > 0].tolist()
-        is_soon_over = table["ends_at"] < table["seen_at"] + LOST_S  # as it is leaving the picture
+        is_soon_over = table["ends_at"] <= table["seen_at"] + LOST_S  # as it is leaving the picture
         is_lost = self.time > table["seen_at"] + np.where(is_soon_over, 0, LOST_S)
         is_lost &= (table["serial"] > 0) & (self.time > table["present_until"])
         left, stayed = self.counter.finish(is_lost)

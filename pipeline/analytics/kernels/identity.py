@@ -12,20 +12,20 @@ from pipeline.analytics.kernels import appearance, objects
 from pipeline.analytics.kernels.appearance import Vectors
 from pipeline.analytics.kernels.assignment import Floats, Indices, assign
 from pipeline.analytics.kernels.motion import intersection, kernel, overlap
-from pipeline.analytics.kernels.objects import HIDDEN_S, STILL_S, Object, Objects, Scene
+from pipeline.analytics.kernels.objects import CROWDED, HIDDEN_S, STILL_S, Object, Objects, Scene
 from pipeline.analytics.kernels.tracklets import Sightings
 
 _NEVER = -100.0  # a gain that no likeness makes up for
 _MOST_CANDIDATES = 16
 _WAIT_S = 0.2  # before a doubtful join, for the newcomer's direction to show
 _TRIES_S = 2.0  # how long something that has no id yet may turn out to be a lost object
-_REACH, _REACH_A_SECOND = 0.7, 0.3  # in the lost box's longer side
+_REACH, _REACH_A_SECOND = 1.0, 0.3  # in the lost box's longer side
 _COAST_S = 4.0
-_BY_VELOCITY, _BY_GAP, _BY_TURNING_BACK = 0.3, 0.02, 0.7
-_BY_CROWDING = 1.5  # in a crowd, whoever steps into view is mostly somebody else
-_CROWDED, _CROWDING_MEMORY_S = 0.25, 10.0
+_BY_VELOCITY, _BY_GAP, _BY_TURNING_BACK = 0.2, 0.03, 0.7
+_BY_CROWDING = 8.0  # in a crowd, whoever steps into view is mostly somebody else
+_CROWDING_MEMORY_S = 10.0
 _SAME_PLACE = 0.4
-_TWIN, _PART, _PART_WAIT_S = 0.75, 0.6, 0.5  # a rider overlaps the bicycle by less than a twin
+_TWIN, _PART, _PART_WAIT_S = 0.75, 0.3, 0.5  # a rider overlaps the bicycle by less than a twin
 _FOUND_AGAIN_S = 2.0  # after a break, by when those who stayed in a zone have shown
 
 
@@ -162,7 +162,8 @@ def _is_second_box(old: Object, young: Object, scene: Scene) -> bool:
     if old.class_id != young.class_id:
         return bool(overlap(old.box, young.box, 0.0, 0.0, 0.0, 0.0) > _TWIN)
     smaller = min(old.box[2] * old.box[3], young.box[2] * young.box[3])
-    is_brief = scene.now - young.first_at < _PART_WAIT_S and scene.crowding < _CROWDED
+    wait_s = _WAIT_S if young.has_moved else _PART_WAIT_S
+    is_brief = scene.now - young.first_at < wait_s - 1e-3 and scene.crowding < CROWDED
     return bool(is_brief and intersection(old.box, young.box) > _PART * smaller)
 
 
@@ -175,7 +176,7 @@ def _gain(old: Object, young: Object, scene: Scene) -> float:
         return _NEVER
     if old.seen_at < scene.resumed_at:
         return float(_gain_after_a_break(old, young, scene, in_place))
-    if still_s > STILL_S and _is_part(young.box, old.still_box):
+    if still_s > STILL_S + 20 * scene.crowding**2 and _is_part(young.box, old.still_box):
         return float(1 + overlap(old.still_box, young.box, 0.0, 0.0, 0.0, 0.0))
     if gap_s > HIDDEN_S or (still_s > STILL_S and not old.has_moved):
         return _NEVER
@@ -197,7 +198,7 @@ def _gain(old: Object, young: Object, scene: Scene) -> float:
         speeds = math.hypot(ax, ay), math.hypot(bx, by)
         if min(speeds) > 0.3 * scale and ax * bx + ay * by < -0.8 * speeds[0] * speeds[1]:
             cost += _BY_TURNING_BACK
-    return float(1 - cost - _BY_CROWDING * scene.crowding)
+    return float(1 - cost - _BY_CROWDING * scene.crowding**2)
 
 
 @kernel

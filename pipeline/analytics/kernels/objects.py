@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.analytics.kernels.assignment import Floats
 from pipeline.analytics.kernels.motion import kernel
-from pipeline.analytics.kernels.tracklets import Sighting
+from pipeline.analytics.kernels.tracklets import LOST_S, Sighting
 from pipeline.core import fixtures
 
 Object: TypeAlias = Any  # a record of OBJECT
@@ -68,10 +68,11 @@ SCENE = np.dtype(
 HIDDEN_S = 8.0  # how long something that moves is waited for
 STILL_S = 2.0  # after which something counts as standing
 LONGEST_HIDDEN_S = 300.0
+CROWDED = 0.25
 _SHORTEST_BREAK_S, _LONGEST_BREAK_S = 30.0, 3600.0
 _LEAVING_S = 0.4
 _PRESENT_S = 0.35
-_SMOOTHING_S = 0.6
+_SMOOTHING_S = 0.45
 _STILL = 0.2  # in box sizes
 _CROSSING_SPEED = 0.15  # of the picture's edge, in box sizes a second
 _JUMP = 0.2  # of the height
@@ -154,7 +155,8 @@ def see(own: Object, scene: Scene, one: Sighting) -> None:
     patience_s = min(max(HIDDEN_S, 4 * still_s), LONGEST_HIDDEN_S)
     present_s = min(max(_PRESENT_S, still_s / 4), patience_s)
     if not (own.is_sure or one.is_sure) or (still_s < STILL_S and _is_leaving(own, scene)):
-        patience_s, present_s = _LEAVING_S, 0.0
+        # In a crowd, it may only have gone behind somebody.
+        patience_s, present_s = LOST_S if scene.crowding > CROWDED else _LEAVING_S, 0.0
     own.ends_at, own.present_until = now + patience_s, now + present_s
 
 
