@@ -22,6 +22,7 @@ from benchmarks.clips import as_h264, looped
 
 HERE = Path(__file__).parents[1]
 _FILES = 28
+_REID = "osnet_x0_25_msmt17.onnx"  # beside the model
 
 
 class Case(NamedTuple):
@@ -30,7 +31,7 @@ class Case(NamedTuple):
     is_new: bool = False  # the release cannot do it
 
 
-def cases(clip: Path, folder: Path) -> dict[str, Case]:
+def cases(clip: Path, folder: Path, reid: Path) -> dict[str, Case]:
     """Inputs that are in the folder already are not made again."""
 
     def made(name: str, make: Callable[[Path], Path]) -> Path:
@@ -52,6 +53,9 @@ def cases(clip: Path, folder: Path) -> dict[str, Case]:
         "hevc": Case(lambda: [made("hevc.mp4", lambda path: looped(clip, 30, path))]),
         "different": Case(different),
         "copies": Case(lambda: h264(3) * _FILES),
+        "tracked": Case(lambda: h264(3) * _FILES, ("--track",)),
+        "objects": Case(lambda: h264(3) * _FILES, ("--objects", "objects.csv"), is_new=True),
+        "reid": Case(lambda: h264(3) * _FILES, ("--reid", reid), is_new=True),
         "function": Case(lambda: h264(3) * _FILES, ("--on-frame", "idle:idle"), is_new=True),
         "keyframes": Case(lambda: h264(1790), ("--keyframes",), is_new=True),
         "overlay": Case(lambda: h264(30), ("--overlay", "out.mkv")),
@@ -109,7 +113,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = (arguments.folder or Path(temporary)).absolute()
         (folder / "idle.py").write_text("def idle(frame): pass\n")
-        known = cases(arguments.clip, folder)
+        known = cases(arguments.clip, folder, arguments.model.with_name(_REID))
         both = {"now": HERE} | ({} if arguments.alone else {"release": arguments.release})
         for checkout in both.values():  # so that engines and kernels are cached
             command(checkout, folder, [*known["clip"].inputs(), *flags, "--max-frames", "70"])

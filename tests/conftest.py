@@ -54,6 +54,16 @@ def hard(data, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def field(data, tmp_path_factory):
+    """A folder of inputs that trip counts and alerts, from the script beside the test data."""
+    script, folder = data.parent / "make-field-cases", tmp_path_factory.mktemp("field")
+    need("data", script.is_file(), f"{script} is missing")
+    need_program("ffmpeg")
+    subprocess.run([sys.executable, script, data, folder], check=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def yolox(data):
     return data / "models/yolox_nano.onnx"
 

@@ -50,7 +50,7 @@ class _Stream:
         self.is_finished = False
         self.objects = msgspec.convert(memory.parts.get(_PART, {}), dict[int, _Sums], str_keys=True)
         for own in self.objects.values():  # this run counts its time from another 0
-            shift = min((own.start_utc or origin) - origin - own.start, now - own.end)
+            shift = min((own.end_utc or origin) - origin, now) - own.end
             own.start, own.end = own.start + shift, own.end + shift
             own.entered_at = {zone: at + shift for zone, at in own.entered_at.items()}
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.analytics.kernels import batched, counting
+from pipeline.analytics.kernels import batched, boxes, counting
 from pipeline.analytics.kernels.assignment import Floats, Indices
 from pipeline.analytics.kernels.tracklets import SIGHTING
 from pipeline.analytics.reid import Reid
 from pipeline.analytics.stream_tracker import Setup, StreamTracker
 from pipeline.analytics.tracker import ObjectTable
-from pipeline.core.detections import Detections
+from pipeline.core.detections import Detections, details_of, unchecked
 from pipeline.core.events import Event, placed
 from pipeline.core.results import Batch, Columns, batch_of
 from pipeline.core.steps import GONE, MOVED, STAYS, Memory, Step
@@ -97,10 +97,15 @@ class Tracking(Step):
         found.tracker_id = work.ids
         if any(settings.ground for settings in columns["settings"]):
             found.data = found.data | {DROP: work.drops}
-        is_reported = work.ids > 0
-        if not self._only_moving:  # weak boxes were only there for the tracker
-            is_reported |= found.confidence >= work.start_scores.astype(np.float32)
-        return batch_of(columns | news, found, batch.offsets).select(is_reported)
+        # Weak boxes were only there for the tracker.
+        rows, offsets = boxes.reported_rows(
+            work.ids, work.boxes[1], work.start_scores, batch.offsets, self._only_moving
+        )
+        if found.data or details_of(found):
+            return batch_of(columns | news, found[rows], offsets)
+        xyxy, scores, classes, ids = boxes.taken(rows, *work.boxes, work.ids)
+        kept = unchecked(xyxy, scores, classes, ids, {}, found.labels)
+        return batch_of(columns | news, kept, offsets)
 
     def _make_ready(self, batch: Batch, frame: int, setup: Setup) -> None:
         name, now = batch.columns["stream"][frame], batch.columns["time"][frame]
@@ -161,8 +166,9 @@ class _Work:
     def __init__(self, batch: Batch, reid: Reid | None) -> None:
         self._batch, self._reid, found = batch, reid, batch.detections
         self.start_scores = _start_scores(batch)
-        classes = found.class_id.astype(np.int64)
-        self._boxes = found.xyxy.astype(float), found.confidence.astype(float), classes
+        self.boxes = tuple(
+            map(np.ascontiguousarray, (found.xyxy, found.confidence, found.class_id))
+        )
         self._seen, self.drops = np.empty(len(found), SIGHTING), np.empty(len(found))
         self._held_until = found.data.pop(HELD_UNTIL, _NO_TIMES)
         self.ids: Indices = np.empty(len(found), np.int64)
@@ -177,7 +183,7 @@ class _Work:
         events: dict[int, list[list[float]]] = {}
 
         def match(places: Indices, done: int) -> int:
-            found = (*self._boxes, self.start_scores, self._seen)
+            found = (*self.boxes, self.start_scores, self._seen)
             return int(batched.match_batch(places, steps[done:], offsets[done:], *found, looks))
 
         def count(places: Indices, done: int) -> int:
@@ -229,7 +235,7 @@ def _origin(columns: Columns, frame: int) -> float:
 def _start_scores(batch: Batch) -> Floats:
     """For each box, the score that starts a track: its class's threshold in its stream."""
     rules, bounds = [settings.rule for settings in batch.columns["settings"]], batch.offsets
-    scores = np.repeat(np.array([rule.conf for rule in rules], float), bounds[1:] - bounds[:-1])
+    scores: Floats = boxes.spread(np.array([rule.conf for rule in rules], float), bounds)
     for index, rule in enumerate(rules):
         if rule.conf_by_class:
             rows = slice(bounds[index], bounds[index + 1])

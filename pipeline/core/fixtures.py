@@ -12,7 +12,7 @@ from pipeline.core.overlaps import iou
 
 MOVED = 0.4  # by `travel`
 
-_FIXED_AFTER_S, _FEWEST_SIGHTINGS = 10.0, 3
+_FIXED_AFTER_S, _FEWEST_FOLLOW_UPS = 10.0, 2
 _FOLLOWED_FOR_S, _REMEMBERED_FOR_S, _MOST_REMEMBERED = 1.0, 600.0, 512
 _FOLLOWING_IOU, _SAME_PLACE_IOU = 0.1, 0.5
 
@@ -38,6 +38,7 @@ class Thing:
     first_at: float
     last_at: float
     sightings: int = 1
+    follow_ups: int = 0  # sightings soon after another: lone ones do not show that it stands still
     has_moved: bool = False
 
 
@@ -53,7 +54,7 @@ class Fixtures:
         """Whether it has been in one place for ten seconds, or for most of a shorter film."""
         least_s = min(_FIXED_AFTER_S, max(0.8 * (self._time - self._first_at), 2.0))
         is_lasting = thing.last_at - thing.first_at >= least_s
-        return is_lasting and thing.sightings >= _FEWEST_SIGHTINGS and not thing.has_moved
+        return is_lasting and thing.follow_ups >= _FEWEST_FOLLOW_UPS and not thing.has_moved
 
     def see(self, xyxy: NDArray[np.float32], time: float) -> list[Thing]:
         """Returns the thing of each box of the next frame."""
@@ -71,6 +72,7 @@ class Fixtures:
         found: dict[int, Thing] = {}
         for row, column in pairs[np.argsort(-overlaps[tuple(pairs.T)])].tolist():
             if row not in found and (thing := things[column]).last_at < time:
+                thing.follow_ups += thing.last_at >= min(before, time - _FOLLOWED_FOR_S)
                 found[row], thing.box, thing.last_at = thing, boxes[row], time
                 thing.sightings += 1
                 thing.has_moved |= travel(_centred(thing.first_box), _centred(thing.box)) > MOVED

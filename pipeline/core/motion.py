@@ -102,5 +102,7 @@ class MotionGate:
 
 
 def _widened(cells: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """By two cells all round, as the edges of digits change less often."""
-    return np.asarray(sliding_window_view(np.pad(cells, 2), (5, 5)).any(axis=(2, 3)))
+    """By a digit or so, as the tenths and the edges of the others change less often."""
+    return np.asarray(
+        sliding_window_view(np.pad(cells, ((2, 2), (5, 5))), (5, 11)).any(axis=(2, 3))
+    )

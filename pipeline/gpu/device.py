@@ -115,6 +115,13 @@ class Gpu:
             self.driver.record(event, writer)
             self.driver.make_stream_wait(stream, event)
 
+    def prefer(self, stream: int) -> None:
+        """Its work goes before that of other streams, for results that a thread is waiting for."""
+        value = cu.CUstreamAttrValue()
+        value.priority = cu.cuCtxGetStreamPriorityRange()[-1] or 0
+        # Where the driver cannot do it, the work only takes its turn.
+        cu.cuStreamSetAttribute(stream, cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PRIORITY, value)
+
     def fetch(self, host: NDArray[Any], address: int) -> None:
         """From any thread: copy to the host and wait, without holding up the decoders' stream."""
         with self._fetch_lock, self.activate():

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from pipeline.backends.cpu import CpuBackend
     from pipeline.backends.tensorrt.backend import TensorRtBackend
 
+_REID_BATCH = 8  # it looks at few boxes, and each further size of batch delays the start
 _CROP_SIDE = 320  # for a detector with a free size
 
 
@@ -68,7 +69,7 @@ class FurtherModels:
 
     def reid(self) -> FurtherModel:
         try:
-            return self._get(self._top.reid or {})
+            return self._get({"batch": _REID_BATCH} | (self._top.reid or {}))
         except InputError as error:
             raise InputError(f"For reid: {error}") from None
 

@@ -25,7 +25,7 @@ class LineFile:
     """It only ever appends, so that others may empty the file, and never leaves half a line."""
 
     def __init__(self, path: str, header: bytes = b"") -> None:
-        self._path, self._header = path, header
+        self._path, self.header = path, header
         self._name = "standard output" if path == STANDARD_OUTPUT else path
         self._is_own = not is_borrowed(path)
         with writing(self._name):
@@ -36,8 +36,8 @@ class LineFile:
 
     def write(self, lines: bytes) -> None:
         with writing(self._name):
-            was_emptied = self._header and self._is_own and not self._size()
-        self._put(self._header + lines if was_emptied else lines)
+            was_emptied = self.header and self._is_own and not self._size()
+        self._put(self.header + lines if was_emptied else lines)
 
     def first_line(self) -> bytes:
         """Of the file that is being written, even if it has just been renamed."""

@@ -3,9 +3,12 @@
 import csv
 import logging
 import shutil
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from datetime import datetime
+from itertools import chain
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -13,7 +16,7 @@ from pipeline.core.rows import COLUMNS, Row, in_order
 from pipeline.errors import RunError, writing
 from pipeline.sinks.csv import encode_table
 from pipeline.sinks.files import is_borrowed
-from pipeline.sinks.lines import LineFiles
+from pipeline.sinks.lines import LineFile, LineFiles
 
 log = logging.getLogger(__name__)
 
@@ -26,25 +29,39 @@ class ObjectFiles:
     def __init__(self, lines: LineFiles, columns: Sequence[str]) -> None:
         self._lines, self._columns = lines, list(columns)
         self._is_json = Path(lines.pattern).suffix.lower() in _JSON_SUFFIXES
-        self._piped: set[str] = set()  # which have had their header, and cannot be changed
-        self._left_out: set[str] = set()
+        self._headers: WeakKeyDictionary[LineFile, list[str]] = WeakKeyDictionary()
+        self._left_out: set[str] = set()  # of a pipe
         for path in () if self._is_json else lines.first_paths:
             self._columns_of(path, columns)
 
-    def write(self, row: Row, stream: str, utc: datetime | None) -> None:
-        path = self._lines.path_for(stream, utc)
-        if self._is_json:
-            line = msgspec.json.encode(dict.fromkeys(self._columns) | row) + b"\n"
-        else:
-            line = encode_table([map(row.get, self._columns_of(path, list(row)))])
-        self._lines.file(path).write(line)
+    def write(self, rows: Sequence[Row]) -> None:
+        groups: defaultdict[str, list[Row]] = defaultdict(list)
+        for row in rows:
+            utc = datetime.fromisoformat(row["end_utc"]) if row["end_utc"] else None
+            groups[self._lines.path_for(row["stream"], utc)].append(row)
+        for path, own in groups.items():
+            if self._is_json:
+                empty = dict.fromkeys(self._columns)
+                lines = msgspec.json.Encoder().encode_lines([empty | row for row in own])
+            else:
+                names = self._columns_of(path, dict.fromkeys(chain.from_iterable(own)))
+                lines = encode_table([row.get(name) for name in names] for row in own)
+            self._lines.file(path).write(lines)
 
-    def _columns_of(self, path: str, needed: Sequence[str]) -> list[str]:
-        """It reads the header each time, as others may have emptied or rotated the file."""
+    def _columns_of(self, path: str, needed: Collection[str]) -> list[str]:
         file = self._lines.file(path)
+        names = self._headers.get(file)
+        if names is None or not set(needed) <= {*names, *self._left_out}:
+            names = self._fitted(path, file, needed)
+            # The file writes it again, should others empty it.
+            (file := self._lines.file(path)).header = encode_table([names])
+            self._headers[file] = names
+        return names
+
+    def _fitted(self, path: str, file: LineFile, needed: Collection[str]) -> list[str]:
+        """Gives a file its header, or the columns that it lacks."""
         if is_borrowed(path):
-            if path not in self._piped:
-                self._piped.add(path)
+            if file not in self._headers:
                 file.write(encode_table([self._columns]))
             for name in set(needed) - {*self._columns, *self._left_out}:
                 self._left_out.add(name)
@@ -54,6 +71,7 @@ class ObjectFiles:
             header = next(csv.reader([file.first_line().decode("utf-8-sig", "replace")]))
         if not header:
             header = in_order([*self._columns, *needed])
+            file.header = b""
             file.write(encode_table([header]))
         elif header[: len(COLUMNS)] != list(COLUMNS):
             raise RunError(f"cannot append to {path}: it has other columns. Move it away.")

@@ -69,13 +69,14 @@ class Recount:
     def _rows_in(self, events: Iterable[Any], stream: str, select: Selector) -> Iterator[Row]:
         for event in (event for event in events if event.get("type") == "ended"):
             if row := row_of({"stream": stream} | event | select.ending_of(event)):
-                yield row | {name: 0 for name in self._counted(select) if name not in row}
+                yield self._zeros(select) | row
 
-    def _counted(self, select: Selector) -> list[str]:
-        """The columns of the saved zones and lines, unless new ones take their place."""
+    def _zeros(self, select: Selector) -> Row:
+        """For the saved zones and lines, unless new ones take their place."""
         saved = {} if select.shapes else self._last_counts
         lines = [name for name, own in saved.items() if "in" in own]
-        return columns_for((name for name in saved if name not in lines), lines, ())
+        names = columns_for((name for name in saved if name not in lines), lines, ())
+        return {name: 0.0 if name.startswith("dwell.") else 0 for name in names}
 
 
 def movements(rows: Iterable[Row]) -> list[Row]:

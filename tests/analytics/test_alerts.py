@@ -11,6 +11,7 @@ from tests.helpers.needs import ROOT
 
 ZONE = {"queue": [[0, 0], [0.5, 0], [0.5, 1], [0, 1]]}
 IN_ZONE, OTHER, OUTSIDE = [20, 50, 60, 150], [100, 50, 140, 150], [300, 50, 340, 150]
+FAR = [20, 270, 40, 290]  # in the zone too
 
 
 def alerts_of(toy, boxes_at, seconds, alert, **settings):
@@ -58,7 +59,7 @@ def test_fewer_than_ends_with_its_file(toy):
 
 def test_longer_than_is_about_one_visitor(toy):
     def boxes(time):  # two short visits that overlap, and then a long one
-        return [IN_ZONE] * (time < 3 or time >= 8) + [OTHER] * (2 <= time < 5)
+        return [IN_ZONE] * (time < 3) + [OTHER] * (2 <= time < 5) + [FAR] * (time >= 8)
 
     alerts = alerts_of(toy, boxes, 15, {"zone": "queue", "longer_than": "5s"}, zones=ZONE)
     assert story(alerts)[0] == ("started", 13.3) and alerts[0]["label"] == "red"
@@ -154,3 +155,12 @@ def test_an_alert_for_a_class_that_its_zone_leaves_out_is_refused(toy, clip, pla
     )
     with pytest.raises(InputError, match="blue, which bay does not count"):
         Pipeline(model=toy, on_detect=site.walker, **settings)
+
+
+@pytest.mark.parametrize(("cooldown", "named"), [(0, [1, 2, 3]), ("1.5s", [1, 3])])
+def test_each_who_crosses_is_named_unless_a_cooldown_holds(toy, cooldown, named):
+    def boxes(time):  # a second apart
+        return [[(x := 150 + 40 * (time - n)), 90 * n, x + 30, 90 * n + 60] for n in range(3)]
+
+    *starts, end = alerts_of(toy, boxes, 7, {"line": "door", "cooldown": cooldown}, lines=site.DOOR)
+    assert [alert["track_id"] for alert in starts] == named and end["state"] == "ended"

@@ -122,7 +122,13 @@ def test_a_visit_has_its_dwell_time_whatever_the_jitter_at_the_edge():
 
 def test_a_track_lost_inside_leaves_with_the_time_that_it_was_seen():
     assert walk([(300, 480)] * 31 + ABSENT[:10], **ROOM)[1]["inside"] == 1
-    (_, left), totals = walk([300] * 31 + ABSENT, **ROOM)
+    assert walk([300] * 31 + ABSENT, **ROOM)[1] == {
+        "inside": 0,
+        "entered": 1,
+        "left": 0,
+        "dwell": 1,
+    }
+    (_, left), totals = walk([300] * 31 + 3 * ABSENT, **ROOM)
     assert (left["type"], left["dwell"], totals["inside"]) == ("left", 1, 0)
 
 

@@ -105,11 +105,12 @@ def test_a_chain_reaches_every_output(toy, clip, colour, device, tmp_path):
 @pytest.mark.parametrize("batch", [1, 7])
 def test_a_track_is_looked_at_now_and_then_and_gets_one_answer(toy, colour, device, batch):
     def one_object(frame):
-        count = int(frame.index < 100 or frame.index >= 170)
-        frame.detections = Detections([[0, 0, 32, 32]] * count, [0.9] * count, [0] * count)
+        count = int(frame.index < 100 or frame.index >= 570)
+        box = [0, 0, 32, 32]
+        frame.detections = Detections([box] * count, [0.9] * count, [0] * count)
 
     pictures = [
-        np.full((64, 64, 3), (0, 255, 0) if n == 0 else (0, 0, 255), np.uint8) for n in range(180)
+        np.full((64, 64, 3), (0, 255, 0) if n == 0 else (0, 0, 255), np.uint8) for n in range(580)
     ]
     settings = {
         "secondary": {"hue": colour},
@@ -120,7 +121,7 @@ def test_a_track_is_looked_at_now_and_then_and_gets_one_answer(toy, colour, devi
     with Pipeline(pictures, toy, device=device, **settings) as video:
         frames = list(video)
     ends = [(f.index, e["track_id"], e["data"]["hue"]) for f in frames for e in f.events]
-    assert ends == [(150, 1, "red"), (179, 2, "red")]
+    assert ends == [(496, 1, "red"), (579, 2, "red")]
     assert (
         frames[1].detections.data["hue"] == "green" and frames[99].detections.data["hue"] == "red"
     )

@@ -131,3 +131,12 @@ def test_a_camera_that_is_too_small_for_its_ground_gets_an_error(toy, mediamtx, 
         run.video.update_camera("a", ground=None)
         with pytest.raises(InputError, match="ground has points outside"):
             run.video.update_camera("a", ground=FOR_1080P)
+
+
+def test_a_box_that_ends_short_of_the_edge_is_still_cut(data, yolox):
+    """The first car drives steadily, and its box ends 2 to 10 pixels above the lower edge."""
+    corners = [[0, 0], [768, 0], [768, 432], [0, 432]]
+    ground = {"points": corners, "metres": [[x / 60, y / 60] for x, y in corners]}
+    video = Pipeline(data / "clips/car-detection.mp4", yolox, ground=ground, start=4, end=7.4)
+    speeds = np.concatenate([frame.detections.data["speed"] for frame in video])
+    assert np.isfinite(speeds).sum() >= 1 and np.nanmin(speeds) > 0.8 * np.nanmax(speeds) > 7

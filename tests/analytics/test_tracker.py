@@ -41,12 +41,12 @@ def test_two_who_pass_each_other_keep_their_ids():
         assert feed(tracker, box(5 * step), box(300 - 5 * step, 104)) == [1, 2]
 
 
-@pytest.mark.parametrize(("hidden_frames", "expected"), [(30, 1), (90, 2)])
+@pytest.mark.parametrize(("hidden_frames", "expected"), [(30, 1), (90, 1), (270, 2)])
 def test_a_hidden_object_is_recovered_for_a_while(hidden_frames, expected):
     tracker = Tracker(30)
     for step in range(30 + hidden_frames):
         feed(tracker, *[box(3 * step)] * (step < 30))
-    assert feed(tracker, box(3 * (step + 1))) == [expected]
+    assert [feed(tracker, box(3 * (step + more))) for more in range(1, 9)][-1] == [expected]
 
 
 def test_a_weak_box_keeps_a_track_and_starts_none():
@@ -109,7 +109,7 @@ def test_its_state_is_bounded(monkeypatch):
     tracker = Tracker()
     for step in range(3000):
         feed(tracker, box(step % 100 * 500))
-    assert len(tracker._tracks) <= 128
+    assert len(tracker._tracklets.table) <= 128 and len(tracker._objects.table) <= 512
     monkeypatch.setattr(tracker_module, "MOST_SLOTS", 40)
     assert sorted(feed(Tracker(), *(box(50 * i) for i in range(50)))) == [-1] * 10 + [*range(1, 41)]
 
@@ -144,4 +144,4 @@ def test_bad_input_is_refused_and_loses_nothing(arguments, message):
 
 def test_hota_on_mot17(data, tmp_path):
     need("programs", find_spec("trackeval"), "pip install --no-deps trackeval")
-    assert np.mean([mot.hota(data / "mot" / name, tmp_path) for name in mot.MOT17]) >= 61.5
+    assert np.mean([mot.hota(data / "mot" / name, tmp_path) for name in mot.MOT17]) >= 62.7

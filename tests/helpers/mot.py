@@ -41,7 +41,7 @@ def detections(rows):
 
 
 def track(sequence):
-    tracker, found = Tracker(sequence.rate), map(detections, sequence.frames)
+    tracker, found = Tracker(sequence.rate, size=sequence.size), map(detections, sequence.frames)
     return [tracker.update(one.xyxy, one.confidence, one.class_id) for one in found]
 
 

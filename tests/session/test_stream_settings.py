@@ -85,10 +85,13 @@ def test_a_change_keeps_the_connection_the_tracks_and_the_other_totals(toy, stil
         now = dict(zip(frame.detections.class_name, frame.detections.tracker_id, strict=True))
         assert now == {"rose": ids["red"], "green": ids["green"], "blue": ids["blue"]}
         counts = run.more("a", 10)[-1].counts
-        assert (counts["left"], counts["right"]["inside"]) == (before.counts["left"], 1)
+        assert counts["left"] == before.counts["left"] | {"dwell": counts["left"]["dwell"]}
+        assert counts["left"]["dwell"] > before.counts["left"]["dwell"]
+        assert counts["right"]["inside"] == 1
 
         frame = changed(run, "a", classes=["rose", "green"], zones={"right": None})
-        assert (names(frame), frame.counts) == (["green", "rose"], before.counts)
+        assert (names(frame), list(frame.counts)) == (["green", "rose"], ["left"])
+        assert frame.counts["left"] == counts["left"] | {"dwell": frame.counts["left"]["dwell"]}
         assert names(changed(run, "a", classes=None, rename=None, ignore=[LEFT])) == ["blue"]
         assert not [e for f in run.frames["a"][1:] for e in f.events if e["type"] == "gap"]
         assert run.ledger("a")["tracks"] == 3

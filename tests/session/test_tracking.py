@@ -35,8 +35,8 @@ def test_tracks_and_counts_reach_the_files_and_the_metrics(device, toy, visits, 
     Pipeline(visits, toy, device=device, zones=ZONES, snapshots=tmp_path / "crops", **files).run()
     lines, report = media.read_lines(files["jsonl"]), json.loads(files["report"].read_text())
     events = [(e["type"], e["label"], e.get("dwell")) for f in lines for e in f.get("events", ())]
-    assert events == [("entered", "red", None), ("left", "red", 0.9), ("entered", "green", None)]
-    totals = {"top": {"inside": 1, "entered": 2, "left": 1, "dwell": 0.9}}
+    assert events == [("entered", "red", None), ("entered", "green", None), ("left", "red", 0.9)]
+    totals = {"top": {"inside": 1, "entered": 2, "left": 1, "dwell": 1.8}}
     assert lines[-1]["counts"] == report["streams"][0]["counts"] == totals
     assert lines[0]["counts"]["top"]["left"] == 0 and report["streams"][0]["tracks"] == 3
     assert b'pipeline_zone_entered_total{stream="visits.mp4",zone="top"} 2.0' in metrics_text(
@@ -139,7 +139,7 @@ def test_the_command_counts_for_each_stream(toy, visits, clip, tmp_path):
     run = pipeline("run", visits, clip, "-m", toy, "-c", tmp_path / "a.yaml", "--mot", tmp_path)
     assert run.returncode == 0, run.stderr
     assert run.stderr.count("top: ") == 1
-    assert "top: 1 inside, 2 entered, 1 left after 0.9 s on average" in run.stderr
+    assert "top: 1 inside, 2 entered, 1 left, 0.9 s a visit" in run.stderr
     assert sorted(path.name for path in tmp_path.glob("*.txt")) == ["clip.txt", "visits.txt"]
 
 

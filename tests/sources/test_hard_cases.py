@@ -107,14 +107,13 @@ def test_a_zone_in_fractions_may_reach_past_the_edge(hard, yolox, caplog):
     assert "beyond" not in caplog.text
 
 
-def test_an_object_that_is_counted_under_two_names_gets_a_warning(hard, caplog):
+def test_an_object_with_two_names_is_counted_once(hard):
     def crossings(model, **settings):
         run = Pipeline(hard / "walk.mp4", hard / model, config=hard / "count.yaml", **settings)
         return sum(run.run()["streams"][0]["counts"]["right"].values())
 
     assert crossings("twins.onnx", rename={"truck": "car"}) == crossings("control.onnx") == 3
-    assert "rename" not in caplog.text
-    assert crossings("twins.onnx") > 3 and caplog.text.count("rename: {truck: car}") == 1
+    assert crossings("twins.onnx") == 3
 
 
 def test_a_colour_matrix_that_is_not_converted_gets_a_warning(toy, clip, tmp_path, caplog):

@@ -79,3 +79,12 @@ def test_a_change_of_settings_is_not_hidden_by_a_repeat(toy):
     video = Pipeline(still(), toy, motion=True, frame_rate=1000)
     counts = [len(frame.detections) for frame in video]
     assert (counts[0], sum(counts[20:])) == (1, 0)
+
+
+@pytest.mark.parametrize("apart_s", [0.3, 1, 2.5])
+def test_a_busy_road_at_the_edge_is_no_clock(apart_s):
+    def road(picture, time):
+        for x in range(round(400 * (time % apart_s)), 960, round(400 * apart_s)):
+            picture[20:40, x : x + 50] = 250
+
+    assert looks(road, 12)[5 * RATE :].mean() > 0.95

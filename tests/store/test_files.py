@@ -74,7 +74,8 @@ def test_a_second_analysis_replaces_the_first(analyse, caplog, change):
     assert analyse() == 6
     counted = analyse(**change)
     assert crossings().total() == counted
-    assert f"are replaced: {counted} events in place of 6." in caplog.text
+    objects = len(site.query("s.db", "SELECT * FROM objects"))
+    assert f"are replaced: {counted + objects} events in place of 7." in caplog.text
     days = rows("--by", "day")
     day = change.get("recorded_at", START)[:10]
     assert [(row["start"][:10], row["watched"]) for row in days] == [(day, 6)]

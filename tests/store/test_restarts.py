@@ -8,17 +8,18 @@ import subprocess
 import time
 import urllib.request
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 import psutil
 import pytest
 import yaml
 
-from pipeline import Pipeline
+from pipeline import Detections, Pipeline
 from tests.helpers import media, servers, site
 from tests.helpers.command import command_line
 from tests.helpers.needs import ROOT
 from tests.helpers.servers import eventually
+from tests.helpers.watching import watching
 
 
 @contextmanager
@@ -124,3 +125,68 @@ def test_a_camera_that_is_down_and_one_that_is_removed(toy, mediamtx, camera_cli
         eventually(lambda: len(story()) == 4)
     assert story()[::3] == [("down", "started"), ("seen", "ended")] and ("down", "ended") in story()
     assert "no stream at that path" in site.stored(db, "alert")[0]["cause"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_somebody_who_stays_through_a_restart_is_one_visit(
+    toy, mediamtx, camera_clip, tmp_path, stop
+):
+    camera, db = mediamtx.publish("shop", camera_clip), tmp_path / "s.db"
+    zones = {"all": [[0, 0], [1, 0], [1, 1], [0, 1]]}
+
+    def crossings():
+        with suppress(Exception):  # it is not made yet
+            return len(site.stored(db, "crossed"))
+        return 0
+
+    for how in (stop, signal.SIGTERM):
+        before = crossings()
+        with running(
+            tmp_path, toy, camera, zones=zones, jsonl=str(tmp_path / "r.jsonl")
+        ) as process:
+            eventually(lambda before=before: crossings() > before + 2, 90)
+            process.send_signal(how)
+            process.communicate(timeout=30)
+    [(track, seconds, start)] = site.query(db, "SELECT track_id, seconds, start_utc FROM objects")
+    [entered] = site.stored(db, "entered")
+    assert (track, start) == (1, entered["utc"]) and seconds > 4
+    totals = site.query(db, "SELECT entered, exited, dwell FROM totals WHERE name = 'all'")
+    assert totals == [(1, 0, pytest.approx(seconds, abs=0.5))]
+    last = media.read_lines(tmp_path / "r.jsonl")[-1]["counts"]["all"]
+    assert last == {
+        "inside": 1,
+        "entered": 1,
+        "left": 0,
+        "dwell": pytest.approx(totals[0][2], abs=0.01),
+    }
+
+
+@pytest.mark.parametrize("has_store", [True, False])
+def test_ids_go_on_and_who_has_gone_meanwhile_leaves(toy, tmp_path, has_store):
+    """With a store the run starts again, and without one the camera is added again."""
+    clip, place = site.recording(tmp_path / "a.mp4", 60), [10, 10, 50, 90]
+    zones = {"west": [[0, 0], [0.3, 0], [0.3, 1], [0, 1]]}
+    settings = {"model": toy, "zones": zones, "realtime": True, "objects": tmp_path / "o.jsonl"}
+    settings |= {"on_detect": lambda _: Detections([place], [0.9], [0]), "append": True}
+    settings |= {"cameras": {"a": str(clip)}, "store": tmp_path / "s.db" if has_store else None}
+    with ExitStack() as runs:
+        run = runs.enter_context(watching(**settings))
+        run.more("a", 10)
+        if has_store:
+            runs.close()
+            place[::2] = 200, 240
+            run = runs.enter_context(watching(**settings))
+        else:
+            run.video.add_camera("b", str(clip))
+            run.video.remove_camera("a")
+            place[::2] = 200, 240
+            run.video.add_camera("a", str(clip))
+        assert run.more("a", 20)[-1].detections.tracker_id.tolist() == [2]
+    [totals] = (s["counts"]["west"] for s in run.video.stats()["streams"] if s["name"] == "a")
+    assert totals == {"inside": 0, "entered": 1, "left": 1, "dwell": pytest.approx(1, abs=0.6)}
+    rows = [row for row in media.read_lines(tmp_path / "o.jsonl") if row["stream"] == "a"]
+    assert [(row["track_id"], row["zones"]) for row in rows] == [(1, "west"), (2, None)]
+    if has_store:
+        stored = site.query(tmp_path / "s.db", "SELECT exited, dwell FROM totals")
+        assert stored == [(1, pytest.approx(totals["dwell"], abs=0.01))]

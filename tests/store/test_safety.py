@@ -163,7 +163,7 @@ def test_a_migration_survives_a_kill_at_any_point(toy, tmp_path):
             assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
             assert db.execute("SELECT count(*) FROM watched").fetchall() == [(0,)]
         assert content(path) == whole
-    assert versions == {(1,), (2,)} and all(whole)
+    assert versions == {(1,), (reader.schema.VERSION,)} and all(whole)
 
 
 def test_no_time_is_converted_that_windows_cannot(monkeypatch):

@@ -41,8 +41,8 @@ def test_a_recording_is_stored_at_its_own_time_and_only_once(toy, tmp_path):
     settings = {"store": db, "jsonl": lines, "recorded_at": "2026-03-01 09:59:57", **WALKING}
     saved = [Pipeline(clip, toy, timezone="Asia/Tokyo", **settings).run()["store"] for _ in "12"]
     written = [event for line in media.read_lines(lines) for event in line.get("events", ())]
-    assert [(s["saved"], s["replaced"]) for s in saved] == [(6, 0), (6, 6)] and len(written) == 6
-    assert [e["id"] for e in written] == [e["id"] for e in site.stored(db, "crossed")]
+    assert [(s["saved"], s["replaced"]) for s in saved] == [(7, 0), (7, 7)] and len(written) == 7
+    assert [e["id"] for e in written[:6]] == [e["id"] for e in site.stored(db, "crossed")]
     run = pipeline("counts", db, "--timezone", "Asia/Tokyo", "--csv", "-")
     rows = [
         (r["start"], int(r["in"]) + int(r["out"])) for r in csv.DictReader(run.stdout.split("\n"))
@@ -53,7 +53,7 @@ def test_a_recording_is_stored_at_its_own_time_and_only_once(toy, tmp_path):
         "events", db, "--since", "2026-03-01T01:00Z", "--type", "crossed", "--jsonl", "-"
     )
     assert [json.loads(line)["id"] for line in run.stdout.splitlines()] == [
-        e["id"] for e in written[3:]
+        e["id"] for e in written[3:6]
     ]
 
 
@@ -194,7 +194,7 @@ def test_the_stored_samples_open_whole(tmp_path, version, watched):
     db = shutil.copy(ROOT / f"tests/stored/store-{version}.db", tmp_path)
     unmigrated = pipeline("events", db, "--jsonl", "-").stdout
     with closing(StoreWriter(db, None, ())) as writer:
-        assert writer.totals["a.mp4"]["line door"] == {"in": 3, "out": 3}
+        assert writer.memory_of("a.mp4").totals["line door"] == {"in": 3, "out": 3}
         assert [json.loads(text)["state"] for _, text in writer.outbox] == ["started", "ended"]
     run = pipeline("counts", db, "--by", "day", "--timezone", "UTC", "--jsonl", "-")
     door = {"start": "2026-03-01T00:00:00+00:00", "stream": "a.mp4", "name": "door"}

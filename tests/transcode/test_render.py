@@ -11,7 +11,8 @@ import pytest
 from pipeline import InputError, Pipeline
 from pipeline.config.loading import load_settings
 from pipeline.render.style import class_rgb
-from pipeline.transcode.render import Highlights, Rendering
+from pipeline.transcode.highlights import Highlights
+from pipeline.transcode.render import Rendering
 from tests.helpers import media, site
 from tests.helpers.watching import watching
 from tests.transcode.helpers import line, pictures, succeed, write_lines

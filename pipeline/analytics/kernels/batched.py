@@ -44,9 +44,9 @@ def match_batch(
     places: Indices,
     steps: Floats,
     offsets: Indices,
-    xyxy: Floats,
-    scores: Floats,
-    classes: Indices,
+    xyxy: NDArray[np.float32],
+    scores: NDArray[np.float32],
+    classes: NDArray[np.int32],
     start_scores: Floats,
     seen: Sightings,
     looks: Indices,
@@ -59,13 +59,14 @@ def match_batch(
         if len(tracks) < min(counters[tracklets.IN_USE] + own.stop - own.start, MOST_SLOTS):
             return frame
         now, dt, is_after_a_break = steps[frame, 0], steps[frame, 1], steps[frame, 2] > 0
-        found = (xyxy[own], scores[own], classes[own], start_scores[own])
+        wide = xyxy[own].astype(np.float64), scores[own].astype(np.float64)
+        found = (*wide, classes[own].astype(np.int64), start_scores[own])
         slots = np.empty(own.stop - own.start, np.int64)
         tracklets.step(tracks, counters, *found, now, dt, is_after_a_break, seen[own], slots)
         if looks[0] >= 0:
             width = carray(_at(place[_SCENES, 0]), 1, _SCENE)[0].size[0]
             looks[0] = appearance.choose_looks(
-                tracks, slots, scores[own], start_scores[own], now, width, seen[own], looks[0]
+                tracks, slots, wide[1], start_scores[own], now, width, seen[own], looks[0]
             )
     return len(places)
 

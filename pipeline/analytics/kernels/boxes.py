@@ -1,4 +1,4 @@
-"""Tests of boxes. They keep the GIL, which costs less than NumPy's giving it up and waiting."""
+"""Work on boxes. It keeps the GIL, which costs less than NumPy's giving it up and waiting."""
 
 import math
 
@@ -47,3 +47,45 @@ def keep_outside(
                     is_inside = not is_inside
             kept[row] &= not is_inside
             start = end
+
+
+@cached_njit()
+def spread(values: Floats, offsets: Indices) -> Floats:
+    """Each frame's value for each of its boxes."""
+    out = np.empty(offsets[-1])
+    for frame in range(len(values)):
+        out[offsets[frame] : offsets[frame + 1]] = values[frame]
+    return out
+
+
+@cached_njit()
+def reported_rows(
+    ids: Indices, scores: NDArray[np.float32], lowest: Floats, offsets: Indices, needs_id: bool
+) -> tuple[Indices, Indices]:
+    """The boxes that have an id or else reach their `lowest` score, and the frames' new offsets."""
+    rows, after, count = np.empty(len(ids), np.int64), np.zeros(len(offsets), np.int64), 0
+    for frame in range(1, len(offsets)):
+        for row in range(offsets[frame - 1], offsets[frame]):
+            if ids[row] > 0 or (not needs_id and scores[row] >= np.float32(lowest[row])):
+                rows[count] = row
+                count += 1
+        after[frame] = count
+    return rows[:count], after
+
+
+@cached_njit()
+def taken(
+    rows: Indices,
+    xyxy: NDArray[np.float32],
+    scores: NDArray[np.float32],
+    classes: NDArray[np.int32],
+    ids: Indices,
+) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.int32], Indices]:
+    count = len(rows)
+    boxes, own_scores = np.empty((count, 4), np.float32), np.empty(count, np.float32)
+    own_classes, own_ids = np.empty(count, np.int32), np.empty(count, np.int64)
+    for place, row in enumerate(rows):
+        for column in range(4):
+            boxes[place, column] = xyxy[row, column]
+        own_scores[place], own_classes[place], own_ids[place] = scores[row], classes[row], ids[row]
+    return boxes, own_scores, own_classes, own_ids

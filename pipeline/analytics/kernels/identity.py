@@ -21,7 +21,7 @@ _WAIT_S = 0.2  # before a doubtful join, for the newcomer's direction to show
 _TRIES_S = 2.0  # how long something that has no id yet may turn out to be a lost object
 _REACH, _REACH_A_SECOND = 1.0, 0.3  # in the lost box's longer side
 _COAST_S = 4.0
-_BY_VELOCITY, _BY_GAP, _BY_TURNING_BACK = 0.2, 0.03, 0.7
+_BY_VELOCITY, _BY_GAP, _BY_TURNING_BACK = 0.2, 0.03, 1.0
 _BY_CROWDING = 8.0  # in a crowd, whoever steps into view is mostly somebody else
 _CROWDING_MEMORY_S = 10.0
 _SAME_PLACE = 0.4
@@ -52,7 +52,7 @@ def step(
     for index in range(len(seen)):
         if slots[index] >= 0 and seen[index].is_sure and not waits[index]:
             own = table[slots[index]]
-            own.is_sure = 1
+            own.is_sure, own.is_twin = 1, 0
             if not own.id and (own.has_moved or not scene.only_moving):
                 scene.last_id += 1
                 own.id = scene.last_id
@@ -133,10 +133,11 @@ def _join(
         is_open = not young.is_sure or (not young.id and age_s <= _TRIES_S)
         for slot in range(len(table) if slots[index] >= 0 and seen[index].is_sure * is_open else 0):
             old = table[slot]
-            if not (old.serial and old.is_sure) or slot == slots[index]:
+            if not old.serial or slot == slots[index]:
                 continue
             if old.seen_in == scene.frames:
                 waits[index] |= _is_second_box(old, young, scene)
+            if old.seen_in == scene.frames or not old.is_sure:
                 continue
             gain = _gain(old, young, scene)
             if old.looks and young.looks:
@@ -160,11 +161,15 @@ def _join(
 def _is_second_box(old: Object, young: Object, scene: Scene) -> bool:
     """Detectors report some objects under two classes, and some briefly in two parts."""
     if old.class_id != young.class_id:
-        return bool(overlap(old.box, young.box, 0.0, 0.0, 0.0, 0.0) > _TWIN)
+        shared = overlap(old.box, young.box, 0.0, 0.0, 0.0, 0.0)
+        is_first = old.is_sure or (old.serial < young.serial and not old.is_twin)
+        is_twin = is_first and shared > (_SAME_PLACE if young.is_twin else _TWIN)
+        young.is_twin |= is_twin
+        return bool(is_twin)
     smaller = min(old.box[2] * old.box[3], young.box[2] * young.box[3])
     wait_s = _WAIT_S if young.has_moved else _PART_WAIT_S
     is_brief = scene.now - young.first_at < wait_s - 1e-3 and scene.crowding < CROWDED
-    return bool(is_brief and intersection(old.box, young.box) > _PART * smaller)
+    return bool(old.is_sure and is_brief and intersection(old.box, young.box) > _PART * smaller)
 
 
 @kernel
@@ -172,6 +177,8 @@ def _gain(old: Object, young: Object, scene: Scene) -> float:
     """Above 0 if a newcomer is likely to be this lost object, and above 1 if it is in its place."""
     gap_s, still_s = young.first_at - old.seen_at, old.seen_at - old.still_since
     in_place = overlap(old.box, young.box, 0.0, 0.0, 0.0, 0.0)
+    if young.is_twin and in_place > _SAME_PLACE:
+        return float(1 + in_place)
     if gap_s < -_TRIES_S or (old.class_id != young.class_id and in_place < 0.6):
         return _NEVER
     if old.seen_at < scene.resumed_at:
@@ -206,7 +213,9 @@ def _is_part(box: Floats, place: Floats) -> bool:
     """What comes out from behind something shows little by little."""
     is_within = intersection(box, place) > 0.8 * box[2] * box[3]
     is_as_large = max(box[2] / place[2], box[3] / place[3]) > 0.7
-    return bool(overlap(place, box, 0.0, 0.0, 0.0, 0.0) > _SAME_PLACE or (is_within and is_as_large))
+    return bool(
+        overlap(place, box, 0.0, 0.0, 0.0, 0.0) > _SAME_PLACE or (is_within and is_as_large)
+    )
 
 
 @kernel

@@ -26,6 +26,7 @@ OBJECT = np.dtype(
         ("class_id", "i8"),
         ("has_moved", "i8"),
         ("is_known_to_move", "i8"),  # an event has said so
+        ("is_twin", "i8"),  # a box of another object, under another class
         ("is_in_doubt", "i8"),
         ("looks", "i8"),
         ("seen_in", "i8"),  # the number of a frame
@@ -122,7 +123,8 @@ def followed_by(table: Objects, scene: Scene, one: Sighting) -> int:
             scene.last_serial += 1
             scene.in_use += 1
             own.serial, own.tracklet = scene.last_serial, one.serial
-            own.is_sure = own.has_moved = own.is_known_to_move = own.looks = own.has_jumped = 0
+            own.is_sure = own.is_twin = own.has_moved = own.is_known_to_move = 0
+            own.looks = own.has_jumped = 0
             own.first_at = own.still_since = own.seen_at = scene.now
             own.height, own.velocity[0], own.velocity[1] = one.box[3], 0.0, 0.0
             for axis in range(4):
@@ -162,7 +164,7 @@ def see(own: Object, scene: Scene, one: Sighting) -> None:
 
 @kernel
 def _has_left(place: Floats, one: Sighting, least: float) -> bool:
-    """A raw box may jump, and the filter's overshoots when a box is being covered. So it takes both.
+    """By both boxes, as the raw one may jump, and the filter's overshoots when it is covered.
 
     A `place` that turns out to have been half covered grows.
     """
@@ -170,7 +172,11 @@ def _has_left(place: Floats, one: Sighting, least: float) -> bool:
     if min(_travel(place, raw), _travel(place, one.box)) > least:
         return True
     wider, higher = raw[2] / place[2], raw[3] / place[3]
-    if max(wider, higher) > 1.3 and abs(min(wider, higher) - 1) < 0.1 and _travel(place, raw) < 0.05:
+    if (
+        max(wider, higher) > 1.3
+        and abs(min(wider, higher) - 1) < 0.1
+        and _travel(place, raw) < 0.05
+    ):
         for axis in range(4):
             place[axis] = raw[axis]
     return False

@@ -177,7 +177,11 @@ class TensorRtBackend:
         with compiling if engine.compiles_kernels else nullcontext(), executor.turn:
             executor.graph_for(batch_sizes[0])
         engine.save_kernels()
-        return [GpuSlot(self.gpu, self._kernels, executor, io) for _ in range(slot_count)]
+        slots = [GpuSlot(self.gpu, self._kernels, executor, io) for _ in range(slot_count)]
+        if self._small_batches is _SMALL_BATCHES_OF_CROPS:  # every stream waits for them
+            for stream in (executor.stream, *(slot.stream for slot in slots)):
+                self.gpu.prefer(stream)
+        return slots
 
     def _build(self, size: Size) -> tuple[bytes, list[GpuSlot]]:
         """Layers that may overflow in FP16 stay in FP32 only if the check shows the need."""

@@ -58,7 +58,7 @@ class GpuSlot:
         self._gpu, self._driver, self._kernels, self._executor = gpu, gpu.driver, kernels, executor
         self._count = self._padded = 0
         self._rules: list[ClassRule | None] = []
-        self._stream = gpu.driver.create_stream()
+        self.stream = gpu.driver.create_stream()
         self._finished = gpu.driver.create_event()
         self._table = gpu.pinned_zeros((capacity,), FRAME)
         self._device_table = gpu.copy_of(self._table)
@@ -81,7 +81,7 @@ class GpuSlot:
         with executor.turn:
             self._steps = {
                 frames: _Steps(
-                    gpu.capture(self._stream, partial(self._enqueue_preprocess, frames)),
+                    gpu.capture(self.stream, partial(self._enqueue_preprocess, frames)),
                     gpu.capture(executor.stream, partial(self._enqueue_postprocess, frames)),
                 )
                 for frames in executor.batch_sizes
@@ -105,11 +105,11 @@ class GpuSlot:
         self._table["address"][:count] = [region.buffer.address for region in regions]
         # The padding frames must read nothing: their old addresses may have been freed.
         self._table["placement"][count:] = 0
-        self._gpu.wait_for_pictures(self._stream)
-        self._mark(0, self._stream)
+        self._gpu.wait_for_pictures(self.stream)
+        self._mark(0, self.stream)
         self._steps[self._padded].preprocess()
-        self._mark(1, self._stream)
-        self._driver.record(self._finished, self._stream)
+        self._mark(1, self.stream)
+        self._driver.record(self._finished, self.stream)
 
     def run(self) -> None:
         executor, stream, frames = self._executor, self._executor.stream, self._padded
@@ -142,8 +142,8 @@ class GpuSlot:
 
     def time_device(self) -> None:
         self._marks = self._marks or [self._driver.create_event() for _ in range(6)]
-        self._mark(-1, self._stream)
-        self._driver.wait_for_stream(self._stream)
+        self._mark(-1, self.stream)
+        self._driver.wait_for_stream(self.stream)
         self._origin_s = time.monotonic()
 
     def device_spans(self) -> Sequence[tuple[float, float]]:
@@ -215,7 +215,7 @@ class GpuSlot:
         if head.masks:
             name, executor = head.masks.prototypes, self._executor
             shape = self.capacity, *self.io.shapes[name]
-            patches = MaskPatches(self._gpu, self._kernels, shape, self._stream)
+            patches = MaskPatches(self._gpu, self._kernels, shape, self.stream)
             self._reduce.append(lambda n: patches.keep(executor.outputs[name], n, executor.stream))
 
     def _plan_choices(self, positions: Positions) -> None:
@@ -234,8 +234,8 @@ class GpuSlot:
         self._driver.upload(self._device_classes.address, classes, self._executor.stream)
 
     def _enqueue_preprocess(self, frames: int) -> None:
-        table, launch = self._device_table, self._kernels.on(self._stream)
-        self._driver.upload(table.address, self._table[:frames].view(np.uint8), self._stream)
+        table, launch = self._device_table, self._kernels.on(self.stream)
+        self._driver.upload(table.address, self._table[:frames].view(np.uint8), self.stream)
         launches.preprocess(launch, _WHOLE_ADDRESS_SPACE, table, self._input, frames)
 
     def _enqueue_postprocess(self, frames: int) -> None:

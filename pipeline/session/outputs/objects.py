@@ -2,11 +2,11 @@
 
 import threading
 from collections.abc import Sequence
-from datetime import datetime
 
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.settings import Settings
 from pipeline.core.events import Event
+from pipeline.core.results import Batch, events_of
 from pipeline.core.rows import columns_for, row_of
 from pipeline.errors import InputError, RunError
 from pipeline.session.outputs.results import LinesOutput
@@ -17,7 +17,7 @@ from pipeline.web.control import Control
 
 
 class ObjectsOutput(LinesOutput):
-    """It takes the rows from their events, as the last of a camera's belong to no frame."""
+    """CSV or JSON lines, from the `ended` events."""
 
     name = "objects"
 
@@ -26,10 +26,14 @@ class ObjectsOutput(LinesOutput):
     ) -> None:
         super().__init__(settings, sources, files)
         self._lock = threading.Lock()
+        self._written: set[tuple[str, int]] = set()  # with their batch, and yet to be announced
 
     def open(self, run: Control) -> None:
         super().open(run)
-        stated: list[Settings | CameraSettings] = [self.settings, *(self.settings.cameras or {}).values()]
+        stated: list[Settings | CameraSettings] = [
+            self.settings,
+            *(self.settings.cameras or {}).values(),
+        ]
         zones = (name for own in stated for name in own.zones or ())
         lines = (name for own in stated for name in own.lines or ())
         try:
@@ -40,8 +44,18 @@ class ObjectsOutput(LinesOutput):
             self.lines.close()
             raise InputError(str(error).replace("cannot", "Cannot", 1)) from None
 
-    def announce(self, event: Event) -> None:
-        if row := row_of(event):
-            utc = datetime.fromisoformat(row["end_utc"]) if row["end_utc"] else None
+    def write(self, batch: Batch) -> None:
+        """All at once, as each write gives up the GIL."""
+        if rows := list(filter(None, map(row_of, events_of(batch)))):
             with self._lock:
-                self._rows.write(row, event["stream"], utc)
+                self._rows.write(rows)
+            self._written = {(row["stream"], row["track_id"]) for row in rows}
+
+    def announce(self, event: Event) -> None:
+        """The last rows of a camera belong to no frame."""
+        if row := row_of(event):
+            if (key := (row["stream"], row["track_id"])) in self._written:
+                self._written.discard(key)
+                return
+            with self._lock:
+                self._rows.write([row])

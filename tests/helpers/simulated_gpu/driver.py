@@ -225,6 +225,15 @@ class Driver:
         return self.queue(stream, partial(kernels.run, name, grid, block, words, self.array))
 
     @_call
+    def cuCtxGetStreamPriorityRange(self):
+        return OK, 0, -5
+
+    @_call
+    def cuStreamSetAttribute(self, stream, attribute, value):
+        assert stream in self._streams
+        return (OK,)
+
+    @_call
     def cuStreamBeginCapture(self, stream, mode):
         self._streams[stream].captured, self._thread.captures = [], True
         return (OK,)
