@@ -18,6 +18,7 @@ from pipeline.core.stream_settings import Shape, StreamSettings
 
 _PART = "rows"  # of the memory
 _MOST_ZONES, _MOST_ANSWERS = 100, 32  # of one object
+_FOUND_AGAIN_S = 10.0  # after a restart. The tracker gives up sooner
 
 
 class _Sums(msgspec.Struct):
@@ -47,12 +48,19 @@ class _Stream:
         self.memory, self.index, self.time, self.saved_at = memory, 0, now, -math.inf
         self.shapes: Mapping[str, Shape] = {}
         self.labels: Labels = ()
-        self.is_finished = False
+        self.is_finished, self._began_at = False, now
         self.objects = msgspec.convert(memory.parts.get(_PART, {}), dict[int, _Sums], str_keys=True)
         for own in self.objects.values():  # this run counts its time from another 0
             shift = min((own.end_utc or origin) - origin, now) - own.end
             own.start, own.end = own.start + shift, own.end + shift
             own.entered_at = {zone: at + shift for zone, at in own.entered_at.items()}
+
+    def not_found_again(self) -> list[int]:
+        """Once, some time after a restart: the objects of the earlier run that have not shown."""
+        if self.time < self._began_at + _FOUND_AGAIN_S:
+            return []
+        began_at, self._began_at = self._began_at, math.inf
+        return [track for track, own in self.objects.items() if own.end < began_at]
 
     def save(self) -> None:
         self.saved_at = self.time
@@ -103,7 +111,8 @@ class Rows(Step):
             )
             for track in own.objects.keys() & columns[MOVED][frame]:
                 own.objects[track].moved = True
-            gone = [(i, own.objects.pop(i)) for i in columns[GONE][frame] if i in own.objects]
+            over = (*columns[GONE][frame], *own.not_found_again())
+            gone = [(i, own.objects.pop(i)) for i in over if i in own.objects]
             rows = [_row(own, track, sums) for track, sums in gone if not sums.is_written]
             columns["events"][frame] = happened + rows
             if own.memory.is_stored and (gone or (own.objects and now >= own.saved_at + 1)):

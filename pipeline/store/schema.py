@@ -53,7 +53,7 @@ CREATE INDEX watched_by_file ON watched (file) WHERE file > 0;
 _VERSION_3 = """
 CREATE TABLE objects (stream TEXT NOT NULL, track_id INTEGER, label TEXT, score REAL, start REAL,
     "end" REAL, seconds REAL, start_utc TEXT, end_utc TEXT, moved INTEGER, first_zone TEXT,
-    last_zone TEXT, zones TEXT, speed REAL, top_speed REAL, snapshot TEXT, more TEXT NOT NULL,
+    last_zone TEXT, zones TEXT, speed REAL, top_speed REAL, snapshot TEXT,
     event INTEGER PRIMARY KEY, file INTEGER NOT NULL, UNIQUE (start_utc, stream, track_id, file));
 CREATE TRIGGER objects_follow_events AFTER DELETE ON events WHEN old.type = 'ended'
     BEGIN DELETE FROM objects WHERE event = old.number; END;

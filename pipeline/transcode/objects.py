@@ -1,11 +1,12 @@
-"""A row for each object of saved results, and their totals, with no model and no video."""
+"""A row for each object of saved results, and new totals, with no model and no video."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
+from dataclasses import dataclass, field
 
 from pipeline.analytics.rows import Rows
 from pipeline.config.settings import Settings
+from pipeline.core.events import Event
 from pipeline.core.results import Counts
 from pipeline.core.rows import Row, columns_for, row_of
 from pipeline.errors import InputError, nearest
@@ -16,39 +17,58 @@ from pipeline.transcode.selection import Classes, Selector
 MOVEMENT_COLUMNS = ("stream", "from", "to", "label", "count")
 
 
+@dataclass
+class _Life:
+    """One run over one stream."""
+
+    number: int
+    select: Selector
+    saved_counts: Counts = field(default_factory=dict)  # of its last line
+
+    def rows_in(self, events: Iterable[Event], stream: str) -> Iterator[Row]:
+        for event in (event for event in events if event.get("type") == "ended"):
+            if row := row_of({"stream": stream} | event | self.select.ending_of(event)):
+                yield self._zeros() | row
+
+    def _zeros(self) -> Row:
+        """For the saved zones and lines, unless new ones take their place."""
+        saved = {} if self.select.shapes else self.saved_counts
+        lines = [name for name, own in saved.items() if "in" in own]
+        names = columns_for((name for name in saved if name not in lines), lines, ())
+        return {name: 0.0 if name.startswith("dwell.") else 0 for name in names}
+
+
 class Recount:
     """Saved ids stay. A stream that the settings give zones or lines is counted anew by those."""
 
     def __init__(self, settings: Settings, path: str, stream: str | None) -> None:
-        self._settings, self._saved = settings, SavedResults(path)
-        if stream is not None and stream not in self._saved.streams:
-            advice = nearest(stream, self._saved.streams)
-            raise InputError(f"{path} has no stream of that name. {advice}")
-        self._streams = list(self._saved.streams) if stream is None else [stream]
+        self._settings, self._saved, self._stream = settings, SavedResults(path), stream
+        streams = self._saved.streams
+        if stream is not None and stream not in streams:
+            raise InputError(f"{path} has no stream of that name. {nearest(stream, streams)}")
         for name, shape in (settings.zones | settings.lines).items():
-            if not any(map(shape.watches, self._saved.streams)):
-                advice = nearest(shape.streams[0], self._saved.streams)
+            if not any(map(shape.watches, streams)):
+                advice = nearest(shape.streams[0], streams)
                 raise InputError(f"{name} is for {shape.streams[0]}, which {path} lacks. {advice}")
-        self._last_counts: Counts = {}
-        self.totals: dict[str, Counts] = {}  # by stream, once its rows have been read
+        self.totals: dict[str, Counts] = {}  # by stream, once the rows have been read
 
     def rows(self) -> Iterator[Row]:
-        """Stream by stream, as their objects go."""
-        for stream in self._streams:
-            lines = (line for _, line in self._saved.lines(self._saved.streams[stream]))
-            lives, select, life = Lives(), None, -1
-            for line in (line for line in lines if line.stream == stream):
-                if lives.of(line) != life:
-                    yield from self._finish(stream, select)
-                    select, life = self._selector(line, lives.number), lives.number
-                assert select
-                line.recording = None
-                frame = select(line)
-                self._last_counts = frame.counts or {}
-                yield from self._rows_in(frame.events, stream, select)
-            yield from self._finish(stream, select)
+        """As their objects go."""
+        lives: defaultdict[str, Lives] = defaultdict(Lives)
+        current: dict[str, _Life] = {}
+        for number, line in self._saved.all_lines():
+            if self._stream not in (None, stream := line.stream):
+                continue
+            life, line.recording = lives[stream].of(line), None
+            if stream in current and current[stream].number != life:
+                yield from self._finish(stream, current.pop(stream))
+            own = current.get(stream) or current.setdefault(stream, self._begin(line, life))
+            own.saved_counts = line.counts or {}
+            yield from own.rows_in(own.select(line).events, stream)
+            if number == self._saved.streams[stream].last_number:
+                yield from self._finish(stream, current.pop(stream))
 
-    def _selector(self, first: Line, life: int) -> Selector:
+    def _begin(self, first: Line, life: int) -> _Life:
         settings, saved, stream = self._settings, self._saved, first.stream
         own = (settings.cameras or {}).get(stream, NOTHING_STATED)
         classes = Classes(saved, settings.rename | (own.rename or {}))
@@ -56,27 +76,14 @@ class Recount:
         select = Selector(settings, own, stream, classes, saved, extent, rows=rows, life=life)
         if fault := select.misfit(first):
             raise InputError(fault)
-        return select
+        return _Life(life, select)
 
-    def _finish(self, stream: str, select: Selector | None) -> Iterator[Row]:
-        if select:
-            yield from self._rows_in(select.finish(), stream, select)
-            totals = self.totals.setdefault(stream, {})
-            for name, own in (select.counts or self._last_counts).items():
-                earlier = totals.get(name, {}) if select.counts else {}
-                totals[name] = {k: v + earlier.get(k, 0) * (k != "inside") for k, v in own.items()}
-
-    def _rows_in(self, events: Iterable[Any], stream: str, select: Selector) -> Iterator[Row]:
-        for event in (event for event in events if event.get("type") == "ended"):
-            if row := row_of({"stream": stream} | event | select.ending_of(event)):
-                yield self._zeros(select) | row
-
-    def _zeros(self, select: Selector) -> Row:
-        """For the saved zones and lines, unless new ones take their place."""
-        saved = {} if select.shapes else self._last_counts
-        lines = [name for name, own in saved.items() if "in" in own]
-        names = columns_for((name for name in saved if name not in lines), lines, ())
-        return {name: 0.0 if name.startswith("dwell.") else 0 for name in names}
+    def _finish(self, stream: str, own: _Life) -> Iterator[Row]:
+        yield from own.rows_in(own.select.finish(), stream)
+        totals = self.totals.setdefault(stream, {})
+        for name, counts in own.select.counts.items():
+            earlier = totals.get(name, {}) | {"inside": 0}
+            totals[name] = {key: count + earlier.get(key, 0) for key, count in counts.items()}
 
 
 def movements(rows: Iterable[Row]) -> list[Row]:

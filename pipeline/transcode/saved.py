@@ -147,6 +147,10 @@ class SavedResults:
             if number == extent.last_number:
                 return
 
+    def all_lines(self) -> Iterator[tuple[int, Line]]:
+        """As far as they were checked, since a run may still be adding to the file."""
+        return self.lines(Extent(0, 1, max(own.last_number for own in self.streams.values())))
+
     def _read(self, offset: int, first_number: int) -> Iterator[tuple[int, int, Line]]:
         try:
             if Path(self.path).exists() and not Path(self.path).is_file():

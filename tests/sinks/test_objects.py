@@ -79,8 +79,8 @@ def test_saved_results_and_the_store_give_the_same_rows(done, source):
 
 
 def test_the_store_has_the_table_and_the_open_stay(done):
-    rows = site.query(done / "s.db", "SELECT track_id, zones FROM objects ORDER BY 1")
-    assert rows == [(1, "=east"), (2, "west > =east")]
+    rows = site.query(done / "s.db", 'SELECT track_id, zones, "out.door" FROM objects ORDER BY 1')
+    assert rows == [(1, "=east", 0), (2, "west > =east", 1)]
     [(dwell, left)] = site.query(
         done / "s.db", "SELECT dwell, exited FROM totals WHERE name = '=east'"
     )
@@ -165,3 +165,29 @@ def test_another_table_is_not_appended_to(toy, clip, tmp_path):
     with pytest.raises(InputError, match="other columns"):
         Pipeline(clip, toy, objects=tmp_path / "o.csv", append=True).run()
     assert (tmp_path / "o.csv").read_text() == "a,b\n1,2\n"
+
+
+def test_a_zones_name_stays_text_in_the_store(toy, clip, tmp_path):
+    names = ['a"); DROP TABLE events; --', "Till", "till"]
+    settings = {
+        "zones": dict.fromkeys(names, CORNERS),
+        "recorded_at": "today",
+        "on_detect": traffic,
+    }
+    Pipeline(clip, toy, store=tmp_path / "s.db", **settings).run()
+    rows = table(pipeline("objects", tmp_path / "s.db", "--csv", "-").stdout)
+    assert [row[f"dwell.{name}"] for row in rows for name in names] == ["1.9"] * 6
+    assert site.query(tmp_path / "s.db", 'SELECT "dwell.Till" FROM objects') == [(1.9,)] * 2
+
+
+def test_two_offenders_of_one_frame_each_get_a_picture(toy, tmp_path):
+    clip, alerts = site.recording(tmp_path / "a.mp4", 3), {"it": {"zone": "a", "longer_than": 1}}
+    settings = {"zones": {"a": CORNERS}, "alerts": alerts, "clips": tmp_path / "clips"}
+    frames = list(Pipeline(clip, toy, on_detect=traffic, recorded_at="today", **settings))
+    starts = [
+        event for frame in frames for event in frame.events if event.get("state") == "started"
+    ]
+    assert sorted(event["track_id"] for event in starts) == [1, 2]
+    assert all(
+        (tmp_path / "clips" / e[kind]).is_file() for e in starts for kind in ("picture", "clip")
+    )

@@ -20,6 +20,7 @@ from tests.helpers import media, servers, site
 from tests.helpers.command import pipeline
 from tests.helpers.needs import ROOT
 
+WHOLE = [[0, 0], [1, 0], [1, 1], [0, 1]]
 WALKING = {"on_detect": site.walker, "lines": site.DOOR, "device": "cpu"}
 
 
@@ -176,6 +177,17 @@ def test_a_foreign_or_newer_file_is_refused_untouched(toy, clip, tmp_path, kind)
 def test_a_second_writer_is_refused(tmp_path):
     with closing(fill(tmp_path / "s.db", [])), pytest.raises(InputError, match="Another run"):
         fill(tmp_path / "s.db", [])
+
+
+def test_a_stored_camera_goes_on_with_its_ids(toy, tmp_path):
+    db, zones = shutil.copy(ROOT / "tests/stored/store-3.db", tmp_path), {"all": WHOLE}
+    [row] = map(json.loads, pipeline("objects", db, "--jsonl", "-").stdout.splitlines())
+    assert (row["track_id"], row["zones"], row["dwell.all"], row["out.door"]) == (1, "all", 1.9, 1)
+    cameras = {"shop": str(ROOT / "tests/stored/clip.mp4")}
+    settings = {"store": db, "realtime": True, "zones": zones} | WALKING
+    *_, last = Pipeline(None, toy, cameras=cameras, **settings)
+    assert last.detections.tracker_id.tolist() == [2]
+    assert [last.counts["all"][key] for key in ("inside", "entered", "left")] == [1, 2, 1]
 
 
 def test_names_stay_text(tmp_path):
