@@ -70,12 +70,15 @@ class _Stream:
 class Rows(Step):
     """It reads only public results and the tracker's news, so saved results give the same rows."""
 
-    def __init__(self, voted: Collection[str] = (), *, is_stored: bool = False) -> None:
-        """`voted` are second models whose answers in `data` have not been put to a vote yet.
+    def __init__(
+        self, answers: Collection[str] = (), voted: Collection[str] = (), *, is_stored: bool = False
+    ) -> None:
+        """`answers` are the second models that name or read. Those in `voted` get their vote here.
 
         In a store, frames without a time of day count as happening now.
         """
         self._voted, self._now = voted, time.time if is_stored else lambda: None
+        self._unanswered = dict.fromkeys(n + end for n in answers for end in ("", "_score"))
         self._streams: dict[str, _Stream] = {}
         self._memory_of: Callable[[str], Memory | None] = lambda _: None
 
@@ -113,7 +116,11 @@ class Rows(Step):
                 own.objects[track].moved = True
             over = (*columns[GONE][frame], *own.not_found_again())
             gone = [(i, own.objects.pop(i)) for i in over if i in own.objects]
-            rows = [_row(own, track, sums) for track, sums in gone if not sums.is_written]
+            rows = [
+                _row(own, track, sums, self._unanswered)
+                for track, sums in gone
+                if not sums.is_written
+            ]
             columns["events"][frame] = happened + rows
             if own.memory.is_stored and (gone or (own.objects and now >= own.saved_at + 1)):
                 own.save()
@@ -129,7 +136,9 @@ class Rows(Step):
             last += _add_events(own.objects, happened, own.time, {})
             own.objects = {i: sums for i, sums in own.objects.items() if not sums.is_written}
             for track, sums in own.objects.items():
-                last.append(placed(_row(own, track, sums), name, own.index, own.time))
+                last.append(
+                    placed(_row(own, track, sums, self._unanswered), name, own.index, own.time)
+                )
                 sums.is_written = True
             own.is_finished = True
             own.save()
@@ -198,13 +207,13 @@ def _add_events(
     return [event for event in happened if event.get("type") != "ended" or "data" not in event]
 
 
-def _row(stream: _Stream, track: int, own: _Sums) -> Event:
+def _row(stream: _Stream, track: int, own: _Sums, unanswered: dict[str, Any]) -> Event:
     label, (count, total, top) = max(own.votes, key=own.votes.__getitem__), own.speeds
     dwell = {name: 0.0 for name, shape in stream.shapes.items() if not shape.is_line} | own.dwell
     for zone, since in own.entered_at.items():
         dwell[zone] = dwell.get(zone, 0.0) + max(own.end - since, 0)
     lines = {name: 0 for name, shape in stream.shapes.items() if shape.is_line}
-    data: dict[str, Any] = {}
+    data = dict(unanswered)
     for name, (looks, votes) in own.answers.items():
         data[name] = best = max(votes, key=votes.__getitem__)
         data[f"{name}_score"] = round(votes[best] / looks, 4)

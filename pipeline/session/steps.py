@@ -42,9 +42,10 @@ def tracking(resolver: Resolver, moving: bool, store: str | None) -> Step:
 
 
 def rows(resolver: Resolver, objects: str | None, store: str | None) -> Step | None:
-    readers = (s for s in resolver.second_models if isinstance(s.head, ClassHead | TextHead))
+    readers = [s for s in resolver.second_models if isinstance(s.head, ClassHead | TextHead)]
     voted = [step.name for step in readers if not step.cropping.reuse]
-    return Rows(voted, is_stored=bool(store)) if objects or store else None
+    step = Rows([step.name for step in readers], voted, is_stored=bool(store))
+    return step if objects or store else None
 
 
 def second_models(resolver: Resolver) -> list[Step]:

@@ -72,7 +72,7 @@ class Recount:
         settings, saved, stream = self._settings, self._saved, first.stream
         own = (settings.cameras or {}).get(stream, NOTHING_STATED)
         classes = Classes(saved, settings.rename | (own.rename or {}))
-        extent, rows = saved.streams[stream], Rows(list(saved.notes))
+        extent, rows = saved.streams[stream], Rows(saved.notes, saved.notes)
         select = Selector(settings, own, stream, classes, saved, extent, rows=rows, life=life)
         if fault := select.misfit(first):
             raise InputError(fault)

@@ -80,7 +80,7 @@ def _counts(streams: list[dict[str, Any]]) -> Iterator[Metric]:
         "entered": CounterMetricFamily("pipeline_zone_entered", "Tracks.", labels=by_zone),
         "left": CounterMetricFamily("pipeline_zone_left", "Tracks.", labels=by_zone),
         "dwell": CounterMetricFamily(
-            "pipeline_zone_dwell_seconds", "Of the tracks that left.", labels=by_zone
+            "pipeline_zone_dwell_seconds", "Of all stays, open ones too.", labels=by_zone
         ),
     }
     for stream in (stream for stream in streams if "tracks" in stream):

@@ -20,6 +20,7 @@ GUIDES = ROOT / "docs/guides"
 # What has to be among all that a guide's examples print.
 PRINTED = {
     "count-people": r"2026-01-31 09:00.* door +person +[1-9]",
+    "count-traffic": r"(?s)junction.mp4 +east +west +person +[1-9].*Wrote vehicles.csv",
     "hide-faces": r"(?s)Hid [1-9]\d* tracks.*Wrote anonymous.mp4",
     "make-it-faster": r"(?s)Analysed 1 of 1 file.*Wrote boxes.mp4",
     "own-code": r"2 \[ ?\d+\.",
@@ -42,6 +43,7 @@ def folder(data, tmp_path):
     (tmp_path / "reader.onnx").symlink_to(READER)
     for name, clip, start, seconds in (
         ("lobby.mp4", "vtest.avi", 0, 6),
+        ("junction.mp4", "vtest.avi", 11, 8),
         ("archive/lobby.mp4", "vtest.avi", 0, 2),
         ("street.mp4", "faces.mp4", 3, 0.5),
         ("footage/cars.mp4", "car-detection.mp4", 16.2, 1),

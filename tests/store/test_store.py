@@ -163,7 +163,9 @@ def test_a_foreign_or_newer_file_is_refused_untouched(toy, clip, tmp_path, kind)
         if kind == "newer":
             fill(db, []).close()
         with closing(sqlite3.connect(db)) as other:
-            other.executescript("PRAGMA journal_mode=WAL; CREATE TABLE t(a); PRAGMA user_version=3")
+            other.executescript(
+                "PRAGMA journal_mode=WAL; CREATE TABLE t(a); PRAGMA user_version=99"
+            )
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     for command in (["run", clip, "-m", toy, "--recorded-at", "today", "--store"], ["events"]):
         run = pipeline(*command, db)
