@@ -176,6 +176,7 @@ def _cases(own: OwnAlert, scene: _Scene) -> tuple[dict[int, Details], list[int]]
             track: where | who(track, stays[track].class_id) | {"dwell": round(dwell, 3)}
             for track, *_ in objects
             if (dwell := scene.time - stays[track].since) > alert.longer_than
+            if stays[track].hidden_s < dwell / 2  # glimpses now and then are no stay
         }, list(stays)
     if alert.faster_than is not None:
         return {

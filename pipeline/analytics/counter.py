@@ -1,7 +1,7 @@
 """The zones and lines of one stream: their events and their totals."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,6 +26,8 @@ class Stay(NamedTuple):
     since: float
     is_hidden: bool = False  # for so long that it does not count as inside
     counted_s: float = 0.0  # by a `stayed` event, when an earlier run ended
+    hidden_s: float = 0.0  # in all, before this
+    changed_at: float | None = None  # when it was last hidden or shown
 
 
 Stays = Mapping[str, Mapping[int, Stay]]  # by zone and id
@@ -112,7 +114,12 @@ class Counter:
             return events.entered(name, who)
         stay = self.stays[name][track]
         if way != counting.OUT:
-            self._put(name, track, stay._replace(is_hidden=way == counting.HIDDEN))
+            is_hidden = way == counting.HIDDEN
+            more_s = 0 if is_hidden or stay.changed_at is None else now - stay.changed_at
+            stay = stay._replace(
+                is_hidden=is_hidden, hidden_s=stay.hidden_s + more_s, changed_at=now
+            )
+            self._put(name, track, stay)
             return None
         totals["left"] += 1
         self._put(name, track, None)
@@ -121,11 +128,8 @@ class Counter:
     def finish(self, is_lost: NDArray[np.bool_]) -> tuple[list[events.Event], list[events.Event]]:
         """At a stream's end. Who is lost, by slot, has `left`, and all others have `stayed`."""
         left, stayed = [], []
-        is_open = (self._states["serial"] > 0) & (self._states["has_entered"] > 0)
-        for slot, number in np.argwhere(is_open).tolist():
-            state, name = self._states[slot, number], self._named[number][0]
-            track, class_id = int(state["id"]), int(state["class_id"])
-            seconds, stay = float(state["seen_at"] - state["since"]), self.stays[name][track]
+        for slot, number, track, class_id, seconds in self._open_stays():
+            stay = self.stays[name := self._named[number][0]][track]
             if is_lost[slot]:
                 left.append(self.note(number, counting.OUT, track, class_id, seconds, 0.0))
             else:
@@ -134,6 +138,14 @@ class Counter:
                 self._put(name, track, stay._replace(counted_s=seconds))
         self._states["serial"][is_lost] = 0
         return list(filter(None, left)), stayed
+
+    def close_zones(self, shapes: Mapping[str, Shape]) -> list[events.Event]:
+        """Before `configure`: everybody leaves the zones that are not among these shapes."""
+        kept = {name for name, shape in shapes.items() if not shape.is_line}
+        stays = [own for own in self._open_stays() if self._named[own[1]][0] not in kept]
+        return list(
+            filter(None, (self.note(n, counting.OUT, i, c, s, 0.0) for _, n, i, c, s in stays))
+        )
 
     def stays_of(self, track: int, seen_at: float) -> dict[str, tuple[float, float]]:
         """By zone: how long an object has been there, and how much of that events have told."""
@@ -153,6 +165,14 @@ class Counter:
                 self._counts[name]["dwell"] += seconds - counted_s
                 stay = Stay(int(own["class_id"]), float(state["since"]), True, counted_s)
                 self._put(name, int(own["id"]), stay)
+
+    def _open_stays(self) -> Iterator[tuple[int, int, int, int, float]]:
+        """The slot, the zone's number, the id, the class and the seconds of each."""
+        is_open = (self._states["serial"] > 0) & (self._states["has_entered"] > 0)
+        for slot, number in np.argwhere(is_open).tolist():
+            state = self._states[slot, number]
+            seconds = float(state["seen_at"] - state["since"])
+            yield slot, number, int(state["id"]), int(state["class_id"]), seconds
 
     def _put(self, zone: str, track: int, stay: Stay | None) -> None:
         own = {i: other for i, other in self.stays.get(zone, {}).items() if i != track}

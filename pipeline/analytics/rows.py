@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from datetime import UTC, datetime
 from itertools import pairwise
+from numbers import Real
 from typing import Any
 
 import msgspec
@@ -178,7 +179,8 @@ def _add_answers(objects: dict[int, _Sums], found: Detections, rows: range, name
             root = found.parent[root]
         if isinstance(value, str) and (own := objects.get(int(found.tracker_id[root]))):
             count, votes = own.answers.get(name, (0, {}))
-            votes[value] = votes.get(value, 0.0) + float(found.data[f"{name}_score"][row] or 0)
+            score = found.data[f"{name}_score"][row] if f"{name}_score" in found.data else None
+            votes[value] = votes.get(value, 0.0) + (float(score) if isinstance(score, Real) else 1)
             if len(votes) > _MOST_ANSWERS:
                 del votes[min(votes, key=votes.__getitem__)]
             own.answers[name] = count + 1, votes

@@ -33,6 +33,7 @@ class StreamTracker:
         self.index = self.looks = 0  # of the last frame; and how many boxes were looked at
         self.origin = 0.0  # its time 0, in seconds since 1970
         self.is_finished = False
+        self.closed: list[Event] = []  # of zones that were removed, for the next frame
         self._labels: Labels = ()
         self._earlier: dict[str, Any] | None = memory.parts.get(_PART)
         self._first_id = objects.scene["last_id"] = (self._earlier or {}).get("last_id", 0)
@@ -53,6 +54,7 @@ class StreamTracker:
         self.objects.rescale(width / before[1], height / before[2])
         self.objects.scene["size"] = width, height
         self._follow_renames(before[0].rule, settings.rule)
+        self.closed += self.counter.close_zones(settings.shapes)
         self.counter.configure(settings.shapes, labels, Size(width, height))
         self.setup, self._labels = setup, labels
         self.make_room(0)
@@ -125,6 +127,7 @@ class StreamTracker:
             record["has_moved"] = record["is_known_to_move"] = own["has_moved"]
             for name in _TIMES:
                 record[name] = own[name] - origin
+            record["seen_still_s"] = own["seen_at"] - own["still_since"]
             for name in ("box", "first_box", "still_box", "whole_box"):
                 record[name] = box
             self.counter.resume_stays(slot, record, own["stays"])

@@ -125,7 +125,8 @@ class Tracking(Step):
         self, batch: Batch, frame: int, own: StreamTracker, rows: Sequence[Any], news: Columns
     ) -> None:
         """Adds one frame's entries to the new columns."""
-        columns, events, moved, gone = batch.columns, [], [], []
+        columns, moved, gone = batch.columns, [], []
+        events, own.closed = own.closed, []
         own.index, counter = columns["index"][frame], own.counter
         for number, way, track, class_id, seconds in rows:
             if way == counting.MOVED:

@@ -14,6 +14,7 @@ from pipeline.cli.flags import Config, Verbose, settings_from, with_flags
 from pipeline.cli.history import Since, Stream, Timezone, Until
 from pipeline.cli.messages import counted, described_totals, reporting, say
 from pipeline.cli.tables import Csv, Jsonl, check_export, export, show_table
+from pipeline.config.filters import ClassList
 from pipeline.config.settings import Settings
 from pipeline.config.times import zone_of
 from pipeline.core.rows import Row, in_order
@@ -58,11 +59,13 @@ def objects(
                 raise InputError(
                     "A store has no boxes to count again. With -c, give a --jsonl file."
                 )
-            rows = _chosen(cleanup.enter_context(reading(source)).objects(query), settings)
+            rows = cleanup.enter_context(reading(source)).objects(query)
         else:
-            recount = saved.Recount(settings, source, stream)
+            recount = saved.Recount(settings if config else Settings(), source, stream)
             rows = _between(recount.rows(), *query.utc_span) if since or until else recount.rows()
         labels: Counter[str] = Counter()
+        # A config's classes choose boxes, as in a run.
+        rows = _chosen(rows, () if config else settings.classes, only_moving=settings.moving)
         rows = _counting(rows, labels)
         if movements:
             table, names = saved.movements(rows), saved.MOVEMENT_COLUMNS
@@ -88,11 +91,11 @@ def _counting(rows: Iterator[Row], labels: Counter[str]) -> Iterator[Row]:
         yield row
 
 
-def _chosen(rows: Iterator[Row], settings: Settings) -> Iterator[Row]:
-    classes = {str(name).strip().casefold() for name in settings.classes}
+def _chosen(rows: Iterator[Row], wanted: ClassList, *, only_moving: bool) -> Iterator[Row]:
+    classes = {str(name).strip().casefold() for name in wanted}
     if any(map(str.isdecimal, classes)):
-        raise InputError("A store's objects have names and no class numbers. Give names.")
-    rows = (row for row in rows if row["moved"] or not settings.moving)
+        raise InputError("--classes chooses objects by their labels. Give names, not numbers.")
+    rows = (row for row in rows if row["moved"] or not only_moving)
     return (row for row in rows if not classes or row["label"].casefold() in classes)
 
 

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 _SLACK_S = 0.002  # an event's `utc` is cut to milliseconds
 _SAME_LENGTH_S = 0.1
 _FOUND_AGAIN_S = 1.0  # after the start of a stretch, by when the tracker has those who are there
+_CUT_OFF_S = 1.0  # an object that is seen this near the end of a stretch may go on beyond it
 _QUIET_S, _SOUGHT_S = 0.4, 3
 
 
@@ -158,8 +159,11 @@ def _replace(
     before = [event for event in old if _place_of(event) < seam - _SLACK_S]
     after = [event for event in old if _place_of(event) >= until - _SLACK_S]
     new = _continuing(before, new, seam) if is_midway else new
-    if reach > until + _SLACK_S:  # the old events tell how those stays end
-        new = [event for event in new if event["type"] != "stayed"]
+    if reach > until + _SLACK_S:  # the old events tell how those stays and objects end
+        edge = until - _CUT_OFF_S
+        new = [e for e in new if e["type"] != "stayed" and not _lasts_until(e, edge)]
+        within = (e for e in old if seam - _SLACK_S <= _place_of(e) < until - _SLACK_S)
+        after = [*(event for event in within if _lasts_until(event, edge)), *after]
     for event in (*before, *new, *after):
         ledger.add(event, as_text(event), number)
     outside = [replace(span, until=min(span.until, since)) for span in old_spans]
@@ -180,6 +184,10 @@ def _moved(event: Event, stream: str, shift: float) -> Event:
     times = ("utc", "start_utc", "end_utc") if row_of(event) else ("utc",)
     moved = {name: _utc(time_of(event[name]) + shift + 1e-4) for name in times if event[name]}
     return event | {"stream": stream} | moved
+
+
+def _lasts_until(event: Event, moment: float) -> bool:
+    return bool(row_of(event) and event["end_utc"] and time_of(event["end_utc"]) >= moment)
 
 
 def _place_of(event: Event) -> float:

@@ -109,8 +109,9 @@ class Selector:
         points = (own.ground or settings.ground) if rows else None
         ground = Ground.through(points.points, points.metres) if points else None
         self._settings = StreamSettings(rule, ignore, self.shapes, is_tracked, ground=ground)
-        self._only_moving, self._rows = settings.moving, rows
-        self._ignore, self._tracking = Ignore(), Tracking(only_moving=settings.moving)
+        # Saved events need the boxes from before their objects moved. Rows say who did.
+        self._only_moving, self._rows = settings.moving and bool(self.shapes or not rows), rows
+        self._ignore, self._tracking = Ignore(), Tracking(only_moving=self._only_moving)
         self._speed = Speed(None, None)
         for step in (self._ignore, self._tracking, self._speed):
             step.prepare(self._settings)

@@ -154,3 +154,37 @@ def test_the_cashier_of_the_shop_has_dwell(data, yolox):
     *_, last = frames = list(Pipeline(clip, yolox, classes="person", zones=zones, every=10))
     seconds = sum((frame.detections.tracker_id > 0).sum() for frame in frames) / 3
     assert last.counts["all"]["dwell"] == pytest.approx(seconds, rel=0.15)
+
+
+@pytest.mark.parametrize("down", [False, True])
+def test_the_next_one_along_is_somebody_else(toy, down):
+    def boxes(time):  # from door to door, in the middle of the picture
+        step = 30 * (time % 6)
+        return [] if step > 110 else person(200, 130 + step) if down else person(150 + step)
+
+    line = [[0, 190], [400, 190]] if down else [[200, 300], [200, 0]]
+    frames = site.play(toy, boxes, 30, lines={"door": line})
+    assert ids_of(frames) == [1, 2, 3, 4, 5] and frames[-1].counts["door"] == {"in": 5, "out": 0}
+
+
+def test_whoever_passes_where_somebody_stood_long_ago_is_somebody_else(toy):
+    def boxes(time):
+        return person(200) if time < 20 else person(200 + 40 * (time - 60)) * (time >= 60)
+
+    frames = site.play(toy, boxes, 64, 5, zones=ROOM)
+    assert ids_of(frames) == [1, 2] and frames[-1].counts["room"]["dwell"] < 24
+
+
+def test_glimpses_now_and_then_start_no_alert(toy):
+    alerts = {"a": {"zone": "room", "for": 5}, "b": {"zone": "room", "longer_than": 10}}
+    frames = site.play(toy, lambda t: person(200) * (t % 3 < 0.25), 60, zones=ROOM, alerts=alerts)
+    assert [event["type"] for frame in frames for event in frame.events] == ["entered", "left"]
+
+
+def test_a_car_that_sets_off_behind_a_bus_crosses_its_line(toy):
+    def boxes(time):
+        x = 30 + 40 * min(time, 3) + 50 * max(time - 20, 0)
+        return [] if 20 < time < 22 else [[x - 20, 100, x + 20, 125]]
+
+    frames = site.play(toy, boxes, 24, lines=site.DOOR)
+    assert ids_of(frames) == [1] and frames[-1].counts["door"] == {"in": 0, "out": 1}

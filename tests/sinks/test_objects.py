@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+import threading
 from pathlib import Path
 
 import cv2
@@ -75,7 +76,7 @@ def test_saved_results_and_the_store_give_the_same_rows(done, source):
     )
     assert own == written
     moving = pipeline("objects", *source, "--moving", "--jsonl", "-", cwd=done).stdout
-    assert [json.loads(line)["track_id"] for line in moving.splitlines()] == [2]
+    assert [json.loads(line)["zones"] for line in moving.splitlines()] == ["west > =east"]
 
 
 def test_the_store_has_the_table_and_the_open_stay(done):
@@ -191,3 +192,33 @@ def test_two_offenders_of_one_frame_each_get_a_picture(toy, tmp_path):
     assert all(
         (tmp_path / "clips" / e[kind]).is_file() for e in starts for kind in ("picture", "clip")
     )
+
+
+def test_a_part_that_is_analysed_again_cuts_no_row_short(toy, done, tmp_path):
+    db, columns = shutil.copy(done / "s.db", tmp_path), "track_id, start, seconds, zones"
+    settings = {"on_detect": traffic, "recorded_at": "2026-03-01T10:00Z", **JUNCTION}
+    Pipeline(done / "a.mp4", toy, store=db, end=3, **settings).run()
+    now, before = (
+        site.query(p, f"SELECT {columns} FROM objects ORDER BY 1") for p in (db, done / "s.db")
+    )
+    assert now == before
+
+
+def test_a_zone_that_is_removed_is_left(toy, tmp_path):
+    def pictures():
+        for index in range(50):
+            if index == 1:
+                has_zone.wait()
+            if index == 20:
+                video.update_camera("arrays", zones={"all": None})
+            yield media.scene(0)
+
+    settings = {"on_detect": traffic, "frame_rate": 10, "objects": tmp_path / "o.jsonl"}
+    has_zone = threading.Event()
+    video = Pipeline(pictures(), toy, **settings)
+    with video:
+        video.update_camera("arrays", zones={"all": CORNERS})
+        has_zone.set()
+        stays = [e["dwell"] for frame in video for e in frame.events if e["type"] == "left"]
+    assert len(stays) == 2 and max(stays) < 2
+    assert [row["dwell.all"] for row in media.read_lines(tmp_path / "o.jsonl")] == stays

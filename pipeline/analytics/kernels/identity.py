@@ -18,12 +18,15 @@ from pipeline.analytics.kernels.tracklets import Sightings
 _NEVER = -100.0  # a gain that no likeness makes up for
 _MOST_CANDIDATES = 16
 _WAIT_S = 0.2  # before a doubtful join, for the newcomer's direction to show
+_STANDS_S = 1.0  # before something is taken for what stood there long ago
 _TRIES_S = 2.0  # how long something that has no id yet may turn out to be a lost object
 _REACH, _REACH_A_SECOND = 1.0, 0.3  # in the lost box's longer side
 _COAST_S = 4.0
+_DRIVES_OFF, _BY_SETTING_OFF = 2.0, 0.55  # the first in longer sides a second
 _BY_VELOCITY, _BY_GAP, _BY_TURNING_BACK = 0.2, 0.03, 1.0
 _BY_CROWDING = 8.0  # in a crowd, whoever steps into view is mostly somebody else
 _CROWDING_MEMORY_S = 10.0
+_BEHIND = 0.6  # in the lost box's length along its way
 _SAME_PLACE = 0.4
 _TWIN, _PART, _PART_WAIT_S = 0.75, 0.3, 0.5  # a rider overlaps the bicycle by less than a twin
 _FOUND_AGAIN_S = 2.0  # after a break, by when those who stayed in a zone have shown
@@ -145,7 +148,8 @@ def _join(
             if gain > 0 and count - starts[index] < _MOST_CANDIDATES:
                 columns[count], gains[count] = slot, gain
                 count += 1
-                waits[index] |= age_s < _WAIT_S - 1e-3 and gain < 1
+                is_late = young.first_at - max(old.seen_at, scene.resumed_at) > HIDDEN_S
+                waits[index] |= age_s + 1e-3 < (_STANDS_S if is_late else _WAIT_S * (gain < 1))
         starts[index + 1] = count = starts[index] if waits[index] else count
     if count:
         for index, slot in enumerate(assign(starts, columns, gains, len(table))):
@@ -184,28 +188,48 @@ def _gain(old: Object, young: Object, scene: Scene) -> float:
     if old.seen_at < scene.resumed_at:
         return float(_gain_after_a_break(old, young, scene, in_place))
     if still_s > STILL_S + 20 * scene.crowding**2 and _is_part(young.box, old.still_box):
+        if gap_s > HIDDEN_S and young.still_since > young.first_at:  # it is only passing
+            return _NEVER
         return float(1 + overlap(old.still_box, young.box, 0.0, 0.0, 0.0, 0.0))
     if gap_s > HIDDEN_S or (still_s > STILL_S and not old.has_moved):
         return _NEVER
+    return float(_gain_on_its_way(old, young, scene) - _BY_CROWDING * scene.crowding**2)
+
+
+@kernel
+def _gain_on_its_way(old: Object, young: Object, scene: Scene) -> float:
+    gap_s, still_s = young.first_at - old.seen_at, old.seen_at - old.still_since
     scale, place = max(old.box[2], old.height), young.first_box if gap_s > 0 else young.box
-    gap_s = max(gap_s, 0.0)
-    # It may have gone on as it did, or have stopped anywhere on that way.
-    way_x, way_y = old.velocity[0] * min(gap_s, _COAST_S), old.velocity[1] * min(gap_s, _COAST_S)
-    dx, dy = place[0] - old.box[0], place[1] - old.box[1]
-    along = min(max((dx * way_x + dy * way_y) / (way_x**2 + way_y**2 + 1e-9), 0.0), 1.0)
+    dx, dy, gap_s = place[0] - old.box[0], place[1] - old.box[1], max(gap_s, 0.0)
+    (ax, ay), (bx, by), coast_s = old.velocity, young.velocity, min(gap_s, _COAST_S)
     reach = scale * (_REACH + _REACH_A_SECOND * min(gap_s, 3.0)) / (1 + still_s / 20)
-    cost = math.hypot(dx - along * way_x, dy - along * way_y) / reach
-    cost += abs(math.log(old.height / young.box[3])) + _BY_GAP * gap_s
-    if scene.now - young.first_at > _WAIT_S - 1e-3:
-        if objects.is_coming_in(young, scene) and not objects.is_at_the_edge(old.box, scene):
-            return _NEVER
-        (ax, ay), (bx, by) = old.velocity, young.velocity
-        cost += _BY_VELOCITY * math.hypot(ax - bx, ay - by) / scale / (1 + gap_s)
-        # As at a door, or where a road's two lanes fade into the distance.
-        speeds = math.hypot(ax, ay), math.hypot(bx, by)
-        if min(speeds) > 0.3 * scale and ax * bx + ay * by < -0.8 * speeds[0] * speeds[1]:
-            cost += _BY_TURNING_BACK
-    return float(1 - cost - _BY_CROWDING * scene.crowding**2)
+    # It may have gone on as it did, or have stopped anywhere on that way.
+    cost = _miss(dx, dy, ax * coast_s, ay * coast_s) / reach
+    unlike = abs(math.log(old.height / young.box[3])) + _BY_GAP * gap_s
+    if scene.now - young.first_at < _WAIT_S - 1e-3:  # its direction is not known yet
+        is_near = still_s > STILL_S and math.hypot(dx, dy) < _DRIVES_OFF * scale * coast_s
+        return float(max(1 - cost - unlike, 0.01 * is_near))
+    if objects.is_coming_in(young, scene) and not objects.is_at_the_edge(old.box, scene):
+        return _NEVER
+    cost += _BY_VELOCITY * math.hypot(ax - bx, ay - by) / scale / (1 + gap_s)
+    if still_s > STILL_S:  # or it has set off while it was hidden
+        cost = min(cost, _BY_SETTING_OFF + _miss(dx, dy, bx * coast_s, by * coast_s) / scale)
+    speeds = math.hypot(ax, ay), math.hypot(bx, by)
+    turn = (ax * bx + ay * by) / (speeds[0] * speeds[1] + 1e-9)
+    # As at a door, or where a road's two lanes fade into the distance.
+    cost += _BY_TURNING_BACK * (min(speeds) > 0.3 * scale and turn < -0.8)
+    # One that starts behind it and goes the same way is the next one along.
+    behind = -(dx * ax + dy * ay) / (abs(ax) * old.box[2] + abs(ay) * old.box[3] + 1e-9)
+    if min(speeds) > 0.1 * scale and turn > 0.5 and behind > _BEHIND:
+        return _NEVER
+    return float(1 - cost - unlike)
+
+
+@kernel
+def _miss(dx: float, dy: float, way_x: float, way_y: float) -> float:
+    """How far a point is from a straight way that begins at 0."""
+    along = min(max((dx * way_x + dy * way_y) / (way_x**2 + way_y**2 + 1e-9), 0.0), 1.0)
+    return math.hypot(dx - along * way_x, dy - along * way_y)
 
 
 @kernel

@@ -33,6 +33,7 @@ OBJECT = np.dtype(
         ("first_at", "f8"),
         ("seen_at", "f8"),
         ("still_since", "f8"),
+        ("seen_still_s", "f8"),  # how much of the time since then it was in view
         ("present_until", "f8"),  # it is taken to be where it was last seen
         ("ends_at", "f8"),
         ("box", "f8", 4),
@@ -126,6 +127,7 @@ def followed_by(table: Objects, scene: Scene, one: Sighting) -> int:
             own.is_sure = own.is_twin = own.has_moved = own.is_known_to_move = 0
             own.looks = own.has_jumped = 0
             own.first_at = own.still_since = own.seen_at = scene.now
+            own.seen_still_s = 0.0
             own.height, own.velocity[0], own.velocity[1] = one.box[3], 0.0, 0.0
             for axis in range(4):
                 own.box[axis] = own.first_box[axis] = own.still_box[axis] = one.box[axis]
@@ -143,19 +145,22 @@ def see(own: Object, scene: Scene, one: Sighting) -> None:
             own.velocity[axis] += share * ((box[axis] - own.box[axis]) / dt - own.velocity[axis])
         own.height += min(share / 2, 0.3) * (box[3] - own.height)
     _stand(own, scene, one)
+    own.seen_still_s += dt if own.seen_in == scene.frames - 1 else 0.0
     own.seen_at, own.seen_in, own.class_id = now, scene.frames, one.class_id
     own.is_in_doubt = one.is_in_doubt
     own.jitter[0], own.jitter[1] = one.jitter[0], one.jitter[1]
     own.has_moved |= _has_left(own.first_box, one, _MOVED)
     has_stirred = _has_left(own.still_box, one, _STILL)
-    own.still_since = now if has_stirred else own.still_since
+    if has_stirred:
+        own.still_since, own.seen_still_s = now, 0.0
     for axis in range(4):
         own.box[axis] = box[axis]
         own.still_box[axis] = box[axis] if has_stirred else own.still_box[axis]
     # The longer something has stood, the likelier it is still there when it cannot be seen.
     still_s = now - own.still_since
     patience_s = min(max(HIDDEN_S, 4 * still_s), LONGEST_HIDDEN_S)
-    present_s = min(max(_PRESENT_S, still_s / 4), patience_s)
+    steady_s = own.seen_still_s**2 / (still_s + 1e-9)  # little, for something that flickers
+    present_s = min(max(_PRESENT_S, steady_s / 4), patience_s)
     if not (own.is_sure or one.is_sure) or (still_s < STILL_S and _is_leaving(own, scene)):
         # In a crowd, it may only have gone behind somebody.
         patience_s, present_s = LOST_S if scene.crowding > CROWDED else _LEAVING_S, 0.0
