@@ -123,7 +123,8 @@ class Rows(Step):
                 if not sums.is_written
             ]
             columns["events"][frame] = happened + rows
-            if own.memory.is_stored and (gone or (own.objects and now >= own.saved_at + 1)):
+            is_old = own.objects and now >= own.saved_at + 1
+            if own.memory.is_stored and (gone or happened or is_old):
                 own.save()
         return batch
 

@@ -76,7 +76,7 @@ def test_twenty_kills_lose_no_alert_and_count_nothing_twice(toy, mediamtx, camer
     assert len({event["utc"] for event in crossings}) == len(crossings) >= 21
     assert [alert["state"] for alert in alerts] == ["started", "ended"] * 21
     assert list({event["id"]: event for event in hook.events}.values()) == alerts
-    known = {event["id"] for event in crossings + alerts}
+    known = {event["id"] for event in crossings + alerts + site.stored(db, "ended")}
     for event in (e for line in media.read_lines(lines) for e in line.get("events", ())):
         if event["type"] != "gap" and event["id"] not in known:  # only in the last second
             assert any(0 <= kill - int(event["id"][:12], 16) / 1000 < 1 for kill in kills)

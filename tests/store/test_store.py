@@ -171,7 +171,7 @@ def test_a_foreign_or_newer_file_is_refused_untouched(toy, clip, tmp_path, kind)
         run = pipeline(*command, db)
         assert (
             run.returncode == 2
-            and ("version 3" if kind == "newer" else "not a store") in run.stderr
+            and ("version 99" if kind == "newer" else "not a store") in run.stderr
         )
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
