@@ -1,4 +1,4 @@
-"""The step that tracks and counts. It is one step, so that a batch takes two kernel calls."""
+"""The step that tracks and counts. It is one step, so that a batch takes one kernel call."""
 
 import logging
 import threading
@@ -18,7 +18,7 @@ from pipeline.analytics.stream_tracker import Setup, StreamTracker
 from pipeline.analytics.tracker import ObjectTable
 from pipeline.core.detections import Detections, details_of, unchecked
 from pipeline.core.events import Event, placed
-from pipeline.core.results import Batch, Columns, batch_of
+from pipeline.core.results import Batch, Columns, batch_of, column
 from pipeline.core.steps import GONE, MOVED, STAYS, Memory, Step
 from pipeline.core.stream_settings import StreamSettings
 
@@ -35,10 +35,10 @@ class Tracking(Step):
     """Once any stream needs it, it tracks all, so that ids do not depend on how batches form."""
 
     def __init__(
-        self, reid: Reid | None = None, *, only_moving: bool = False, tells_of_stays: bool = False
+        self, reid: Reid | None = None, *, only_moving: bool = False, has_a_store: bool = False
     ) -> None:
-        """`tells_of_stays` gives a `stayed` event for each stay that is open at a stream's end."""
-        self._reid, self._only_moving, self._tells_of_stays = reid, only_moving, tells_of_stays
+        """With a store, each stay that is open at a stream's end gives a `stayed` event."""
+        self._reid, self._only_moving, self._has_a_store = reid, only_moving, has_a_store
         self.needs_pictures = reid is not None
         self._is_on = False
         self._streams: dict[str, StreamTracker] = {}
@@ -50,7 +50,7 @@ class Tracking(Step):
     def prepare(self, settings: StreamSettings) -> None:
         self.needs_last |= bool(settings.shapes)
         if settings.is_tracked and not self._is_on:
-            _compile(settings)
+            _compile(settings, self._reid)
             self._is_on = True
 
     def summary(self, stream: str, settings: StreamSettings) -> dict[str, Any]:
@@ -82,8 +82,9 @@ class Tracking(Step):
             zip(columns["settings"], columns["width"], columns["height"], counts, strict=True)
         )
         work = _Work(batch, self._reid)
-        news: Columns = {name: [] for name in ("events", "counts", "outlines", STAYS, MOVED, GONE)}
+        news = _nothing_new(batch)
         owners = list(map(self._streams.get, columns["stream"]))
+        ends = columns.get("is_last") or [False] * len(batch)
         # A stream's arrays can be laid out anew only between two kernel calls.
         is_plain = all(map(_is_ready, owners, setups, columns["time"]))
         for start, end in [(0, len(batch))] if is_plain else pairwise(range(len(batch) + 1)):
@@ -92,8 +93,11 @@ class Tracking(Step):
             part = [self._streams[name] for name in columns["stream"][start:end]]
             happened = work.step(part, start)
             for frame, own in enumerate(part, start):
-                self._tell(batch, frame, own, happened.get(frame, ()), news)
-        self._remember(columns, news)
+                own.index = columns["index"][frame]
+                if frame in happened or own.counter.outlines or own.closed or ends[frame]:
+                    self._tell(batch, frame, own, happened.get(frame, ()), news)
+        if "utc" in columns or self._has_a_store:
+            self._remember(columns, news)
         found.tracker_id = work.ids
         if any(settings.ground for settings in columns["settings"]):
             found.data = found.data | {DROP: work.drops}
@@ -124,10 +128,9 @@ class Tracking(Step):
     def _tell(
         self, batch: Batch, frame: int, own: StreamTracker, rows: Sequence[Any], news: Columns
     ) -> None:
-        """Adds one frame's entries to the new columns."""
-        columns, moved, gone = batch.columns, [], []
+        """Fills one frame's entries in the new columns."""
+        columns, counter, moved, gone = batch.columns, own.counter, [], []
         events, own.closed = own.closed, []
-        own.index, counter = columns["index"][frame], own.counter
         for number, way, track, class_id, seconds in rows:
             if way == counting.MOVED:
                 moved.append(int(track))
@@ -137,20 +140,18 @@ class Tracking(Step):
                 int(number), way, int(track), int(class_id), seconds, columns["time"][frame]
             ):
                 events.append(event)
-        news[STAYS].append(counter.stays)
+        news[STAYS][frame] = counter.stays
         if "is_last" in columns and columns["is_last"][frame]:
             last, ids = self._finish(own)
             events, gone = events + last, gone + ids
-        earlier = columns["events"][frame] if "events" in columns else ()
-        news["events"].append([*events, *earlier] if earlier else events)
-        news["counts"].append(counter.counts(columns["settings"][frame].shapes) or None)
-        news["outlines"].append(counter.outlines or None)
-        news[MOVED].append(moved)
-        news[GONE].append(gone)
+        news["events"][frame][:0] = events
+        news["counts"][frame] = counter.counts(columns["settings"][frame].shapes) or None
+        news["outlines"][frame] = counter.outlines or None
+        news[MOVED][frame], news[GONE][frame] = moved, gone
 
     def _finish(self, own: StreamTracker) -> tuple[list[Event], list[int]]:
         left, stayed, ids = own.finish()
-        return left + stayed * self._tells_of_stays, ids
+        return left + stayed * self._has_a_store, ids
 
     def _remember(self, columns: Columns, news: Columns) -> None:
         for name, frame in {name: frame for frame, name in enumerate(columns["stream"])}.items():
@@ -181,22 +182,26 @@ class _Work:
         times, offsets = self._batch.columns["time"][start:], self._batch.offsets[start:]
         steps = np.array([own.begin(now) for own, now in zip(owners, times, strict=False)], float)
         looks = np.array([0 if self._reid else -1])
+        found = (*self.boxes, self.start_scores, self._seen, looks)
         events: dict[int, list[list[float]]] = {}
+        objects, count = (self._held_until, self.ids, self.drops), len(owners)
+        done = np.zeros(2, np.int64)  # how many frames are matched, and how many counted
 
-        def match(places: Indices, done: int) -> int:
-            found = (*self.boxes, self.start_scores, self._seen)
-            return int(batched.match_batch(places, steps[done:], offsets[done:], *found, looks))
+        def until_done(stage: int, kernel: Callable[..., Floats], *arrays: Any) -> None:
+            """A kernel stops at a frame whose stream needs more slots."""
+            while True:
+                rows = bytearray().join([own.places for own in owners])
+                places = np.frombuffer(rows, np.int64).reshape(count, -1, 3)
+                for *event, frame in kernel(done, places, steps, offsets, *arrays).tolist():
+                    events.setdefault(start + int(frame), []).append(event)
+                if (frame := done[stage]) == count:
+                    return
+                owners[frame].make_room(offsets[frame + 1] - offsets[frame])
 
-        def count(places: Indices, done: int) -> int:
-            arrays = (self._seen, vectors, self._held_until, self.ids, self.drops)
-            frames, happened = batched.count_batch(places, steps[done:], offsets[done:], *arrays)
-            for *event, frame in happened.tolist():
-                events.setdefault(start + done + int(frame), []).append(event)
-            return int(frames)
-
-        _with_room(match, owners, offsets)
-        vectors = self._look(owners, start) if looks[0] > 0 else _NO_VECTORS
-        _with_room(count, owners, offsets)
+        until_done(0 if self._reid else 1, batched.track_batch, *found, _NO_VECTORS, *objects)
+        if self._reid:
+            vectors = self._look(owners, start) if looks[0] else _NO_VECTORS
+            until_done(1, batched.count_batch, self._seen, vectors, *objects)
         return events
 
     def _look(self, owners: Sequence[StreamTracker], start: int) -> Any:
@@ -211,17 +216,16 @@ class _Work:
         return self._reid.look(self._batch, rows, frames)
 
 
-def _with_room(
-    kernel: Callable[[Indices, int], int], owners: Sequence[StreamTracker], offsets: Indices
-) -> None:
-    """Calls a batched kernel until it has done all frames, and gives it the slots that it lacks."""
-    done = 0
-    while True:
-        rows = bytearray().join([own.places for own in owners[done:]])
-        done += kernel(np.frombuffer(rows, np.int64).reshape(len(owners) - done, -1, 3), done)
-        if done == len(owners):
-            return
-        owners[done].make_room(offsets[done + 1] - offsets[done])
+def _nothing_new(batch: Batch) -> Columns:
+    count = len(batch)
+    return {
+        "events": [list(earlier or ()) for earlier in column(batch, "events")],
+        "counts": [None] * count,
+        "outlines": [None] * count,
+        STAYS: [{}] * count,
+        MOVED: [()] * count,
+        GONE: [()] * count,
+    }
 
 
 def _is_ready(own: StreamTracker | None, setup: Setup, now: float) -> bool:
@@ -244,13 +248,13 @@ def _start_scores(batch: Batch) -> Floats:
     return scores
 
 
-def _compile(settings: StreamSettings) -> None:
+def _compile(settings: StreamSettings, reid: Reid | None) -> None:
     """With one empty frame, so that no live stream waits for the kernels."""
     notice = threading.Timer(_SLOW_S, log.info, ["Compiling the tracker (once)."])
     notice.start()
     frame: Columns = {"stream": [""], "time": [0.0], "index": [0], "width": [2], "height": [2]}
     frame["settings"] = [StreamSettings(settings.rule)]
     try:
-        Tracking()._track(batch_of(frame, Detections.empty(), np.zeros(2, np.int64)))
+        Tracking(reid)._track(batch_of(frame, Detections.empty(), np.zeros(2, np.int64)))
     finally:
         notice.cancel()

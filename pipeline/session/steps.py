@@ -38,7 +38,7 @@ def make_steps(settings: Settings, resolver: Resolver) -> list[Step]:
 
 
 def tracking(resolver: Resolver, moving: bool, store: str | None) -> Step:
-    return Tracking(resolver.reid, only_moving=moving, tells_of_stays=bool(store))
+    return Tracking(resolver.reid, only_moving=moving, has_a_store=bool(store))
 
 
 def rows(resolver: Resolver, objects: str | None, store: str | None) -> Step | None:

@@ -1,7 +1,7 @@
-"""Takes a whole batch through tracklets, and then through objects and counts, in a call each.
+"""Takes a whole batch through tracklets, objects and counts, in one call that holds no GIL.
 
-Each stream's arrays grow by themselves, so the kernels are given their addresses. Both stop at the
-first frame whose stream needs more slots, and return how many frames they did.
+Each stream's arrays grow by themselves, so the kernels are given their addresses. They stop at the
+first frame whose stream needs more slots. `done` says how many frames are matched and counted.
 """
 
 from typing import Any
@@ -40,7 +40,8 @@ def _at(_: Any, address: Any) -> Any:
 
 
 @cached_njit(nogil=True)
-def match_batch(
+def track_batch(
+    done: Indices,
     places: Indices,
     steps: Floats,
     offsets: Indices,
@@ -50,14 +51,21 @@ def match_batch(
     start_scores: Floats,
     seen: Sightings,
     looks: Indices,
-) -> int:
-    """Fills `seen`. Unless `looks[0]` is -1, it chooses boxes to look at, and counts them there."""
-    for frame in range(len(places)):
+    vectors: Vectors,
+    held_until: Floats,
+    ids: Indices,
+    drops: Floats,
+) -> Floats:
+    """Fills `seen`, and goes on with `count_batch` if `looks[0]` is -1.
+
+    Otherwise it chooses boxes to look at and counts them there, and the caller goes on.
+    """
+    for frame in range(done[0], len(places)):
         place, own = places[frame], slice(offsets[frame], offsets[frame + 1])
         tracks = carray(_at(place[_TRACKS, 0]), place[_TRACKS, 1], _TRACK)
         counters = carray(_at(place[_COUNTERS, 0]), place[_COUNTERS, 1], np.int64)
         if len(tracks) < min(counters[tracklets.IN_USE] + own.stop - own.start, MOST_SLOTS):
-            return frame
+            break
         now, dt, is_after_a_break = steps[frame, 0], steps[frame, 1], steps[frame, 2] > 0
         wide = xyxy[own].astype(np.float64), scores[own].astype(np.float64)
         found = (*wide, classes[own].astype(np.int64), start_scores[own])
@@ -68,12 +76,19 @@ def match_batch(
             looks[0] = appearance.choose_looks(
                 tracks, slots, wide[1], start_scores[own], now, width, seen[own], looks[0]
             )
-    return len(places)
+        done[0] = frame + 1
+    if looks[0] >= 0:
+        return np.empty((0, counting.EVENT_COLUMNS + 1))
+    events: Floats = count_batch(
+        done, places, steps, offsets, seen, vectors, held_until, ids, drops
+    )
+    return events
 
 
-# It keeps the GIL, as it takes less time than getting that back.
+# Called by itself, it keeps the GIL, as it takes less time than getting that back.
 @cached_njit()
 def count_batch(
+    done: Indices,
     places: Indices,
     steps: Floats,
     offsets: Indices,
@@ -82,19 +97,19 @@ def count_batch(
     held_until: Floats,
     ids: Indices,
     drops: Floats,
-) -> tuple[int, Floats]:
+) -> Floats:
     """Fills `ids`, and `drops` with how far below its box each object stands.
 
-    If `held_until` has an entry for each box, `ids` holds their saved ids. Also returns the frames'
+    If `held_until` has an entry for each box, `ids` holds their saved ids. Returns the frames'
     events, each with its frame in a last column.
     """
     events, total = np.empty((0, counting.EVENT_COLUMNS + 1)), 0
-    for frame in range(len(places)):
+    for frame in range(done[1], done[0]):
         place, own = places[frame], slice(offsets[frame], offsets[frame + 1])
         table = carray(_at(place[_OBJECTS, 0]), place[_OBJECTS, 1], _OBJECT)
         scene = carray(_at(place[_SCENES, 0]), 1, _SCENE)[0]
         if len(table) < min(scene.in_use + own.stop - own.start, MOST_SLOTS):
-            return frame, events[:total]
+            break
         shapes = carray(_at(place[_SHAPES, 0]), place[_SHAPES, 1], _SHAPE)
         events = _with_room(events, total, counting.most_events(len(table), len(shapes)))
         first, slots = total, np.empty(own.stop - own.start, np.int64)
@@ -116,7 +131,8 @@ def count_batch(
             ids[index] = table[slot].id if slot >= 0 and table[slot].id else -1
             has_jumped = slot >= 0 and table[slot].has_jumped
             drops[index] = table[slot].bottom - box[1] - box[3] / 2 if has_jumped else 0.0
-    return len(places), events[:total]
+        done[1] = frame + 1
+    return events[:total]
 
 
 @cached_njit()
