@@ -84,7 +84,7 @@ class Tracking(Step):
         work = _Work(batch, self._reid)
         news = _nothing_new(batch)
         owners = list(map(self._streams.get, columns["stream"]))
-        ends = columns.get("is_last") or [False] * len(batch)
+        ends = list(column(batch, "is_last"))
         # A stream's arrays can be laid out anew only between two kernel calls.
         is_plain = all(map(_is_ready, owners, setups, columns["time"]))
         for start, end in [(0, len(batch))] if is_plain else pairwise(range(len(batch) + 1)):

@@ -10,10 +10,8 @@ from pipeline.cli.flags import Verbose
 from pipeline.cli.messages import reporting, say
 from pipeline.cli.tables import Csv, Jsonl, export, option, show_table
 from pipeline.config.times import Zone, zone_of
-from pipeline.core.rows import row_of
+from pipeline.core.rows import Row, row_of
 from pipeline.errors import InputError, nearest
-
-Row = dict[str, Any]
 
 _MOST_EVENTS_SHOWN, _MOST_COUNTS_SHOWN = 100, 10_000
 _EVENT_COLUMNS = ("utc", "stream", "type", "name", "direction", "state", "label", "track_id", "id")

@@ -126,7 +126,8 @@ def _export_rows(
 
 
 def _show(rows: Iterator[Row]) -> None:
-    last = deque(enumerate(rows, 1), _MOST_SHOWN)
+    if not (last := deque(enumerate(rows, 1), _MOST_SHOWN)):
+        return
     shown = [row | {"moved": "yes" if row["moved"] else "no"} for _, row in last]
     names = [*_SHOWN, *dict.fromkeys(n for row in shown for n in row if n.startswith("data."))]
     names = [n for n in names if any(row.get(n) is not None for row in shown)]
@@ -134,5 +135,5 @@ def _show(rows: Iterator[Row]) -> None:
         names = ["start_utc" if name == "start" else name for name in names]
     names = [name for name in names if not name.endswith("_score")]
     show_table(names, [list(map(row.get, names)) for row in shown], "")
-    if last and last[-1][0] > len(last):
+    if last[-1][0] > len(last):
         say(f"These are the last {len(last)}. --csv and --jsonl give all, with every column.")

@@ -11,10 +11,9 @@ import typer
 
 from pipeline.cli.messages import harmless, say, show
 from pipeline.config.suffixes import check_format
+from pipeline.core.rows import Row
 from pipeline.errors import InputError
 from pipeline.sinks.files import STANDARD_OUTPUT, check_outputs, whole_file
-
-Row = dict[str, Any]
 
 _NUMBERS = {
     **dict.fromkeys(("in", "out", "entered", "left", "dwell", "watched", "count"), ",.0f"),
@@ -33,8 +32,7 @@ Csv = Annotated[str | None, option("As CSV; - is standard output.", "FILE")]
 
 def show_table(names: Sequence[str], rows: list[list[Any]], if_empty: str) -> None:
     if not rows:
-        if if_empty:
-            say(if_empty)
+        say(if_empty)
         return
     columns = []
     for name, values in zip(names, zip(*rows, strict=True), strict=True):

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 import msgspec
 
+from pipeline.config.suffixes import TEXT_FORMATS
 from pipeline.core.rows import COLUMNS, Row, in_order
 from pipeline.errors import RunError, writing
 from pipeline.sinks.csv import encode_table
@@ -20,7 +21,7 @@ from pipeline.sinks.lines import LineFile, LineFiles
 
 log = logging.getLogger(__name__)
 
-_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_, _JSON_SUFFIXES = TEXT_FORMATS["jsonl"]
 
 
 class ObjectFiles:

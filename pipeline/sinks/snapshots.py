@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.core.overlaps import intersection
 from pipeline.core.pictures import Bytes, Size
 from pipeline.core.protocols import Picture, Recorder
 from pipeline.core.results import Frame
@@ -113,10 +114,10 @@ class SnapshotWriter(Recorder):
 
 def _qualities(frame: Frame) -> NDArray[np.float64]:
     """Large and sure; neither cut by the picture's edge nor overlapped by another box."""
-    low, high = np.hsplit(frame.detections.xyxy.astype(float), 2)
+    boxes = frame.detections.xyxy.astype(float)
+    low, high = np.hsplit(boxes, 2)
     areas = np.maximum((high - low).prod(1), 1)
-    sides = np.minimum(high[:, None], high) - np.maximum(low[:, None], low)
-    shared = sides.clip(0).prod(2)
+    shared = intersection(boxes, boxes)
     np.fill_diagonal(shared, 0)
     far_edges = np.subtract((frame.width, frame.height), _EDGE_PIXELS)
     is_cut = ((low < _EDGE_PIXELS) | (high > far_edges)).any(1)
