@@ -17,8 +17,8 @@ from urllib.request import urlopen
 
 from pipeline import Pipeline
 from pipeline.core import events
-from pipeline.store import schema
-from pipeline.store.writer import StoreWriter
+from pipeline.site.store import schema
+from pipeline.site.store.writer import StoreWriter
 
 _START, _COUNTERS = 1_767_225_600, 200  # 2026-01-01
 _FILL = f"""

@@ -23,7 +23,6 @@ from pipeline.core.results import Batch, Frame
 from pipeline.errors import InputError
 from pipeline.runtime.queues import Closed
 from pipeline.sources.arrays import Arrays, paths_or_arrays
-from pipeline.stages.flow import Flow
 from pipeline.stages.requests import Prediction
 
 PathName = str | os.PathLike[str]
@@ -74,10 +73,9 @@ class Pipeline:
         checked = load_settings(config, {"sources": paths, "model": model, **settings})
         arrays = None if given is None else Arrays(given, checked.frame_rate)
         # Imported only now: the media libraries take a second to load.
-        from pipeline.session.run import Run
+        from pipeline.site.site import Site
 
-        self._run = Run.of(checked, config, arrays=arrays)
-        self._flow: Flow | None = None
+        self._site = Site.of(checked, config, arrays=arrays)
         self._unread: deque[Frame] = deque()
         self._closed = False
         self._is_in_block = False
@@ -86,7 +84,7 @@ class Pipeline:
     @property
     def labels(self) -> tuple[str, ...]:
         """The name of each class, by its id."""
-        return self._run.names.labels
+        return self._site.setup.names.labels
 
     def __enter__(self) -> Self:
         self._start()
@@ -99,7 +97,7 @@ class Pipeline:
         try:
             self.close()
         finally:
-            self._run.settle_earlier_files(has_failed=error is not None)
+            self._site.settle_earlier_files(has_failed=error is not None)
 
     def __iter__(self) -> Iterator[Frame]:
         """Analysed frames, in order within each stream."""
@@ -125,12 +123,12 @@ class Pipeline:
 
     async def __aiter__(self) -> AsyncIterator[Frame]:
         """Like `for`, while the event loop goes on."""
-        in_with_block = self._flow is not None
+        in_with_block = self._site.has_started
         try:
             for frame in self._unread_frames():
                 yield frame
-            flow = await asyncio.to_thread(self._start)
-            while await asyncio.to_thread(self._fill, flow):
+            await asyncio.to_thread(self._start)
+            while await asyncio.to_thread(self._fill):
                 for frame in self._unread_frames():
                     yield frame
             await asyncio.to_thread(self._finish)
@@ -140,12 +138,12 @@ class Pipeline:
 
     def batches(self) -> Generator[Batch]:
         """The same frames, in the groups in which they were analysed."""
-        in_with_block = self._flow is not None
-        flow = self._start()
+        in_with_block = self._site.has_started
+        self._start()
         try:
             with suppress(Closed):
                 while True:
-                    yield flow.results.get()
+                    yield self._site.results.get()
             self._finish()
         finally:
             if not in_with_block:
@@ -159,7 +157,7 @@ class Pipeline:
 
     def add_camera(self, name: str, url: PathName | int, **settings: Any) -> None:
         """From any thread, while running. `settings` are those of a camera in YAML."""
-        self._run.add_camera(name, check_camera(name, {"url": url, **settings}, "add_camera()"))
+        self._site.add_camera(name, check_camera(name, {"url": url, **settings}, "add_camera()"))
 
     def update_camera(self, name: str, **settings: Any) -> None:
         """From any thread, while running: change a stream's settings, all or none of them.
@@ -168,71 +166,66 @@ class Pipeline:
         `max_fps`, `motion`, `ground`, `find` and `alerts`. Zones, lines and alerts change by name,
         and None removes one. None for a whole setting resets it.
         """
-        self._run.update_camera(name, check_changes(settings, "update_camera()"))
+        self._site.update_camera(name, check_changes(settings, "update_camera()"))
 
     def remove_camera(self, name: str) -> None:
         """From any thread. The run goes on until it is stopped, even if no stream is left."""
-        self._run.remove_camera(name)
+        self._site.remove_camera(name)
 
     def stop(self) -> None:
         """From any thread: read no more. Iteration ends after the batches that are under way."""
-        self._run.note_stop()
-        if self._flow:
-            self._flow.stop()
+        self._site.stop()
 
     def close(self) -> None:
         """Stop, finalise the outputs and free everything. Raises an error not yet raised."""
         self.stop()
         with self._starting:
-            flow = self._flow
-        if flow and flow.is_own_thread:
+            has_started = self._site.has_started
+        if self._site.is_own_thread:
             return  # on_frame cannot wait for its own thread; whoever iterates does the rest
-        if flow:
-            flow.leave()
+        if has_started:
+            self._site.leave()
         self._finish()
 
     def stats(self) -> dict[str, Any]:
         """The run's ledger so far, as `--report` writes it."""
-        return self._run.report()
+        return self._site.report()
 
     def _unread_frames(self) -> Iterator[Frame]:
         """Kept here and not in a generator, so that a `break` loses none of a batch."""
         while self._unread:
             yield self._unread.popleft()
 
-    def _fill(self, flow: Flow) -> bool:
+    def _fill(self) -> bool:
         """False at the end. Frames go to `_unread`, so that a cancelled task loses none."""
         with self._filling, suppress(TimeoutError):
             try:
                 if not self._unread:
-                    self._unread.extend(flow.results.get(_ASYNC_POLL_S))
+                    self._unread.extend(self._site.results.get(_ASYNC_POLL_S))
             except Closed:
                 return False
         return True
 
-    def _start(self) -> Flow:
+    def _start(self) -> None:
         with self._starting:
             if self._closed:
                 raise InputError("This Pipeline has finished. Make a new one to run again.")
-            if self._flow is None:
-                self._flow = self._run.start()
+            if not self._site.has_started:
+                self._site.start()
                 atexit.register(self.close)
-                if self._run.is_stopping:
-                    self._flow.stop()
-            return self._flow
 
     def _finish(self) -> None:
         with self._closing:
             if self._closed:
                 return
             self._closed = True
-            if self._flow:
+            if self._site.has_started:
                 atexit.unregister(self.close)
                 try:
-                    self._run.finish(was_stopped=self._run.is_stopping)
+                    self._site.finish()
                 finally:
                     if not self._is_in_block:
-                        self._run.settle_earlier_files()
+                        self._site.settle_earlier_files()
 
 
 class Predictor:
@@ -309,10 +302,10 @@ class Predictor:
             atexit.unregister(self.close)
             self._predictions.close()
 
-    def _check_thread(self, deed: str) -> None:
+    def _check_thread(self, task: str) -> None:
         if self._queue.is_own_thread:
             raise InputError(
-                f"Code that this Predictor calls cannot {deed}: it would wait for itself."
+                f"Code that this Predictor calls cannot {task}: it would wait for itself."
             )
 
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from pipeline.analytics.counter import Stays
-from pipeline.analytics.latch import NO_TRACK, Details, Latch, is_in_hours
+from pipeline.analytics.debouncer import NO_TRACK, Debouncer, Details, is_in_hours
 from pipeline.config.alerts import AlertSettings
 from pipeline.config.times import zone_of
 from pipeline.core.detections import Labels
@@ -44,21 +44,23 @@ class _Watch:
     """The alerts of one stream."""
 
     def __init__(self) -> None:
-        self.latches: list[Latch] = []
+        self.debouncers: list[Debouncer] = []
         self.settings: StreamSettings | None = None
         self.alerts: dict[str, OwnAlert] = {}
         self.index, self.time = 0, -math.inf
 
     def configure(self, alerts: dict[str, OwnAlert]) -> list[Event]:
         """An alert that stays as it is goes on. Returns the ends of the others."""
-        kept = {a.name: a for a in self.latches if alerts.get(a.name) == self.alerts[a.name]}
-        changed = [latch for latch in self.latches if latch.name not in kept]
-        self.latches = [kept.get(name) or Latch(name, own.stated) for name, own in alerts.items()]
+        kept = {a.name: a for a in self.debouncers if alerts.get(a.name) == self.alerts[a.name]}
+        changed = [debouncer for debouncer in self.debouncers if debouncer.name not in kept]
+        self.debouncers = [
+            kept.get(name) or Debouncer(name, own.stated) for name, own in alerts.items()
+        ]
         self.alerts = alerts
-        return [event for latch in changed for event in latch.end(self.time, "changed")]
+        return [event for debouncer in changed for event in debouncer.end(self.time, "changed")]
 
     def end(self, cause: str) -> list[Event]:
-        return [event for latch in self.latches for event in latch.end(self.time, cause)]
+        return [event for debouncer in self.debouncers for event in debouncer.end(self.time, cause)]
 
 
 class Alerts(Step):
@@ -140,13 +142,13 @@ class Alerts(Step):
             shared = {n: a for n, a in self._shared.items() if a.stated.watches(stream)}
             new, watch.settings = watch.configure({**shared, **settings.alerts}), settings
         is_after_a_gap = any(event["type"] == "gap" for event in scene.happened)
-        for latch in watch.latches:
+        for debouncer in watch.debouncers:
             if is_after_a_gap:
-                latch.wait_again()
-            is_watched = not latch.alert.zone or latch.alert.zone in settings.shapes
-            is_active = is_watched and is_in_hours(latch.alert, utc, self._zone)
-            cases = _cases(watch.alerts[latch.name], scene) if is_active else ({}, [])
-            new += latch.update(scene.time, *cases)
+                debouncer.wait_again()
+            is_watched = not debouncer.alert.zone or debouncer.alert.zone in settings.shapes
+            is_active = is_watched and is_in_hours(debouncer.alert, utc, self._zone)
+            cases = _cases(watch.alerts[debouncer.name], scene) if is_active else ({}, [])
+            new += debouncer.update(scene.time, *cases)
         return new
 
 

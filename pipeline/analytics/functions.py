@@ -35,14 +35,6 @@ _COUNTS = dict[str, dict[str, int | float]]
 _KEYS_OF_THE_PLACE = {"stream", "frame", "time"}
 
 
-def before_tracking(on_detect: UserFunction | str | None, names: ClassNames) -> Step | None:
-    return None if on_detect is None else FunctionStep("on_detect", on_detect, names)
-
-
-def before_outputs(on_frame: UserFunction | str | None, names: ClassNames) -> Step | None:
-    return None if on_frame is None else FunctionStep("on_frame", on_frame, names)
-
-
 class FunctionStep(Step):
     """Calls a function with each frame, and makes a new batch of the frames as it left them."""
 

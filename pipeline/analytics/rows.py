@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from itertools import pairwise
 from numbers import Real
@@ -14,7 +14,7 @@ from pipeline.core import events
 from pipeline.core.detections import Detections, Labels
 from pipeline.core.events import Event, placed, utc_text
 from pipeline.core.results import Batch, column
-from pipeline.core.steps import GONE, MOVED, STAYS, Memory, Step
+from pipeline.core.steps import GONE, MOVED, STAYS, Memory, MemoryOf, Step
 from pipeline.core.stream_settings import Shape, StreamSettings
 
 _PART = "rows"  # of the memory
@@ -81,9 +81,9 @@ class Rows(Step):
         self._voted, self._now = voted, time.time if is_stored else lambda: None
         self._unanswered = dict.fromkeys(n + end for n in answers for end in ("", "_score"))
         self._streams: dict[str, _Stream] = {}
-        self._memory_of: Callable[[str], Memory | None] = lambda _: None
+        self._memory_of: MemoryOf = lambda _: None
 
-    def resume(self, memory_of: Callable[[str], Memory | None]) -> None:
+    def start(self, memory_of: MemoryOf) -> None:
         self._memory_of = memory_of
 
     def prepare(self, settings: StreamSettings) -> None:

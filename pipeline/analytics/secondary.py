@@ -1,7 +1,7 @@
 """The step that runs a second model on the crops of a batch's boxes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, pairwise
 from typing import Any, NamedTuple
@@ -60,6 +60,9 @@ class SecondModel(Step):
         self._no_vector = np.full(self.vector_length, np.nan, np.float32)
         has_masks = isinstance(self.head, BoxHead) and self.head.masks  # which cannot be moved
         self._reuses = self.cropping.reuse and not has_masks
+
+    def finds_any_of(self, class_ids: Iterable[int]) -> bool:
+        return bool(self.rule and self.rule.reported.intersection(class_ids))
 
     def prepare(self, settings: StreamSettings) -> None:
         if isinstance(self.head, EmbedHead):

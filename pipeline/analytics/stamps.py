@@ -9,10 +9,6 @@ from pipeline.core.steps import Step
 _TELLING = ("type", "line", "zone", "name", "direction", "state")
 
 
-def stamps(store: str | None, webhook: str | None, clips: str | None) -> Step | None:
-    return Stamps() if store or webhook or clips else None
-
-
 class Stamps(Step):
     """A file that is analysed again gives the same ids, and another of the same name does not."""
 

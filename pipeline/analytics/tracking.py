@@ -19,7 +19,7 @@ from pipeline.analytics.tracker import ObjectTable
 from pipeline.core.detections import Detections, details_of, unchecked
 from pipeline.core.events import Event, placed
 from pipeline.core.results import Batch, Columns, batch_of, column
-from pipeline.core.steps import GONE, MOVED, STAYS, Memory, Step
+from pipeline.core.steps import GONE, MOVED, STAYS, Memory, MemoryOf, Step
 from pipeline.core.stream_settings import StreamSettings
 
 log = logging.getLogger(__name__)
@@ -42,9 +42,9 @@ class Tracking(Step):
         self.needs_pictures = reid is not None
         self._is_on = False
         self._streams: dict[str, StreamTracker] = {}
-        self._memory_of: Callable[[str], Memory | None] = lambda _: None
+        self._memory_of: MemoryOf = lambda _: None
 
-    def resume(self, memory_of: Callable[[str], Memory | None]) -> None:
+    def start(self, memory_of: MemoryOf) -> None:
         self._memory_of = memory_of
 
     def prepare(self, settings: StreamSettings) -> None:

@@ -20,10 +20,10 @@ from pipeline.config.text import printable
 from pipeline.errors import RunError, needing
 from pipeline.models.files import read_model
 from pipeline.session.backend import load_model
-from pipeline.session.checks import checked_parts
 from pipeline.session.models import FurtherModels
-from pipeline.session.outputs import Outputs
+from pipeline.session.outputs import OUTPUTS, Outputs
 from pipeline.session.resolver import NOTHING_STATED
+from pipeline.session.setup import checked_parts
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ class Archive:
         settings = self._settings
         file = None if settings.find else read_model(settings.model)
         further = FurtherModels(settings)
-        outputs = Outputs(settings, [], [], [LinesOutput])
+        outputs = Outputs(settings, [], kinds=[*OUTPUTS, LinesOutput])
         if file and file.is_plan:
             return file.digest, {}
         model = load_model(settings, file)

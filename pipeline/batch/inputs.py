@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pipeline.config.urls import without_secrets
 from pipeline.errors import InputError
-from pipeline.sinks.paths import DATE, NAME
+from pipeline.outputs.paths import DATE, NAME
 from pipeline.sources.camera.address import is_camera
 from pipeline.sources.discover import files_below, is_video, name_order
 from pipeline.sources.pipe import is_pipe

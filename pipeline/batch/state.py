@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 
 from pipeline.batch.inputs import LINES_END, MEDIA_ENDS, Video
 from pipeline.errors import InputError, reason
-from pipeline.sinks.files import set_aside
+from pipeline.outputs.files import set_aside
 
 log = logging.getLogger(__name__)
 

@@ -13,17 +13,20 @@ from pipeline.batch.inputs import LINES_END, MEDIA_ENDS, Video
 from pipeline.batch.state import OutputFolder, fingerprint
 from pipeline.config.settings import Settings
 from pipeline.config.text import printable
+from pipeline.core.protocols import Source
 from pipeline.core.results import Batch
 from pipeline.errors import InputError, PipelineError, RunError, UserCodeError, reason, writing
-from pipeline.session.outputs import Outputs
-from pipeline.session.outputs.base import Output
-from pipeline.session.outputs.video import AnnotatedOutput, OverlayOutput
+from pipeline.outputs.annotated.output import AnnotatedOutput
+from pipeline.outputs.base import Output
+from pipeline.outputs.files import OutputFiles
+from pipeline.outputs.jsonl import records_of
+from pipeline.outputs.overlay import OverlayOutput
+from pipeline.outputs.paths import NAME
+from pipeline.session.outputs import OUTPUTS, Outputs
 from pipeline.session.resources import Resources
-from pipeline.session.run import Run
-from pipeline.session.streams import AnySource, StreamSet
-from pipeline.sinks.files import OutputFiles
-from pipeline.sinks.jsonl import records_of
-from pipeline.sinks.paths import NAME
+from pipeline.session.setup import Setup
+from pipeline.session.streams import StreamSet
+from pipeline.site.site import Site
 from pipeline.sources.discover import SourceSpec
 from pipeline.stages.flow import Flow
 from pipeline.stages.stream import Stream
@@ -83,9 +86,7 @@ class LinesOutput(Output):
 
     folder: Path
 
-    def __init__(
-        self, settings: Settings, sources: Sequence[AnySource], files: OutputFiles
-    ) -> None:
+    def __init__(self, settings: Settings, sources: Sequence[Source], files: OutputFiles) -> None:
         super().__init__(settings, sources, files)
         self._numbers = {source.name: number for number, source in enumerate(sources)}
         self._encoder = msgspec.json.Encoder()
@@ -127,8 +128,9 @@ class _Group:
         settings = self._own(settings)
         self._has_start = bool(settings.start)
         streams = StreamSet(settings, found)
-        self._outputs = Outputs(settings, list(streams.sources.values()), [], [LinesOutput])
-        run = Run(settings, streams, self._outputs, resources)
+        sources = list(streams.sources.values())
+        self._outputs = Outputs(settings, sources, kinds=[*OUTPUTS, LinesOutput])
+        run = Site(Setup(settings, streams, self._outputs, resources))
         for name, fault in (run.streams.faults | run.outputs.faults).items():
             self._failures[self._videos.pop(name)[0].name] = fault
         if not self._videos:
@@ -137,13 +139,13 @@ class _Group:
         lines = self._outputs.find(LinesOutput)
         assert lines
         self._lines, lines.folder = lines, self._scratch
-        flow = run.start()
+        run.start()
         try:
             try:
-                self._publish_as_completed(flow, waiting)
+                self._publish_as_completed(run.worker.flow, waiting)
             finally:
-                flow.leave()
-                run.finish(was_stopped=False)
+                run.leave()
+                run.finish()
             for stream in waiting:
                 self._publish(stream)
         except RunError as error:

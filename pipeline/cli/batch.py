@@ -18,8 +18,8 @@ from pipeline.cli.messages import (
 )
 from pipeline.cli.signals import interrupt_on_sigterm
 from pipeline.errors import RunError
+from pipeline.outputs.files import check_writable
 from pipeline.runtime.terminal import console
-from pipeline.sinks.files import check_writable
 
 
 @with_flags(

@@ -12,7 +12,7 @@ from pipeline.config.options import without
 from pipeline.config.settings import ANALYTICS, LIVE, OUTPUTS
 from pipeline.core.heads import BoxHead, SemanticHead
 from pipeline.errors import InputError
-from pipeline.sinks.files import STANDARD_OUTPUT, check_writable
+from pipeline.outputs.files import STANDARD_OUTPUT, check_writable
 
 _CONF, _IOU = "0.01", "0.65"
 _IGNORED = (*LIVE, *OUTPUTS, *shared.READING, *ANALYTICS)
@@ -40,14 +40,13 @@ def evaluate(
             Evaluation(annotations),
         )
         video = CommandPipeline(without(settings, *_IGNORED))
-        if not isinstance(head := video.plan.model.head(), BoxHead | SemanticHead):
-            raise InputError(
-                f"{video.plan.model.name} finds no boxes. Give a detector or a semantic model."
-            )
+        model = video.site.setup.model
+        if not isinstance(head := model.head(), BoxHead | SemanticHead):
+            raise InputError(f"{model.name} finds no boxes. Give a detector or a semantic model.")
         check_writable(
-            [json_file], [*video.plan.streams.files, annotations, config, *settings.input_files]
+            [json_file], [*video.site.streams.files, annotations, config, *settings.input_files]
         )
-        evaluation.prepare(video.plan.streams.files, video.labels)
+        evaluation.prepare(video.site.streams.files, video.labels)
         with video:
             figures = evaluation.score(
                 (frame for batch in video.batches_with_progress() for frame in batch), head
@@ -57,5 +56,5 @@ def evaluate(
         if json_file != STANDARD_OUTPUT:
             show("\n".join(lines))
         write_json(json_file, figures)
-        if video.has_errors():
+        if video.site.streams.is_damaged:
             raise typer.Exit(EXIT_DAMAGED)

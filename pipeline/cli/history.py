@@ -41,7 +41,7 @@ def events(
 ) -> None:
     """List the events in a store."""
     with reporting(verbose):
-        from pipeline.store.reader import query_of, reading
+        from pipeline.site.store.reader import query_of, reading
 
         zone = zone_of(timezone, "--timezone")
         query = query_of(since, until, stream, zone, "--")
@@ -74,7 +74,7 @@ def counts(
 ) -> None:
     """Add up a store's counts by the minute, hour or day."""
     with reporting(verbose):
-        from pipeline.store.reader import COUNT_COLUMNS, count_cells, query_of, reading
+        from pipeline.site.store.reader import COUNT_COLUMNS, count_cells, query_of, reading
 
         zone = zone_of(timezone, "--timezone")
         query = query_of(since, until, stream, zone, "--")

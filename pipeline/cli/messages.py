@@ -12,8 +12,8 @@ import typer
 
 from pipeline.config.text import printable
 from pipeline.errors import PipelineError, UserCodeError
+from pipeline.outputs.files import STANDARD_OUTPUT, write_whole
 from pipeline.runtime.terminal import console, has_room
-from pipeline.sinks.files import STANDARD_OUTPUT, write_whole
 
 EXIT_DAMAGED = 3
 EXIT_INTERRUPTED = 130

@@ -46,8 +46,8 @@ def objects(
 ) -> None:
     """List a row for each object, or count saved results with new zones and lines."""
     with reporting(verbose, each_once=True), ExitStack() as cleanup:
-        from pipeline.store.reader import query_of, reading
-        from pipeline.store.schema import is_database
+        from pipeline.site.store.reader import query_of, reading
+        from pipeline.site.store.schema import is_database
         from pipeline.transcode import objects as saved
 
         settings, inputs = settings_from(config, flags), [source, *filter(None, [config])]

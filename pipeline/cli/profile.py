@@ -18,8 +18,8 @@ from pipeline.cli.messages import EXIT_DAMAGED, harmless, reporting, write_json,
 from pipeline.config.options import OPTIONS, check_setting
 from pipeline.config.text import seconds_in
 from pipeline.errors import InputError
-from pipeline.sinks.files import STANDARD_OUTPUT, check_writable
-from pipeline.sinks.paths import numbered
+from pipeline.outputs.files import STANDARD_OUTPUT, check_writable
+from pipeline.outputs.paths import numbered
 
 if TYPE_CHECKING:
     from pipeline.profiling.tables import Section

@@ -1,4 +1,4 @@
-"""A run as the commands see it: with its plan in view, and a progress bar."""
+"""A run as the commands see it: with its site in view, and a progress bar."""
 
 import sys
 from collections import Counter
@@ -17,7 +17,7 @@ from pipeline.core.results import Batch
 from pipeline.runtime.terminal import console
 
 if TYPE_CHECKING:
-    from pipeline.session.run import Run
+    from pipeline.site.site import Site
 
 
 class _Rate(progress.ProgressColumn):
@@ -32,7 +32,7 @@ class _Cameras(progress.ProgressColumn):
 
     def __init__(self, video: "CommandPipeline") -> None:
         super().__init__()
-        self._statistics = video.plan.streams.statistics
+        self._statistics = video.site.streams.statistics
 
     def render(self, task: progress.Task) -> Text:
         states = Counter(stats.health.state for stats in list(self._statistics.values()))
@@ -68,21 +68,18 @@ class CommandPipeline(Pipeline):
 
     def __init__(self, settings: Settings, config: str | None = None) -> None:
         super().__init__(config=config, **asdict(settings))
-        self._run.first_pass = lambda: frame_progress("Looking ahead", None)
+        self._site.first_pass = lambda: frame_progress("Looking ahead", None)
 
     @property
-    def plan(self) -> "Run":
-        return self._run
-
-    def has_errors(self) -> bool:
-        return any(stats.is_damaged for stats in self.plan.streams.statistics.values())
+    def site(self) -> "Site":
+        return self._site
 
     def batches_with_progress(self) -> Iterator[Batch]:
         """The batches, with a progress bar on a terminal."""
-        settings = self.plan.settings
+        settings = self.site.settings
         lines_on_screen = "-" in (settings.jsonl, settings.csv) and sys.stdout.isatty()
         columns = _frame_columns()
-        if self.plan.is_live:
+        if self.site.streams.is_live:
             columns = [progress.TimeElapsedColumn(), _Rate(), _Cameras(self)]
         bar = progress.Progress(
             *columns,
@@ -93,7 +90,7 @@ class CommandPipeline(Pipeline):
             disable=lines_on_screen or not console.is_terminal,
         )
         with bar:
-            task = bar.add_task("", total=self.plan.expected_frames())
+            task = bar.add_task("", total=self.site.setup.expected_frames())
             for batch in self.batches():
                 yield batch
                 bar.advance(task, len(batch))

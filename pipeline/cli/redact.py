@@ -69,9 +69,9 @@ def redact(
         if not plan:
             open_context_meanwhile(settings.device)
 
-        from pipeline.transcode.redact import Redaction, Wishes
+        from pipeline.transcode.redact import Redaction, RedactOptions
 
-        wishes = Wishes(
+        options = RedactOptions(
             "fill" if fill else "pixelate",
             margin,
             hide or (),
@@ -81,14 +81,14 @@ def redact(
             save_plan,
             sheet,
         )
-        redaction = Redaction(settings, config, wishes)
+        redaction = Redaction(settings, config, options)
         replay = redaction.replay
         if not plan:
             with frame_progress("Finding", replay.expected_frames) as advance:
                 redaction.find(advance)
         with frame_progress("Hiding", replay.expected_frames) as advance:
             redaction.hide(advance)
-        tracks = counted(max(0, redaction.track_count - len(wishes.keep)), "track")
+        tracks = counted(max(0, redaction.track_count - len(options.keep)), "track")
         say(f"Hid {tracks} in {counted(replay.frame_count, 'frame')}.", "bold")
         if not redaction.hides_something:
             say(

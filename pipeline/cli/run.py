@@ -75,7 +75,7 @@ def run(
         video = CommandPipeline(settings, config)
         # The user's code may count on a proper end, to close its own files.
         if not (settings.on_detect or settings.on_frame) and Lifetime.may_end_at_once():
-            video.plan.frees_resources = False
+            video.site.worker.frees_resources = False
         objects: Counter[int] = Counter()
         with video, signals.controlling(video):
             gc.freeze()  # or a full collection, through all the libraries, stalls the run for 0.2 s
@@ -83,15 +83,15 @@ def run(
             for batch in video.batches_with_progress():
                 objects.update(batch.detections.class_id.tolist())
         _summarise(video, video.stats(), objects)
-        if signals.has_stopped and not video.plan.is_live:
+        if signals.has_stopped and not video.site.streams.is_live:
             say("Interrupted: the outputs are valid up to this point.")
             raise typer.Exit(EXIT_INTERRUPTED)
-        if video.has_errors():
+        if video.site.streams.is_damaged:
             raise typer.Exit(EXIT_DAMAGED)
 
 
 def _summarise(video: CommandPipeline, stats: dict[str, Any], objects: Counter[int]) -> None:
-    streams, settings = stats["streams"], video.plan.settings
+    streams, settings = stats["streams"], video.site.settings
     frames = counted(delivered := sum(stream["delivered"] for stream in streams), "frame")
     say(f"Analysed {frames} in {stats['seconds']:.1f} s ({stats['fps']:,.1f} frames/s).", "bold")
     whole_s = seconds_since_start()
@@ -117,9 +117,9 @@ def _summarise(video: CommandPipeline, stats: dict[str, Any], objects: Counter[i
         say(f"  {settings.store}: {counted(store['saved'], 'new event')}{earlier}")
     common = ", ".join(f"{video.labels[i]} {count:,}" for i, count in objects.most_common(5))
     more = ", ..." if len(objects) > 5 else ""
-    if isinstance(video.plan.model.head(), BoxHead):
+    if isinstance(video.site.setup.model.head(), BoxHead):
         say(counted(objects.total(), "detection") + (f": {common}{more}" if common else "."))
-    if outputs := video.plan.outputs.files.claimed:
+    if outputs := video.site.outputs.files.claimed:
         say_written(outputs)
     elif not any(getattr(settings, name) for name in _OUTPUTS):
         say("Nothing was saved. Add -o out.mp4 for a video, or --jsonl FILE for the detections.")

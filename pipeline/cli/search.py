@@ -22,7 +22,7 @@ from pipeline.config.phrases import check_find
 from pipeline.config.suffixes import check_format
 from pipeline.errors import InputError
 from pipeline.gpu.context import open_context_meanwhile
-from pipeline.sinks.files import STANDARD_OUTPUT, check_writable, write_whole
+from pipeline.outputs.files import STANDARD_OUTPUT, check_writable, write_whole
 
 
 @with_flags(
@@ -66,7 +66,6 @@ def search(
         from pipeline.search.moments import Moments
         from pipeline.search.page import page_of, span_of
         from pipeline.search.scan import Scan
-        from pipeline.sources.file.video import VideoFile
 
         check_writable([jsonl, html], [config, *settings.input_files])
         scan, moments, status = Scan(settings), Moments(top), 0
@@ -78,9 +77,7 @@ def search(
             say("Interrupted, so this is only what was found until now.", "yellow")
             status = EXIT_INTERRUPTED
         best = moments.best()
-        videos = {
-            n: str(s.origin) for n, s in scan.streams.sources.items() if isinstance(s, VideoFile)
-        }
+        videos = {n: s.path for n, s in scan.streams.sources.items() if s.path}
         looked = (
             f"in {counted(scan.frame_count, 'frame')} of {counted(len(scan.streams.files), 'file')}"
         )

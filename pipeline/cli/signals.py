@@ -29,8 +29,8 @@ class Signals:
 
     @contextmanager
     def controlling(self, video: CommandPipeline) -> Iterator[None]:
-        files = video.plan.outputs.files
-        is_live = video.plan.has_live_streams
+        files = video.site.outputs.files
+        is_live = video.site.streams.has_live_streams
         console.may_wait = not is_live
 
         def stop(number: int, _: object) -> None:

@@ -13,7 +13,7 @@ from pipeline.cli.messages import harmless, say, show
 from pipeline.config.suffixes import check_format
 from pipeline.core.rows import Row
 from pipeline.errors import InputError
-from pipeline.sinks.files import STANDARD_OUTPUT, check_outputs, whole_file
+from pipeline.outputs.files import STANDARD_OUTPUT, check_outputs, whole_file
 
 _NUMBERS = {
     **dict.fromkeys(("in", "out", "entered", "left", "dwell", "watched", "count"), ",.0f"),
@@ -62,7 +62,7 @@ def export(
     names: Sequence[str],
     cells_of: Callable[[Row], Iterable[Any]],
 ) -> None:
-    from pipeline.sinks.csv import encode_table
+    from pipeline.outputs.csv import encode_table
 
     check_export(inputs, jsonl, csv)
     rows = chain(list(islice(rows, 1)), rows)  # a wrong query leaves the file as it is

@@ -1,18 +1,20 @@
-"""What the stages need from sources, backends and recorders."""
+"""What the stages need from sources, backends and picture writers."""
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pipeline.core.detections import Detections
-from pipeline.core.pictures import Bytes, Layout, Size
+from pipeline.core.pictures import Bytes, Gamut, Layout, Size
 from pipeline.core.results import Frame
 from pipeline.core.sampling import Sampling
 from pipeline.core.stream_settings import ClassRule
+from pipeline.errors import InputError
 
 Parent = TypeVar("Parent", covariant=True)
 
@@ -33,7 +35,7 @@ class Picture(Protocol):
         """A function that renders the picture as BGR, and outlives the run."""
 
 
-# Compressed video and sound, on the pictures' timeline. Only sources and recorders look inside.
+# Compressed video and sound, on the pictures' timeline. Only sources and writers look inside.
 Packets = list[Any]
 
 
@@ -45,6 +47,16 @@ class Source(Protocol):
     """Gives the pictures of one stream. A subclass has the defaults of a plain file."""
 
     name: str
+    size: Size | None = None  # None if its pictures differ in size
+    first: Layout  # of its first picture. A camera has none until it has answered
+    rate: Fraction = Fraction(25)
+    gamut: Gamut = Gamut()
+    is_camera: bool = False  # on the network or on this machine, and no file that plays like one
+    path: str | None = None  # of a video file, which can be read again
+    paths: Sequence[str] = ()  # of still images
+    created_at: float | None = None  # as its header says, in seconds since 1970
+    digest: str | None = None  # of a recording's content, in a run with a store
+    tap: Any = None  # of a camera: gets its packets, for an output that copies them
     decoder: str | None = "cpu"
     why_on_cpu: str | None = None  # although NVDEC is in use
     last_frame_s: float | None = None  # how long the last picture is shown, once that is known
@@ -59,6 +71,36 @@ class Source(Protocol):
         self, on_damage: Callable[[str], None], on_packets: Callable[[Packets], None] | None
     ) -> Generator[Picture]:
         """Pictures in display order. Raises `SourceError` if the stream cannot go on."""
+
+    @property
+    def open_header(self) -> Callable[[], Any] | None:
+        """Opens its container and its video track, for an output that copies tracks."""
+        return None
+
+    @property
+    def could_use_nvdec(self) -> bool:
+        """Also if idle cores happened to take all of it."""
+        return self.decoder != "cpu"
+
+    def identity(self) -> str:
+        """What tells it from every other stream, also in another run."""
+        return self.name
+
+    def coded_pictures(self) -> Generator[bytes]:
+        """Its pictures as they are stored, from the first on and as far as they are at hand."""
+        yield from ()
+
+    def use(self, gpu: Any, threads: int) -> None:
+        """Before `pictures`: the GPU that may decode it, and its share of the cores."""
+        return
+
+    def borrow_from(self, pool: Any) -> None:
+        """Before `pictures`: the decoders that files share."""
+        return
+
+    def pace(self, on_passed_over: Callable[[], None]) -> None:
+        """Before `pictures`: play it like a camera."""
+        raise InputError(f"{self.name} is no video, so it cannot be played in real time.")
 
     def thin_out(self, sampling: Sampling, *, feeds_a_video: bool) -> None:
         """Before `pictures`: those that this would not choose may be left out."""
@@ -199,7 +241,7 @@ class Backend(Protocol):
     def close(self) -> None: ...
 
 
-class Recorder(Protocol):
+class PictureWriter(Protocol):
     """Takes every picture of one stream, analysed or not, in order."""
 
     def write(self, picture: Picture, frame: Frame) -> None:

@@ -31,6 +31,9 @@ class Memory:
         self.unsaved.add(part)
 
 
+MemoryOf = Callable[[str], Memory | None]
+
+
 class Step:
     """One part of postprocessing, from batch to batch. All steps run in one thread, in order.
 
@@ -51,8 +54,8 @@ class Step:
     def prepare(self, settings: StreamSettings) -> None:
         """Before any frame comes with these settings: compile now what it would wait for."""
 
-    def resume(self, memory_of: Callable[[str], Memory | None]) -> None:
-        """Before the first frame of a run with a store: what earlier runs knew of a camera."""
+    def start(self, memory_of: MemoryOf) -> None:
+        """Before the first frame. `memory_of` gives what earlier runs knew of a camera."""
 
     def summary(self, stream: str, settings: StreamSettings) -> dict[str, Any]:
         """From any thread: entries for the stream's part of the report."""
@@ -67,6 +70,9 @@ class Step:
 
     def forget(self, stream: str) -> None:
         """The stream is gone for good."""
+
+    def close(self) -> None:
+        """After the last frame and the last events, if it has started."""
 
 
 class CutShort(Exception):

@@ -15,7 +15,7 @@ _PORTS = {"rtsps": 322, "rtmps": 443, "https": 443}
 _HANDSHAKE_S = 2.0
 
 
-class Trust(NamedTuple):
+class TlsOptions(NamedTuple):
     """The settings for certificates, by their own names."""
 
     ca_file: str | None = None
@@ -45,7 +45,7 @@ def certificate_fault(error: ssl.SSLCertVerificationError) -> str:
 class TlsPeer:
     """A server that FFmpeg reaches, which reports any fault of TLS as an input/output error."""
 
-    def __init__(self, url: Url, trust: Trust) -> None:
+    def __init__(self, url: Url, trust: TlsOptions) -> None:
         self._url, self._trust = url, trust
         self.is_secure = url.scheme in _PORTS
         self.is_verified = trust.tls_verify is not False

@@ -43,12 +43,12 @@ def has_risky_layers(model: onnx.ModelProto) -> bool:
     return sum(node.op_type in _RISKY for node in model.graph.node) >= 8
 
 
-def to_half(model: onnx.ModelProto, *, is_bold: bool = False) -> onnx.ModelProto:
+def to_half(model: onnx.ModelProto, *, all_fp16: bool = False) -> onnx.ModelProto:
     """A copy that computes in FP16 where that is safe. Inputs and outputs stay FP32."""
     model = graphs.copy_of(model)
     graph = model.graph
     constants, floats = graphs.constants(graph), _float_names(model)
-    kinds = _SAFE | _RISKY | _WITH_THE_RISKY if is_bold else _SAFE
+    kinds = _SAFE | _RISKY | _WITH_THE_RISKY if all_fp16 else _SAFE
     chosen = _choose_nodes(graph, floats, constants, kinds)
 
     nodes: list[onnx.NodeProto] = []

@@ -44,13 +44,13 @@ def choose_precision(options: EngineOptions, usual: str) -> str:
 
 
 def prepare(
-    model: Model, size: Size, batch: int, precision: str, *, gpu: bool, is_bold: bool = False
+    model: Model, size: Size, batch: int, precision: str, *, gpu: bool, all_fp16: bool = False
 ) -> onnx.ModelProto:
     graph = batching.for_batch(model.graph, size, model.takes, batch)
     if precision == "fp32":
         return graph
     if precision == "fp16":
-        return to_half(graph, is_bold=is_bold) if gpu else imitate_half(graph)
+        return to_half(graph, all_fp16=all_fp16) if gpu else imitate_half(graph)
     if not (model.calibration and model.calibration.scales):
         raise InputError(f"{model.name} has no layers that can be quantised. Use --precision fp16.")
     graph = quantise.upgraded(graph)

@@ -17,12 +17,12 @@ from pipeline.core.pictures import Size
 from pipeline.errors import InputError
 from pipeline.media.muxing import CONTAINERS
 from pipeline.models.model import Model
+from pipeline.outputs.paths import NAME
 from pipeline.profiling.start import StartClock
 from pipeline.runtime.meter import Meter
 from pipeline.session.backend import LoadedBackend
 from pipeline.session.resources import Resources
-from pipeline.session.run import Run
-from pipeline.sinks.paths import NAME
+from pipeline.site.site import Site
 from pipeline.sources.pipe import is_pipe
 from pipeline.stages.flow import Flow
 
@@ -79,10 +79,11 @@ class Bench:
         self.resources.close()
 
     @contextmanager
-    def prepared(self, **changes: Any) -> Iterator[Run]:
+    def prepared(self, **changes: Any) -> Iterator[Site]:
         """A run that has not started."""
         with self.unplanned(**changes) as run:
-            ready = run.plan().ready
+            # Without the first pass of `blur`, which would read whole files for a run of seconds.
+            ready = run.worker.plan().ready
             self.clock.lap("plan")
             with ready.backend.activate():
                 for slots in ready.slots.values():
@@ -91,24 +92,23 @@ class Bench:
             yield run
 
     @contextmanager
-    def running(self, meter: Meter, **changes: Any) -> Iterator[tuple[Run, Flow]]:
+    def running(self, meter: Meter, **changes: Any) -> Iterator[tuple[Site, Flow]]:
         with self.prepared(**changes) as run:
             self.clock.restart()
-            flow = run.start(meter)
+            run.start(meter)
             try:
-                yield run, flow
+                yield run, run.worker.flow
             finally:
-                flow.leave()
-                run.finish(was_stopped=False)
+                run.leave()
+                run.finish()
 
     @contextmanager
-    def unplanned(self, **changes: Any) -> Iterator[Run]:
+    def unplanned(self, **changes: Any) -> Iterator[Site]:
         """A run whose sources are open. The engine is not loaded for it."""
         with tempfile.TemporaryDirectory(prefix="pipeline-profile-") as folder:
             settings = replace(_writing_to(folder, self.settings), **changes)
             self.clock.restart()
-            run = Run.of(settings, None, self.resources)
-            run.first_pass = None  # it would read whole files for a run of seconds
+            run = Site.of(settings, None, self.resources)
             self.clock.lap("steps")
             yield run
 

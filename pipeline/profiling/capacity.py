@@ -19,14 +19,13 @@ from pipeline.config.settings import Settings
 from pipeline.config.urls import is_url, without_secrets
 from pipeline.errors import InputError, reason
 from pipeline.media.containers import fraction, open_video, rate_of
+from pipeline.outputs.paths import NAME, is_folder
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.diagnosis import Profile
 from pipeline.profiling.measure import lost_frames
 from pipeline.profiling.stopwatch import Stopwatch
 from pipeline.runtime.terminal import activity
 from pipeline.session.streams import MOST_CAMERAS
-from pipeline.sinks.paths import NAME, is_folder
-from pipeline.sources.file.video import VideoFile
 
 _SETTLING_S = 1.0
 _STARTING_S, _STARTING_EACH_S = 10.0, 0.15
@@ -41,14 +40,14 @@ def recordings(bench: Bench) -> list[tuple[str, Fraction]]:
     """The path and the rate of each source."""
     with bench.unplanned() as run:
         sources = list(run.streams.sources.values())
-    videos = [source for source in sources if isinstance(source, VideoFile)]
+    videos = [source for source in sources if source.path]
     if len(videos) < len(sources):
         raise InputError(
             "--cameras plays video files like cameras. Give recordings of yours, and no camera."
         )
     if bench.settings.overlay or bench.settings.realtime:
         raise InputError("With --cameras, leave out --realtime and --overlay.")
-    return [(str(video.origin), video.rate) for video in videos]
+    return [(str(video.path), video.rate) for video in videos]
 
 
 def find_capacity(bench: Bench, fps: float, latency_ms: float, seconds: float) -> dict[str, Any]:

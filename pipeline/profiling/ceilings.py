@@ -12,20 +12,19 @@ from itertools import cycle, islice
 from typing import Any, cast
 
 from pipeline.core.pictures import Size
-from pipeline.core.protocols import Backend, Picture, Recorder, Region, Slot, Source
+from pipeline.core.protocols import Backend, Picture, PictureWriter, Region, Slot, Source
 from pipeline.core.results import Frame
 from pipeline.errors import InputError, SourceError
 from pipeline.media import native
+from pipeline.outputs.annotated.output import AnnotatedOutput
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.stills import HostPicture, to_and_fro
 from pipeline.profiling.stopwatch import GPU_STAGES, Stopwatch
 from pipeline.runtime.statistics import StreamStatistics
 from pipeline.session.backend import LoadedBackend
-from pipeline.session.outputs.video import AnnotatedOutput
-from pipeline.session.run import Run
-from pipeline.sources.images import Images
+from pipeline.site.site import Site
 from pipeline.stages.flow import Flow
-from pipeline.stages.produce import Reading
+from pipeline.stages.produce import ReadOptions
 from pipeline.stages.stream import Stream
 
 _REPLAY_RATE = 30
@@ -37,14 +36,14 @@ def ceilings(
     """In analysed frames. `stills` are pictures of `stream`. Each stage is given `seconds`."""
     every = bench.settings.every
     with bench.prepared() as run, ExitStack() as cleanup:
-        plan = run.plan()
+        plan = run.worker.plan()
         like = next(own for own in plan.streams if own.source.name == stream)
         if like.model:
             raise InputError(f"{stream} has a model of its own. Profile that one with -m.")
         watch, frames = _replay(run, cleanup, like, stills, seconds)
         size = like.input_size
         found: dict[str, float] = {s: min(watch.host[s].fps, watch.gpu[s].fps) for s in GPU_STAGES}
-        found |= {step.stage: watch.host[step.stage].fps for step in run.steps if step.stage}
+        found |= {step.stage: watch.host[step.stage].fps for step in run.setup.steps if step.stage}
         # Slots may work side by side.
         found["infer"] = max(found["infer"], engine_fps(plan.ready, size, stills, seconds))
         if any((run.settings.jsonl, run.settings.csv, run.settings.mot)):
@@ -101,8 +100,8 @@ def decode_fps(bench: Bench, seconds: float) -> float:
     return frames / spent_s
 
 
-def _decode(run: Run, seconds: float) -> tuple[int, float]:
-    plan, is_over = run.plan(), threading.Event()
+def _decode(run: Site, seconds: float) -> tuple[int, float]:
+    plan, is_over = run.worker.plan(), threading.Event()
     waiting, counts = deque(plan.streams), [0] * plan.producers
 
     def read(reader: int) -> None:
@@ -135,7 +134,7 @@ class _Replay(Source):
     """A source that costs nothing."""
 
     def __init__(self, name: str, stills: Sequence[HostPicture]) -> None:
-        self.name, self._stills = name, stills
+        self.name, self._stills, self.first = name, stills, stills[0].layout
 
     def pictures(self, on_damage: Any, on_packets: Any) -> Generator[Picture]:
         yield from to_and_fro(self._stills, _REPLAY_RATE)
@@ -152,17 +151,17 @@ class _PatientBackend:
 
 
 def _replay(
-    run: Run,
+    run: Site,
     cleanup: ExitStack,
     like: Stream,
     stills: Sequence[HostPicture],
     seconds: float,
 ) -> tuple[Stopwatch, list[Frame]]:
     """Through a single slot, the stages take turns."""
-    ready, watch = run.plan().ready, Stopwatch()
+    ready, watch = run.worker.plan().ready, Stopwatch()
     name, size = like.source.name, like.input_size
     slot = ready.slots[size][0]
-    run.outputs.open(cleanup, run, run.streams.events)
+    run.outputs.open(cleanup, run.streams.events, on_gpu=bool(ready.gpu))
     flow = Flow(
         [
             Stream(
@@ -174,9 +173,9 @@ def _replay(
         ],
         cast(Backend, _PatientBackend(ready.backend)),
         {size: [slot]},
-        Reading(keep_frames=run.settings.keep_frames),
-        labels=lambda: run.names.labels,
-        steps=run.steps,
+        ReadOptions(keep_frames=run.settings.keep_frames),
+        labels=lambda: run.setup.names.labels,
+        steps=run.setup.steps,
         write=run.outputs.write,
         producers=1,
         quota=slot.capacity,
@@ -202,14 +201,18 @@ def _replay(
 
 
 def _encode_fps(
-    run: Run, stills: Sequence[HostPicture], frames: list[Frame], seconds: float
+    run: Site, stills: Sequence[HostPicture], frames: list[Frame], seconds: float
 ) -> float | None:
     """Drawing and encoding, with as many encoders side by side as the run has."""
-    plan, sources = run.plan(), list(run.streams.sources.values())
-    videos = [source for source in sources if not isinstance(source, Images)]
+    plan, sources = run.worker.plan(), list(run.streams.sources.values())
+    videos = [source for source in sources if not source.paths]
     at_once = videos[: plan.producers + sum(source.is_live for source in videos)]
     annotated = run.outputs.find(AnnotatedOutput)
-    openers = [annotated.recorder(s, run.threads_for(s)) for s in at_once] if annotated else []
+    openers = (
+        [annotated.picture_writer(s, run.worker.threads_for(s)) for s in at_once]
+        if annotated
+        else []
+    )
     if not (writers := list(filter(None, openers))):
         return None
     with ThreadPoolExecutor(len(writers)) as threads:
@@ -223,10 +226,10 @@ def _write_until(
     end: float,
     pictures: Callable[[], Iterator[HostPicture]],
     frames: list[Frame],
-    open_recorder: Callable[[], Recorder],
+    open_writer: Callable[[], PictureWriter],
 ) -> int:
     count = 0
-    with closing(open_recorder()) as recorder:
+    with closing(open_writer()) as recorder:
         for picture, frame in zip(pictures(), cycle(frames), strict=False):
             recorder.write(picture, frame)
             count += 1

@@ -105,7 +105,7 @@ def compare(
 
 def _alone(bench: Bench, stills: Sequence[HostPicture], seconds: float) -> Row:
     with bench.prepared() as run:
-        ready, model = run.plan().ready, run.model
+        ready, model = run.worker.plan().ready, run.setup.model
     size = model.input_size(stills[0].layout.size)
     size = size if size in ready.slots else next(iter(ready.slots))
     slot, share = ready.slots[size][0], None

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def profile_layers(bench: Bench, seconds: float) -> dict[str, Any]:
     """For a full batch at the first input size. The slowest layer comes first."""
     with bench.prepared() as run:
-        ready, model = run.plan().ready, run.model
+        ready, model = run.worker.plan().ready, run.setup.model
     size = next(iter(ready.slots))
     batch = ready.slots[size][0].capacity
     try:

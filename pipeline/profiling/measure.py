@@ -10,8 +10,7 @@ from pipeline.profiling.bench import Bench
 from pipeline.profiling.load import Load, clocks
 from pipeline.profiling.start import StartClock
 from pipeline.profiling.stills import SamplingStopwatch
-from pipeline.session.run import Run
-from pipeline.sources.file.video import VideoFile
+from pipeline.site.site import Site
 from pipeline.stages.flow import Flow
 
 _LONGEST_WARM_UP_S = 2.0
@@ -65,11 +64,9 @@ def measure(bench: Bench, seconds: float, *, whole_passes: bool = False) -> Meas
             delivered = (stream["delivered"] for stream in measurement.report["streams"])
             measurement.frames_in_a_pass = sum(delivered)
         measurement.unfit_for_nvdec = sum(
-            source.decoder == "cpu"
-            and not (isinstance(source, VideoFile) and source.could_use_nvdec)
-            for source in run.streams.sources.values()
+            not source.could_use_nvdec for source in run.streams.sources.values()
         )
-        measurement.is_damaged = any(a.is_damaged for a in run.streams.statistics.values())
+        measurement.is_damaged = run.streams.is_damaged
     measurement.load.note(measurement.seconds, measurement.cpu_s, measurement.frames, is_last=True)
     return measurement
 
@@ -77,18 +74,18 @@ def measure(bench: Bench, seconds: float, *, whole_passes: bool = False) -> Meas
 class _Pass:
     """One run over the sources, added to a `Measurement`."""
 
-    def __init__(self, total: Measurement, run: Run, flow: Flow) -> None:
+    def __init__(self, total: Measurement, run: Site, flow: Flow) -> None:
         self.has_ended = False
         self._total, self._run, self._flow = total, run, flow
         self._batches = flow.batches_and_ticks()
         self._started_at = self._heard_at = time.monotonic()
-        plan = run.plan()
+        plan = run.worker.plan()
         total.is_live = any(stream.is_live for stream in plan.streams)
         total.readers = plan.producers + sum(stream.is_live for stream in plan.streams)
         total.infer_threads = plan.ready.backend.infer_threads
-        total.own_stages = [step.stage for step in run.steps if step.stage]
+        total.own_stages = [step.stage for step in run.setup.steps if step.stage]
         total.input_sizes = list(map(str, plan.ready.slots))
-        total.frames_in_a_pass = total.frames_in_a_pass or run.expected_frames()
+        total.frames_in_a_pass = total.frames_in_a_pass or run.setup.expected_frames()
         if not hasattr(total, "load"):
             total.load = Load(plan.ready.gpu)
 
@@ -141,7 +138,7 @@ class _Pass:
 
     def _check_heard(self, has_batch: bool) -> None:
         now = time.monotonic()
-        if has_batch or not self._run.is_live:
+        if has_batch or not self._run.streams.is_live:
             self._heard_at = now
         elif now - self._heard_at > _CAMERA_TRIES * self._run.settings.camera_timeout:
             statistics = self._run.streams.statistics.values()
@@ -149,7 +146,7 @@ class _Pass:
                 raise InputError("No camera gives pictures, so there is nothing to measure.")
 
 
-def lost_frames(run: Run) -> Counter[str]:
+def lost_frames(run: Site) -> Counter[str]:
     streams = [stats.summary() for stats in run.streams.statistics.values()]
     kinds = ("dropped", "undecoded", "unrecorded")
     return Counter({kind: sum(stream[kind] for stream in streams) for kind in kinds})

@@ -36,7 +36,7 @@ class Style(NamedTuple):
     timezone: str | None = None  # of the clock
     hiding: Hiding = "blur"
 
-    def with_choices(self, choices: "Choices", labels: Sequence[str]) -> "Style":
+    def with_choices(self, choices: "DrawOptions", labels: Sequence[str]) -> "Style":
         colours: str | tuple[tuple[str, int], ...]
         if isinstance(choices.colours, str):
             colours = choices.colours
@@ -53,7 +53,7 @@ class Style(NamedTuple):
         )
 
 
-class Choices(NamedTuple):
+class DrawOptions(NamedTuple):
     """The settings that shape a style, by their own names."""
 
     draw: tuple[str, ...]

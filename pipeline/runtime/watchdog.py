@@ -14,14 +14,14 @@ STUCK_AFTER_S = 10.0
 class Activity:
     """What one thread is doing. It says so at each step, and None while it has nothing to do."""
 
-    __slots__ = ("deed", "steps")
+    __slots__ = ("steps", "task")
 
     def __init__(self) -> None:
-        self.deed: str | None = None
+        self.task: str | None = None
         self.steps = 0
 
-    def begin(self, deed: str | None) -> None:
-        self.deed = deed
+    def begin(self, task: str | None) -> None:
+        self.task = task
         self.steps += 1
 
 
@@ -29,7 +29,7 @@ class Watched(NamedTuple):
     """Work that is under way."""
 
     activity: Activity
-    deed: str
+    task: str
     patience_s: float  # of a stop, with this work
 
 
@@ -65,7 +65,7 @@ class Watchdog:
             halted = {step: halted.get(step, -_TICK_S) + _TICK_S for step in works}
             was_stuck, stuck = self.stuck, None
             for step, work in works.items():
-                fault = f"{work.deed} has not moved for {halted[step]:,.0f} s"
+                fault = f"{work.task} has not moved for {halted[step]:,.0f} s"
                 if self._stopping.is_set() and halted[step] >= work.patience_s:
                     self.stuck = fault
                     self._give_up(fault)

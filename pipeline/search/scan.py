@@ -11,15 +11,15 @@ from msgspec.structs import replace
 
 from pipeline.config.options import only
 from pipeline.config.settings import Settings
+from pipeline.core.protocols import Source
 from pipeline.errors import InputError, SourceError
-from pipeline.media.containers import open_video
 from pipeline.runtime.host import core_count
 from pipeline.search.moments import Moments
 from pipeline.session.outputs import Outputs
-from pipeline.session.run import Run
-from pipeline.session.streams import AnySource, StreamSet
+from pipeline.session.setup import Setup
+from pipeline.session.streams import StreamSet
+from pipeline.session.worker import Worker
 from pipeline.sources.discover import find_streams, none_readable
-from pipeline.sources.file.video import VideoFile
 
 _USED = (
     *("sources", "find", "conf", "iou", "tile", "region", "ignore", "start", "end", "device"),
@@ -48,13 +48,13 @@ class Scan:
         self.expected_frames = 0
         for source, keyframes in zip(sources, counts, strict=True):
             frames = source.frame_count or 0
-            if isinstance(source, VideoFile):
+            if source.path:
                 own = streams.stated[source.name]
                 streams.stated[source.name] = replace(own, keyframes=bool(keyframes), max_fps=rate)
                 frames = min(keyframes or frames, math.ceil((source.duration_s or 0) * rate))
             self.expected_frames += frames
-        self._run = Run(settings, streams, Outputs(settings, sources, ()), None)
-        self.conf = self._run.model.conf if settings.conf is None else settings.conf
+        self._worker = Worker(Setup(settings, streams, Outputs(settings, [])))
+        self.conf = self._worker.setup.model.conf if settings.conf is None else settings.conf
         self.frame_count = 0
 
     @property
@@ -62,7 +62,7 @@ class Scan:
         return [name for name, stats in self.streams.statistics.items() if stats.is_damaged]
 
     def run(self, moments: Moments, advance: Callable[[int], None]) -> None:
-        with closing(self._run.batches()) as batches:
+        with closing(self._worker.batches()) as batches:
             for batch in batches:
                 for frame in batch:
                     moments.add(frame)
@@ -70,13 +70,13 @@ class Scan:
                 advance(len(batch))
 
 
-def _count_keyframes(source: AnySource, longest_step_s: float) -> int:
+def _count_keyframes(source: Source, longest_step_s: float) -> int:
     """0 unless they are that frequent all through the file. Nothing is decoded."""
-    if not (isinstance(source, VideoFile) and source.duration_s):
+    if not (source.open_header and source.duration_s):
         return 0
     count, first, last = 0, math.nan, math.nan
     with suppress(SourceError, av.FFmpegError):
-        container, stream = open_video(source.origin)
+        container, stream = source.open_header()
         with container:
             for other in container.streams:
                 other.discard = Discard.nonkey if other is stream else Discard.all

@@ -1,25 +1,16 @@
-"""Makes the alerts' step, and refuses an alert that could never start."""
+"""Refuses an alert that could never start."""
 
 import logging
 from collections.abc import Iterator, Mapping
 
-from pipeline.analytics.alerts import Alerts
 from pipeline.config.alerts import AlertSettings
 from pipeline.config.settings import Settings
 from pipeline.core.detections import Labels
 from pipeline.core.stream_settings import StreamSettings
 from pipeline.errors import InputError, nearest
 from pipeline.models.labels import class_ids
-from pipeline.models.selection import ClassNames
 
 log = logging.getLogger(__name__)
-
-
-def frame_alerts(
-    alerts: Mapping[str, AlertSettings], timezone: str | None, names: ClassNames
-) -> Alerts:
-    own = {name: alert for name, alert in alerts.items() if not alert.down}
-    return Alerts(own, timezone, names.labels)
 
 
 def check_alerts(settings: Settings, streams: Mapping[str, StreamSettings], labels: Labels) -> None:

@@ -12,7 +12,7 @@ from pipeline.core.results import Frame
 from pipeline.errors import InputError
 from pipeline.models.labels import class_ids
 from pipeline.render.painter import Painter
-from pipeline.render.style import Choices, Style
+from pipeline.render.style import DrawOptions, Style
 from pipeline.render.text import checked_font
 
 
@@ -29,7 +29,7 @@ def annotated(image: Bytes, results: Frame | Detections, settings: Settings) -> 
     found.labels += tuple(map(str, unnamed))
     blurred = class_ids(settings.blur, found.labels) if found.labels else ()
     style = Style(blurred, checked_font(settings.font, ()))
-    painter = Painter(RGB, style.with_choices(settings.part(Choices), ()))
+    painter = Painter(RGB, style.with_choices(settings.part(DrawOptions), ()))
     bgr = np.array(ArrayPicture(image).snapshot()())
     painter.paint_bgr(bgr, replace(results, detections=found))
     return bgr

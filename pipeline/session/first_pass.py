@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -20,19 +19,14 @@ from pipeline.config.cameras import CameraSettings
 from pipeline.config.options import without
 from pipeline.config.settings import ANALYTICS, LIVE, OUTPUTS, Settings
 from pipeline.core.hiding import MARGIN, MOST_BOXES, STARTING_SHARE
-from pipeline.core.protocols import Packets, Picture, Recorder
-from pipeline.core.results import Frame, column
+from pipeline.core.results import column
 from pipeline.errors import writing
 from pipeline.models.model import Model
 from pipeline.session.outputs import Outputs
-from pipeline.session.resources import Resources
+from pipeline.session.setup import Setup
 from pipeline.session.streams import StreamSet
+from pipeline.session.worker import Worker
 from pipeline.sources.discover import SourceSpec
-from pipeline.sources.file.video import VideoFile
-from pipeline.sources.images import Images
-
-if TYPE_CHECKING:
-    from pipeline.session.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +35,6 @@ _RISKY = ("max_fps", "keyframes", "motion", "ignore", "region")
 _RISKY_AT_THE_TOP = ("every", "max_frames", "duration", "secondary", "on_detect", "on_frame")
 _FACE_TILE = 640
 _OFTEN_ENOUGH = 10  # frames a second, from which each frame need only be turned one way
-_SAME_TIME_S = 1e-5
 
 
 def for_first_pass(settings: Settings, model: Model) -> Settings:
@@ -55,24 +48,24 @@ def for_first_pass(settings: Settings, model: Model) -> Settings:
 
 
 def planned_frames(
-    run: "Run", conf: float, margin: float, advance: Callable[[int], None]
+    worker: Worker, conf: float, margin: float, advance: Callable[[int], None]
 ) -> Generator[Planned]:
     """In order within each stream. A frame whose boxes did not all fit is left out."""
-    planners = {name: LookAhead(conf, margin) for name in run.streams.sources}
-    plan = run.plan()
+    setup, plan = worker.setup, worker.plan()
+    planners = {name: LookAhead(conf, margin) for name in setup.streams.sources}
     for stream in plan.streams:
         rule, source = stream.settings.rule, stream.source
-        if rule and "face" in (run.names.labels[i].casefold() for i in rule.reported):
-            in_turn = isinstance(source, VideoFile) and source.rate >= _OFTEN_ENOUGH
-            sure = min(conf / STARTING_SHARE, max(conf, run.model.conf))
+        if rule and "face" in (setup.names.labels[i].casefold() for i in rule.reported):
+            in_turn = not source.paths and source.rate >= _OFTEN_ENOUGH
+            sure = min(conf / STARTING_SHARE, max(conf, setup.model.conf))
             tiling = with_turns(stream.settings.tiling, sure, in_turn=in_turn)
             stream.settings = replace(stream.settings, tiling=tiling)
-    run.steps.append(Cuts(plan.ready.backend.thumbnail))
-    with closing(run.batches()) as batches:
+    setup.steps.append(Cuts(plan.ready.backend.thumbnail))
+    with closing(worker.batches()) as batches:
         for batch in batches:
             more = (column(batch, name) for name in ("is_cut", TO_HIDE, IS_CROWDED))
             for frame, is_cut, noted, is_crowded in zip(batch, *more, strict=True):
-                is_crowded = is_crowded or len(frame.detections) >= run.settings.max_detections
+                is_crowded = is_crowded or len(frame.detections) >= setup.settings.max_detections
                 frame.detections = frame.detections if noted is None else noted
                 yield from planners[frame.stream].add(frame, is_cut=is_cut, is_whole=not is_crowded)
             advance(len(batch))
@@ -81,31 +74,29 @@ def planned_frames(
 
 
 def plan_blur(
-    run: "Run", resources: Resources, folder: Path, advance: Callable[[int], None]
+    setup: Setup, folder: Path, advance: Callable[[int], None], is_stopping: Callable[[], bool]
 ) -> Mapping[str, Path]:
     """Writes a plan for each stream of the run that can be read twice."""
-    stated, files = run.streams.stated, {}
-    for name, source in run.streams.sources.items():
-        if isinstance(source, Images):
-            files[name] = list(source.paths)
-        elif isinstance(source, VideoFile) and isinstance(source.origin, str) and source.can_wait:
-            files[name] = [source.origin]
+    stated, sources = setup.streams.stated, setup.streams.sources
+    files = {
+        name: [source.path] if source.path else list(source.paths)
+        for name, source in sources.items()
+        if source.paths or (source.path and source.can_wait)
+    }
     if not files:
         return {}
     log.info("Looking ahead through the files, for what to blur.")
-    slowest = min(run.streams.sources[name].rate for name in files)
-    settings = _for_blur(run.settings, run.model, float(slowest))
+    settings = _for_blur(setup.settings, setup.model, float(min(sources[n].rate for n in files)))
     found = [SourceSpec(name, paths, camera=_bare(stated[name])) for name, paths in files.items()]
     streams = StreamSet(settings, found)
     for stats in streams.statistics.values():
         stats.is_quiet = True  # the run itself reports damage
-    outputs = Outputs(without(settings, "blur"), list(streams.sources.values()), ())
-    first = type(run)(settings, streams, outputs, resources)
+    first = Setup(settings, streams, Outputs(without(settings, "blur"), []), setup.resources)
     [blur] = (step for step in first.steps if isinstance(step, Blur))
     first.steps.remove(blur)
     paths = {name: folder / str(number) for number, name in enumerate(files)}
-    with closing(planned_frames(first, blur.conf, MARGIN, advance)) as frames:
-        for planned in takewhile(lambda _: not run.is_stopping, frames):
+    with closing(planned_frames(Worker(first), blur.conf, MARGIN, advance)) as frames:
+        for planned in takewhile(lambda _: not is_stopping(), frames):
             boxes = np.reshape([area.box for area in planned.areas], (-1, 4)) / (planned.size * 2)
             with writing(str(folder)), paths[planned.stream].open("ab") as file:
                 file.write(msgspec.json.encode((planned.time, boxes.tolist())) + b"\n")
@@ -133,36 +124,3 @@ def _bare(camera: CameraSettings) -> CameraSettings:
     """With its model and its classes, and nothing else that shapes results."""
     unstated = dict.fromkeys((*_RISKY, "conf", "zones", "lines", "alerts", "ground"))
     return msgspec.structs.replace(camera, **unstated)
-
-
-class BlurredByPlan(Recorder):
-    """Adds a plan's areas to each picture of a recorder. One that it lacks is hidden whole."""
-
-    def __init__(self, open_recorder: Callable[[], Recorder], plan: Path) -> None:
-        self._recorder = open_recorder()
-        self._lines = _lines_of(plan)
-        self._next = next(self._lines, None)
-
-    def write(self, picture: Picture, frame: Frame) -> None:
-        while self._next and self._next[0] < picture.time - _SAME_TIME_S:
-            self._next = next(self._lines, None)
-        is_planned = self._next and self._next[0] < picture.time + _SAME_TIME_S
-        boxes = np.reshape(self._next[1] if self._next and is_planned else (0, 0, 1, 1), (-1, 4))
-        own = boxes if frame._hidden is None else np.vstack([boxes, frame._hidden])
-        self._recorder.write(picture, replace(frame, _hidden=own))
-
-    def analysed(self, picture: Picture, frame: Frame) -> None:
-        self._recorder.analysed(picture, frame)
-
-    def carry(self, packets: Packets) -> None:
-        self._recorder.carry(packets)
-
-    def close(self) -> None:
-        with closing(self._recorder):
-            self._lines.close()
-
-
-def _lines_of(plan: Path) -> Generator[tuple[float, list[list[float]]]]:
-    if plan.exists():
-        with plan.open("rb") as file:
-            yield from map(msgspec.json.decode, file)

@@ -66,7 +66,7 @@ class Resolver:
         )
         usual = [model.conf, *(other.model.conf for other in others)]
         for step in self.second_models:
-            if step.rule and step.rule.reported & set(self.blurred):
+            if step.rule and step.finds_any_of(self.blurred):
                 usual.append(further.second(step.name).model.conf)
                 step.rule = step.rule.reaching(self.blurred, WEAK_SHARE * usual[-1])
         self.blur_conf, self.usual_conf = STARTING_SHARE * min(usual), model.conf
@@ -182,7 +182,7 @@ class Resolver:
         """The main models' classes in which second models find these, directly or in turn."""
         parents: set[int] = set()
         for step in reversed(self.second_models):
-            if step.rule and step.rule.reported & (wanted | parents):
+            if step.finds_any_of(wanted | parents):
                 step.serves_blur = True
                 parents |= step.parents or set(range(main_count))
         return [class_id for class_id in parents if class_id < main_count]

@@ -1,71 +1,55 @@
 """The steps of postprocessing, in their order."""
 
-import inspect
-from pkgutil import resolve_name
+from collections.abc import Iterator
 
+from pipeline.analytics.alerts import Alerts
 from pipeline.analytics.blur import Blur, UnseenParents, WeakBoxes
+from pipeline.analytics.functions import FunctionStep
+from pipeline.analytics.ignore import Ignore
 from pipeline.analytics.rows import Rows
+from pipeline.analytics.speed import Speed
+from pipeline.analytics.stamps import Stamps
 from pipeline.analytics.tracking import Tracking
 from pipeline.config.settings import Settings
 from pipeline.core.heads import ClassHead, TextHead
 from pipeline.core.steps import Step
 from pipeline.session.resolver import Resolver
 
-# Each is a `Step` class, or a function that gives a step, None or a list. Its parameters name
-# what it needs: any setting, `names` for the run's class names, or the `resolver`.
-STEPS = (
-    "pipeline.session.steps:weak_boxes",
-    "pipeline.analytics.ignore:Ignore",
-    "pipeline.analytics.functions:before_tracking",
-    "pipeline.session.steps:tracking",
-    "pipeline.analytics.speed:Speed",
-    "pipeline.session.steps:second_models",
-    "pipeline.session.steps:rows",
-    "pipeline.session.alerts:frame_alerts",
-    "pipeline.analytics.functions:before_outputs",
-    "pipeline.session.steps:blur",
-    "pipeline.analytics.stamps:stamps",
-)
-
 
 def make_steps(settings: Settings, resolver: Resolver) -> list[Step]:
-    steps, own = [], {"names": resolver.names, "resolver": resolver}
-    for make in map(resolve_name, STEPS):
-        needs = inspect.signature(make).parameters
-        made = make(*(own[n] if n in own else getattr(settings, n) for n in needs))
-        steps += made if isinstance(made, list) else [made]
+    names, blurred, is_stored = resolver.names, resolver.blurred, bool(settings.store)
+    of_frames = {name: alert for name, alert in settings.alerts.items() if not alert.down}
+    steps = [
+        WeakBoxes(blurred, settings.max_detections, resolver.blurred_parents) if blurred else None,
+        Ignore(),
+        _function("on_detect", settings, resolver),
+        Tracking(resolver.reid, only_moving=settings.moving, has_a_store=is_stored),
+        Speed(settings.ground, settings.cameras),
+        *_second_models(resolver),
+        _rows(resolver, is_stored=is_stored) if settings.objects or is_stored else None,
+        Alerts(of_frames, settings.timezone, names.labels),
+        _function("on_frame", settings, resolver),
+        Blur(blurred, resolver.blur_conf) if blurred else None,
+        Stamps() if settings.store or settings.webhook or settings.clips else None,
+    ]
     return [step for step in steps if step is not None]
 
 
-def tracking(resolver: Resolver, moving: bool, store: str | None) -> Step:
-    return Tracking(resolver.reid, only_moving=moving, has_a_store=bool(store))
+def _function(setting: str, settings: Settings, resolver: Resolver) -> Step | None:
+    function = getattr(settings, setting)
+    return None if function is None else FunctionStep(setting, function, resolver.names)
 
 
-def rows(resolver: Resolver, objects: str | None, store: str | None) -> Step | None:
+def _rows(resolver: Resolver, *, is_stored: bool) -> Step:
     readers = [s for s in resolver.second_models if isinstance(s.head, ClassHead | TextHead)]
     voted = [step.name for step in readers if not step.cropping.reuse]
-    step = Rows([step.name for step in readers], voted, is_stored=bool(store))
-    return step if objects or store else None
+    return Rows([step.name for step in readers], voted, is_stored=is_stored)
 
 
-def second_models(resolver: Resolver) -> list[Step]:
-    steps: list[Step] = []
+def _second_models(resolver: Resolver) -> Iterator[Step]:
     for step in resolver.second_models:
-        steps.append(step)
-        if step.rule and step.rule.reported & set(resolver.blurred):
-            steps.append(WeakBoxes(resolver.blurred, second=step.rule))
-    return steps + [UnseenParents(resolver.blurred, resolver.usual_conf)] * bool(
-        resolver.blurred_parents
-    )
-
-
-def weak_boxes(resolver: Resolver, max_detections: int) -> Step | None:
-    return (
-        WeakBoxes(resolver.blurred, max_detections, resolver.blurred_parents)
-        if resolver.blurred
-        else None
-    )
-
-
-def blur(resolver: Resolver) -> Step | None:
-    return Blur(resolver.blurred, resolver.blur_conf) if resolver.blurred else None
+        yield step
+        if step.finds_any_of(resolver.blurred):
+            yield WeakBoxes(resolver.blurred, second=step.rule)
+    if resolver.blurred_parents:
+        yield UnseenParents(resolver.blurred, resolver.usual_conf)

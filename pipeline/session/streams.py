@@ -1,5 +1,6 @@
 """The streams of a run by name: their sources and their statistics."""
 
+import secrets
 from collections.abc import Sequence
 from fractions import Fraction
 
@@ -8,8 +9,9 @@ from pipeline.config.settings import Settings
 from pipeline.config.text import printable
 from pipeline.config.urls import without_secrets
 from pipeline.core.events import EventBus
+from pipeline.core.protocols import Source
 from pipeline.errors import InputError, SourceError, UnknownStreamError, nearest
-from pipeline.media.tls import Trust
+from pipeline.media.tls import TlsOptions
 from pipeline.runtime.statistics import StreamStatistics
 from pipeline.session.resolver import NOTHING_STATED
 from pipeline.sources.arrays import Arrays
@@ -17,17 +19,13 @@ from pipeline.sources.camera.address import Address, is_camera
 from pipeline.sources.camera.balancer import Balancer
 from pipeline.sources.camera.source import Camera
 from pipeline.sources.discover import (
-    FileSource,
     SourceSpec,
     find_streams,
     named,
     none_readable,
     open_sources,
 )
-from pipeline.sources.file.video import VideoFile
-from pipeline.sources.images import Images
 
-AnySource = FileSource | Camera | Arrays
 MOST_CAMERAS = 1000
 _MOST_REMOVED = 100  # that stay in the report
 
@@ -39,9 +37,10 @@ class StreamSet:
         self, settings: Settings, found: Sequence[SourceSpec], arrays: Arrays | None = None
     ) -> None:
         self.statistics: dict[str, StreamStatistics] = {}
-        self.sources: dict[str, AnySource] = {}
+        self.sources: dict[str, Source] = {}
         self.stated: dict[str, CameraSettings] = {}
         self.faults: dict[str, str] = {}  # by stream: why it cannot be read
+        self.instances: dict[str, str] = {}  # changes when a name comes to mean another stream
         self.events = EventBus()
         self.balancer = Balancer(self.statistics)
         self._settings = settings
@@ -77,12 +76,28 @@ class StreamSet:
         return streams
 
     @property
+    def has_live_streams(self) -> bool:
+        """Or is waiting for some."""
+        return not self.sources or any(source.is_live for source in list(self.sources.values()))
+
+    @property
+    def is_live(self) -> bool:
+        """Whether no file is left unread, so that a stop is the run's proper end."""
+        sources = list(self.sources.values())
+        files = [self.statistics[source.name].health for source in sources if source.can_wait]
+        return (len(files) < len(sources) or not sources) and all(f.is_complete for f in files)
+
+    @property
+    def is_damaged(self) -> bool:
+        return any(stats.is_damaged for stats in list(self.statistics.values()))
+
+    @property
     def may_keep_waiting(self) -> bool:
         """Whether a source that is not live may still give its pictures only as they happen."""
-        endless = (isinstance(s, Arrays) and not s.frame_count for s in self.sources.values())
+        endless = (not (s.frame_count or s.path or s.is_camera) for s in self.sources.values())
         return bool(self.pipes) or any(endless)
 
-    def add(self, name: str, camera: CameraSettings) -> AnySource:
+    def add(self, name: str, camera: CameraSettings) -> Source:
         """A name that was removed goes on with its statistics."""
         if name in self.statistics and self.statistics[name].health.state != "removed":
             raise InputError(f"There is a stream called {name} already. Choose another name.")
@@ -100,7 +115,7 @@ class StreamSet:
         return added
 
     def forget(self, name: str) -> None:
-        del self.statistics[name], self.sources[name], self.stated[name]
+        del self.statistics[name], self.sources[name], self.stated[name], self.instances[name]
 
     def names(self) -> list[str]:
         """Of those that have a source, and were not removed."""
@@ -114,31 +129,28 @@ class StreamSet:
             advice = nearest(name, among) if among else "There is none."
             raise UnknownStreamError(f"No camera is called {without_secrets(name)}. {advice}")
 
-    def _enter(
-        self, stream: SourceSpec, file: FileSource | Arrays | None, *, is_paced: bool
-    ) -> AnySource:
-        source: AnySource
+    def _enter(self, stream: SourceSpec, file: Source | None, *, is_paced: bool) -> Source:
+        source: Source
         if file is None:
             assert stream.camera
             if self._settings.start or self._settings.end:
                 raise InputError(
                     f"start and end are for files, and {stream.name} is a camera. Use duration."
                 )
-            address = Address(stream.camera, self._settings.part(Trust))
+            address = Address(stream.camera, self._settings.part(TlsOptions))
             stats, timeout_s = self._stats(stream.name), self._settings.camera_timeout
             is_unnamed = stream.name.partition("#")[0] == printable(address.name)
             source = Camera(address, stats, timeout_s, self.balancer, is_unnamed=is_unnamed)
         else:
             source = file
-            if isinstance(source, Images):
+            if source.paths:
                 source.rate = Fraction(self._settings.frame_rate).limit_denominator(1001)
-            if is_paced and not isinstance(source, VideoFile):
-                raise InputError(f"{stream.name} is no video, so it cannot be played in real time.")
             health = self._stats(stream.name).health
-            if is_paced and isinstance(source, VideoFile):
+            if is_paced:
                 source.pace(health.pass_over)
         self.statistics[stream.name].health.state = "waiting"
         self.sources[stream.name] = source
+        self.instances[stream.name] = secrets.token_hex(6)
         self.stated[stream.name] = stream.camera or NOTHING_STATED
         return source
 

@@ -6,18 +6,15 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from fractions import Fraction
 from itertools import chain, count, islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pipeline.core.arrays import ArrayPicture, checked_array
-from pipeline.core.pictures import Bytes, Gamut
+from pipeline.core.pictures import Bytes
 from pipeline.core.protocols import Packets, Source
 from pipeline.errors import InputError, UserCodeError, reason
 from pipeline.runtime.queues import Channel, Closed
-
-if TYPE_CHECKING:
-    from pipeline.gpu.device import Gpu
 
 NAME = "arrays"
 _MOST_PATHS = 1_000_000
@@ -54,8 +51,6 @@ class Arrays(Source):
 
     name = NAME
     decoder: str | None = "cpu"
-    gamut = Gamut()
-    open_header = None
 
     def __init__(self, arrays: Sequence[Bytes] | Iterator[Any], frame_rate: float) -> None:
         self.rate = Fraction(frame_rate).limit_denominator(1001)
@@ -66,14 +61,13 @@ class Arrays(Source):
             self.frame_count = len(arrays)
         else:
             self._known, self._rest = [checked_array(next(arrays), "Array 0").copy()], arrays
-        self.first_array = self._known[0]
-        self.first = ArrayPicture(self.first_array).layout
+        self.first = ArrayPicture(self._known[0]).layout
         is_one_size = len({array.shape[:2] for array in self._known}) == 1
         self.size = self.first.size if is_one_size else None
         self._ahead: Channel[Bytes | UserCodeError] = Channel(1)
 
-    def use(self, gpu: "Gpu | None", threads: int) -> None:
-        """There is nothing to decode."""
+    def coded_pictures(self) -> Generator[bytes]:
+        yield self._known[0].tobytes()
 
     def interrupt(self) -> None:
         self._ahead.abort()

@@ -1,10 +1,9 @@
 """Images, as one stream."""
 
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
-from typing import TYPE_CHECKING
+from contextlib import closing, suppress
+from pathlib import Path
 
-from pipeline.core.pictures import Gamut
 from pipeline.core.protocols import Source
 from pipeline.errors import SourceError
 from pipeline.media.conversion import Converter
@@ -14,16 +13,11 @@ from pipeline.media.layouts import orientation_of
 from pipeline.media.timing import DEFAULT_RATE
 from pipeline.sources.file.video import OnPackets
 
-if TYPE_CHECKING:
-    from pipeline.gpu.device import Gpu
-
 
 class Images(Source):
     """Image files, as the frames of one stream."""
 
     rate = DEFAULT_RATE  # images carry no time, and a video of them needs one
-    gamut = Gamut()
-    open_header = None
 
     def __init__(self, paths: Sequence[str], name: str) -> None:
         self.name = name
@@ -38,8 +32,10 @@ class Images(Source):
         self.first = first.layout
         self.size = first.layout.size if len(paths) == 1 else None
 
-    def use(self, gpu: "Gpu | None", threads: int) -> None:
-        """Starting NVDEC or a thread pool takes longer than decoding an image."""
+    def coded_pictures(self) -> Generator[bytes]:
+        for path in self.paths:
+            with suppress(OSError):
+                yield Path(path).read_bytes()
 
     def pictures(
         self, on_damage: Callable[[str], None], on_packets: OnPackets | None = None

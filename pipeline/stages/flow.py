@@ -20,7 +20,7 @@ from pipeline.runtime.queues import Channel, Closed, Pool
 from pipeline.runtime.threads import ThreadGroup
 from pipeline.runtime.watchdog import Watchdog, Watched
 from pipeline.stages.postprocess import WRITING, Postprocessor
-from pipeline.stages.produce import Producer, Reading
+from pipeline.stages.produce import Producer, ReadOptions
 from pipeline.stages.record import LIVE_BACKLOG, Recording
 from pipeline.stages.runner import ModelRunner
 from pipeline.stages.stream import Job, Stream
@@ -53,7 +53,7 @@ class Flow:
         streams: Sequence[Stream],
         backend: Backend,
         slots: Mapping[Any, Sequence[Slot]],
-        reading: Reading,
+        reading: ReadOptions,
         *,
         labels: Callable[[], Labels],
         steps: Sequence[Step],
@@ -216,7 +216,7 @@ class Flow:
     def has_completed(self, stream: Stream) -> bool:
         """Whether a file was read to its end, and outputs and recorders have had all of it."""
         stats = stream.stats
-        is_through = stats.health.is_complete and not stats.in_flight and not stream.to_recorder
+        is_through = stats.health.is_complete and not stats.in_flight and not stream.to_writer
         return is_through and not self._threads.error
 
     def blocked_s(self) -> dict[str, float]:
@@ -235,12 +235,12 @@ class Flow:
             others, pools = [r.activity for r in self._recordings], list(self._pools)
             live = [stream.stats for stream in self._live]
         own = self._postprocessor.activity
-        is_writing, deed = own.deed == WRITING, own.deed or "the model"
-        deed = f"writing to {self._busy_output()}" if is_writing else deed
-        self.overload.look_at(live, deed)
-        if own.deed or (not self._results_ended and any(pool.lent for pool in pools)):
-            yield Watched(own, deed, _PATIENCE_WITH_AN_OUTPUT_S if is_writing else self._patience_s)
-        yield from (Watched(one, what, self._patience_s) for one in others if (what := one.deed))
+        is_writing, task = own.task == WRITING, own.task or "the model"
+        task = f"writing to {self._busy_output()}" if is_writing else task
+        self.overload.look_at(live, task)
+        if own.task or (not self._results_ended and any(pool.lent for pool in pools)):
+            yield Watched(own, task, _PATIENCE_WITH_AN_OUTPUT_S if is_writing else self._patience_s)
+        yield from (Watched(one, what, self._patience_s) for one in others if (what := one.task))
 
     def _give_up(self, fault: str) -> None:
         self._threads.abandon(RunError(f"The run was ended while it was stuck: {fault}."))
@@ -279,7 +279,7 @@ class Flow:
             if self._stopping.wait(_POLL_S):
                 return
         # Its last pictures may have been dropped, and no result will tell the recorder so.
-        if frames := stream.to_recorder:
+        if frames := stream.to_writer:
             frames.close()
         self._runner.batchers[stream.lane].forget(stream)
         with self._lock:
@@ -293,7 +293,7 @@ class Flow:
             self._reading,
             self._holds_pictures,
             self._threads,
-            self._start_recording(stream, backlog) if stream.open_recorder else None,
+            self._start_recording(stream, backlog) if stream.open_writer else None,
             self._stopping.is_set,
             self._meter,
             lambda picture: self._backend.thumbnail(picture),
@@ -346,14 +346,14 @@ class Flow:
     def _start_recording(self, stream: Stream, backlog: int) -> Recording:
         hides_objects = bool(self._reading.blur) and not stream.has_blur_plan
         recording = Recording(stream, backlog, self._meter, hides_objects=hides_objects)
-        stream.to_recorder = recording.frames
+        stream.to_writer = recording.frames
         with self._lock:
             self._recordings.add(recording)
             if self._results_ended:
                 recording.frames.close()
 
         def forget() -> None:
-            stream.to_recorder = None
+            stream.to_writer = None
             with self._lock:
                 self._recordings.discard(recording)
                 self._waited_for_recorders_s += recording.waits_for_room.seconds

@@ -116,7 +116,7 @@ class Postprocessor:
         now = time.monotonic()
         latencies_s = [now - job.since for job in jobs]
         for index, (job, latency_s) in enumerate(zip(jobs, latencies_s, strict=True)):
-            recorder = job.stream.to_recorder
+            recorder = job.stream.to_writer
             # A recorder that had no room for this picture may still wait for some later result.
             if job.picture and recorder and (job.is_recorded or not recorder.count):
                 with suppress(Closed):
@@ -151,7 +151,7 @@ def _timed_columns(jobs: list[Job]) -> Columns:
     epoch = time.time() - time.monotonic()
     columns: Columns = {"utc": [None] * len(jobs), "events": [()] * len(jobs)}
     columns["arrived"] = [job.since for job in jobs]
-    columns["digest"] = [job.stream.digest for job in jobs]
+    columns["digest"] = [job.stream.source.digest for job in jobs]
     for index, job in enumerate(jobs):
         if job.stream.origin:
             columns["utc"][index] = datetime.fromtimestamp(job.stream.origin + job.time, UTC)

@@ -27,7 +27,7 @@ from pipeline.stages.work import drop_cause, give_up, region_of
 log = logging.getLogger(__name__)
 
 
-class Reading(NamedTuple):
+class ReadOptions(NamedTuple):
     """The settings that say which pictures are read and kept, by their own names."""
 
     start: float | None = None
@@ -53,7 +53,7 @@ class Producer:
     stream: Stream
     batcher: Batcher[Region[Job]]
     pool: Pool[FrameBuffer]
-    reading: Reading
+    reading: ReadOptions
     holds_pictures: bool  # for a step
     threads: ThreadGroup
     recording: Recording | None

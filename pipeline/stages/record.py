@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple
 
 from pipeline.core.detections import Detections
-from pipeline.core.protocols import Packets, Picture, Recorder
+from pipeline.core.protocols import Packets, Picture, PictureWriter
 from pipeline.core.results import Frame
 from pipeline.errors import RecordingError
 from pipeline.runtime.meter import Meter
@@ -39,7 +39,7 @@ class Recording:
         self.activity = Activity()
         self._meter = meter
         self._stream = stream
-        self._deed = f"recording {stream.source.name}"
+        self._task = f"recording {stream.source.name}"
         self._capacity = capacity
         self._hides_objects = hides_objects
         self._items: Channel[_Item] = Channel(capacity + 1)  # one more for the end
@@ -84,7 +84,7 @@ class Recording:
             with ExitStack() as cleanup:
                 with suppress(Closed):
                     self._record(cleanup)
-                self.activity.begin(self._deed)
+                self.activity.begin(self._task)
                 with self._meter.span("record", 0):
                     cleanup.close()
         except BaseException as error:
@@ -100,8 +100,8 @@ class Recording:
         self._items.put(item)
 
     def _record(self, cleanup: ExitStack) -> None:
-        assert self._stream.open_recorder
-        recorder: Recorder | None = None
+        assert self._stream.open_writer
+        recorder: PictureWriter | None = None
         packets: Packets = []
         while True:
             self.activity.begin(None)
@@ -113,11 +113,11 @@ class Recording:
                 continue
             packets += item.packets
             frame = item.picture and self._result_for(item, item.picture)
-            self.activity.begin(self._deed)
+            self.activity.begin(self._task)
             with self._meter.span("record", 1 if frame else 0):
                 # Opening only now, a file that never gets a result leaves no empty output.
                 if frame and recorder is None:
-                    recorder = cleanup.enter_context(closing(self._stream.open_recorder()))
+                    recorder = cleanup.enter_context(closing(self._stream.open_writer()))
                 if recorder and packets:
                     recorder.carry(packets)
                     packets = []
@@ -167,10 +167,10 @@ class Tee:
     """Several recorders of one stream, as one. One that raises `RecordingError` is left out."""
 
     def __init__(
-        self, openers: Sequence[Callable[[], Recorder]], on_fault: Callable[[str], None]
+        self, openers: Sequence[Callable[[], PictureWriter]], on_fault: Callable[[str], None]
     ) -> None:
         self._on_fault = on_fault
-        self._recorders: list[Recorder] = []
+        self._recorders: list[PictureWriter] = []
         with ExitStack() as cleanup:
             for opener in openers:
                 self._recorders.append(opener())
@@ -200,7 +200,7 @@ class Tee:
                 self._recorders = [other for other in self._recorders if other is not recorder]
                 self._on_fault(str(error))
 
-    def _close(self, recorder: Recorder) -> None:
+    def _close(self, recorder: PictureWriter) -> None:
         try:
             recorder.close()
         except RecordingError as error:

@@ -1,6 +1,5 @@
 """A stream, and its frames on their way through the stages."""
 
-import secrets
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any
 from pipeline.core.detections import Detections
 from pipeline.core.events import Event
 from pipeline.core.pictures import Bytes, Size
-from pipeline.core.protocols import FrameBuffer, Picture, Recorder, Source
+from pipeline.core.protocols import FrameBuffer, Picture, PictureWriter, Source
 from pipeline.core.results import Frame
 from pipeline.core.stream_settings import StreamSettings
 from pipeline.runtime.latest import Latest
@@ -31,12 +30,10 @@ class Stream:
     input_size: Size
     stats: StreamStatistics
     settings: StreamSettings = field(default_factory=StreamSettings)  # replaced from any thread
-    open_recorder: Callable[[], Recorder] | None = None
-    to_recorder: Channel[Analysed] | None = None
+    open_writer: Callable[[], PictureWriter] | None = None
+    to_writer: Channel[Analysed] | None = None
     model: str | None = None  # the key of its own
     origin: float | None = None  # of a recording: its time 0, in seconds since 1970
-    digest: str | None = None  # of a recording's content, in a run with a store
-    life: str = field(default_factory=lambda: secrets.token_hex(6))  # a name may be used again
     has_blur_plan: bool = False  # which covers the pictures that are not analysed too
     is_removed: bool = False
     fault: str | None = None  # why it could not be read to its end

@@ -15,8 +15,8 @@ from pipeline.errors import GpuUnavailableError, InputError, RunError
 from pipeline.models.files import PLAN_SUFFIXES
 from pipeline.models.model import UNITS, Model
 from pipeline.models.prepare import EngineOptions
+from pipeline.outputs.files import check_outputs, write_whole
 from pipeline.session.backend import gpu_backend, load_model
-from pipeline.sinks.files import check_outputs, write_whole
 
 log = logging.getLogger(__name__)
 

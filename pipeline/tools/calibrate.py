@@ -14,9 +14,9 @@ from pipeline.kernels.tables import FRAME, fill_table
 from pipeline.models.calibration import TABLE_VERSION, Table
 from pipeline.models.model import Model
 from pipeline.models.ranges import Ranges
+from pipeline.outputs.files import check_outputs, write_whole
 from pipeline.runtime.terminal import activity
 from pipeline.session.backend import load_model
-from pipeline.sinks.files import check_outputs, write_whole
 from pipeline.sources.discover import find_streams
 from pipeline.sources.sampling import Sampler
 

@@ -20,8 +20,9 @@ from pipeline.session.backend import load_model
 from pipeline.session.first_pass import for_first_pass, planned_frames
 from pipeline.session.outputs import Outputs
 from pipeline.session.resources import Resources
-from pipeline.session.run import Run
+from pipeline.session.setup import Setup
 from pipeline.session.streams import StreamSet
+from pipeline.session.worker import Worker
 from pipeline.sources.discover import find_streams
 from pipeline.transcode.replay import file_of
 from pipeline.transcode.saved import Box, Line, fingerprint_of
@@ -50,8 +51,8 @@ def write_plan(
     settings = replace(for_first_pass(settings, model), conf=conf * WEAK_SHARE / STARTING_SHARE)
     resources, streams = Resources(settings), StreamSet(settings, found)
     resources.model = model
-    run = Run(settings, streams, Outputs(settings, list(streams.sources.values()), ()), resources)
-    run.frees_resources = True
+    worker = Worker(Setup(settings, streams, Outputs(settings, []), resources))
+    worker.frees_resources = True
 
     @lru_cache(maxsize=256)
     def fingerprint(stream: str, picture: str | None) -> str:
@@ -60,7 +61,7 @@ def write_plan(
     with TemporaryDirectory(prefix="pipeline-plan-") as folder:
         parts = {name: Path(folder, str(number)) for number, name in enumerate(streams.sources)}
         for stream, index, time, size, picture, hidden in planned_frames(
-            run, conf, margin, advance
+            worker, conf, margin, advance
         ):
             boxes = [Box(**area._asdict()) for area in hidden]
             line = Line(stream, index, round(time, 6), *size, boxes, picture and printable(picture))

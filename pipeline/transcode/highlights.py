@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pipeline.core.fixtures import Fixtures, Thing
 from pipeline.core.results import Frame
-from pipeline.sinks.highlights import Span
+from pipeline.outputs.annotated.highlights import Span
 
 _NO_HIGHLIGHT = ("ended", "stayed", "gap")
 _SHORTEST_CUT_S = 1.0

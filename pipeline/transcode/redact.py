@@ -18,9 +18,9 @@ from pipeline.core.protocols import Picture
 from pipeline.core.results import Frame
 from pipeline.core.stream_settings import Shape
 from pipeline.errors import InputError, writing
+from pipeline.outputs import paths
+from pipeline.outputs.files import OutputFiles, write_whole
 from pipeline.render.style import Hiding, Style
-from pipeline.sinks import paths
-from pipeline.sinks.files import OutputFiles, write_whole
 from pipeline.sources.discover import FileSource
 from pipeline.transcode.replay import Cursor, Replay
 from pipeline.transcode.saved import Box, Line, SavedResults, base_name, frame_of
@@ -30,7 +30,7 @@ _HIDDEN, _LEFT_ALONE = 0, 1
 _LABELS = ("hidden", "kept")
 
 
-class Wishes(NamedTuple):
+class RedactOptions(NamedTuple):
     """What `redact` takes beside the settings of a run."""
 
     hiding: Hiding = "pixelate"
@@ -46,18 +46,18 @@ class Wishes(NamedTuple):
 class Redaction:
     """Making one checks the sources and the outputs, and writes nothing."""
 
-    def __init__(self, settings: Settings, config: str | None, wishes: Wishes) -> None:
+    def __init__(self, settings: Settings, config: str | None, options: RedactOptions) -> None:
         if not settings.output:
             raise InputError("Give -o for the redacted video, or a folder for several files.")
-        self._settings, self._wishes = settings, wishes
-        self._areas = list(map(_rectangle, wishes.areas))
+        self._settings, self._options = settings, options
+        self._areas = list(map(_rectangle, options.areas))
         stem = _stem_beside(settings.output)
-        self.plan_path = wishes.plan or wishes.save_plan or f"{stem}.plan.jsonl"
-        self.sheet_path = wishes.sheet or f"{stem}.sheet.jpg"
+        self.plan_path = options.plan or options.save_plan or f"{stem}.plan.jsonl"
+        self.sheet_path = options.sheet or f"{stem}.sheet.jpg"
         paths.check_suffixes("a contact sheet", [self.sheet_path], paths.IMAGE_FORMATS)
-        if wishes.plan and wishes.save_plan:
+        if options.plan and options.save_plan:
             raise InputError("--plan follows a plan, so there is none to save. Give one of them.")
-        own = [self.sheet_path] if wishes.plan else [self.sheet_path, self.plan_path]
+        own = [self.sheet_path] if options.plan else [self.sheet_path, self.plan_path]
         plain = only(
             settings,
             "sources",
@@ -73,11 +73,11 @@ class Redaction:
             "find",
             "frame_rate",
         )
-        self.replay = Replay(plain, [config, wishes.plan], own)
-        if wishes.keep and len(self.replay.sources) > 1:
+        self.replay = Replay(plain, [config, options.plan], own)
+        if options.keep and len(self.replay.sources) > 1:
             raise InputError("Each file has its own ids, so --keep takes one file at a time.")
         assert self.replay.video
-        self.replay.video.sound = "none" if wishes.mute else "untagged"
+        self.replay.video.sound = "none" if options.mute else "untagged"
         self.track_count = self.blank_frames = 0
         self.hides_something = bool(self._areas)
 
@@ -89,7 +89,9 @@ class Redaction:
         files.prepare([self.plan_path], claim=[self.plan_path])
         try:
             with writing(self.plan_path), Path(self.plan_path).open("ab") as file:
-                write_plan(self._settings, self._wishes.margin, self._boxes_of_areas, file, advance)
+                write_plan(
+                    self._settings, self._options.margin, self._boxes_of_areas, file, advance
+                )
         except BaseException:
             files.restore()
             raise
@@ -99,7 +101,7 @@ class Redaction:
     def hide(self, advance: Callable[[], None]) -> None:
         plan = SavedResults(self.plan_path, "plan")
         streams = {source.name: self._stream_of(source, plan) for source in self.replay.sources}
-        style = Style((_HIDDEN,), parts=frozenset(), hiding=self._wishes.hiding)
+        style = Style((_HIDDEN,), parts=frozenset(), hiding=self._options.hiding)
         count = sum(plan.streams[name].count for name in streams.values() if name)
         sheet = ContactSheet(self._surveyed(plan, list(streams.values())), count, style)
 
@@ -121,7 +123,7 @@ class Redaction:
         if not named and len(plan.streams) == len(self.replay.sources) == 1:
             [(only_name, extent)] = plan.streams.items()
             named = [only_name] * bool(next(plan.lines(extent))[1].fingerprint)  # that will tell
-        if len(named) != 1 and self._wishes.plan:
+        if len(named) != 1 and self._options.plan:
             raise InputError(
                 f"{plan.path} is the plan of {next(iter(plan.streams))}, and not of {name}."
             )
@@ -129,7 +131,7 @@ class Redaction:
 
     def _surveyed(self, plan: SavedResults, streams: list[str | None]) -> Iterator[Line]:
         """On the way, it counts the tracks and checks the ids to keep."""
-        unknown = set(self._wishes.keep)
+        unknown = set(self._options.keep)
         for stream in streams:
             before: set[int | None] = set()
             for _, line in _lines(plan, stream):
@@ -167,7 +169,7 @@ class Redaction:
         ids = dict.fromkeys((*plan.labels, "area"), _HIDDEN)
         marked = frame_of(line, _LABELS, ids, is_tracked=True)
         marked.time = picture.time
-        marked.detections.class_id[[one.track_id in self._wishes.keep for one in boxes]] = (
+        marked.detections.class_id[[one.track_id in self._options.keep for one in boxes]] = (
             _LEFT_ALONE
         )
         hidden = replace(marked, detections=marked.detections[:])

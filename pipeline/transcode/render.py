@@ -20,11 +20,10 @@ from pipeline.core.pictures import Size
 from pipeline.core.protocols import TIME_SLACK_S, Picture
 from pipeline.core.results import Frame
 from pipeline.errors import InputError
-from pipeline.render.style import Choices, Style
+from pipeline.outputs.annotated.highlights import HighlightsWriter, Span
+from pipeline.render.style import DrawOptions, Style
 from pipeline.render.text import checked_font
 from pipeline.session.resolver import NOTHING_STATED
-from pipeline.sinks.highlights import HighlightsWriter, Span
-from pipeline.sources.images import Images
 from pipeline.transcode.highlights import Highlights
 from pipeline.transcode.replay import Cursor, Replay
 from pipeline.transcode.saved import Extent, Line, SavedResults, base_name, frame_of
@@ -63,7 +62,7 @@ class Rendering:
             checked_font(settings.font, classes.labels),
             tuple(self._saved.notes),
         )
-        self._style = style.with_choices(settings.part(Choices), classes.labels)
+        self._style = style.with_choices(settings.part(DrawOptions), classes.labels)
         if len(set(style.blurred)) < len(set(settings.blur)):
             raise InputError(
                 "--blur names a class that the results lack, so it would hide nothing."
@@ -104,7 +103,7 @@ class Rendering:
         named = [
             own for own in saved.streams if own == stream or (not stream and _is_end_of(own, ends))
         ]
-        if not (named or stream) and isinstance(self._source, Images):
+        if not (named or stream) and self._source.paths:
             named = list(saved.streams)  # each line names its picture
         if len(named) != 1:
             shown = ", ".join(list(saved.streams)[:5]) + ", ..." * (len(saved.streams) > 5)

@@ -9,15 +9,16 @@ from typing import Protocol
 from pipeline.config.settings import Settings
 from pipeline.config.text import printable
 from pipeline.core.pictures import Size
-from pipeline.core.protocols import TIME_SLACK_S, Packets, Picture
+from pipeline.core.protocols import TIME_SLACK_S, Packets, Picture, Source
 from pipeline.core.results import Frame
 from pipeline.errors import InputError, SourceError
+from pipeline.outputs.annotated.output import AnnotatedOutput
+from pipeline.outputs.base import Content
+from pipeline.outputs.files import OutputFiles, check_outputs
+from pipeline.outputs.overlay import OverlayOutput
 from pipeline.render.style import Style
 from pipeline.runtime.host import core_count
 from pipeline.session.outputs import check_combination
-from pipeline.session.outputs.base import Content
-from pipeline.session.outputs.video import AnnotatedOutput, OverlayOutput
-from pipeline.sinks.files import OutputFiles, check_outputs
 from pipeline.sources.discover import (
     FileSource,
     find_streams,
@@ -25,8 +26,6 @@ from pipeline.sources.discover import (
     nothing_in_range,
     open_sources,
 )
-from pipeline.sources.file.video import VideoFile
-from pipeline.sources.images import Images
 from pipeline.stages.record import Tee
 from pipeline.transcode.saved import Line, base_name, fingerprint_of
 
@@ -121,7 +120,9 @@ class Replay:
         source.seek(start)
         if end:
             source.stop_at(end)
-        openers = filter(None, (output.recorder(source, core_count()) for output in self._outputs))
+        openers = filter(
+            None, (output.picture_writer(source, core_count()) for output in self._outputs)
+        )
         packets: Packets = []
         with closing(Tee(list(openers), self._note)) as recorder:
             try:
@@ -158,8 +159,7 @@ class Cursor:
         self._number, self.next = next(lines, (0, None))
         self._picture_at, self._has_matched = -1.0, False
         self._fingerprint_of = lru_cache(maxsize=1)(fingerprint_of)
-        paths = source.paths if isinstance(source, Images) else ()
-        self._names = {base_name(printable(own)) for own in paths}
+        self._names = {base_name(printable(path)) for path in source.paths}
 
     def take(self, picture: Picture) -> Iterator[tuple[Line, bool]]:
         """Those up to this picture, each with whether it is this picture's own."""
@@ -209,6 +209,6 @@ class Cursor:
             raise self.refusal("it was made for a file with other content")
 
 
-def file_of(source: object, picture: str | None) -> str:
-    """That a frame is from."""
-    return str(source.origin) if isinstance(source, VideoFile) else str(picture)
+def file_of(source: Source, picture: str | None) -> str:
+    """The file that a frame is from."""
+    return source.path or str(picture)

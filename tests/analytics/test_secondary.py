@@ -202,7 +202,7 @@ def test_cameras_have_their_own_models(toy, clip, device, tmp_path):
     other["input_fit"] = "letterbox_top_left"
     cameras = {"a": clip, "b": {"url": clip, "model": other}, "c": {"url": clip, "model": other}}
     with Pipeline(model=toy, cameras=cameras, device=device, rename={"green": "lime"}) as video:
-        assert len(video._run._own_slots) == 1
+        assert len(video._site.worker._own_slots) == 1
         with pytest.raises(InputError, match="running already"):
             video.add_camera("d", clip, model=other | {"iou": 0.1})
         frames = list(video)

@@ -8,7 +8,7 @@ import pytest
 
 from pipeline import Pipeline
 from pipeline.config.cameras import check_camera
-from pipeline.store.edits import SavedEdits
+from pipeline.site.store.edits import SavedEdits
 from tests.helpers import media
 from tests.helpers.command import pipeline
 from tests.helpers.interface import interface

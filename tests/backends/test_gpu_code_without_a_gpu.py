@@ -107,7 +107,9 @@ def test_the_picture_tower_of_find_builds_in_fp16(library):
     need_download(owlvit)
     model = owlvit.load(["cat"])
     recipe = BuildConfig("fp16", 1, 32, 32, None)
-    assert 150e6 < len(build_plan(library, model, Size(768, 768), recipe, "", is_bold=True)) < 250e6
+    assert (
+        150e6 < len(build_plan(library, model, Size(768, 768), recipe, "", all_fp16=True)) < 250e6
+    )
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from pipeline.batch.inputs import find_videos
 from pipeline.batch.recipe import for_batch
 from pipeline.batch.worker import Outcome, Worker
 from pipeline.config.loading import load_settings
-from pipeline.sinks.video import VideoWriter
+from pipeline.outputs.annotated.video import VideoWriter
 from pipeline.sources.file.damage import PacketAudit
 from tests.helpers import media, toy_model
 from tests.helpers.archives import finished_count, make_archive, results_in

@@ -13,7 +13,7 @@ from pipeline.core.pictures import Size
 from pipeline.core.protocols import Results
 from pipeline.runtime.statistics import StreamStatistics
 from pipeline.stages.flow import Flow
-from pipeline.stages.produce import Reading
+from pipeline.stages.produce import ReadOptions
 from pipeline.stages.stream import Stream
 
 SIZE = Size(64, 48)
@@ -47,7 +47,7 @@ class Rig:
         for stream in self.streams[:live]:
             stream.source.is_live, stream.source.can_wait = True, False
         for stream in self.streams if record else ():
-            stream.open_recorder = lambda name=stream.source.name: Recorder(self, name)
+            stream.open_writer = lambda name=stream.source.name: PictureWriter(self, name)
         self.slots = {size: [LateSlot(self, 4) for _ in range(3)] for size in sizes}
         backend = SimpleNamespace(
             activate=nullcontext, batch_wait_s=0.001, make_buffer=Buffer, infer_threads=2
@@ -56,7 +56,7 @@ class Rig:
             self.streams,
             backend,
             self.slots,
-            Reading(**settings),
+            ReadOptions(**settings),
             labels=lambda: ("thing",),
             steps=steps,
             write=self.write,
@@ -147,7 +147,7 @@ class LateSlot:
         return Results(self.rows[: len(self.buffers)], np.ones(len(self.buffers), np.int32))
 
 
-class Recorder(protocols.Recorder):
+class PictureWriter(protocols.PictureWriter):
     def __init__(self, rig, name):
         self.rig, self.name = rig, name
         rig.open_recorders.add(name)

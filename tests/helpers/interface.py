@@ -62,7 +62,7 @@ def keys():
 
 
 def routes():
-    source = (ROOT / "pipeline/web/routes.py").read_text()
+    source = (ROOT / "pipeline/site/web/routes.py").read_text()
     return [f"http {m.upper()} {p}" for m, p in re.findall(r'web\.(\w+)\("(/[^"]*)"', source)]
 
 

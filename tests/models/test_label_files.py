@@ -51,7 +51,7 @@ def test_every_way_gives_the_same_names(read, text, count):
         ("class 0", "class 1", "class 2"),
         ("0", "1", "2"),
         ("tench, Tinca tinca", "goldfish", "shark, white shark"),
-        ("label", "box", "tape"),
+        ("label", "box", "router"),
         ("#", ",", '"'),
         ("#1", "#2", "#3"),
         ("cat", "dog", "player 1"),

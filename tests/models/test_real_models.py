@@ -33,7 +33,7 @@ def scores(data, model, annotations, device, **settings):
         data / "coco/images", data / f"models/{model}.onnx", device=device, **settings
     ) as video:
         evaluation.prepare(files, video.labels)
-        figures = evaluation.score(video, video._run.model.head())
+        figures = evaluation.score(video, video._site.setup.model.head())
     print(model, device, figures)
     return figures
 

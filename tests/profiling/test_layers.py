@@ -221,7 +221,7 @@ def test_the_detailed_engine_is_built_once_and_kept_apart(library, toy, monkeypa
     recipe = build.BuildConfig("fp16", 1, 2, 2, None)
     backend = SimpleNamespace(
         recipe=recipe,
-        bold_mark=lambda _: usual,
+        all_fp16_mark=lambda _: usual,
         gpu=SimpleNamespace(name=""),
         cache_entry=lambda _: usual,
     )

@@ -14,14 +14,14 @@ import yaml
 from pipeline import Pipeline
 from pipeline.backends.cpu import CpuSlot
 from pipeline.config.settings import Settings
+from pipeline.outputs.annotated.video import VideoWriter
+from pipeline.outputs.jsonl import JsonLinesOutput
 from pipeline.profiling import capacity, compare
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.page import page_of
 from pipeline.profiling.profile import take_profile
 from pipeline.runtime.host import core_count
-from pipeline.session.outputs.results import JsonLinesOutput
 from pipeline.session.resources import Resources
-from pipeline.sinks.video import VideoWriter
 from pipeline.sources.file.decoding import FileDecoder
 from pipeline.stages.postprocess import Postprocessor
 from tests.helpers import media

@@ -111,7 +111,7 @@ def test_the_first_pass_needs_no_time_of_day_and_ends_at_a_stop(toy, clip, tmp_p
     settings = {"blur": "red", "output": tmp_path / "o.mp4", "recorded_at": "today"}
     assert len(list(Pipeline(model=toy, cameras=cameras, **settings))) == 20
     video, seen = Pipeline(site.recording(tmp_path / "long.mp4", 60), toy, **settings), []
-    video._run.first_pass = lambda: nullcontext(seen.append)
+    video._site.first_pass = lambda: nullcontext(seen.append)
     video.stop()
     video.run()
     assert 0 < sum(seen) < 300

@@ -16,8 +16,8 @@ from pipeline import InputError, Pipeline
 from pipeline.core.detections import Detections
 from pipeline.core.results import Batch, Frame
 from pipeline.media.muxing import Muxer
-from pipeline.sinks.files import OutputFiles
-from pipeline.sinks.lines import LineFiles
+from pipeline.outputs.files import OutputFiles
+from pipeline.outputs.lines import LineFiles
 from tests.helpers import media, servers
 from tests.helpers.command import command_line, pipeline
 from tests.helpers.servers import eventually

@@ -12,10 +12,10 @@ import pytest
 from pipeline import InputError, Pipeline
 from pipeline.backends.cpu import CpuSlot
 from pipeline.errors import RunError
+from pipeline.outputs.annotated.video import VideoWriter
 from pipeline.runtime import batcher as batcher_module
 from pipeline.runtime.backoff import Backoff
 from pipeline.runtime.batcher import LIVE_DEPTH, Batcher
-from pipeline.sinks.video import VideoWriter
 from pipeline.sources.pacing import PacketGate, SegmentPacer
 from tests.helpers import media
 from tests.helpers.fakes import Rig

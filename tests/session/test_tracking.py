@@ -13,7 +13,7 @@ from pipeline.core.pictures import RGB
 from pipeline.render.history import TrackHistory
 from pipeline.render.painter import Painter
 from pipeline.render.style import MARKER_RGB, Style
-from pipeline.web.metrics import metrics_text
+from pipeline.site.web.metrics import metrics_text
 from tests.helpers import media
 from tests.helpers.command import pipeline
 from tests.helpers.needs import need_program

@@ -8,7 +8,7 @@ import pytest
 
 from pipeline import Pipeline
 from pipeline.config.loading import load_settings
-from pipeline.transcode.redact import Redaction, Wishes
+from pipeline.transcode.redact import Redaction, RedactOptions
 from pipeline.transcode.render import Highlights, Rendering
 from tests.helpers import media
 from tests.helpers.needs import DATA, need
@@ -51,7 +51,7 @@ def test_they_keep_their_timestamps_and_their_sound(toy, tmp_path):
     settings = load_settings(
         None, {"sources": sources, "model": toy, "output": tmp_path / "redact", **quickly}
     )
-    redaction = Redaction(settings, None, Wishes())
+    redaction = Redaction(settings, None, RedactOptions())
     redaction.find(lambda _: None)
     redaction.hide(lambda: None)
     assert not redaction.blank_frames and len(sources) == 29

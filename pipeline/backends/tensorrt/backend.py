@@ -130,7 +130,7 @@ class TensorRtBackend:
         platform = (self.gpu.name, self._library.name, self._library.version, BUILD_VERSION)
         return Entry("engine", self._model.file.digest, size, self.recipe, scales, platform)
 
-    def bold_mark(self, size: Size) -> Entry:
+    def all_fp16_mark(self, size: Size) -> Entry:
         """It exists if the engine has passed its check with attention and norms in FP16."""
         return Entry("bold", self.cache_entry(size).path.name)
 
@@ -188,9 +188,9 @@ class TensorRtBackend:
         build = partial(build_plan, self._library, self._model, size, self.recipe, self.gpu.name)
         if self._checked and self.precision == "fp16" and has_risky_layers(self._model.graph):
             with suppress(InputError, RunError):
-                slots = self._slots_for(plan := build(is_bold=True), size)
+                slots = self._slots_for(plan := build(all_fp16=True), size)
                 if self._check(self._engines[-1], slots[0]) >= _AS_GOOD_AS_FP32:
-                    self.bold_mark(size).write(b"1")
+                    self.all_fp16_mark(size).write(b"1")
                     return plan, slots
             log.info("The model needs FP32 in its attention and norms, so it is built again.")
         slots = self._slots_for(plan := build(), size)

@@ -54,14 +54,14 @@ def build_plan(
     recipe: BuildConfig,
     gpu_name: str,
     *,
-    is_bold: bool = False,
+    all_fp16: bool = False,
     is_detailed: bool = False,
 ) -> bytes:
     """`is_detailed` keeps a description of each layer in the engine, for the inspector."""
     what = f"the {recipe.precision} engine for {size}, batch {recipe.batch}"
     what += ", with its layers' details" * is_detailed
     with activity(f"Building {what} (once).") as say, _deferred_interrupt() as interrupted:
-        graph = prepare(model, size, recipe.batch, recipe.precision, gpu=True, is_bold=is_bold)
+        graph = prepare(model, size, recipe.batch, recipe.precision, gpu=True, all_fp16=all_fp16)
         trt = library.trt
         library.forget_errors()
         builder = library.start(trt.Builder)

@@ -38,10 +38,10 @@ def detailed_plan(library: Library, backend: "TensorRtBackend", model: Model, si
     if isinstance(model.file.content, bytes):
         return model.file.content
     recipe, gpu_name = backend.recipe, backend.gpu.name
-    is_bold = bool(backend.bold_mark(size).read())
+    all_fp16 = bool(backend.all_fp16_mark(size).read())
     return Entry("detailed", backend.cache_entry(size).path.name).read_or_make(
         lambda: build_plan(
-            library, model, size, recipe, gpu_name, is_bold=is_bold, is_detailed=True
+            library, model, size, recipe, gpu_name, all_fp16=all_fp16, is_detailed=True
         )
     )
 

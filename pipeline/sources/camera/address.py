@@ -12,7 +12,7 @@ from pipeline.config.cameras import CameraSettings
 from pipeline.config.urls import Url, is_url
 from pipeline.errors import InputError, nearest
 from pipeline.media.https import Opener
-from pipeline.media.tls import IS_PYAV_18, TlsPeer, Trust
+from pipeline.media.tls import IS_PYAV_18, TlsOptions, TlsPeer
 
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https")
 # A playlist or a redirect must not lead to this machine's files.
@@ -30,7 +30,7 @@ def is_camera(argument: str) -> bool:
 class Address:
     """A camera's URL or device, and the options that FFmpeg opens it with."""
 
-    def __init__(self, camera: CameraSettings, trust: Trust | None = None) -> None:
+    def __init__(self, camera: CameraSettings, trust: TlsOptions | None = None) -> None:
         self._options = {name: str(value) for name, value in camera.options.items()}
         self.device: str | None = None
         self.url: Url | None = None
@@ -43,9 +43,12 @@ class Address:
                 url = url.with_login(camera.user, camera.password or "")
             self.name, self._spellings = url.name, url.spellings()
             self.protocol = url.scheme.removesuffix("s")
-            usual = trust or Trust()
+            usual = trust or TlsOptions()
             verifies = usual.tls_verify if camera.tls_verify is None else camera.tls_verify
-            self.url, self.tls = url, TlsPeer(url, Trust(camera.ca_file or usual.ca_file, verifies))
+            self.url, self.tls = (
+                url,
+                TlsPeer(url, TlsOptions(camera.ca_file or usual.ca_file, verifies)),
+            )
         elif sys.platform == "linux":
             self.device = f"/dev/video{camera.url}" if camera.url.isdigit() else camera.url
             self.name, self._spellings = Path(self.device).name, [self.device]

@@ -22,7 +22,7 @@ from pipeline.errors import SourceError, reason
 from pipeline.media import native
 from pipeline.media.containers import LENIENT_TAGS, choose_video, fraction, is_bare, rate_of
 from pipeline.media.packets import Packet, with_prefix
-from pipeline.media.takes import Take, Tap
+from pipeline.media.stream_copy import StreamCopy, Tap
 from pipeline.media.timing import DEFAULT_RATE
 from pipeline.runtime.queues import Channel, Closed
 from pipeline.sources.camera.address import SEGMENT_WAIT_S, Address
@@ -209,7 +209,7 @@ class Connection:
             # Of an HLS stream's many, the one in this rendition.
             sounds = container.streams.audio
             sound = min(sounds, key=lambda s: abs(s.index - stream.index - 0.5), default=None)
-            take = Take(stream, sound, has_timestamps=video.has_timestamps)
+            take = StreamCopy(stream, sound, has_timestamps=video.has_timestamps)
             tapped = self._tap(take)
         if video.is_segmented:
             self._timeout_s = max(self._timeout_s, SEGMENT_WAIT_S)

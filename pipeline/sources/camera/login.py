@@ -5,7 +5,7 @@ import socket
 from contextlib import suppress
 
 from pipeline.config.urls import Url
-from pipeline.media.tls import IS_PYAV_18, Trust
+from pipeline.media.tls import IS_PYAV_18, TlsOptions
 
 _PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 _TIMEOUT_S = 2.0
@@ -32,7 +32,7 @@ def _ask_without_login(url: Url) -> str:
     answer, address = b"", (host, url.port or _PORTS[url.scheme])
     with suppress(OSError), socket.create_connection(address, _TIMEOUT_S) as plain:
         # FFmpeg has just been let in as far as this, with the certificate checked as asked.
-        context = Trust(tls_verify=False).context() if url.scheme.endswith("s") else None
+        context = TlsOptions(tls_verify=False).context() if url.scheme.endswith("s") else None
         with context.wrap_socket(plain, server_hostname=host) if context else plain as link:
             link.sendall(request.encode())
             while b"\r\n\r\n" not in answer and len(answer) < _MOST_BYTES:

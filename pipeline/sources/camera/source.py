@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import av
 
-from pipeline.core.pictures import Gamut, Layout, Size
+from pipeline.core.pictures import Size
 from pipeline.core.protocols import Source
 from pipeline.core.sampling import Sampling
 from pipeline.errors import SourceError, reason
@@ -18,7 +18,6 @@ from pipeline.media.containers import check_size, fraction
 from pipeline.media.conversion import Converter, Timed, deinterlaced
 from pipeline.media.frames import AvPicture
 from pipeline.media.layouts import gamut_of, warn_of_what_is_lost
-from pipeline.media.takes import Tap
 from pipeline.media.timing import DEFAULT_RATE, Clock, LiveClock
 from pipeline.runtime.backoff import AFTER_REFUSAL_S, Backoff
 from pipeline.runtime.statistics import StreamStatistics
@@ -42,12 +41,8 @@ class Camera(Source):
 
     # Its real size is unknown until it answers, and no engine can be built in mid-run.
     size = USUAL_SHAPE
-    is_live = True
-    open_header = None
-    frame_count = None
-    first: Layout  # these three are known from the first picture on
-    gamut = Gamut()
-    rate = DEFAULT_RATE
+    is_live = is_camera = True
+    rate = DEFAULT_RATE  # until its first picture
 
     def __init__(
         self,
@@ -60,7 +55,6 @@ class Camera(Source):
     ) -> None:
         self.name, self._is_unnamed = stats.name, is_unnamed
         self.decoder: str | None = None
-        self.tap: Tap | None = None  # for an output that copies its packets
         self._address = address
         self._stats = stats
         self._timeout_s = timeout_s
@@ -86,7 +80,6 @@ class Camera(Source):
         self._is_keyframes_only = sampling.keyframes
 
     def identity(self) -> str:
-        """What tells it from every other camera, also in another run."""
         return self._address.identity() if self._is_unnamed else self.name
 
     def interrupt(self) -> None:

@@ -23,7 +23,7 @@ from pipeline.media.uploads import DeviceCopy
 from pipeline.sources.file.damage import Damage, PacketAudit
 from pipeline.sources.file.passthrough import Passthrough
 from pipeline.sources.file.seekpoint import SeekPoint
-from pipeline.sources.file.thinning import IndexedKeyframes, Keyframes, Thinner, UnwantedFrames
+from pipeline.sources.file.thinning import IndexedKeyframes, Keyframes, PacketFilter, UnwantedFrames
 from pipeline.sources.pacing import Pacer, PacketGate
 from pipeline.sources.parallel import nal
 from pipeline.sources.parallel.decoder import ParallelDecoder
@@ -64,7 +64,7 @@ class FileDecoder:
         # Until the keyframe that was sought comes out: its timestamp.
         self._awaited = seek_point.timestamp if seek_point else None
         self._packets = self._from_seek_point(native.demux(container, self._streams))
-        self._thinner: Thinner | None = None
+        self._thinner: PacketFilter | None = None
         self._picks_keyframes = False  # after decoding all
         self._units: nal.UnitReader | None = None  # of keyframes that are decoded alone
         self._flagged: deque[int | None] = deque(maxlen=_MOST_FLAGGED)  # keyframes' timestamps

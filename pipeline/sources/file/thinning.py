@@ -40,7 +40,7 @@ def is_refreshed_gradually(stream: av.VideoStream, keyframes: int) -> bool:
     return False
 
 
-class Thinner:
+class PacketFilter:
     """It takes packets in groups whose frames are all shown before those of the next."""
 
     is_keyframes_only = False
@@ -138,7 +138,7 @@ class Thinner:
         raise NotImplementedError
 
 
-class UnwantedFrames(Thinner):
+class UnwantedFrames(PacketFilter):
     """Leaves out the frames that are not wanted, and that no wanted one may refer to."""
 
     def __init__(
@@ -214,7 +214,7 @@ class UnwantedFrames(Thinner):
         return True
 
 
-class Keyframes(Thinner):
+class Keyframes(PacketFilter):
     """Leaves out all but the keyframes. Packets without a time of showing are given one."""
 
     is_keyframes_only = True
@@ -250,7 +250,7 @@ class Keyframes(Thinner):
             self._enter(packet, is_decoded=packet.is_keyframe)
 
 
-class IndexedKeyframes(Thinner):
+class IndexedKeyframes(PacketFilter):
     """The same for an MP4, whose index lets the demuxer pass the rest without reading it."""
 
     is_keyframes_only = True

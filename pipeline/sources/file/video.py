@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, nullcontext, suppress
+from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -57,7 +58,7 @@ class VideoFile(Source):
         self.name = name
         self.decoder: str | None = "cpu"
         self.is_live = False
-        self.origin = origin
+        self.origin, self.path = origin, origin if isinstance(origin, str) else None
         self._gpu: Gpu | None = None
         self._pool: DecoderPool | None = None
         self._threads = 1
@@ -105,7 +106,6 @@ class VideoFile(Source):
 
     @property
     def could_use_nvdec(self) -> bool:
-        """Also if idle cores happened to take all of it."""
         return self._gpu is not None
 
     def pace(self, on_passed_over: Callable[[], None]) -> None:
@@ -131,9 +131,19 @@ class VideoFile(Source):
         """The reader stops at the first picture from this time on, so its sound is not wanted."""
         self._end_s = end
 
-    def open_header(self) -> tuple[InputContainer, av.VideoStream]:
-        """For an output that copies tracks. Their packets come from `pictures`."""
-        return open_video(self.origin, head_only=True)
+    @property
+    def open_header(self) -> Callable[[], tuple[InputContainer, av.VideoStream]]:
+        return partial(open_video, self.origin, head_only=True)
+
+    def coded_pictures(self) -> Generator[bytes]:
+        """Of a pipe only the first is at hand. Damage is left for the run to report."""
+        with suppress(SourceError, av.FFmpegError):
+            container, video = self.open_header()
+            with container:
+                name, extradata = video.codec_context.name, video.codec_context.extradata
+                read = nal.UnitReader(name, extradata).slices_of if name in nal.CODECS else bytes
+                packets = (packet for packet in native.demux(container, [video]) if packet.size)
+                yield from map(read, islice(packets, None if self.path else 1))
 
     def interrupt(self) -> None:
         self._interrupted.set()

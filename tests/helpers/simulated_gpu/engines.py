@@ -11,8 +11,8 @@ from pipeline.models import graphs
 from pipeline.models.prepare import prepare
 
 
-def build_plan(library, model, size, recipe, gpu_name, *, is_bold=False):
-    graph = prepare(model, size, recipe.batch, recipe.precision, gpu=True, is_bold=is_bold)
+def build_plan(library, model, size, recipe, gpu_name, *, all_fp16=False):
+    graph = prepare(model, size, recipe.batch, recipe.precision, gpu=True, all_fp16=all_fp16)
     fixed = graphs.fixed_batch(graph)
     batches = (fixed,) * 3 if fixed else (recipe.min_batch, recipe.opt_batch, recipe.batch)
     profile = [(frames, 3, size.height, size.width) for frames in batches]

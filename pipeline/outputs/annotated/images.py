@@ -1,0 +1,51 @@
+"""Annotated images, one for each that was read."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import cv2
+
+from pipeline.core.pictures import RGB, Size
+from pipeline.core.protocols import Picture, PictureWriter
+from pipeline.core.results import Frame
+from pipeline.errors import RunError, writing
+from pipeline.render.painter import Painter
+from pipeline.render.style import Style
+
+
+class ImageWriter(PictureWriter):
+    """Draws on each source image, and writes it under a name of its own."""
+
+    def __init__(
+        self,
+        paths: Mapping[str, str],
+        claim: Callable[[str], None],
+        style: Style,
+        bounds: Size | None,
+    ) -> None:
+        """`paths` has the output for each source image."""
+        self._paths = paths
+        self._claim = claim
+        self._painter = Painter(RGB, style)
+        self._bounds = bounds
+        self._file, self._page = "", 0
+
+    def write(self, picture: Picture, frame: Frame) -> None:
+        assert picture.file
+        path, bgr = self._paths[picture.file], picture.snapshot()()
+        self._file, self._page = picture.file, self._page + 1 if picture.file == self._file else 1
+        if self._page > 1:
+            path = str(Path(path).with_stem(f"{Path(path).stem}-page{self._page}"))
+        if self._bounds:
+            size = picture.layout.size.within(self._bounds)
+            bgr = cv2.resize(bgr, size, interpolation=cv2.INTER_AREA).astype(bgr.dtype, copy=False)
+        self._painter.paint_bgr(bgr, frame)
+        encoded, content = cv2.imencode(Path(path).suffix, bgr)
+        if not encoded:
+            raise RunError(f"cannot encode {path}. Write it as .png.")
+        self._claim(path)
+        with writing(path):
+            Path(path).write_bytes(content.data)
+
+    def close(self) -> None:
+        """Each file is whole once written."""

@@ -1,0 +1,147 @@
+"""The output of `-o`, which picks a writer for each stream."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from pipeline.config.settings import Settings
+from pipeline.config.urls import is_url
+from pipeline.core.heads import EmbedHead
+from pipeline.core.pictures import Size
+from pipeline.core.protocols import PictureWriter, Source
+from pipeline.errors import InputError
+from pipeline.media.encoders import EncoderOptions, Encoding
+from pipeline.media.muxing import CONTAINERS, Muxer, Sound
+from pipeline.outputs import paths
+from pipeline.outputs.annotated.images import ImageWriter
+from pipeline.outputs.annotated.live import LiveVideos
+from pipeline.outputs.annotated.segments import RotatedWriter
+from pipeline.outputs.annotated.video import VideoWriter
+from pipeline.outputs.base import Content, Opener, Output
+from pipeline.outputs.files import OutputFiles
+
+log = logging.getLogger(__name__)
+
+
+class AnnotatedOutput(Output):
+    """For each stream: a video file, images, segments or a published stream."""
+
+    name = "output"
+    draws = True
+    sound: Sound = "copied"
+    writer: Callable[..., PictureWriter] = VideoWriter
+
+    def __init__(self, settings: Settings, sources: Sequence[Source], files: OutputFiles) -> None:
+        super().__init__(settings, sources, files)
+        assert settings.output
+        self.videos: dict[str, str] = {}  # paths, by stream
+        self._images: dict[str, dict[str, str]] = {}
+        self._live: LiveVideos | None = None
+        self._plan_files(settings.output, self._plan_live(settings.output, sources))
+        images = [path for stream in self._images.values() for path in stream.values()]
+        self.paths = [*self.videos.values(), *images]
+        if self._live:
+            self.trial_paths, self.health = self._live.trial_paths, self._live.health
+        options = settings.part(EncoderOptions)
+        self._encoding = next((Encoding.of(options, path) for path in self.videos.values()), None)
+
+    @classmethod
+    def is_wanted(cls, settings: Settings) -> bool:
+        return bool(settings.output)
+
+    def check(self, content: Content) -> None:
+        super().check(content)
+        if isinstance(content.head, EmbedHead):
+            raise InputError("An embedding cannot be drawn. Use --jsonl.")
+
+    def open(self) -> None:
+        if encoding := self._encoding or (self._live and self._live.encoding_in_use):
+            why = encoding.why_not_nvenc() if self.on_gpu else None
+            log.info("Encoding with %s%s.", encoding.encoders[0], f", as {why}" if why else "")
+        if self._live:
+            self._live.sweeper.start()
+
+    def add_stream(self, source: Source) -> None:
+        if self._live:
+            self._live.add(source.name)
+        else:
+            log.warning("%s gets no video. For added cameras, give -o a folder.", source.name)
+            self.videos.pop(source.name, None)  # its file is that of its earlier life
+
+    def picture_writer(self, source: Source, threads: int) -> Opener | None:
+        if self._live and source.name in self._live:
+            return self._live.writer_for(source, self.content.style, threads)
+        if images := self._images.get(source.name):
+            size = self.settings.output_size
+            bounds = Size.parse(size) if size else None
+            return partial(ImageWriter, images, self.files.claim, self.content.style, bounds)
+        path = self.videos.get(source.name)
+        if path is None:
+            return None
+        open_video = partial(self._open_video, path, source, threads)
+        return (
+            partial(RotatedWriter, path, self.files, open_video) if source.is_live else open_video
+        )
+
+    def forget(self, stream: str) -> None:
+        if self._live:
+            self._live.forget(stream)
+
+    def close(self) -> None:
+        if self._live:
+            self._live.sweeper.close()
+
+    def _open_video(self, path: str, source: Source, threads: int) -> PictureWriter:
+        assert self._encoding
+        encoding = self._encoding._replace(is_live=source.is_live)
+        self.files.claim(path)
+        longest_s = (self.settings.duration or math.inf) if source.is_camera else 0
+        muxer = partial(Muxer, path, longest_s=longest_s, sound=self.sound)
+        return self.writer(muxer, source, encoding, self.content.style, threads)
+
+    def _plan_live(self, output: str, sources: Sequence[Source]) -> list[Source]:
+        """Returns the sources that get one ordinary file each."""
+        is_asked = is_url(output) or self.settings.segment or self.settings.retention
+        if paths.DATE in output and sources and all(source.is_live for source in sources):
+            is_asked = True
+        is_for_many = paths.is_folder(output) or paths.NAME in output
+        if not (is_asked or is_for_many):
+            return list(sources)
+        files = [source for source in sources if not source.is_live]
+        is_one_place = is_url(output) or not is_for_many
+        if is_asked and files and (is_one_place or len(files) == len(sources)):
+            raise InputError(
+                f"Only live streams are published or cut into segments, and {files[0].name} "
+                "is not one. Add --realtime."
+            )
+        is_for_images = Path(output).suffix.lower() in paths.IMAGE_FORMATS
+        if is_for_images and not is_url(output):
+            return list(sources)
+        self._live = LiveVideos(self.settings, output, self.files)
+        for source in sources:
+            if source.is_camera or (is_asked and source.is_live):
+                self._live.add(source.name)
+        return [source for source in sources if source.name not in self._live]
+
+    def _plan_files(self, output: str, sources: Sequence[Source]) -> None:
+        """Images stay images, unless a video's suffix is given."""
+        as_video = not paths.is_folder(output) and Path(output).suffix.lower() in CONTAINERS
+        wanted: dict[tuple[Source, str | None], tuple[str, str]] = {}
+        for source in sources:
+            if source.paths and not as_video:
+                for image in map(str, source.paths):
+                    suffix = Path(image).suffix
+                    suffix = suffix if suffix.lower() in paths.IMAGE_FORMATS else ".png"
+                    wanted[source, image] = (Path(image).stem, suffix)
+            else:
+                wanted[source, None] = (paths.stream_stem(source.name), ".mp4")
+        chosen = paths.paths_for("-o", output, list(wanted.values())) if wanted else []
+        for (source, file), path in zip(wanted, chosen, strict=True):
+            if file:
+                paths.check_suffixes("images", [path], (*paths.IMAGE_FORMATS, *CONTAINERS))
+                self._images.setdefault(source.name, {})[file] = path
+            else:
+                paths.check_suffixes("video", [path], CONTAINERS)
+                self.videos[source.name] = path

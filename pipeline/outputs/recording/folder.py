@@ -1,0 +1,64 @@
+"""A folder of copied video: the names of its files, and which of them may expire."""
+
+import re
+import threading
+from collections.abc import Iterator
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+
+from pipeline.outputs.paths import time_stamp
+from pipeline.outputs.recording.sweeper import Marks, Sweeper
+
+_ENDINGS = {
+    "recording": r"(_[0-9]+)?\.(mkv|mov)",
+    "clip": r"((_[0-9]+)?\.mp4|_[0-9a-f]{16}\.jpg)",
+}
+
+
+class RecordingFolder:
+    """Each camera has a folder in it. Files are named relative to it, with forward slashes."""
+
+    def __init__(
+        self, folder: str, kind: str, retention: timedelta | None, most_bytes: int | None = None
+    ) -> None:
+        self.path, self.most_bytes = Path(folder), most_bytes
+        what = "recording" if kind == "recording" else "clip file"
+        self.sweeper = Sweeper(self.path, what, retention, most_bytes)
+        # In each file's comment. Files on users' disks carry it, so it must never change.
+        self._mark = f"trt-video-pipeline {kind} of"
+        self._endings = _ENDINGS[kind]
+        self._last: dict[str, tuple[str, int]] = {}
+        self._lock = threading.Lock()
+
+    def mark(self, camera: str) -> str:
+        return f"{self._mark} {camera}"
+
+    def new_name(self, stem: str, epoch_s: float, suffix: str) -> str:
+        """It touches no disk, as a camera's reader calls it."""
+        stamp = time_stamp(epoch_s)
+        with self._lock:
+            before, number = self._last.get(stem + suffix, ("", 0))
+            number = number + 1 if stamp == before else 1
+            self._last[stem + suffix] = stamp, number
+        return f"{stem}/{stem}-{stamp}{f'_{number}' * (number > 1)}{suffix}"
+
+    def create(self, name: str) -> str:
+        """Never in place of a file that is there."""
+        (path := self.path / name).parent.mkdir(parents=True, exist_ok=True)
+        self.sweeper.protect(path)
+        path.touch(exist_ok=False)
+        return str(path)
+
+    def add(self, name: str, camera: str) -> None:
+        """A file that is finished."""
+        self.sweeper.add(self.path / name, self.mark(camera))
+
+    def adopt(self, stem: str, camera: str) -> None:
+        """Lets a camera's files of earlier runs expire."""
+        self.sweeper.adopt(partial(self._files_of, stem, (self.mark(camera),)))
+
+    def _files_of(self, stem: str, marks: Marks) -> Iterator[tuple[Path, Marks]]:
+        own = re.compile(rf"{re.escape(stem)}-[0-9]{{8}}T[0-9]{{6}}Z{self._endings}")
+        paths = (self.path / stem).iterdir()
+        return ((path, marks) for path in paths if own.fullmatch(path.name))

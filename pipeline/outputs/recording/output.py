@@ -1,0 +1,98 @@
+"""The output of `record` and `clips`, which share each camera's packets."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from pipeline.config.settings import Settings
+from pipeline.core.protocols import Source
+from pipeline.core.steps import Step
+from pipeline.errors import InputError
+from pipeline.outputs.base import Output
+from pipeline.outputs.files import OutputFiles
+from pipeline.outputs.recording.clips import Span
+from pipeline.outputs.recording.folder import RecordingFolder
+from pipeline.outputs.recording.locks import FolderLocks
+from pipeline.outputs.recording.writer import RecordingWriter
+
+log = logging.getLogger(__name__)
+
+_USUAL_SEGMENT_S = 600.0
+
+
+class RecordingOutput(Output):
+    """Segments of all that cameras send, and clips around alerts."""
+
+    name = "record"
+
+    def __init__(self, settings: Settings, sources: Sequence[Source], files: OutputFiles) -> None:
+        super().__init__(settings, sources, files)
+        record, clips, retention = settings.record, settings.clips, settings.retention
+        if record and sources and not any(source.is_camera for source in sources):
+            raise InputError("--record copies what cameras send, and there is none. Leave it out.")
+        has_alerts = not all(alert.down for alert in settings.all_alerts)
+        may_get_some = settings.address_to_serve or settings.on_detect or settings.on_frame
+        if clips and not (has_alerts or may_get_some):
+            raise InputError("--clips needs an alert about what is in the picture. Add one.")
+        self._folders = list(filter(None, (record, clips)))
+        if any(mark in folder for folder in self._folders for mark in ("{name}", "{date}")):
+            raise InputError("--record and --clips take a plain folder, and name what is in it.")
+        self._writer = RecordingWriter(
+            RecordingFolder(record, "recording", retention, settings.record_size)
+            if record
+            else None,
+            settings.segment or _USUAL_SEGMENT_S,
+            RecordingFolder(clips, "clip", retention) if clips else None,
+            settings.part(Span),
+        )
+        self._cameras = [source.name for source in sources if source.is_camera]
+        self._locks = FolderLocks()
+        self.trial_paths = [str(Path(folder) / ".trial") for folder in self._folders]
+        self.health = list(self._writer.health.values())
+        for source in sources:
+            self._enter(source)
+
+    @classmethod
+    def is_wanted(cls, settings: Settings) -> bool:
+        return bool(settings.record or settings.clips)
+
+    def step(self) -> Step:
+        return self._writer
+
+    def open(self) -> None:
+        with ExitStack() as undo:
+            undo.callback(self._locks.close)
+            for name in self._cameras:
+                self._lock(name)
+            undo.pop_all()
+        for folder in self._writer.health:
+            folder.sweeper.start()
+
+    def add_stream(self, source: Source) -> None:
+        if source.is_camera:
+            self._lock(source.name)
+        self._enter(source)
+
+    def forget(self, stream: str) -> None:
+        self._locks.release(stream)
+
+    def close(self) -> None:
+        with closing(self._locks):
+            for folder in self._writer.health:
+                folder.sweeper.close()
+
+    def _lock(self, camera: str) -> None:
+        """Two runs would take each other's names, and delete each other's files."""
+        for folder in self._folders:
+            self._locks.take(Path(folder, self._writer.stem_of(camera)), camera)
+
+    def _enter(self, source: Source) -> None:
+        if source.is_camera:
+            source.tap = self._writer.add_camera(source.name, source.identity()).tap
+            return
+        self._writer.add_other(source.name, source.path)
+        if self.settings.record:
+            log.warning("%s is no camera, so it is not recorded.", source.name)
+        if self.settings.clips and not source.path:
+            log.warning("%s has no video to copy, so its alerts get only pictures.", source.name)

@@ -1,0 +1,219 @@
+"""The thread that writes all segments and clips, and the step that names them in the results."""
+
+import logging
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from typing import NamedTuple
+
+import cv2
+
+from pipeline.core.events import Event
+from pipeline.core.pictures import Bytes
+from pipeline.core.results import Batch, column
+from pipeline.core.steps import MemoryOf, Step
+from pipeline.errors import RunError, reason
+from pipeline.outputs.paths import FileStems, time_stamp
+from pipeline.outputs.recording.clips import CameraClips, FileClips, Span
+from pipeline.outputs.recording.files import CopyFile
+from pipeline.outputs.recording.folder import RecordingFolder
+from pipeline.outputs.recording.router import PacketRouter
+from pipeline.runtime.health import OutputHealth
+
+log = logging.getLogger(__name__)
+
+_TICK_S = 0.25
+_MOST_PICTURES = 64  # that wait
+_TOO_SLOW = "the disk cannot keep up"
+
+
+class _Stream(NamedTuple):
+    """A camera has a router, a file has clips, and anything else only gets pictures."""
+
+    stem: str
+    camera: str
+    router: PacketRouter | None = None
+    clips: CameraClips | FileClips | None = None
+
+
+class RecordingWriter(Step):
+    """It wakes a few times a second, as a wake for each packet would crowd the GIL."""
+
+    def __init__(
+        self,
+        segments: RecordingFolder | None,
+        segment_s: float,
+        clips: RecordingFolder | None,
+        span: Span,
+    ) -> None:
+        self._segments, self._segment_s, self._clips, self._span = segments, segment_s, clips, span
+        self.needs_pictures = clips is not None
+        folders = {"record": segments, "clips": clips}
+        self.health = {folder: OutputHealth(name) for name, folder in folders.items() if folder}
+        self._faults: dict[RecordingFolder, dict[str, str]] = {folder: {} for folder in self.health}
+        self._loss: str | None = None
+        self._stems = FileStems()
+        self._streams: dict[str, _Stream] = {}
+        self._gone: deque[_Stream] = deque()
+        self._pictures: deque[tuple[str, _Stream, Callable[[], Bytes]]] = deque()
+        self._closing, self._reporting = threading.Event(), threading.Lock()
+        self._thread = threading.Thread(target=self._run, name="pipeline-copies", daemon=True)
+
+    def add_camera(self, name: str, identity: str) -> PacketRouter:
+        own = self._enter(name, identity)
+        make = partial(self._file, self._segments, own) if self._segments else None
+        clips = None
+        if self._clips:
+            clips = CameraClips(self._span, partial(self._file, self._clips, own, ".mp4"))
+        on_loss = partial(self._report, next(iter(self.health)), own.stem, _TOO_SLOW)
+        router = PacketRouter(make, self._segment_s, self._largest_segment, clips, on_loss)
+        self._streams[name] = own._replace(router=router, clips=clips)
+        return router
+
+    def add_other(self, name: str, path: str | None) -> None:
+        own = self._streams[name] = self._enter(name, name)
+        if self._clips and path:
+            clips = FileClips(
+                self._span, partial(self._file, self._clips, own, ".mp4", is_file=True), path
+            )
+            self._streams[name] = own._replace(clips=clips)
+
+    def forget(self, stream: str) -> None:
+        if own := self._streams.pop(stream, None):
+            self._gone.append(own)
+            self._stems.forget(stream)
+
+    def stem_of(self, stream: str) -> str:
+        """The name of the stream's folder."""
+        return self._stems.of(stream)
+
+    def start(self, memory_of: MemoryOf) -> None:
+        self._thread.start()
+
+    def close(self) -> None:
+        """Raises `RunError` if any video was lost."""
+        self._closing.set()
+        self._thread.join()
+        if self._loss:
+            raise RunError(self._loss)
+
+    def __call__(self, batch: Batch) -> Batch:
+        columns = batch.columns
+        streams = [self._streams[name] for name in columns["stream"]]
+        if self._segments:
+            frames = zip(streams, column(batch, "arrived"), strict=True)
+            columns["recording"] = [own.router and own.router.place_of(at) for own, at in frames]
+        if self._clips:
+            for frame, (own, happened) in enumerate(
+                zip(streams, column(batch, "events"), strict=True)
+            ):
+                if started := [event for event in happened or () if _starts_an_alert(event)]:
+                    files = self._save(own, batch, frame, started[0])
+                    for event in started:
+                        event.update(files)
+                if isinstance(own.clips, FileClips):
+                    own.clips.time = columns["time"][frame]
+        return batch
+
+    def _save(self, own: _Stream, batch: Batch, frame: int, event: Event) -> dict[str, str]:
+        assert self._clips
+        columns, files = batch.columns, {}
+        utc, moment = list(column(batch, "utc"))[frame], columns["time"][frame]
+        epoch_s = utc.timestamp() if utc else time.time()
+        if isinstance(own.clips, FileClips):
+            own.clips.origin = epoch_s - moment
+            files["clip"] = own.clips.ask(moment, epoch_s)
+        elif own.clips and utc:
+            files["clip"] = own.clips.ask(columns["arrived"][frame], epoch_s)
+        while not own.router and len(self._pictures) >= _MOST_PICTURES and self._thread.is_alive():
+            time.sleep(0.01)  # only a camera cannot wait
+        if len(self._pictures) < _MOST_PICTURES:
+            files["picture"] = (
+                f"{own.stem}/{own.stem}-{time_stamp(epoch_s)}_{event['id'][-16:]}.jpg"
+            )
+            self._pictures.append((files["picture"], own, columns["picture"][frame].snapshot()))
+        else:
+            self._report(self._clips, own.stem, _TOO_SLOW)
+        return files
+
+    def _enter(self, name: str, identity: str) -> _Stream:
+        if before := self._streams.get(name):
+            self._gone.append(before)
+        for folder in self.health:
+            folder.adopt(self.stem_of(name), identity)
+        return _Stream(self.stem_of(name), identity)
+
+    def _file(
+        self,
+        folder: RecordingFolder,
+        own: _Stream,
+        suffix: str,
+        epoch_s: float,
+        *,
+        is_file: bool = False,
+    ) -> CopyFile:
+        name = folder.new_name(own.stem, epoch_s, suffix)
+        while is_file and (folder.path / name).exists():  # it was analysed before
+            name = folder.new_name(own.stem, epoch_s, suffix)
+        return CopyFile(folder, name, own.camera, partial(self._report, folder, own.stem))
+
+    def _report(self, folder: RecordingFolder, stem: str, fault: str | None) -> None:
+        """One camera's success does not hide another's fault."""
+        faults, health = self._faults[folder], self.health[folder]
+        with self._reporting:
+            if fault:
+                faults[stem] = fault
+                self._loss = self._loss or f"video is missing from {folder.path / stem}: {fault}."
+                if health.fail(fault):
+                    log.warning("Cannot write video to %s: %s.", folder.path / stem, fault)
+            elif faults.pop(stem, None) and not faults:
+                health.recover()
+
+    def _run(self) -> None:
+        is_last = False
+        while not is_last:
+            is_last = self._closing.wait(_TICK_S)
+            gone = [self._gone.popleft() for _ in range(len(self._gone))]
+            streams = list(self._streams.values())
+            for own in (*gone, *streams):
+                is_over = is_last or any(own is other for other in gone)
+                try:
+                    self._write_stream(own, is_over=is_over)
+                except Exception as error:  # or every other camera's recording would end unseen
+                    self._report(next(iter(self.health)), own.stem, reason(error))
+            for own, folder in product(gone, self.health):
+                self._report(folder, own.stem, None)
+            while self._pictures:
+                self._write_picture(*self._pictures.popleft())
+            if self._segments:
+                growing = sum(own.router.growing_bytes for own in streams if own.router)
+                self._segments.sweeper.growing_bytes = growing
+
+    def _write_stream(self, own: _Stream, *, is_over: bool) -> None:
+        if own.router:
+            own.router.write(is_over=is_over)
+        elif isinstance(own.clips, FileClips):
+            own.clips.write(is_over=is_over)
+
+    def _largest_segment(self) -> float:
+        """So that those being written, which cannot be deleted, take a quarter of the limit."""
+        most = self._segments.most_bytes if self._segments else None
+        return most / (4 * max(1, len(self._streams))) if most else math.inf
+
+    def _write_picture(self, name: str, own: _Stream, render: Callable[[], Bytes]) -> None:
+        assert self._clips
+        try:
+            (path := self._clips.path / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(cv2.imencode(".jpg", render())[1].tobytes())
+            self._clips.add(name, own.camera)
+            self._report(self._clips, own.stem, None)
+        except Exception as error:
+            self._report(self._clips, own.stem, reason(error).lower())
+
+
+def _starts_an_alert(event: Event) -> bool:
+    return event["type"] == "alert" and event.get("state") == "started"

@@ -1,0 +1,94 @@
+"""Small JPEGs of a stream's newest picture, for the page."""
+
+import threading
+import time
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+import cv2
+
+from pipeline.core.pictures import Layout, Size
+from pipeline.core.protocols import Picture
+from pipeline.core.results import Frame
+from pipeline.render import figures
+from pipeline.render.canvas import Canvas
+from pipeline.render.history import TrackHistory
+from pipeline.render.painter import Painter
+from pipeline.render.style import Style, class_rgb, colour_keys
+
+_SCALER_MATRICES = {"bt709": "ITU709", "bt601": "ITU601"}
+_QUALITY = (cv2.IMWRITE_JPEG_QUALITY, 80)
+
+
+class PreviewRequest(NamedTuple):
+    """A bare picture is one that the browser draws on. A trial is bare, with all that is found."""
+
+    stream: str
+    kind: Literal["annotated", "bare", "trial"]
+    width: int
+    after: int  # the frame that the viewer has already
+
+
+class Preview(NamedTuple):
+    """A JPEG, with what the browser needs to know of its frame."""
+
+    jpeg: bytes
+    about: dict[str, Any]
+    cost_s: float  # of one core
+
+
+class Previews:
+    """Draws one picture at a time. The canvases of the last few sizes are kept."""
+
+    def __init__(self, style: Style) -> None:
+        self._style = style
+        self._bare = style._replace(parts=style.parts & {"masks", "keypoints"})
+        self._tools_for = lru_cache(maxsize=12)(_new_tools)
+        self._history_of = lru_cache(maxsize=256)(lambda stream: TrackHistory())
+        self._lock = threading.Lock()
+
+    def draw(
+        self, request: PreviewRequest, picture: Picture, frame: Frame, found: Frame | None
+    ) -> Preview:
+        """`found` has the boxes of a trial."""
+        start, is_bare = time.thread_time(), request.kind != "annotated"
+        with self._lock:
+            jpeg = self._jpeg(picture, frame, request.width, self._bare if is_bare else self._style)
+        about: dict[str, Any] = {"frame": frame.index, "width": frame.width, "height": frame.height}
+        if is_bare:
+            about["detections"] = _detections(found or frame, self._style)
+            about["outlines"] = {n: points.tolist() for n, points in (frame.outlines or {}).items()}
+            about["captions"] = [text for _, text in figures.whole_frame_lines(frame)]
+        return Preview(jpeg, about, time.thread_time() - start)
+
+    def _jpeg(self, picture: Picture, frame: Frame, width: int, style: Style) -> bytes:
+        canvas, painter = self._tools_for(picture.layout, width, style)
+        painter.history = self._history_of(frame.stream)  # streams share painters
+        painter.paint(canvas.show(picture), frame)
+        matrix = _SCALER_MATRICES[canvas.colour.matrix]
+        bgr = canvas.frame.to_ndarray(format="bgr24", src_colorspace=matrix, threads=1)
+        return cv2.imencode(".jpg", bgr, _QUALITY)[1].tobytes()
+
+
+def _new_tools(layout: Layout, width: int, style: Style) -> tuple[Canvas, Painter]:
+    canvas = Canvas(layout, Size(width, width) if width < max(layout.size) else None)
+    return canvas, Painter(canvas.colour, style)
+
+
+def _detections(frame: Frame, style: Style) -> list[dict[str, Any]]:
+    found, rows = frame.detections, []
+    texts, is_turned = figures.captions(found, style), figures.is_turned(found)
+    keys = colour_keys(found, style).tolist()
+    columns = found.xyxy.astype(float).round(1), found.confidence, found.class_id
+    for row, (box, score, class_id) in enumerate(zip(*(c.tolist() for c in columns), strict=True)):
+        rows.append(
+            {
+                "box": box,
+                "score": round(score, 4),
+                "label": found.labels[class_id],
+                "caption": texts[row],
+                "colour": "#" + bytes(map(round, class_rgb(keys[row]))).hex(),
+            }
+            | ({"corners": found.corners[row].tolist()} if is_turned[row] else {})
+        )
+    return rows

@@ -1,1 +1,0 @@
-"""Where results go: JSON lines, CSV, annotated video and images, and overlays."""

@@ -1,0 +1,1 @@
+"""What a run has only once, however many workers: its edits, store, notifications and page."""

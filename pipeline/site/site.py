@@ -1,0 +1,252 @@
+"""One run as its users see it: its outputs, its cameras' changes and its report."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from pipeline.analytics.blur import Blur
+from pipeline.config.cameras import CameraSettings
+from pipeline.config.settings import Settings
+from pipeline.core import events
+from pipeline.core.results import Batch, with_nobody_inside
+from pipeline.errors import InputError
+from pipeline.outputs.base import Output
+from pipeline.outputs.overlay import OverlayOutput
+from pipeline.outputs.report import ReportOutput
+from pipeline.runtime.meter import Meter
+from pipeline.runtime.queues import Channel
+from pipeline.runtime.statistics import StreamStatistics
+from pipeline.session.first_pass import plan_blur
+from pipeline.session.outputs import OUTPUTS, Outputs
+from pipeline.session.previews import Preview, PreviewRequest
+from pipeline.session.resources import Resources
+from pipeline.session.setup import Setup
+from pipeline.session.streams import StreamSet
+from pipeline.session.worker import Plan, Worker
+from pipeline.site.edits import Edits
+from pipeline.site.outages import OutageOutput
+from pipeline.site.store.output import StoreOutput
+from pipeline.site.web.output import PageOutput
+from pipeline.site.webhook import WebhookOutput
+from pipeline.sources.arrays import Arrays
+
+REPORT_VERSION = 1
+# The page is opened first, so that a port in use leaves every file as it is.
+SITE_OUTPUTS: list[type[Output]] = [PageOutput, *OUTPUTS, StoreOutput, WebhookOutput, OutageOutput]
+
+Progress = Callable[[], AbstractContextManager[Callable[[int], None]]]
+
+
+class Site:
+    """Making one checks every input and writes nothing. Outputs are touched last in `start`."""
+
+    results: Channel[Batch]  # from `start` on
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.worker = setup, Worker(setup)
+        self.settings, self.streams, self.outputs = setup.settings, setup.streams, setup.outputs
+        self.is_stopping = self._is_whole = False
+        # Shows the progress of the first pass that `blur` needs over files.
+        self.first_pass: Progress = lambda: nullcontext(lambda _: None)
+        self._description: dict[str, Any] = dict.fromkeys(
+            ("backend", "device", "precision", "batch")
+        )
+        self._started_at: float | None = None
+        self._ended_at: float | None = None
+        self._cleanup = ExitStack()
+        self._changing = threading.RLock()
+        self._store = self.outputs.find(StoreOutput)
+        if page := self.outputs.find(PageOutput):
+            page.control = self
+        if self._store and (webhook := self.outputs.find(WebhookOutput)):
+            webhook.use_outbox_of(self._store)
+        self.edits = Edits(self, self._changing, is_live=self.streams.has_live_streams)
+        self.edits.restore_changes(setup.change_camera)
+
+    @classmethod
+    def of(
+        cls,
+        settings: Settings,
+        config: str | None = None,
+        shared: Resources | None = None,
+        arrays: Arrays | None = None,
+    ) -> "Site":
+        """Over the sources that the settings name, or over arrays."""
+        streams = StreamSet.of(settings, arrays)
+        inputs: Iterable[str] = filter(None, [*streams.files, *settings.input_files, config])
+        outputs = Outputs(settings, list(streams.sources.values()), inputs, SITE_OUTPUTS)
+        if overlays := outputs.find(OverlayOutput):
+            overlays.require_a_video()
+        return cls(Setup(settings, streams, outputs, shared))
+
+    @property
+    def has_started(self) -> bool:
+        return self._started_at is not None
+
+    @property
+    def is_own_thread(self) -> bool:
+        """Whether the caller is one of the threads that `finish` waits for."""
+        return self.worker.has_started and self.worker.flow.is_own_thread
+
+    def plan(self) -> Plan:
+        """Makes the first pass that `blur` needs, and loads the backend."""
+        if self.settings.blur and self.settings.output and not self.worker.is_planned:
+            self._plan_blur()
+        return self.worker.plan()
+
+    def start(self, meter: Meter | None = None) -> None:
+        with ExitStack() as cleanup, ExitStack() as undo, self._changing:
+            cleanup.push(self._cleanup)
+            cleanup.callback(self.worker.close)
+            ready = self.plan().ready
+            self._description = self.worker.describe()
+            undo.callback(self.outputs.files.restore)
+            self.outputs.open(cleanup, self.streams.events, on_gpu=bool(ready.gpu))
+            cleanup.callback(self.worker.end_steps)
+            self._end_earlier_alerts()
+            memory_of = self._store.memory_of if self._store else lambda _: None
+            self.worker.start(self.outputs.write, memory_of, meter)
+            self.results, self._started_at = self.worker.flow.results, time.monotonic()
+            self.edits.restore_cameras()
+            undo.pop_all()
+            self.outputs.files.commit()
+            self._cleanup = cleanup.pop_all()
+        if self.is_stopping:
+            self.stop()
+
+    def stop(self) -> None:
+        """From any thread, also before the start: read no more, and wait less for receivers."""
+        self.is_stopping = True
+        self.outputs.hurry()
+        if self.has_started:
+            self.worker.flow.stop()
+
+    def leave(self) -> None:
+        """Stop, for a caller who takes no more results."""
+        self.worker.flow.leave()
+
+    def add_camera(self, name: str, camera: CameraSettings) -> None:
+        with self._changing:
+            self._check_running()
+            self.setup.add_camera(name, camera)
+            try:
+                self.worker.start_camera(name)
+            except InputError:
+                self.streams.statistics[name].health.end(removed=True)
+                raise
+
+    def update_camera(self, name: str, changes: Mapping[str, Any]) -> None:
+        """All of the changes hold from the next frame that is decoded, or none does."""
+        with self._changing:
+            self._check_running()
+            self.setup.change_camera(name, changes)
+            self.worker.refresh(name)
+
+    def remove_camera(self, name: str) -> None:
+        with self._changing:
+            self._check_running()
+            self.streams.check_name(name, self.streams.live_names())
+            self.worker.stop_camera(name)
+
+    def preview(self, request: PreviewRequest) -> Preview | None:
+        return self.worker.preview(request)
+
+    def instances(self) -> Mapping[str, str]:
+        return dict(self.streams.instances)
+
+    def choices(self, name: str) -> dict[str, Any]:
+        return self.setup.resolver.choices(self.streams.stated[name])
+
+    def finish(self) -> None:
+        """Waits for the stages, finalises every output, and raises the run's first error."""
+        errors: list[Exception] = []
+        files, is_live = self.outputs.files, self.streams.has_live_streams
+        steps = [self._join, self._cleanup.close, self._save_report]
+        for step in steps + [files.check_not_deleted] * (not is_live):
+            try:
+                step()
+            except Exception as error:
+                errors.append(error)
+        files.close()
+        self._is_whole = not (errors or self.is_stopping or self.streams.is_damaged)
+        if errors:
+            raise errors[0]
+        try:
+            if self._is_whole:
+                self.setup.check_something_was_read()
+        except InputError:
+            files.take_back()
+            raise
+
+    def settle_earlier_files(self, *, has_failed: bool = False) -> None:
+        """After `finish`, and once the caller is done too: they go only if all went well."""
+        if self._is_whole and not has_failed:
+            self.outputs.files.discard_earlier()
+        self.outputs.files.name_earlier()
+
+    def report(self) -> dict[str, Any]:
+        streams = [self._report_of(stats) for stats in list(self.streams.statistics.values())]
+        now = self._ended_at or time.monotonic()
+        seconds = now - (self._started_at or now)
+        delivered = sum(stream["delivered"] for stream in streams)
+        return {
+            "version": REPORT_VERSION,
+            "model": self.setup.model.name,
+            **self._description,
+            "seconds": round(seconds, 3),
+            "fps": round(delivered / seconds, 2) if seconds else 0.0,
+            "stuck": self.worker.flow.stuck if self.has_started else None,
+            "overloaded": self.worker.flow.overload.cause if self.has_started else None,
+            "streams": streams,
+            **self.outputs.summary(),
+        }
+
+    def _report_of(self, stats: StreamStatistics) -> dict[str, Any]:
+        source = self.streams.sources.get(name := stats.name)
+        decoder, is_live = (source.decoder, source.is_live) if source else (None, False)
+        entry = {
+            **stats.summary(),
+            "decoder": decoder,
+            "live": is_live,
+            **self.worker.summary(name),
+        }
+        if entry["state"] in ("down", "connecting") and "counts" in entry:
+            entry["counts"] = with_nobody_inside(entry["counts"])
+        return entry
+
+    def _save_report(self) -> None:
+        if output := self.outputs.find(ReportOutput):
+            output.save(self.report())
+
+    def _end_earlier_alerts(self) -> None:
+        """Those that were on when an earlier run was killed."""
+        writer = self._store.writer if self._store else None
+        for stream, name in writer.open_alerts if writer else ():
+            ended = events.alert(name, "ended", cause="restart")
+            self.streams.events.publish({"stream": stream} | ended)
+
+    def _plan_blur(self) -> None:
+        self.outputs.try_paths()
+        self.outputs.files.restore()
+        folder = Path(self._cleanup.enter_context(TemporaryDirectory(prefix="pipeline-blur-")))
+        with self.first_pass() as advance:
+            plans = plan_blur(self.setup, folder, advance, lambda: self.is_stopping)
+        self.worker.blur_plans = plans
+        if not self.settings.address_to_serve:  # the page does not follow the plans
+            next(step for step in self.setup.steps if isinstance(step, Blur)).planned = plans
+
+    def _check_running(self) -> None:
+        if not self.worker.has_started or self._ended_at is not None:
+            raise InputError(
+                "Cameras are added, changed and removed while running, in the with block."
+            )
+
+    def _join(self) -> None:
+        try:
+            self.worker.join()
+        finally:
+            self._ended_at = time.monotonic()

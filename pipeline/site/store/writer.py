@@ -1,0 +1,229 @@
+"""Writes a run's events to the store, in a thread of its own."""
+
+import json
+import logging
+import math
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack
+from datetime import timedelta
+from pathlib import Path
+
+from filelock import Timeout
+
+from pipeline.core.events import Event
+from pipeline.core.steps import Memory
+from pipeline.errors import InputError, RunError, reason
+from pipeline.runtime.health import OutputHealth
+from pipeline.runtime.retention import Retention
+from pipeline.site.store import schema
+from pipeline.site.store.coverage import Coverage
+from pipeline.site.store.database import Database, last_change
+from pipeline.site.store.files import Footage, RecordedFiles
+from pipeline.site.store.ledger import Ledger, as_text, name_of, time_of
+
+log = logging.getLogger(__name__)
+
+_TICK_S, _SPANS_EVERY_S = 0.25, 1.0
+_MOST_WAITING, _AT_ONCE = 200_000, 5000
+
+
+class StoreWriter:
+    """An event, its counts and its place in the outbox are one transaction, so they agree."""
+
+    def __init__(
+        self,
+        path: str,
+        retention: timedelta | None,
+        posted: Collection[str] = (),
+        post: Callable[[Event], None] = lambda _: None,
+        footage: Mapping[str, Footage] | None = None,
+        coverage: Coverage | None = None,
+    ) -> None:
+        """Events of the `posted` types stay in the outbox until they are `settled`.
+
+        `post` gets each once it is saved, so that an alert that was posted also ends after a kill.
+        While saving fails, it gets them anyway. `footage` has the streams that are recorded files.
+        """
+        self._post = post
+        self._unposted: deque[Event] = deque()
+        self.health = OutputHealth("store")
+        self.saved = self.replaced = self.lost = 0
+        self._path, self._posted = path, posted
+        self._retention = Retention(
+            retention, "event", path, last_change(path), Path(f"{path}-clock")
+        )
+        self._coverage, self._spans_due_at = coverage or Coverage(), 0.0
+        self._waiting: deque[Event | str] = deque()  # an id stands for its leaving the outbox
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="pipeline-store", daemon=True)
+        with ExitStack() as undo:
+            try:
+                self._file = Database(path)
+                undo.callback(self._file.close)
+                self._read_state()
+                with self._db:
+                    self._files = RecordedFiles(self._db, footage or {})
+            except Timeout:
+                raise InputError(f"Another run is writing to {path}. Give each its own.") from None
+            except (sqlite3.Error, OSError) as error:
+                raise InputError(f"Cannot use the store {path}: {reason(error)}.") from None
+            undo.pop_all()
+        self._thread.start()
+
+    @property
+    def waiting(self) -> int:
+        return len(self._waiting)
+
+    def memory_of(self, stream: str) -> Memory:
+        """What changes in it is saved with the next events."""
+        return self._memories.setdefault(stream, Memory(is_stored=True))
+
+    def add(self, event: Event) -> None:
+        if len(self._waiting) < _MOST_WAITING:
+            self._waiting.append(event)
+        else:
+            self.lost += 1
+            self.health.fail(self.health.fault or "it cannot keep up, and events are lost")
+        if event["type"] in self._posted:
+            self._unposted.append(event)
+
+    def settled(self, event_id: str) -> None:
+        if len(self._waiting) < _MOST_WAITING:  # or it is only posted again by the next run
+            self._waiting.append(event_id)
+
+    def wait_for_room(self) -> None:
+        """For files, which can wait."""
+        while len(self._waiting) > _MOST_WAITING // 2:
+            if self.health.fault:
+                raise RunError(f"cannot write {self._path}: {self.health.fault}.")
+            time.sleep(_TICK_S)
+
+    def wait_until_posted(self) -> None:
+        while self._unposted and self._thread.is_alive():
+            time.sleep(_TICK_S / 10)
+
+    def close(self) -> None:
+        """Raises `RunError` unless everything was saved."""
+        self._closing.set()
+        self._thread.join()
+        self._file.close()
+        self.lost += sum(not isinstance(item, str) for item in self._waiting)
+        self._waiting.clear()
+        if self.lost or self.health.fault:
+            cause = self.health.fault or "it was full or too slow for a time"
+            lost = f" {self.lost:,} events are lost." if self.lost else ""
+            raise RunError(f"cannot write {self._path}: {cause}.{lost}")
+
+    @property
+    def _db(self) -> sqlite3.Connection:
+        return self._file.connection
+
+    def _read_state(self) -> None:
+        db, self._ledger = self._db, Ledger(self._db)
+        self._memories: dict[str, Memory] = {}
+        for stream, part, text in db.execute("SELECT stream, part, json FROM memory"):
+            self.memory_of(stream).parts[part] = json.loads(text)
+        for stream, name, kind, *sums in db.execute(
+            f"SELECT stream, name, kind, {schema.TOTALS} FROM totals"
+        ):
+            inside = {"inside": 0} if kind == "zone" else {}
+            totals = self.memory_of(stream).totals
+            totals[f"{kind} {name}"] = inside | schema.named_totals(kind, sums)
+        self.open_alerts = db.execute("SELECT stream, name FROM open_alerts").fetchall()
+        self.outbox = db.execute("SELECT id, json FROM outbox ORDER BY number").fetchall()
+
+    def _run(self) -> None:
+        is_last = False
+        while not is_last:
+            is_last = self._closing.wait(_TICK_S)
+            due = len(self._unposted)
+            try:
+                self._write(is_last=is_last)
+            except (sqlite3.Error, OSError) as error:
+                if self.health.fail(reason(error)):
+                    log.warning("Cannot write %s: %s. Retrying.", self._path, reason(error))
+            self._retention.log_deleted(is_last=is_last)
+            for _ in range(due):
+                self._post(self._unposted[0])
+                self._unposted.popleft()
+
+    def _write(self, *, is_last: bool) -> None:
+        if not self._file.is_in_place:
+            self._file.put_back()
+            self._ledger = Ledger(self._db)
+            self.health.fail("it was deleted or moved")
+            log.warning("%s was deleted or moved, and has been written again, whole.", self._path)
+        has_news = any(memory.unsaved for memory in list(self._memories.values()))
+        for _ in range(max(math.ceil(len(self._waiting) / _AT_ONCE), has_news)):
+            self._save_events()
+            self._expire_some()
+        if is_last or self.health.fault or time.monotonic() >= self._spans_due_at:
+            self._save_spans()
+        if is_last:
+            self._replace_earlier()
+        self._expire_some()
+        self.health.recover()
+
+    def _save_events(self) -> None:
+        items = [self._waiting.popleft() for _ in range(min(len(self._waiting), _AT_ONCE))]
+        parts = [
+            (stream, memory.unsaved.pop())
+            for stream, memory in list(self._memories.items())
+            for _ in range(len(memory.unsaved))
+        ]
+        try:
+            with self._db:
+                saved = sum(map(self._save, items))
+                rows = [(s, p, json.dumps(self._memories[s].parts[p])) for s, p in parts]
+                self._db.executemany("INSERT OR REPLACE INTO memory VALUES (?, ?, ?)", rows)
+        except sqlite3.Error:
+            self._waiting.extendleft(reversed(items))
+            for stream, part in parts:
+                self._memories[stream].unsaved.add(part)
+            raise
+        self.saved += saved
+
+    def _save(self, event: Event | str) -> bool:
+        run = self._db.execute
+        if isinstance(event, str):
+            run("DELETE FROM outbox WHERE id = ?", [event])
+            return False
+        text = as_text(event)
+        if event["type"] in self._posted:
+            run("INSERT OR IGNORE INTO outbox VALUES (NULL, ?, ?)", (event["id"], text))
+        if event["type"] == "alert" and (name := name_of(event)):
+            run("DELETE FROM open_alerts WHERE stream = ? AND name = ?", (event["stream"], name))
+            if event.get("state") == "started":
+                run("INSERT INTO open_alerts VALUES (?, ?)", (event["stream"], name))
+        return self._files.save_event(self._db, self._ledger, event, text)
+
+    def _save_spans(self) -> None:
+        spans = self._coverage.take()
+        try:
+            with self._db:
+                for span in spans:
+                    self._files.save_span(self._db, self._ledger, span)
+        except sqlite3.Error:
+            self._coverage.give_back(spans)
+            raise
+        self._spans_due_at = time.monotonic() + _SPANS_EVERY_S
+
+    def _replace_earlier(self) -> None:
+        with self._db:
+            outcomes = list(self._files.replace_earlier(self._db, self._ledger))
+        for added, removed, message in outcomes:
+            self.saved, self.replaced = self.saved + added, self.replaced + removed
+            log.info("%s", message)
+
+    def _expire_some(self) -> None:
+        """A little at a time, so that new events do not wait. SQLite reuses the room."""
+        if cutoff := self._retention.cutoff():
+            with self._db:
+                times = self._ledger.delete_before(cutoff, 2 * _AT_ONCE, self._files.to_replace)
+            if times:
+                self._retention.note_deleted(len(times), time_of(times[0]), time_of(times[-1]))
+            self._ledger.fold_before(int(cutoff))

@@ -1,0 +1,37 @@
+"""What the server may ask of a run."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from pipeline.config.cameras import CameraSettings
+from pipeline.session.previews import Preview, PreviewRequest
+
+
+class Editing(Protocol):
+    """Changes to cameras. `add` and `update` return why a restart would lose theirs, or None."""
+
+    def describe(self, name: str) -> dict[str, Any]: ...
+
+    def add(self, name: str, camera: CameraSettings) -> str | None: ...
+
+    def update(self, name: str, changes: Mapping[str, Any], version: str | None) -> str | None:
+        """Raises `ConflictError` if the camera's version is another."""
+
+    def remove(self, name: str) -> None: ...
+
+
+class Control(Protocol):
+    """A run, as the live page sees it. From any thread."""
+
+    @property
+    def edits(self) -> Editing: ...
+
+    def report(self) -> dict[str, Any]: ...
+
+    def instances(self) -> Mapping[str, str]:
+        """For each stream, a text that changes when its name comes to mean another."""
+
+    def choices(self, name: str) -> dict[str, Any]: ...
+
+    def preview(self, request: PreviewRequest) -> Preview | None:
+        """None unless the stream has a picture that the viewer lacks."""
