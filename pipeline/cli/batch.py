@@ -33,7 +33,8 @@ from pipeline.runtime.terminal import console
         *shared.READING,
     ),
     *("blur", *shared.ENCODING, *shared.DRAWING, *shared.ENGINE, "decoder", *shared.MODEL),
-    *("top_k", "depth_scale"),
+    *("top_k", "depth_scale", "workers", "ray"),
+    workers="Default: one for each GPU or machine.",
 )
 def batch(
     inputs: Annotated[
@@ -47,13 +48,6 @@ def batch(
     overlay: Annotated[bool, typer.Option("--overlay", help="Also b.mp4.overlay.mkv.")] = False,
     report: Annotated[
         str | None, typer.Option(help="The summary, as JSON.", metavar="FILE")
-    ] = None,
-    workers: Annotated[
-        int | None,
-        typer.Option(min=1, max=1024, help="Default: one for each GPU or machine.", metavar="N"),
-    ] = None,
-    ray: Annotated[
-        str | None, typer.Option(help="Run on this Ray cluster, or on auto.", metavar="ADDRESS")
     ] = None,
     config: Config = None,
     verbose: Verbose = False,
@@ -79,7 +73,7 @@ def batch(
         task, status = bar.add_task("", total=len(archive.videos)), 0
         try:
             with bar:
-                archive.run(workers, ray, lambda: bar.update(task, completed=archive.settled))
+                archive.run(given.workers, given.ray, lambda: bar.update(task, completed=archive.settled))
         except KeyboardInterrupt:
             say("Interrupted. The same command goes on from here.")
             status = EXIT_INTERRUPTED

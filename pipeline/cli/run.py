@@ -60,7 +60,7 @@ _OUTPUTS = (
     *("store", "store_retention", "webhook", "webhook_events", "recorded_at", "timezone"),
     *("record", "record_size", "clips", "clip_before", "clip_after"),
     *("allowed_hosts", "ca_file", "tls_verify"),
-    *(*shared.ENGINE, "decoder", *shared.MODEL, "top_k", "depth_scale"),
+    *(*shared.ENGINE, "workers", "ray", "decoder", *shared.MODEL, "top_k", "depth_scale"),
 )
 def run(
     sources: Sources = None, *, config: Config = None, verbose: Verbose = False, **flags: Any

@@ -37,6 +37,7 @@ class CameraSettings(msgspec.Struct, frozen=True, kw_only=True):
     """What is stated under one name of `cameras`. None leaves a key to the top level."""
 
     url: Annotated[str, Meta(min_length=1)]
+    detect_url: Annotated[str, Meta(min_length=1)] | None = None
     user: str | None = None
     password: str | None = None
     ca_file: Annotated[str, Meta(min_length=1)] | None = None
@@ -92,8 +93,10 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "find": check_own_find,
 }
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(CameraSettings)}
-_MAY_HOLD_SECRETS = ("url", "user", "password", "options", "model")
+_MAY_HOLD_SECRETS = ("url", "detect_url", "user", "password", "options", "model")
 CHANGEABLE = (*_CHECKS, "max_fps", "motion", "tile")  # while the camera runs
+# These can change too, and the camera then connects again. They are never shown.
+OF_THE_CONNECTION = ("url", "detect_url", "user", "password", "tls_verify")
 BY_NAME = ("zones", "lines", "alerts")  # these change one by one
 
 
@@ -137,11 +140,14 @@ def check_changes(changes: Mapping[str, Any], place: str) -> dict[str, Any]:
     """Of a running camera. None stays, for a whole key and for a single zone, line or alert."""
     checked: dict[str, Any] = {}
     for key, value in changes.items():
-        if key not in CHANGEABLE:
+        if key not in (*CHANGEABLE, *OF_THE_CONNECTION):
             if key in _TYPES:
                 raise InputError(f"{place}: to change its {key}, remove the camera and add it.")
             raise InputError(f"{place}: a key is unknown. {nearest(key, CHANGEABLE)}")
-        refuse_urls(value, key, place)
+        if key == "url" and value is None:
+            raise InputError(f"{place}: a camera needs a url. Give another, or leave it out.")
+        if key not in _MAY_HOLD_SECRETS:
+            refuse_urls(value, key, place)
         removed = {}
         if key in BY_NAME and isinstance(value, Mapping):
             removed = {name: None for name, shape in value.items() if shape is None}
@@ -170,7 +176,7 @@ def _check_value(name: str, key: str, value: Any, place: str) -> Any:
         return _CHECKS[key](value, place)
     if key == "model":
         return check_own_model(value, place)
-    if key == "url" and not isinstance(value, list | Mapping):
+    if key in ("url", "detect_url") and not isinstance(value, list | Mapping):
         value = str(value)  # a path, or the number of a local camera
         refuse_mistyped_url(value, place)
     if key == "ca_file":

@@ -62,7 +62,7 @@ _OWN_CHECKS: dict[str, Callable[[Any, str], Any]] = {
 _SIZES = ("input_size", "output_size")
 _TIMES = " It is in seconds; 90s, 5m, 2h, 30d and 1:30 work too."
 _LISTS = ("classes", "blur", "allowed_hosts", "webhook_events")
-_MAY_BE_URLS = ("sources", "model", "output", "mqtt", "token", "webhook")
+_MAY_BE_URLS = ("sources", "model", "output", "mqtt", "token", "webhook", "ray")
 _MAY_HOLD_URLS = ("cameras", "secondary", "reid", "webhook_headers")
 
 
@@ -100,6 +100,9 @@ class Option(msgspec.Struct, frozen=True):
             value = bytes_in(value) or value
         if self.name == "recorded_at" and isinstance(value, date):
             value = value.isoformat()
+        if self.name == "device" and isinstance(value, str | list):
+            parts = value.split(",") if isinstance(value, str) else map(str, value)
+            value = ",".join(dict.fromkeys(part.strip() for part in parts))
         if self.name == "serve" and type(value) is int:
             value = str(value)
         if self.name in _SIZES and isinstance(value, int | list):

@@ -50,6 +50,8 @@ LIVE = (
     "tls_verify",
     "append",
     "latency",
+    "workers",
+    "ray",
 )
 OUTPUTS = ("output", "overlay", "blur", "jsonl", "csv", "report", "mot", "snapshots", "objects")
 PATHS = (
@@ -64,7 +66,7 @@ SECONDS = (
 RETENTIONS = ("retention", "store_retention")
 MAY_HOLD_SECRETS = (
     *("sources", "cameras", "model", "output", "mqtt", "token", "secondary", "reid"),
-    *("webhook", "webhook_headers"),
+    *("ray", "webhook", "webhook_headers"),
 )
 
 
@@ -213,9 +215,16 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
         Text | None, _about("Such as Europe/Berlin. Default: this machine's.", "NAME")
     ] = None
     device: Annotated[
-        Annotated[str, Meta(pattern=r"^(auto|cpu|cuda(:[0-9]{1,3})?)\Z")],
-        _about("Where the model runs.", "auto|cpu|cuda[:N]"),
+        Annotated[str, Meta(pattern=r"^(auto|cpu|cuda|cuda:[0-9]{1,3}(,cuda:[0-9]{1,3})*)\Z")],
+        _about("Where the model runs. Workers can share cuda:0,cuda:1.", "auto|cpu|cuda[:N]"),
     ] = "auto"
+    workers: Annotated[
+        Annotated[int, Meta(ge=1, le=1024)] | None,
+        _about("Processes that share the work. Default: as many as are needed.", "N"),
+    ] = None
+    ray: Annotated[
+        Text | None, _about("Place the workers on this Ray cluster, or on auto.", "ADDRESS")
+    ] = None
     decoder: Annotated[
         Literal["auto", "nvdec", "cpu"],
         _about("On a GPU, auto adds idle cores to NVDEC when decoding is the limit."),

@@ -27,5 +27,5 @@ def open_context(index: int) -> None:
 def open_context_meanwhile(device: str) -> None:
     """For a command that is about to import its libraries. `device` is the setting."""
     if device != "cpu":
-        index = int(device.partition(":")[2] or 0)
+        index = int(device.split(",")[0].partition(":")[2] or 0)
         threading.Thread(target=open_context, args=[index], name="cuda-start").start()

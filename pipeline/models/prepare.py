@@ -26,7 +26,8 @@ class EngineOptions(NamedTuple):
 
     @property
     def gpu_index(self) -> int:
-        return int(self.device.partition(":")[2] or 0)
+        """The first, if there are several."""
+        return int(self.device.split(",")[0].partition(":")[2] or 0)
 
 
 def choose_precision(options: EngineOptions, usual: str) -> str:

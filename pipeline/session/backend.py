@@ -132,6 +132,8 @@ def warm_up(ready: LoadedBackend, most_frames: int, more: Collection[Sequence[Sl
 def gpu_backend(
     model: Model, settings: Settings, *, checked: bool = True, for_throughput: bool = False
 ) -> "TensorRtBackend":
+    if "," in settings.device:
+        raise InputError("Several devices are for run with cameras, and for batch. Give one.")
     with importing_gpu_libraries():
         from pipeline.backends.tensorrt.backend import TensorRtBackend
     options, selection = settings.part(EngineOptions), selection_of(model, settings)
