@@ -164,7 +164,8 @@ class Pipeline:
 
         They are `conf`, `classes`, `rename`, `ignore`, `zones`, `lines`, `region`, `tile`,
         `max_fps`, `motion`, `ground`, `find` and `alerts`. Zones, lines and alerts change by name,
-        and None removes one. None for a whole setting resets it.
+        and None removes one. None for a whole setting resets it. With a new `url`, `detect_url`,
+        `user`, `password` or `tls_verify`, the camera connects again.
         """
         self._site.update_camera(name, check_changes(settings, "update_camera()"))
 

@@ -12,6 +12,7 @@ from pipeline.analytics.tracker import ObjectTable, Step, Tracklets
 from pipeline.core.detections import Labels
 from pipeline.core.events import Event
 from pipeline.core.pictures import Size
+from pipeline.core.results import Counts
 from pipeline.core.steps import Memory
 from pipeline.core.stream_settings import ClassRule, StreamSettings
 
@@ -20,6 +21,16 @@ Setup = tuple[StreamSettings, int, int, int]
 
 _PART = "objects"  # of the memory
 _TIMES = ("first_at", "seen_at", "still_since")
+
+
+def told_totals(memory: Memory) -> Counts:
+    """Its totals as far as events have told them, which is what a tracker goes on from."""
+    totals = {key: dict(values) for key, values in memory.totals.items()}
+    for known in memory.parts.get(_PART, {}).get("objects", ()):
+        for zone, (seconds, counted_s) in known["stays"].items():
+            if f"zone {zone}" in totals:
+                totals[f"zone {zone}"]["dwell"] -= seconds - counted_s
+    return totals
 
 
 class StreamTracker:
@@ -99,17 +110,22 @@ class StreamTracker:
     def save(self) -> None:
         """With boxes in fractions and times since 1970, as the next run may have other ones."""
         table, scene = self.objects.table, self.objects.scene
-        known = [
-            {
-                "id": int(own["id"]),
-                "label": self._labels[own["class_id"]],
-                "box": (own["box"] / np.tile(scene["size"], 2)).round(4).tolist(),
-                "has_moved": bool(own["has_moved"]),
-                **{name: round(self.origin + float(own[name]), 3) for name in _TIMES},
-                "stays": self.counter.stays_of(int(own["id"]), float(own["seen_at"])),
-            }
-            for own in table[table["id"] > 0]
-        ]
+        (width, height), known = scene["size"].tolist(), []
+        fields = ("id", "class_id", "box", "has_moved", *_TIMES)
+        # As lists, since NumPy gives up the GIL for a mask over a whole table.
+        rows = zip(*(table[name].tolist() for name in fields), strict=True)
+        for track, class_id, box, has_moved, *times in (row for row in rows if row[0] > 0):
+            moments = dict(zip(_TIMES, times, strict=True))
+            known.append(
+                {
+                    "id": int(track),
+                    "label": self._labels[class_id],
+                    "box": [round(a / b, 4) for a, b in zip(box, (width, height) * 2, strict=True)],
+                    "has_moved": bool(has_moved),
+                    **{name: round(self.origin + time, 3) for name, time in moments.items()},
+                    "stays": self.counter.stays_of(int(track), moments["seen_at"]),
+                }
+            )
         self._saved_at, self._saved_id = self.time, int(scene["last_id"])
         self.memory.remember(_PART, {"last_id": self._saved_id, "objects": known})
 

@@ -8,22 +8,25 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, redirect_stdout
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
+
+from msgspec.structs import replace
 
 from pipeline.batch.inputs import LINES_END, MEDIA_ENDS, Video, find_videos
-from pipeline.batch.local import Group, LocalWorkers
 from pipeline.batch.recipe import digest_of
 from pipeline.batch.state import OutputFolder, Record
 from pipeline.batch.worker import LinesOutput, Outcome
+from pipeline.batch.workers import Group, Workers
 from pipeline.config.settings import Settings
 from pipeline.config.text import printable
-from pipeline.errors import RunError, needing
+from pipeline.errors import RunError
 from pipeline.models.files import read_model
 from pipeline.session.backend import load_model
 from pipeline.session.models import FurtherModels
 from pipeline.session.outputs import OUTPUTS, Outputs
 from pipeline.session.resolver import NOTHING_STATED
 from pipeline.session.setup import checked_parts
+from pipeline.site.links import launcher_for
 
 log = logging.getLogger(__name__)
 
@@ -31,16 +34,6 @@ REPORT_VERSION = 1
 # The most videos in a group, for each try. Smaller groups find the one that crashes its worker.
 _GROUPS = (128, 8, 1, 1)
 _MOST_CRASHES = 24  # before the first file is finished
-
-
-class Workers(Protocol):
-    """Where groups of videos are sent: local processes, or Ray actors."""
-
-    count: int
-
-    def process(self, groups: Sequence[Group]) -> Iterator[tuple[Group, Outcome | None]]: ...
-
-    def close(self) -> None: ...
 
 
 class Archive:
@@ -66,9 +59,6 @@ class Archive:
             yield from (f"{self._folder.path / video.name}{e}" for e in (LINES_END, *MEDIA_ENDS))
 
     def run(self, count: int | None, ray: str | None, on_progress: Callable[[], None]) -> None:
-        if ray:
-            with needing("ray"):
-                from pipeline.batch.cluster import RayWorkers
         # Ray prints its news on standard output, which is for results.
         with self._folder.locked(), redirect_stdout(sys.stderr):
             for video in self.videos:
@@ -78,9 +68,9 @@ class Archive:
                     on_progress()
             if not self._left:
                 return
-            arguments = (self._settings, self._folder, count)
-            workers: Workers = RayWorkers(*arguments, ray) if ray else LocalWorkers(*arguments)
-            with closing(workers):
+            placed = replace(self._settings, workers=count, ray=ray)
+            launcher = launcher_for(placed, shows_output=True)
+            with closing(Workers(launcher, self._settings, self._folder, count)) as workers:
                 for attempt, most in enumerate(_GROUPS, 1):
                     for group, outcome in workers.process(self._groups(most, workers.count)):
                         self._look_at(group, outcome, is_last_try=attempt == len(_GROUPS))

@@ -73,7 +73,9 @@ def batch(
         task, status = bar.add_task("", total=len(archive.videos)), 0
         try:
             with bar:
-                archive.run(given.workers, given.ray, lambda: bar.update(task, completed=archive.settled))
+                archive.run(
+                    given.workers, given.ray, lambda: bar.update(task, completed=archive.settled)
+                )
         except KeyboardInterrupt:
             say("Interrupted. The same command goes on from here.")
             status = EXIT_INTERRUPTED

@@ -69,10 +69,12 @@ def run(
     with reporting(verbose):
         signals = Signals()
         settings = settings_from(config, flags, sources=sources)
-        open_context_meanwhile(settings.device)
+        if not settings.ray:
+            open_context_meanwhile(settings.device)
         if Lifetime.is_own_process:
             gc.disable()  # imports make many objects, and no garbage
         video = CommandPipeline(settings, config)
+        video.site.scales_by_itself = True
         # The user's code may count on a proper end, to close its own files.
         if not (settings.on_detect or settings.on_frame) and Lifetime.may_end_at_once():
             video.site.worker.frees_resources = False

@@ -82,6 +82,15 @@ class Source(Protocol):
         """Also if idle cores happened to take all of it."""
         return self.decoder != "cpu"
 
+    @property
+    def tap_health(self) -> Any:
+        """Of the connection that feeds the `tap`, if that is not the one that is analysed."""
+        return None
+
+    def move_to(self, addresses: Any) -> None:
+        """From any thread: a camera is to connect to these."""
+        return
+
     def identity(self) -> str:
         """What tells it from every other stream, also in another run."""
         return self.name

@@ -13,58 +13,60 @@ from pipeline.kernels.jit import cached_njit
 
 _WANTS_MORE, ENDED = -errno.EAGAIN, -0x20464F45  # FFmpeg's two codes that are no errors
 _MOST_ERRORS = 32
-_STREAM_INDEX_AT, _FLAGS_AT = 36, 40  # in an AVPacket
+_SIZE_AT, _STREAM_INDEX_AT, _FLAGS_AT = 32, 36, 40  # in an AVPacket
+_PAUSE_US, _ACQUIRED = 5000, 1
+# The words of a ring's state. These count packets: those that were read, those that were taken
+# out, and those up to the last that its taker is woken for.
+WRITTEN, TAKEN, DUE = range(3)
+# Two of Python's own locks, whether the first is unlocked, and whether the ring has ended.
+BELL, TURNSTILE, RUNG, STOPPED = range(3, 7)
+# The video's track; whether the taker wants only keyframes; its patience; and the most lag.
+VIDEO, SKIPS, WAIT_US, LAG_US = range(7, 11)
+STATE_WORDS = 11
 
 Addresses = NDArray[np.int64]
 
 
-@intrinsic
-def _call(_: Any, function: Any, values: Any) -> Any:
-    """A C function of pointers and sizes that returns an int or nothing, by its address."""
+def _caller(result: Any) -> Any:
+    def typed(_: Any, function: Any, values: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            pointer = context.get_value_type(types.voidptr)
+            kind = ir.FunctionType(ir.IntType(result.bitwidth), [pointer] * len(values))
+            words = [builder.extract_value(arguments[1], index) for index in range(len(values))]
+            pointers = [builder.inttoptr(word, pointer) for word in words]
+            return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), pointers)
 
-    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        pointer = context.get_value_type(types.voidptr)
-        kind = ir.FunctionType(ir.IntType(32), [pointer] * len(values))
-        words = [builder.extract_value(arguments[1], index) for index in range(len(values))]
-        pointers = [builder.inttoptr(word, pointer) for word in words]
-        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), pointers)
+        return result(types.int64, types.UniTuple(types.int64, len(values))), emit
 
-    return types.int32(types.int64, types.UniTuple(types.int64, len(values))), emit
+    return intrinsic(typed)
+
+
+# Each calls a C function of pointers and sizes, by its address.
+_call, _call_for_int64 = _caller(types.int32), _caller(types.int64)
 
 
 @intrinsic
 def _int_at(_: Any, address: Any) -> Any:
-    """Read anew each time, as another thread may write it."""
-
     def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        pointer = builder.inttoptr(arguments[0], ir.IntType(32).as_pointer())
-        return builder.load_atomic(pointer, "monotonic", 4)
+        return builder.load(builder.inttoptr(arguments[0], ir.IntType(32).as_pointer()))
 
     return types.int32(types.int64), emit
 
 
-@cached_njit(nogil=True)
-def read_next(
-    functions: Addresses, container: int, packets: Addresses, keyframe_of: int, progress: Addresses
-) -> int:
-    """Empties `packets`, fills the first, and returns FFmpeg's status.
+def _atomic(operation: str) -> Any:
+    def typed(_: Any, words: Any, index: Any, value: Any) -> Any:
+        def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+            data = context.make_array(words)(context, builder, arguments[0]).data
+            word = builder.gep(data, [arguments[1]])
+            return builder.atomic_rmw(operation, word, arguments[2], "seq_cst")
 
-    Unless `keyframe_of` is -1, it reads on to the next keyframe of the stream with that index.
-    """
-    read_one, empty = functions
-    for packet in packets:
-        _call(empty, (packet,))
-    packet = packets[0]
-    while not _int_at(progress.ctypes.data + 8):
-        status = _call(read_one, (container, packet))
-        if status < 0 or keyframe_of < 0:
-            return min(0, int(status))
-        if _int_at(packet + _STREAM_INDEX_AT) == keyframe_of:
-            if _int_at(packet + _FLAGS_AT) & 1:
-                return 0
-            progress[0] += 1
-        _call(empty, (packet,))
-    return ENDED
+        return types.int64(words, types.int64, types.int64), emit
+
+    return intrinsic(typed)
+
+
+# Each changes one word of an array that threads share, and returns what it was.
+_exchange, _add = _atomic("xchg"), _atomic("add")
 
 
 @cached_njit(nogil=True)
@@ -82,28 +84,110 @@ def read(functions: Addresses, container: int, packets: Addresses, count: int) -
 
 @cached_njit(nogil=True)
 def decode(functions: Addresses, codec: int, packets: Addresses, frames: Addresses) -> Addresses:
-    """Fills `frames` in order. Returns for each packet how many it gave, and how many errors.
-
-    An error is not the end: a decoder with threads has good frames behind it.
-    """
-    send, receive, empty = functions
+    """Fills `frames` in order. Returns for each packet how many it gave, and how many errors."""
     for frame in frames:
-        _call(empty, (frame,))  # so that FFmpeg has their memory back before it needs more
+        _call(functions[2], (frame,))  # so that FFmpeg has their memory back before it needs more
     outcomes, filled = np.zeros((len(packets), 2), np.int64), 0
     for index in range(len(packets)):
-        status, first = _call(send, (codec, packets[index])), filled
-        errors = int(status < 0 and status != ENDED)
-        while errors < _MOST_ERRORS:
-            if filled == len(frames):
-                errors += 1
-                break
-            status = _call(receive, (codec, frames[filled]))
-            if status in (_WANTS_MORE, ENDED):
-                break
-            filled += status >= 0
-            errors += status < 0
-        outcomes[index, 0], outcomes[index, 1] = filled - first, errors
+        outcomes[index] = _decode_one(functions, codec, packets[index], frames[filled:])
+        filled += outcomes[index, 0]
     return outcomes
+
+
+@cached_njit(nogil=True)
+def _decode_one(
+    functions: Addresses, codec: int, packet: int, frames: Addresses
+) -> tuple[int, int]:
+    """An error is not the end: a decoder with threads has good frames behind it."""
+    status, filled = _call(functions[0], (codec, packet)), 0
+    errors = int(status < 0 and status != ENDED)
+    while errors < _MOST_ERRORS:
+        if filled == len(frames):
+            return filled, errors + 1
+        status = _call(functions[1], (codec, frames[filled]))
+        if status in (_WANTS_MORE, ENDED):
+            break
+        filled += status >= 0
+        errors += status < 0
+    return filled, errors
+
+
+@cached_njit(nogil=True)
+def fill_ring(
+    functions: Addresses, container: int, state: Addresses, packets: Addresses, times: Addresses
+) -> int:
+    """Reads packets into a ring until the stream ends or `STOPPED` is set. Returns the status."""
+    read_one, now, sleep, _, release = functions
+    written, arrived = 0, 0
+    while not _add(state, STOPPED, 0):
+        waiting = written - _add(state, TAKEN, 0)
+        if waiting == len(packets):
+            _call(sleep, (np.int64(_PAUSE_US),))
+            continue
+        slot = written % len(packets)
+        status = _call(read_one, (container, packets[slot]))
+        if status < 0:
+            return int(status)
+        arrived = max(arrived + 1, _call_for_int64(now, (state[BELL],)))  # each has its own time
+        times[slot], written = arrived, written + 1
+        is_video = _int_at(packets[slot] + _STREAM_INDEX_AT) == state[VIDEO]
+        is_urgent = 2 * waiting >= len(packets) or (is_video and _is_keyframe(packets[slot]))
+        _exchange(state, WRITTEN, written)
+        if is_urgent or (is_video and not _add(state, SKIPS, 0)):
+            _exchange(state, DUE, written)
+            if not _exchange(state, RUNG, 1):
+                _call(release, (state[BELL],))
+    return ENDED
+
+
+@cached_njit(nogil=True)
+def take_from_ring(
+    functions: Addresses,
+    decoding: Addresses,
+    state: Addresses,
+    packets: Addresses,
+    times: Addresses,
+    codec: int,
+    frames: Addresses,
+    outcomes: Addresses,
+) -> tuple[int, int]:
+    """Waits for packets, and decodes those that need no decision, unless `codec` is 0.
+
+    Returns how many it has dealt with, and how many were waiting. It ends by locking the
+    `TURNSTILE`, which the caller unlocks.
+    """
+    _, now, _, acquire, _ = functions
+    for frame in frames:
+        _call(decoding[2], (frame,))
+    taken = state[TAKEN]
+    while not (_add(state, DUE, 0) > taken or _add(state, STOPPED, 0)):
+        if _call(acquire, (state[BELL], state[WAIT_US], np.int64(0))) != _ACQUIRED:
+            break
+        _exchange(state, RUNG, 0)
+    waiting, done, filled = _add(state, WRITTEN, 0) - taken, 0, 0
+    while codec and done < min(waiting, len(outcomes)):
+        slot = (taken + done) % len(packets)
+        outcomes[done] = 0
+        if _int_at(packets[slot] + _STREAM_INDEX_AT) == state[VIDEO]:
+            is_late = _call_for_int64(now, (codec,)) - times[slot] > state[LAG_US]
+            if is_late or _is_keyframe(packets[slot]) or not _int_at(packets[slot] + _SIZE_AT):
+                break
+            outcomes[done] = _decode_one(decoding, codec, packets[slot], frames[filled:])
+        filled, done = filled + outcomes[done, 0], done + 1
+    _call(acquire, (state[TURNSTILE], np.int64(-1), np.int64(0)))
+    return done, waiting
+
+
+@cached_njit(nogil=True)
+def stop_ring(functions: Addresses, state: Addresses) -> None:
+    _exchange(state, STOPPED, 1)
+    if not _exchange(state, RUNG, 1):
+        _call(functions[4], (state[BELL],))
+
+
+@cached_njit(nogil=True)
+def _is_keyframe(packet: int) -> bool:
+    return bool(_int_at(packet + _FLAGS_AT) & 1)
 
 
 @cached_njit(nogil=True)

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 _DEMUXING = ("av_read_frame", "av_packet_unref")
 _MUXING = ("av_interleaved_write_frame",)
-_DECODING = ("avcodec_send_packet", "avcodec_receive_frame", "av_frame_unref")
+DECODING = ("avcodec_send_packet", "avcodec_receive_frame", "av_frame_unref")
 _FRAME_SHAPE, _FRAME_SHAPE_AT = struct.Struct("iixxxxi"), 104  # AVFrame's width, height, format
 _POINTER_AT = object.__basicsize__ + 8  # after Cython's table of methods
 # AVFormatContext's streams, AVStream's codecpar, and AVCodecParameters' coded_side_data.
@@ -52,7 +52,7 @@ def _pointer_in(wrapper: object, further: int = 0) -> int:
     return ctypes.c_int64.from_address(id(wrapper) + _POINTER_AT + further).value
 
 
-def _pointer_in_container(container: InputContainer | OutputContainer) -> int:
+def pointer_in_container(container: InputContainer | OutputContainer) -> int:
     """0 once it is closed."""
     return _pointer_in(container, _container_offsets()[0])
 
@@ -63,12 +63,13 @@ def ffmpeg() -> Any:
     library = ctypes.PyDLL(av.container.input.__file__)
     library.av_get_pix_fmt_name.restype = ctypes.c_char_p
     library.av_packet_side_data_name.restype = ctypes.c_char_p
+    library.av_gettime_relative.restype = ctypes.c_int64
     library.avformat_get_class.restype = ctypes.c_void_p
     return library
 
 
 @cache
-def _functions(names: tuple[str, ...]) -> native_loops.Addresses:
+def functions(names: tuple[str, ...]) -> native_loops.Addresses:
     return np.array([ctypes.cast(ffmpeg()[n], ctypes.c_void_p).value for n in names], np.int64)
 
 
@@ -78,22 +79,13 @@ def can_call_directly() -> bool:
         if _is_as_expected():
             # The kernels are loaded now, while no decoder waits for them.
             nothing = np.empty(0, np.int64)
-            native_loops.read(_functions(_DEMUXING), 0, nothing, 0)
-            native_loops.decode(_functions(_DECODING), 0, nothing, nothing)
+            native_loops.read(functions(_DEMUXING), 0, nothing, 0)
+            native_loops.decode(functions(DECODING), 0, nothing, nothing)
             return True
     except AttributeError:
         pass
     log.info("PyAV %s is not as expected inside, so many files decode slower.", av.__version__)
     return False
-
-
-@cache
-def can_demux_live() -> bool:
-    """The first call loads the kernel, which no open connection should wait for."""
-    if can_call_directly():
-        (_packet, address), ended = _new_packet(), np.ones(2, np.int64)
-        native_loops.read_next(_functions(_DEMUXING), 0, np.array([address], np.int64), -1, ended)
-    return can_call_directly()
 
 
 def _is_as_expected() -> bool:
@@ -140,7 +132,7 @@ def stated_crop(stream: av.VideoStream) -> tuple[int, int, int, int]:
     assert isinstance(container, InputContainer)
     # On Windows, PyAV's modules do not lead to FFmpeg's functions.
     with suppress(struct.error, IndexError, AttributeError):
-        address = _pointer_in_container(container)
+        address = pointer_in_container(container)
         for offset in (_STREAMS_AT, 8 * stream.index, _PARAMETERS_AT):
             [address] = struct.unpack("P", _read(address + offset, 8))
         entries, count = struct.unpack("Pi", _read(address + _SIDE_DATA_AT, 12))
@@ -159,11 +151,11 @@ def mux_pieces(
     if can_call_directly():
         rows = pieces.copy()
         rows[:, 0], rows[:, 1] = pieces[:, 0] + data.ctypes.data, pieces[:, 1] - pieces[:, 0]
-        packet, address = _new_packet()
+        packet, address = new_packet()
         words = np.ctypeslib.as_array((ctypes.c_int64 * 9).from_address(address))
-        target = _pointer_in_container(container)
+        target = pointer_in_container(container)
         av.error.err_check(
-            native_loops.write(_functions(_MUXING), target, words, stream.index, rows)
+            native_loops.write(functions(_MUXING), target, words, stream.index, rows)
         )
         return
     for start, end, time, duration in pieces.tolist():
@@ -187,43 +179,16 @@ def demux_in_bulk(container: InputContainer, streams: Sequence[Stream]) -> Itera
     wanted: dict[int, tuple[Stream, Any]] = {s.index: (s, s.time_base) for s in streams}
     pool, status = _PacketPool(), 0
     while not status:
-        if not (address := _pointer_in_container(container)):
+        if not (address := pointer_in_container(container)):
             raise ValueError("the container is closed")
         packets, addresses = pool.free(_AT_ONCE)
-        count, status = native_loops.read(_functions(_DEMUXING), address, addresses, _AT_ONCE)
+        count, status = native_loops.read(functions(_DEMUXING), address, addresses, _AT_ONCE)
         for packet in packets[:count]:
             if track := wanted.get(packet.stream_index):
                 packet.stream, packet.time_base = track
                 yield packet
     if status != native_loops.ENDED:
         av.error.err_check(status, container.name)
-
-
-def demux_live(
-    container: InputContainer,
-    video: Stream,
-    wants_a_keyframe: Callable[[], bool],
-    progress: native_loops.Addresses,
-) -> Iterator[Packet]:
-    """Each packet as it comes. Those before a wanted keyframe are passed over without the GIL.
-
-    `progress` counts those of `video`, and setting its second number ends the reading. PyAV's
-    own deadline is not renewed meanwhile.
-    """
-    tracks: dict[int, tuple[Stream, Any]] = {s.index: (s, s.time_base) for s in container.streams}
-    pool, functions = _PacketPool(), _functions(_DEMUXING)
-    while True:
-        [packet], addresses = pool.free(1)
-        keyframe_of = video.index if wants_a_keyframe() else -1
-        status = native_loops.read_next(
-            functions, _pointer_in_container(container), addresses, keyframe_of, progress
-        )
-        if status == native_loops.ENDED:
-            return
-        av.error.err_check(status)
-        if track := tracks.get(packet.stream_index):
-            packet.stream, packet.time_base = track
-            yield packet
 
 
 class _PacketPool:
@@ -242,7 +207,7 @@ class _PacketPool:
         while self._lent and self._oldest_references() == self._unused:
             returned.append(self._lent.popleft())
         while len(returned) < count:
-            returned.append(self._spare.pop() if self._spare else _new_packet())
+            returned.append(self._spare.pop() if self._spare else new_packet())
         self._lent += returned[:count]
         self._spare += returned[count:]
         addresses = np.array([address for _, address in returned], np.int64)
@@ -252,7 +217,7 @@ class _PacketPool:
         return sys.getrefcount(self._lent[0][0])
 
 
-def _new_packet() -> tuple[Packet, int]:
+def new_packet() -> tuple[Packet, int]:
     packet: Packet = av.Packet()
     return packet, _pointer_in(packet)
 
@@ -310,25 +275,32 @@ class BulkDecoder:
     def __init__(self, codec: av.VideoCodecContext, most_delayed: int = _MOST_DELAYED) -> None:
         codec.open(strict=False)
         self._most_delayed = most_delayed
-        self._codec = codec
+        self._codec, self.address = codec, _pointer_in(codec)
         self._pool = [_PooledFrame(_FRAME_SHAPE.pack(0, 0, 0))]
         self._shape, self._unused = self._pool[0].shape, self._pool[0].references
 
     def decode(self, packets: Sequence[Packet | None]) -> list[Outcome]:
         """As `decode_each`. A frame's object is used again once nothing else refers to it."""
-        free = [pooled for pooled in self._pool if pooled.references == self._unused]
-        while len(free) < len(packets) + self._most_delayed:
-            self._pool.append(_PooledFrame(self._shape))
-            free.append(self._pool[-1])
         counts = native_loops.decode(
-            _functions(_DECODING),
-            _pointer_in(self._codec),
+            functions(DECODING),
+            self.address,
             np.array(
                 [0 if packet is None else _pointer_in(packet) for packet in packets], np.int64
             ),
-            np.array([pooled.address for pooled in free], np.int64),
+            self.free_frames(len(packets)),
         )
-        frames = map(self._frame_in, free)
+        return self.outcomes(counts)
+
+    def free_frames(self, packet_count: int) -> native_loops.Addresses:
+        """Enough to decode so many packets into. `outcomes` then gives what has come of them."""
+        self._free = free = [p for p in self._pool if p.references == self._unused]
+        while len(free) < packet_count + self._most_delayed:
+            self._pool.append(_PooledFrame(self._shape))
+            free.append(self._pool[-1])
+        return np.array([pooled.address for pooled in free], np.int64)
+
+    def outcomes(self, counts: native_loops.Addresses) -> list[Outcome]:
+        frames = map(self._frame_in, self._free)
         return [(list(islice(frames, count)), lost) for count, lost in counts.tolist()]
 
     def _frame_in(self, pooled: _PooledFrame) -> av.VideoFrame:

@@ -5,7 +5,7 @@ import io
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fractions import Fraction
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from av.container import OutputContainer
 
 from pipeline.media.muxing import G711, Muxer
 from pipeline.media.packets import Packet, with_prefix
+from pipeline.media.timing import ClockCheck
 
 _TICKS = 90_000
 _JUMP_S = 10.0  # against the clock; a smaller step may be the network's
@@ -24,9 +25,9 @@ _MOST_HELD = 16
 
 
 class CopiedPacket(NamedTuple):
-    """A packet, with its times on its take's clock."""
+    """A packet, with its times on its connection's clock."""
 
-    take: "StreamCopy"
+    connection: "StreamCopy"
     packet: Packet
     is_video: bool
     arrived: float
@@ -47,6 +48,8 @@ class _Clock:
     dts: int | None = None
     arrived: float = 0.0
     offset: int = 0
+    stated: int = 0  # the last decoding time, as it came
+    check: ClockCheck = field(default_factory=ClockCheck)
 
 
 class _DecodingTimes:
@@ -125,14 +128,22 @@ class StreamCopy:
             dts = self._decoding_times.of(packet, pts)
         if clock.dts is not None:
             step, waited = (dts + clock.offset - clock.dts) / _TICKS, arrived - clock.arrived
-            if not -_BACK_S < step < waited + _JUMP_S:
+            stated_step = (dts - clock.stated) / _TICKS
+            right_step = clock.check.corrected(stated_step, max(0.0, waited))
+            if clock.check.is_wrong:
+                clock.offset = clock.dts + round(right_step * _TICKS) - dts
+                pts = dts + round(
+                    (pts - dts) * right_step / max(stated_step, right_step / 16, 1e-3)
+                )
+            elif not -_BACK_S < step < waited + _JUMP_S:
                 clock.offset = clock.dts + round(waited * _TICKS) - dts
         own.dts = (
             dts + clock.offset if clock.dts is None else max(dts + clock.offset, clock.dts + _STEP)
         )
         own.pts = max(pts + clock.offset, own.dts)
         own.duration, own.time_base = round((packet.duration or 0) * scale), Fraction(1, _TICKS)
-        clock.dts, clock.arrived = own.dts, arrived
+        own.duration *= not clock.check.is_wrong
+        clock.dts, clock.arrived, clock.stated = own.dts, arrived, dts
         return CopiedPacket(self, own, is_video, arrived)
 
     def start_file(
@@ -189,5 +200,5 @@ class CopyMuxer:
         self._muxer.__exit__(None, None, None)
 
 
-# Given a new connection's take, it returns what gets each of its packets, in the reader's thread.
+# Given a new connection's copy, it returns what gets each of its packets, in the camera's thread.
 Tap = Callable[[StreamCopy], Callable[[CopiedPacket], None]]

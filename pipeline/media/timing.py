@@ -12,6 +12,8 @@ JUMP_S = 0.5
 _LONGEST_DECODER_DELAY = 64  # packets
 _JITTER_S, _LARGEST_DRIFT_S = 1.0, 10.0
 _SHORTEST_STEP_S = 0.001
+_WINDOW_S, _ODD_SPEED, _DRIFT_SHOWS_S = 0.2, 1.6, 30.0
+_SMOOTHING, _CATCHING_UP = 0.2, 0.1
 
 
 class Clock:
@@ -73,6 +75,42 @@ class TimestampFiller:
         return packets
 
 
+class ClockCheck:
+    """Notices a camera's clock that runs at a wrong speed or stands, and then goes by arrivals."""
+
+    def __init__(self) -> None:
+        self.is_wrong = False
+        self._lead = self._elapsed = 0.0  # of its times over the arrivals; and of the arrivals
+        self._window = (0.0, 0.0)  # the same two, when the current window began
+        self._odd_windows = 0  # in a row
+        self._usual_wait: float | None = None
+
+    def corrected(self, step: float, waited: float) -> float:
+        """The time since the picture before, from the steps of its timestamp and its arrival."""
+        usual = waited if self._usual_wait is None else self._usual_wait
+        self._usual_wait = usual + _SMOOTHING * (waited - usual)
+        if self.is_wrong:
+            step = self._usual_wait * (1 - min(max(self._lead, -_CATCHING_UP), _CATCHING_UP))
+        elif abs(step - waited) >= _LARGEST_DRIFT_S:
+            return step  # a leap, which tells nothing of the speed
+        self._lead, self._elapsed = self._lead + step - waited, self._elapsed + waited
+        if not self.is_wrong and self._elapsed - self._window[1] >= _WINDOW_S:
+            self._judge()
+        return step
+
+    def _judge(self) -> None:
+        """A stall and the burst after it cancel out, and a burst alone lasts for one window."""
+        lead, (lead_before, began) = self._lead, self._window
+        speed = 1 + (lead - lead_before) / (self._elapsed - began)
+        is_odd = speed > _ODD_SPEED if lead > 0 else speed < 1 / _ODD_SPEED
+        self._window, self._odd_windows = (lead, self._elapsed), is_odd * (self._odd_windows + 1)
+        is_far_off = abs(lead) > _JITTER_S and self._odd_windows >= (2 if lead > 0 else 4)
+        has_drifted = self._elapsed > _DRIFT_SHOWS_S and abs(lead) > max(
+            _LARGEST_DRIFT_S, _CATCHING_UP * self._elapsed
+        )
+        self.is_wrong = is_far_off or has_drifted
+
+
 class LiveClock:
     """Times a camera's pictures by its own timestamps, bent slowly toward their arrival.
 
@@ -82,19 +120,22 @@ class LiveClock:
 
     def __init__(self) -> None:
         self.time = -math.inf
-        self._own: float | None = None
+        self.reconnect()
 
     def reconnect(self) -> None:
-        self._own = None
+        self._own: float | None = None
+        self._check, self._arrival = ClockCheck(), 0.0
 
     def advance(self, own: float | None, arrival: float, period: float) -> float:
         """`own` is None for a picture without a timestamp."""
         step = None if own is None or self._own is None else own - self._own
+        if step is not None:
+            step = self._check.corrected(step, max(0.0, arrival - self._arrival))
         if step is None or abs(lead := self.time + step - arrival) >= _LARGEST_DRIFT_S:
             shortest = _SHORTEST_STEP_S if own is None else period / 2
             self.time = max(arrival, self.time + shortest)
         else:
             excess = max(0.0, abs(lead) - _JITTER_S) / (_LARGEST_DRIFT_S - _JITTER_S)
             self.time += max(_SHORTEST_STEP_S, step * (1 - math.copysign(excess**2, lead)))
-        self._own = own
+        self._own, self._arrival = own, arrival
         return self.time

@@ -1,7 +1,7 @@
 """From the class names in the settings to the ids that the kernels and the results use."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -23,6 +23,8 @@ class ClassNames:
 
     def __init__(self, own: Labels) -> None:
         self.own = self.labels = own
+        # In a worker process: has the site add new names, and returns all that it has.
+        self.ask_for: Callable[[Labels], Labels] | None = None
         self._lock = threading.RLock()
 
     @contextmanager
@@ -30,6 +32,8 @@ class ClassNames:
         """Yields the labels with these among them. They are kept only if the block ends well."""
         with self._lock:
             new = tuple(name for name in dict.fromkeys(names) if name not in self.labels)
+            if new and self.ask_for:
+                self.labels, new = self.ask_for(new), ()
             labels = self.labels + new
             if len(labels) > len(self.own) + _MOST_ADDED:
                 raise InputError(

@@ -11,6 +11,7 @@ from pipeline.core.results import Batch
 from pipeline.core.steps import Step
 from pipeline.errors import InputError
 from pipeline.outputs.files import OutputFiles
+from pipeline.outputs.recording.sweeper import Sweeper
 from pipeline.render.style import Style
 from pipeline.runtime.health import OutputHealth
 
@@ -42,12 +43,17 @@ class Output:
         self.paths: list[str] = []  # checked against the inputs, and tried before the run
         self.untried_paths: list[str] = []  # only checked, as opening them would do harm
         self.trial_paths: list[str] = []  # one in each folder whose files are not named yet
-        self.health: list[OutputHealth] = []  # of each part that can fail without ending the run
+        self.sweepers: list[Sweeper] = []  # they run in the site, whichever worker writes
         self.faults: dict[str, str] = {}  # by stream: why it is left out, while others are not
 
     @classmethod
     def is_wanted(cls, settings: Settings) -> bool:
         raise NotImplementedError
+
+    @classmethod
+    def has_a_part_in_workers(cls) -> bool:
+        """Then each worker process makes one too, for its `step` and its `picture_writer`."""
+        return (cls.step, cls.picture_writer) != (Output.step, Output.picture_writer)
 
     def check(self, content: Content) -> None:
         """Once the model is known. Raises `InputError` for results that it cannot take."""
@@ -72,7 +78,7 @@ class Output:
         return None
 
     def write(self, batch: Batch) -> None:
-        """In the postprocess thread, which every stream waits for. Queue what may be slow."""
+        """One batch at a time, while every stream waits. Queue what may be slow."""
 
     def announce(self, event: Event) -> None:
         """From any thread: each event of a frame, and each change of a stream's state."""
@@ -83,6 +89,10 @@ class Output:
     def summary(self) -> dict[str, Any]:
         """From any thread: entries for the report."""
         return {}
+
+    def health(self) -> list[OutputHealth]:
+        """From any thread: of each part that can fail without ending the run."""
+        return []
 
     def hurry(self) -> None:
         """From any thread, at any time: the run was told to stop."""

@@ -21,6 +21,7 @@ from pipeline.errors import InputError, UserCodeError
 from pipeline.kernels.rounding import rounded
 from pipeline.outputs.lines import LinesOutput
 
+JSON = "json"  # the column
 _LONG_VECTOR = 64
 _ENCODER = msgspec.json.Encoder()
 
@@ -74,6 +75,11 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
 def load_kernel() -> None:
     """So that no frame waits for it."""
     rounded(np.zeros(1, np.float32), 0)
+
+
+def json_of(batch: Batch) -> list[bytes]:
+    """Each frame's. A worker process makes them, so that the site need only pass them on."""
+    return batch.columns.get(JSON) or list(map(_ENCODER.encode, records_of(batch)))
 
 
 def records_of(batch: Batch) -> list[Record]:
@@ -217,14 +223,10 @@ def _summary(depth: NDArray[np.float32]) -> dict[str, float]:
     return {k: float(f"{v:.5g}") for k, v in zip(("min", "median", "max"), values, strict=True)}
 
 
-def encode_lines(records: Sequence[Record]) -> bytes:
-    return _ENCODER.encode_lines(records)
-
-
 class JsonLinesOutput(LinesOutput):
     """A line for each frame."""
 
     name = "jsonl"
 
     def write(self, batch: Batch) -> None:
-        self.lines.write(batch, records_of(batch), encode_lines)
+        self.lines.write(batch, json_of(batch), lambda lines: b"\n".join([*lines, b""]))

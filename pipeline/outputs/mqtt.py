@@ -12,6 +12,7 @@ from pipeline.errors import needing
 from pipeline.media.tls import TlsOptions
 from pipeline.outputs.base import Output
 from pipeline.outputs.files import OutputFiles
+from pipeline.runtime.health import OutputHealth
 
 
 class MqttOutput(Output):
@@ -28,7 +29,6 @@ class MqttOutput(Output):
         own = min((s.name for s in sources), default=f"{socket.gethostname()}:{settings.serve}")
         can_wait = bool(sources) and not any(source.is_live for source in sources)
         self._client = Mqtt(settings.mqtt, own, settings.part(TlsOptions), can_wait=can_wait)
-        self.health = [self._client.health]
 
     @classmethod
     def is_wanted(cls, settings: Settings) -> bool:
@@ -48,6 +48,9 @@ class MqttOutput(Output):
 
     def summary(self) -> dict[str, Any]:
         return {"mqtt": self._client.summary()}
+
+    def health(self) -> list[OutputHealth]:
+        return [self._client.health]
 
     def hurry(self) -> None:
         self._client.progress.hurry()

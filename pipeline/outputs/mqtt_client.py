@@ -18,10 +18,10 @@ from paho.mqtt.enums import CallbackAPIVersion
 
 from pipeline.config.urls import Url
 from pipeline.core.events import Event
-from pipeline.core.results import Batch, with_nobody_inside
+from pipeline.core.results import Batch, column, with_nobody_inside
 from pipeline.errors import InputError, RunError, reason
 from pipeline.media.tls import TlsOptions, certificate_fault
-from pipeline.outputs.jsonl import records_of
+from pipeline.outputs.jsonl import json_of
 from pipeline.runtime.backoff import AFTER_REFUSAL_S
 from pipeline.runtime.health import OutputHealth
 from pipeline.runtime.progress import Progress
@@ -88,12 +88,12 @@ class Mqtt:
         return client
 
     def write(self, batch: Batch) -> None:
-        for record in records_of(batch):
+        frames = batch.columns["stream"], json_of(batch), column(batch, "counts")
+        for stream, results, totals in zip(*frames, strict=True):
             self._wait_until(self._has_room)
-            topic = _topic(self._prefix, record.stream, "results")
-            self._publish(topic, msgspec.json.encode(record), _MOST_RESULTS_WAITING)
-            topic = _topic(self._prefix, record.stream, "counts")
-            counts = msgspec.json.encode(record.counts) if record.counts else b""
+            self._publish(_topic(self._prefix, stream, "results"), results, _MOST_RESULTS_WAITING)
+            topic = _topic(self._prefix, stream, "counts")
+            counts = msgspec.json.encode(totals) if totals else b""
             if counts != self._retained.get(topic, b""):
                 self._retain(topic, counts)
 

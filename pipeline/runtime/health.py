@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,6 +14,10 @@ from pipeline.core.events import Event, State, utc_text
 log = logging.getLogger(__name__)
 
 _KEPT_GAPS = 20
+_EXPORTED = (
+    *("state", "is_complete", "undecoded", "unrecorded"),
+    *("_fault", "_reconnects", "_down_seconds"),
+)
 
 
 class Health:
@@ -34,7 +38,8 @@ class Health:
         self._down_seconds = 0.0
 
     def connecting(self) -> None:
-        self._change("connecting")
+        if self.state != "down":  # as after a restart of its worker, whose gap goes on
+            self._change("connecting")
 
     def up(self) -> Event | None:
         """Returns the gap that this ends, if any."""
@@ -45,7 +50,7 @@ class Health:
         self._change("running")
         return gap and events.gap(**gap)
 
-    def down(self, fault: str, since: float) -> bool:
+    def down(self, fault: str, since: float, *, is_logged: bool = True) -> bool:
         """`since` is when the last picture came. Returns whether this is news."""
         with self._lock:
             if self._down_since is None:
@@ -54,7 +59,8 @@ class Health:
                 self._gaps.append({"utc": utc_text(began), "seconds": 0.0, "cause": fault})
         if fault == self._fault:
             return False
-        log.warning("%s is down: %s. Retrying.", self._name, fault)
+        if is_logged:
+            log.warning("%s is down: %s. Retrying.", self._name, fault)
         self._change("down", fault)
         return True
 
@@ -94,6 +100,19 @@ class Health:
                 "undecoded": self.undecoded,
                 "unrecorded": self.unrecorded,
             }
+
+    def export(self) -> dict[str, Any]:
+        """For `load`, in a process whose monotonic clock may be another."""
+        with self._lock:
+            values = {name: getattr(self, name) for name in _EXPORTED}
+            down_s = None if self._down_since is None else self._ongoing_s()
+            return values | {"gaps": [dict(gap) for gap in self._gaps], "down_s": down_s}
+
+    def load(self, values: Mapping[str, Any]) -> None:
+        with self._lock:
+            vars(self).update({name: values[name] for name in _EXPORTED})
+            self._gaps, down_s = deque(values["gaps"], _KEPT_GAPS), values["down_s"]
+            self._down_since = None if down_s is None else time.monotonic() - down_s
 
     def _ongoing_s(self) -> float:
         return 0.0 if self._down_since is None else time.monotonic() - self._down_since

@@ -23,6 +23,10 @@ def share_cores(processes: int) -> None:
     _sharers = processes
 
 
+def sharer_count() -> int:
+    return _sharers
+
+
 def core_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return max(1, min([cores or 1, *_core_quotas()]) // _sharers)

@@ -4,6 +4,8 @@ import logging
 import math
 import threading
 from collections import Counter, defaultdict
+from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 from pipeline.runtime.health import Health
@@ -12,6 +14,10 @@ log = logging.getLogger(__name__)
 
 _KEPT_MESSAGES = 20
 _RECENT_WEIGHT = 0.2
+_EXPORTED = (
+    *("is_damaged", "entered", "_delivered", "_skipped", "_left_out", "unchanged", "_dropped"),
+    *("_errors", "_messages", "_latencies", "_recent_latency_s"),
+)
 
 
 class Latencies:
@@ -21,6 +27,11 @@ class Latencies:
 
     def __init__(self) -> None:
         self._buckets: defaultdict[int, int] = defaultdict(int)
+
+    def __copy__(self) -> "Latencies":
+        other = Latencies()
+        other._buckets.update(self._buckets)
+        return other
 
     def add(self, seconds: float) -> None:
         self._buckets[math.floor(math.log(seconds if seconds > 1e-6 else 1e-6) / self._GROWTH)] += 1
@@ -58,6 +69,10 @@ class StreamStatistics:
     @property
     def in_flight(self) -> int:
         return self.entered - self._delivered - self._skipped - self._dropped.total()
+
+    @property
+    def delivered(self) -> int:
+        return self._delivered
 
     @property
     def dropped(self) -> int:
@@ -105,6 +120,24 @@ class StreamStatistics:
             self._messages.append(message)
         if not (logged or self.is_quiet):
             log.warning("%s", message)
+
+    def export(self) -> dict[str, Any]:
+        """A copy of all that it has counted, for `load` in another process."""
+        with self._lock:
+            values = {name: copy(getattr(self, name)) for name in _EXPORTED}
+        return values | {"health": self.health.export()}
+
+    def load(self, values: Mapping[str, Any]) -> None:
+        with self._lock:
+            vars(self).update({name: values[name] for name in _EXPORTED})
+        self.health.load(values["health"])
+
+    def settle(self, delivered: int, entered: int) -> None:
+        """Its worker is gone, and these are the least that it is known to have reached."""
+        with self._lock:
+            self._delivered = delivered
+            self.entered = max(self.entered, entered, self.entered - self.in_flight)
+            self._dropped += Counter(failed=self.in_flight)
 
     def summary(self) -> dict[str, Any]:
         """The stream's entry in the report."""

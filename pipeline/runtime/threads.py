@@ -23,7 +23,7 @@ class ThreadGroup:
     def __init__(
         self, activate: Callable[[], AbstractContextManager[object]], abort: Callable[[], None]
     ) -> None:
-        self.error: RunError | None = None
+        self.error: PipelineError | None = None
         self._activate = activate
         self._abort = abort
         self._lock = threading.Lock()
@@ -68,7 +68,7 @@ class ThreadGroup:
         self.note(error if isinstance(error, UserCodeError) else _failure(stage, streams, error))
         self._abort()
 
-    def note(self, error: RunError) -> None:
+    def note(self, error: PipelineError) -> None:
         """Keep an error for the end, and let the threads finish what they have."""
         with self._lock:
             self.error = self.error or error

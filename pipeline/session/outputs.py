@@ -1,5 +1,6 @@
 """The outputs that the settings call for, taken through their lifecycle together."""
 
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -62,7 +63,10 @@ class Outputs:
         sources: Sequence[Source],
         inputs: Iterable[str] = (),
         kinds: Iterable[type[Output]] = OUTPUTS,
+        *,
+        in_a_worker: bool = False,
     ) -> None:
+        """`in_a_worker` leaves out those that the site alone needs. None of the rest is opened."""
         check_combination(settings)
         # What a live stream gave cannot be made again.
         is_live = any(source.is_live for source in sources) or not sources
@@ -70,11 +74,16 @@ class Outputs:
         self.busy_with = ""  # the name of the output that was last given a batch
         self._failed_writers: dict[str, OutputHealth] = {}
         self._settings = settings
+        wanted = [kind for kind in kinds if kind.is_wanted(settings)]
         self._all = [
-            kind(settings, sources, self.files) for kind in kinds if kind.is_wanted(settings)
+            kind(settings, sources, self.files)
+            for kind in wanted
+            if kind.has_a_part_in_workers() or not in_a_worker
         ]
+        self.sweepers = [sweeper for output in self._all for sweeper in output.sweepers]
         self._paths = [path for output in self._all for path in output.paths]
-        self._draws = any(output.draws for output in self._all)
+        self._draws = any(kind.draws for kind in wanted)
+        self._has_any, self._writing = bool(wanted), threading.Lock()
         self._bus, self.style = EventBus(), Style()
         self.faults = {name: fault for one in self._all for name, fault in one.faults.items()}
         untried = [path for output in self._all for path in output.untried_paths]
@@ -96,7 +105,7 @@ class Outputs:
     def load_kernels(self) -> None:
         if self._draws:
             painter.warm_up()
-        if self._all:
+        if self._has_any:
             load_kernel()
 
     def try_paths(self) -> None:
@@ -114,6 +123,9 @@ class Outputs:
             cleanup.callback(output.close)
             bus.subscribers.append(output.announce)
             cleanup.callback(bus.subscribers.remove, output.announce)
+        for sweeper in self.sweepers:
+            sweeper.start()
+            cleanup.callback(sweeper.close)
 
     def add_stream(self, source: Source) -> None:
         self.files.keeps_earlier = True
@@ -135,12 +147,14 @@ class Outputs:
         return partial(Tee, openers, note) if openers else None
 
     def write(self, batch: Batch) -> None:
-        for output in self._all:
-            self.busy_with = output.name
-            output.write(batch)
-        if self._all and any(batch.columns.get("events", ())):
-            for event in events_of(batch):
-                self._bus.publish(event)
+        """From any worker's thread."""
+        with self._writing:
+            for output in self._all:
+                self.busy_with = output.name
+                output.write(batch)
+            if self._all and any(batch.columns.get("events", ())):
+                for event in events_of(batch):
+                    self._bus.publish(event)
 
     def hurry(self) -> None:
         for output in self._all:
@@ -152,7 +166,7 @@ class Outputs:
             output.forget(stream)
 
     def summary(self) -> dict[str, Any]:
-        parts = [part for output in self._all for part in output.health]
+        parts = [part for output in self._all for part in output.health()]
         parts += list(self._failed_writers.values())
         own = {key: value for output in self._all for key, value in output.summary().items()}
         return {"outputs": [part.summary() for part in parts], **own}

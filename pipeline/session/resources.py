@@ -1,6 +1,7 @@
 """The model, its backend and the decoders: slow to set up, so several runs may share them."""
 
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from pipeline.errors import InputError
 from pipeline.media import nvdec
 from pipeline.media.uploads import Uploader
 from pipeline.models.model import Model
-from pipeline.runtime.host import core_count, free_host_bytes
+from pipeline.runtime.host import core_count, free_host_bytes, sharer_count
 from pipeline.session.backend import LoadedBackend, load_model, open_backend
 from pipeline.session.models import FurtherModels
 from pipeline.sources.parallel.decoder import READ_AHEAD
@@ -85,7 +86,7 @@ class Resources:
         """Those that may help NVDEC."""
         if are_needed_elsewhere or self._settings.decoder == "nvdec":
             return 0
-        return max(0, core_count() - _CORES_OF_THE_STAGES)
+        return max(0, core_count() - math.ceil(_CORES_OF_THE_STAGES / sharer_count()))
 
     def plan_producers(self, ready: LoadedBackend, picture_bytes: Sequence[int]) -> tuple[int, int]:
         """How many of these files are read at once, and how many frames each may have in flight."""

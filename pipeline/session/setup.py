@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from pipeline.config.cameras import CameraSettings
+from pipeline.config.cameras import OF_THE_CONNECTION, CameraSettings
 from pipeline.config.settings import Settings
 from pipeline.core.detections import DETAILS
 from pipeline.core.heads import BoxHead, ClassHead, TextHead
@@ -75,6 +75,8 @@ class Setup:
         self.streams.check_name(name, self.streams.names())
         stated = self.resolver.changed(self.streams.stated[name], changes)
         source = self.streams.sources[name]
+        if changes.keys() & OF_THE_CONNECTION:
+            self.streams.check_move(name, stated, has_new_login="password" in changes)
         fault = misfit(source, self.resolver.resolve(name, stated))
         if fault and fault != misfit(source, self.settings_of(name)):
             raise InputError(fault)
@@ -83,7 +85,7 @@ class Setup:
     def restate(self, name: str, stated: CameraSettings) -> None:
         """With settings that have been checked."""
         self._resolve(name, stated)
-        self.streams.stated[name] = stated
+        self.streams.restate(name, stated)
 
     def expected_frames(self) -> int | None:
         """About how many frames will be analysed, if every source can tell."""

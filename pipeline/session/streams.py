@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Sequence
 from fractions import Fraction
 
-from pipeline.config.cameras import CameraSettings
+from pipeline.config.cameras import OF_THE_CONNECTION, CameraSettings
 from pipeline.config.settings import Settings
 from pipeline.config.text import printable
 from pipeline.config.urls import without_secrets
@@ -15,7 +15,7 @@ from pipeline.media.tls import TlsOptions
 from pipeline.runtime.statistics import StreamStatistics
 from pipeline.session.resolver import NOTHING_STATED
 from pipeline.sources.arrays import Arrays
-from pipeline.sources.camera.address import Address, is_camera
+from pipeline.sources.camera.address import Addresses, is_camera
 from pipeline.sources.camera.balancer import Balancer
 from pipeline.sources.camera.source import Camera
 from pipeline.sources.discover import (
@@ -43,7 +43,7 @@ class StreamSet:
         self.instances: dict[str, str] = {}  # changes when a name comes to mean another stream
         self.events = EventBus()
         self.balancer = Balancer(self.statistics)
-        self._settings = settings
+        self._settings, self.found = settings, found
         self.pipes = [stream.pipe for stream in found if stream.pipe]
         self.files = [path for stream in found for path in stream.paths]
         files = [stream for stream in found if stream.paths]
@@ -59,6 +59,7 @@ class StreamSet:
                 self.faults[stream.name] = str(source)
             else:
                 self._enter(stream, source, is_paced=settings.realtime)
+        self.first_instances = dict(self.instances)
 
     @classmethod
     def of(cls, settings: Settings, arrays: Arrays | None = None) -> "StreamSet":
@@ -114,12 +115,35 @@ class StreamSet:
             self.forget(old)
         return added
 
+    def check_move(self, name: str, stated: CameraSettings, *, has_new_login: bool) -> None:
+        """Raises `InputError` unless the camera can go on with this address and login."""
+        if not (self.sources[name].is_camera and is_camera(stated.url)):
+            raise InputError(
+                f"Only a camera can get another camera's address. Remove {name} and add it."
+            )
+        if stated.password is not None and stated.user is None:
+            raise InputError(f"The camera {name} has a password and no user. Add one.")
+        old, new = (self._addresses(camera).hosts for camera in (self.stated[name], stated))
+        if stated.password and new - old and not has_new_login:
+            raise InputError(
+                f"The password of {name} would go to another host. Give it again with the new URL."
+            )
+
+    def restate(self, name: str, stated: CameraSettings) -> None:
+        before, self.stated[name] = self.stated[name], stated
+        if any(getattr(before, key) != getattr(stated, key) for key in OF_THE_CONNECTION):
+            self.sources[name].move_to(self._addresses(stated))
+
     def forget(self, name: str) -> None:
         del self.statistics[name], self.sources[name], self.stated[name], self.instances[name]
 
     def names(self) -> list[str]:
         """Of those that have a source, and were not removed."""
-        return [name for name in self.sources if self.statistics[name].health.state != "removed"]
+        return [
+            n
+            for n, s in list(self.statistics.items())
+            if n in self.sources and s.health.state != "removed"
+        ]
 
     def live_names(self) -> list[str]:
         return [name for name in self.names() if self.sources[name].is_live]
@@ -137,11 +161,13 @@ class StreamSet:
                 raise InputError(
                     f"start and end are for files, and {stream.name} is a camera. Use duration."
                 )
-            address = Address(stream.camera, self._settings.part(TlsOptions))
+            addresses = self._addresses(stream.camera)
             stats, timeout_s = self._stats(stream.name), self._settings.camera_timeout
-            is_unnamed = stream.name.partition("#")[0] == printable(address.name)
-            source = Camera(address, stats, timeout_s, self.balancer, is_unnamed=is_unnamed)
+            is_unnamed = stream.name.partition("#")[0] == printable(addresses.analysed.name)
+            source = Camera(addresses, stats, timeout_s, self.balancer, is_unnamed=is_unnamed)
         else:
+            if stream.camera and stream.camera.detect_url:
+                raise InputError(f"{stream.name} is a file, and takes no detect_url. Leave it out.")
             source = file
             if source.paths:
                 source.rate = Fraction(self._settings.frame_rate).limit_denominator(1001)
@@ -153,6 +179,9 @@ class StreamSet:
         self.instances[stream.name] = secrets.token_hex(6)
         self.stated[stream.name] = stream.camera or NOTHING_STATED
         return source
+
+    def _addresses(self, camera: CameraSettings) -> Addresses:
+        return Addresses.of(camera, self._settings.part(TlsOptions))
 
     def _stats(self, name: str) -> StreamStatistics:
         if name not in self.statistics:

@@ -55,7 +55,9 @@ class Worker:
 
     flow: Flow  # from `start` on
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, *, is_supervised: bool = False) -> None:
+        """If it `is_supervised`, it starts only the cameras that it is given."""
+        self._is_supervised = is_supervised
         self.setup, self.has_started = setup, False
         self.frees_resources = setup.is_alone
         self.blur_plans: Mapping[str, Path] = {}
@@ -117,7 +119,7 @@ class Worker:
             # A CPU gains little from overlap, and each batch that waits adds its whole time.
             ready = ready._replace(slots={size: slots[:1] for size, slots in ready.slots.items()})
         self._plan = Plan(ready, [], producers, quota)
-        self._plan.streams.extend(map(self._stream_for, sources))
+        self._plan.streams.extend(() if self._is_supervised else map(self._stream_for, sources))
         return self._plan
 
     def describe(self) -> dict[str, Any]:
@@ -154,6 +156,7 @@ class Worker:
             quota=quota,
             meter=meter,
             busy_output=lambda: setup.outputs.busy_with,
+            is_supervised=self._is_supervised,
         )
         self.has_started = True
         self.flow.start()
@@ -192,6 +195,11 @@ class Worker:
         for other in self._running.keys() & self._streams.stated.keys():
             if other == name or self._running[other].settings.is_tracked != is_tracked:
                 self._running[other].settings = self._prepare(self.setup.settings_of(other))
+
+    @property
+    def names(self) -> list[str]:
+        """Of the streams that it has, or has had."""
+        return list(self._running)
 
     def summary(self, name: str) -> dict[str, Any]:
         """From any thread: what the steps add to a stream's part of the report."""

@@ -15,6 +15,7 @@ from typing import Any, Protocol
 from pipeline.config.cameras import (
     BY_NAME,
     CHANGEABLE,
+    OF_THE_CONNECTION,
     CameraSettings,
     as_typed,
     check_camera,
@@ -32,7 +33,7 @@ log = logging.getLogger(__name__)
 Key = tuple[str, str]  # a setting, and the name of one zone, line or alert or ""
 
 _ADDED_TO = ("ignore", "rename")  # a camera's own do not replace the top level's
-_OF_THE_CONNECTION = ("url", "user", "password", "tls_verify", "keyframes")
+_REPLACES = "replaces"  # among the logins: a digest of what the config said
 
 
 class _Cameras(Protocol):
@@ -68,6 +69,7 @@ class Edits:
         for name in (name for name in self._configured if name in self._edits):
             self._yield_to_the_config(name)
             self._apply_each(name, apply)
+            self._restore_address(name, apply)
 
     def restore_cameras(self) -> None:
         """Once the run has started."""
@@ -75,7 +77,8 @@ class Edits:
             if name in self._configured:
                 if self._notes.get(name) or name in self._added:
                     self._added.discard(name)
-                    self._save(name, logins_changed=self._logins.pop(name, None) is not None)
+                    is_stale = name in self._logins and not self._corrects_the_config(name)
+                    self._save(name, logins_changed=is_stale and bool(self._logins.pop(name)))
             elif name in self._added:
                 self._restore_camera(name)
 
@@ -105,7 +108,7 @@ class Edits:
                 return "The config has a camera of this name, which comes back at a restart."
             stated = self._stated(name)
             self._edits[name] = {key: (stated.get(key), now) for key, now in _flat(camera).items()}
-            self._logins[name] = {key: getattr(camera, key) for key in _OF_THE_CONNECTION}
+            self._logins[name] = _connection(camera) | {"keyframes": camera.keyframes}
             return self._save(name, logins_changed=True)
 
     def update(self, name: str, changes: Mapping[str, Any], version: str | None) -> str | None:
@@ -125,6 +128,11 @@ class Edits:
                 edits.setdefault(name, {})[key] = stated.get(key), new.get(key)
                 if own.get(key) == new.get(key):
                     del edits[name][key]
+            if changes.keys() & OF_THE_CONNECTION:
+                config = self._configured.get(name)
+                replaced = {_REPLACES: _digest(_connection(config))} if config else {}
+                earlier = self._logins.get(name, {})
+                self._logins[name] = earlier | _connection(streams.stated[name]) | replaced
             return self._save(name, logins_changed=name in self._logins)
 
     def remove(self, name: str) -> None:
@@ -142,7 +150,8 @@ class Edits:
             log.warning("%s is left out, as %s lacks its URL.", name, self._saved.logins_path)
             return
         try:
-            self._run.add_camera(name, check_camera(name, self._logins[name], "The store"))
+            keys = {key: value for key, value in self._logins[name].items() if key != _REPLACES}
+            self._run.add_camera(name, check_camera(name, keys, "The store"))
         except InputError as error:
             log.warning("%s, which was added over HTTP, is left out. %s", name, error)
         else:
@@ -150,6 +159,20 @@ class Edits:
             self._apply_each(name, self._run.update_camera)
             if self._notes.get(name):
                 self._save(name, logins_changed=False)
+
+    def _corrects_the_config(self, name: str) -> bool:
+        replaced = self._logins.get(name, {}).get(_REPLACES)
+        return bool(replaced == _digest(_connection(self._configured[name])))
+
+    def _restore_address(self, name: str, apply: Callable[[str, Mapping[str, Any]], None]) -> None:
+        if self._corrects_the_config(name):
+            saved = {key: self._logins[name].get(key) for key in OF_THE_CONNECTION}
+            try:
+                apply(name, check_changes(saved, "The store"))
+            except InputError as error:
+                self._note(name, f"The edit of its address is left out. {error}")
+        elif _REPLACES in self._logins.get(name, ()):
+            self._note(name, "The config has changed its address or login, so it wins.")
 
     def _shared(self, name: str) -> dict[str, Any]:
         top = self._run.settings
@@ -205,7 +228,8 @@ class Edits:
         rows = [[*key, *values] for key, values in self._edits.get(name, {}).items()]
         is_added = name in self._added
         try:
-            own = {"added": is_added, "edits": rows} if rows or is_added else None
+            own = {"added": is_added, "edits": rows}
+            own = own if rows or is_added or name in self._logins else {}
             self._saved.save(name, own, self._logins if logins_changed else None)
         except (OSError, sqlite3.Error) as error:
             cause = f"The store cannot be written ({reason(error)}), so a restart loses the change."
@@ -243,4 +267,12 @@ def _called(key: Key) -> str:
 
 
 def _version(camera: CameraSettings) -> str:
-    return hashlib.sha256(json.dumps(_typed(camera), sort_keys=True).encode()).hexdigest()[:16]
+    return _digest(_typed(camera))
+
+
+def _connection(camera: CameraSettings) -> dict[str, Any]:
+    return {key: getattr(camera, key) for key in OF_THE_CONNECTION}
+
+
+def _digest(values: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,5 +1,7 @@
-"""One run as its users see it: its outputs, its cameras' changes and its report."""
+"""One run as its users see it, however many workers it has."""
 
+import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -28,11 +30,22 @@ from pipeline.session.setup import Setup
 from pipeline.session.streams import StreamSet
 from pipeline.session.worker import Plan, Worker
 from pipeline.site.edits import Edits
+from pipeline.site.links import Launcher, launcher_for
 from pipeline.site.outages import OutageOutput
+from pipeline.site.placement import (
+    CAMERAS_FOR_A_WORKER,
+    may_need_workers,
+    why_one_process,
+    worker_count,
+)
 from pipeline.site.store.output import StoreOutput
+from pipeline.site.supervisor import Supervisor
 from pipeline.site.web.output import PageOutput
 from pipeline.site.webhook import WebhookOutput
 from pipeline.sources.arrays import Arrays
+from pipeline.stages.flow import Flow
+
+log = logging.getLogger(__name__)
 
 REPORT_VERSION = 1
 # The page is opened first, so that a port in use leaves every file as it is.
@@ -50,6 +63,11 @@ class Site:
         self.setup, self.worker = setup, Worker(setup)
         self.settings, self.streams, self.outputs = setup.settings, setup.streams, setup.outputs
         self.is_stopping = self._is_whole = False
+        self.scales_by_itself = (
+            False  # if not, it has worker processes only where they are asked for
+        )
+        self._supervisor: Supervisor | None = None
+        may_need_workers(self.settings, self.streams, by_itself=False)
         # Shows the progress of the first pass that `blur` needs over files.
         self.first_pass: Progress = lambda: nullcontext(lambda _: None)
         self._description: dict[str, Any] = dict.fromkeys(
@@ -90,7 +108,7 @@ class Site:
     @property
     def is_own_thread(self) -> bool:
         """Whether the caller is one of the threads that `finish` waits for."""
-        return self.worker.has_started and self.worker.flow.is_own_thread
+        return any(part.is_own_thread for part in self._running_parts())
 
     def plan(self) -> Plan:
         """Makes the first pass that `blur` needs, and loads the backend."""
@@ -102,15 +120,23 @@ class Site:
         with ExitStack() as cleanup, ExitStack() as undo, self._changing:
             cleanup.push(self._cleanup)
             cleanup.callback(self.worker.close)
-            ready = self.plan().ready
-            self._description = self.worker.describe()
+            if supervisor := self._launch_workers(cleanup):
+                self._description |= supervisor.wait_until_ready(lambda: self.is_stopping)
+            else:
+                self.plan()
+                self._description = self.worker.describe()
             undo.callback(self.outputs.files.restore)
-            self.outputs.open(cleanup, self.streams.events, on_gpu=bool(ready.gpu))
+            on_gpu = self._description["device"] != "cpu"
+            self.outputs.open(cleanup, self.streams.events, on_gpu=on_gpu)
             cleanup.callback(self.worker.end_steps)
             self._end_earlier_alerts()
-            memory_of = self._store.memory_of if self._store else lambda _: None
-            self.worker.start(self.outputs.write, memory_of, meter)
-            self.results, self._started_at = self.worker.flow.results, time.monotonic()
+            if supervisor:
+                self._hand_out_cameras(supervisor)
+            else:
+                memory_of = self._store.memory_of if self._store else lambda _: None
+                self.worker.start(self.outputs.write, memory_of, meter)
+                self.results = self.worker.flow.results
+            self._started_at = time.monotonic()
             self.edits.restore_cameras()
             undo.pop_all()
             self.outputs.files.commit()
@@ -122,19 +148,21 @@ class Site:
         """From any thread, also before the start: read no more, and wait less for receivers."""
         self.is_stopping = True
         self.outputs.hurry()
-        if self.has_started:
-            self.worker.flow.stop()
+        for part in self._running_parts() if self.has_started else ():
+            part.stop()
 
     def leave(self) -> None:
         """Stop, for a caller who takes no more results."""
-        self.worker.flow.leave()
+        for part in self._running_parts():
+            part.stop()
+        self.results.abort()
 
     def add_camera(self, name: str, camera: CameraSettings) -> None:
         with self._changing:
             self._check_running()
             self.setup.add_camera(name, camera)
             try:
-                self.worker.start_camera(name)
+                self._start_camera(name)
             except InputError:
                 self.streams.statistics[name].health.end(removed=True)
                 raise
@@ -145,15 +173,23 @@ class Site:
             self._check_running()
             self.setup.change_camera(name, changes)
             self.worker.refresh(name)
+            if self._supervisor:
+                self._supervisor.tell_of(name)
+                self._supervisor.try_again(name)
 
     def remove_camera(self, name: str) -> None:
         with self._changing:
             self._check_running()
             self.streams.check_name(name, self.streams.live_names())
-            self.worker.stop_camera(name)
+            if supervisor := self._supervisor_of(name):
+                supervisor.remove(name)
+            else:
+                self.worker.stop_camera(name)
+            if self._supervisor:
+                self._supervisor.tell_of(name)
 
     def preview(self, request: PreviewRequest) -> Preview | None:
-        return self.worker.preview(request)
+        return (self._supervisor_of(request.stream) or self.worker).preview(request)
 
     def instances(self) -> Mapping[str, str]:
         return dict(self.streams.instances)
@@ -193,27 +229,102 @@ class Site:
         now = self._ended_at or time.monotonic()
         seconds = now - (self._started_at or now)
         delivered = sum(stream["delivered"] for stream in streams)
+        parts, outputs, workers = self._running_parts(), self.outputs.summary(), []
+        if self.worker.has_started:
+            names = [name for name in self.streams.names() if not self._supervisor_of(name)]
+            place = {"pid": os.getpid(), "device": self._description["device"]}
+            workers.append(place | {"streams": names, "restarts": 0})
+        if self._supervisor:
+            workers += self._supervisor.report()
+            outputs["outputs"] = self._supervisor.with_health(outputs["outputs"])
         return {
             "version": REPORT_VERSION,
             "model": self.setup.model.name,
             **self._description,
             "seconds": round(seconds, 3),
             "fps": round(delivered / seconds, 2) if seconds else 0.0,
-            "stuck": self.worker.flow.stuck if self.has_started else None,
-            "overloaded": self.worker.flow.overload.cause if self.has_started else None,
+            "stuck": next((part.stuck for part in parts if part.stuck), None),
+            "overloaded": next((part.overloaded for part in parts if part.overloaded), None),
+            "workers": workers,
             "streams": streams,
-            **self.outputs.summary(),
+            **outputs,
         }
+
+    def _running_parts(self) -> list[Flow | Supervisor]:
+        flows = [self.worker.flow] if self.worker.has_started else []
+        return [*flows, *filter(None, [self._supervisor])]
+
+    def _supervisor_of(self, name: str) -> Supervisor | None:
+        """None for a stream of the site's own process."""
+        return self._supervisor if self._supervisor and name in self._supervisor.streams else None
+
+    def _new_supervisor(self, launcher: Launcher) -> Supervisor:
+        self._supervisor = Supervisor(
+            self.setup, SITE_OUTPUTS, launcher, self._changing, lambda b: self.results.put(b)
+        )
+        return self._supervisor
+
+    def _launch_workers(self, cleanup: ExitStack) -> Supervisor | None:
+        """None where one worker is enough, which then lives in this process."""
+        if not may_need_workers(self.settings, self.streams, by_itself=self.scales_by_itself):
+            return None
+        launcher = launcher_for(self.settings)
+        cleanup.callback(launcher.close)
+        count = worker_count(self.settings, len(self.streams.sources), len(launcher.devices))
+        if count == 1 and not self.settings.ray:
+            return None
+        log.info("Starting %d worker%s.", count, "s" * (count != 1))
+        self.setup.resources.further.are_all_known = True
+        cleanup.callback((supervisor := self._new_supervisor(launcher)).close)
+        supervisor.launch(count)
+        return supervisor
+
+    def _hand_out_cameras(self, supervisor: Supervisor) -> None:
+        self.results = Channel(len(supervisor.workers))
+        supervisor.on_end = self.results.close
+        supervisor.ends_by_itself = bool(self.streams.sources or self.settings.max_frames)
+        for name in self.streams.sources:
+            supervisor.place(name)
+        supervisor.begin(self.settings.duration)
+
+    def _start_camera(self, name: str) -> None:
+        """In this process while that has room. A name goes on where its totals are."""
+        is_local = self.worker.has_started and not self._supervisor_of(name)
+        if name not in self.worker.names:
+            self._grow_if_full()
+            local = set(self.worker.names).intersection(self.streams.live_names())
+            is_local &= not self._supervisor or len(local) < CAMERAS_FOR_A_WORKER
+        if self._supervisor:
+            self._supervisor.tell_of(name)
+        if is_local or not self._supervisor:
+            self.worker.start_camera(name)
+        else:
+            self.worker.refresh()
+            self._supervisor.place(name)
+
+    def _grow_if_full(self) -> None:
+        settings, cameras, supervisor = self.settings, self.streams.live_names(), self._supervisor
+        count = self.worker.has_started + (len(supervisor.workers) if supervisor else 0)
+        if len(cameras) <= count * CAMERAS_FOR_A_WORKER or settings.workers or settings.max_frames:
+            return
+        # This process's flow ends the run, so it must be one that goes on.
+        has_a_camera = any(self.streams.sources[name].is_camera for name in self.worker.names)
+        may_grow = supervisor or (self.scales_by_itself and has_a_camera)
+        if not may_grow or why_one_process(settings, self.streams):
+            return
+        launcher = supervisor.launcher if supervisor else launcher_for(settings)
+        if worker_count(settings, len(cameras), len(launcher.devices)) > count:
+            log.info("Starting another worker.")
+            if supervisor is None:
+                (supervisor := self._new_supervisor(launcher)).begin(None)
+            supervisor.launch(count + 1, first=count)
 
     def _report_of(self, stats: StreamStatistics) -> dict[str, Any]:
         source = self.streams.sources.get(name := stats.name)
         decoder, is_live = (source.decoder, source.is_live) if source else (None, False)
-        entry = {
-            **stats.summary(),
-            "decoder": decoder,
-            "live": is_live,
-            **self.worker.summary(name),
-        }
+        remote = self._supervisor.streams.get(name) if self._supervisor else None
+        of_the_steps = remote.summary if remote else self.worker.summary(name)
+        entry = {**stats.summary(), "decoder": decoder, "live": is_live, **of_the_steps}
         if entry["state"] in ("down", "connecting") and "counts" in entry:
             entry["counts"] = with_nobody_inside(entry["counts"])
         return entry
@@ -240,13 +351,21 @@ class Site:
             next(step for step in self.setup.steps if isinstance(step, Blur)).planned = plans
 
     def _check_running(self) -> None:
-        if not self.worker.has_started or self._ended_at is not None:
+        if not self._running_parts() or self._ended_at is not None:
             raise InputError(
                 "Cameras are added, changed and removed while running, in the with block."
             )
 
     def _join(self) -> None:
-        try:
-            self.worker.join()
-        finally:
-            self._ended_at = time.monotonic()
+        with ExitStack() as then:
+            then.callback(lambda: setattr(self, "_ended_at", time.monotonic()))
+            if self.worker.has_started:
+                then.callback(self._end_later_workers)
+                self.worker.join()
+            elif self._supervisor:
+                self._supervisor.join()
+
+    def _end_later_workers(self) -> None:
+        if self._supervisor:
+            self._supervisor.stop()
+            self._supervisor.join()

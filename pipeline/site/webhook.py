@@ -264,7 +264,6 @@ class WebhookOutput(Output):
         self._client = Webhook(
             settings.webhook, settings.webhook_headers, settings.part(TlsOptions)
         )
-        self.health = [self._client.health]
         self._files_read = {source.name for source in sources if not source.is_live}
         self._can_wait = 0 < len(self._files_read) == len(sources)
         self._store: StoreOutput | None = None
@@ -298,6 +297,9 @@ class WebhookOutput(Output):
 
     def summary(self) -> dict[str, Any]:
         return {"webhook": self._client.summary()}
+
+    def health(self) -> list[OutputHealth]:
+        return [self._client.health]
 
     def hurry(self) -> None:
         self._client.progress.hurry()

@@ -10,7 +10,8 @@ import av
 from pipeline.media.packets import Packet
 from pipeline.media.timing import Clock
 
-_LONGEST_LAG_S = 2.0
+# A hold-up is ridden out. A decoder that has just had to skip is overloaded, and skips sooner.
+_LONGEST_LAG_S, _OVERLOADED_LAG_S, _OVERLOAD_LASTS_S = 2.0, 0.3, 10.0
 _LONGEST_PAUSE_S = 2.0
 _CATCHING_UP_SPEED = 1.5
 _LONGEST_DECODER_DELAY = 64  # packets
@@ -62,35 +63,30 @@ class PacketGate:
         self._on_passed_over = on_passed_over
         self._times: dict[int | None, float] = {}
         self._last = 0.0
-        self._is_behind = False
-        self._place = self._last_gop = 0  # in packets
+        self.is_behind = False
+        self._overloaded_until = 0.0
 
-    def admit(
-        self, packet: Packet, arrived: float, decoder: av.VideoCodecContext, share: float = 1.0
-    ) -> bool:
-        """Only the first `share` of each GOP is let in."""
+    @property
+    def most_lag_s(self) -> float:
+        return _OVERLOADED_LAG_S if self._last < self._overloaded_until else _LONGEST_LAG_S
+
+    def admit(self, packet: Packet, arrived: float, decoder: av.VideoCodecContext) -> bool:
         lag = time.monotonic() - arrived
-        if packet.is_keyframe:
-            self._last_gop, self._place = self._place, 0
-        self._place += 1
-        is_shed = share < 1 and self._last_gop and self._place > share * self._last_gop + 1
-        if self._is_behind and packet.is_keyframe and lag < _LONGEST_LAG_S / 2:
-            self._is_behind = False
+        if self.is_behind and packet.is_keyframe and lag < self.most_lag_s / 2:
+            self.is_behind, self._overloaded_until = False, arrived + _OVERLOAD_LASTS_S
             decoder.flush_buffers()
-        elif self._is_behind or is_shed or lag > _LONGEST_LAG_S:
-            self._is_behind = True
+        elif self.is_behind or lag > self.most_lag_s:
+            self.is_behind = True
             self._on_passed_over()
             return False
+        self.note(packet, arrived)
+        return True
+
+    def note(self, packet: Packet, arrived: float) -> None:
+        """Of a packet that goes into the decoder."""
         self._times[packet.pts] = self._last = arrived
         if len(self._times) > _LONGEST_DECODER_DELAY:
             del self._times[next(iter(self._times))]
-        return True
-
-    def note_skipped(self, count: int) -> None:
-        """Of packets that were not brought, as they came after one that was turned away."""
-        self._place += count
-        for _ in range(count):
-            self._on_passed_over()
 
     def of(self, frame: av.VideoFrame) -> float:
         return self._times.pop(frame.pts, self._last or time.monotonic())

@@ -62,7 +62,9 @@ class Flow:
         quota: int,
         meter: Meter | None = None,
         busy_output: Callable[[], str] = lambda: "an output",
+        is_supervised: bool = False,
     ) -> None:
+        """If it `is_supervised`, another process keeps the time and says when it is to end."""
         self._first_streams = streams
         self._files = [stream for stream in streams if not stream.is_live]
         # Results that wait for a slow caller grow old.
@@ -89,7 +91,8 @@ class Flow:
         self._lock = threading.RLock()
         self._live: set[Stream] = set()
         self.files_read_at = math.inf if self._files else 0.0
-        self._waits_for_cameras = not streams and reading.max_frames is None
+        self._waits_for_cameras = is_supervised or (not streams and reading.max_frames is None)
+        self._duration_s = None if is_supervised else reading.duration
         self._is_time_up = False
         self._recordings: set[Recording] = set()
         self._waited_for_recorders_s = 0.0
@@ -97,7 +100,7 @@ class Flow:
         self._unsettled = set(self._files)  # those whose frames are yet to be accounted for
         self._busy_output = busy_output
         self._latency_s = min(reading.latency or _USUAL_LATENCY_S, _MOST_USED_LATENCY_S)
-        self.overload = Overload()
+        self._overload = Overload()
         self._busy_wait_s = 0 if is_all_files else self._latency_s / 2
         self._patience_s = math.inf if is_all_files else _PATIENCE_WHEN_LIVE_S
         self._watchdog = Watchdog(
@@ -116,7 +119,7 @@ class Flow:
             self._runner.start(
                 self._backend.infer_threads, self._batch_wait_s, busy_wait_s=self._busy_wait_s
             )
-            if self._reading.duration:
+            if self._duration_s:
                 threads.spawn("timer", [self._keep_time])
             with self._lock:  # or a short stream could end the run before the next has begun
                 threads.spawn("producer", readers, then=self._end_files)
@@ -153,6 +156,14 @@ class Flow:
                 return
         stream.source.interrupt()
         stream.has_ended.wait(timeout_s)
+
+    def time_is_up(self) -> None:
+        """Cameras end now, and all that they have given is still analysed."""
+        with self._lock:
+            self._is_time_up = True
+            for stream in self._live:
+                stream.source.time_is_up()
+            self._end_input_if_done()
 
     def stop(self) -> None:
         """Read no more. Batches already formed are still delivered; waiting frames are not."""
@@ -200,6 +211,11 @@ class Flow:
         return self._watchdog.stuck
 
     @property
+    def overloaded(self) -> str | None:
+        """What is too slow, while live frames are being lost."""
+        return self._overload.cause
+
+    @property
     def has_left_threads(self) -> bool:
         return self._threads.has_left_threads
 
@@ -237,7 +253,7 @@ class Flow:
         own = self._postprocessor.activity
         is_writing, task = own.task == WRITING, own.task or "the model"
         task = f"writing to {self._busy_output()}" if is_writing else task
-        self.overload.look_at(live, task)
+        self._overload.look_at(live, task)
         if own.task or (not self._results_ended and any(pool.lent for pool in pools)):
             yield Watched(own, task, _PATIENCE_WITH_AN_OUTPUT_S if is_writing else self._patience_s)
         yield from (Watched(one, what, self._patience_s) for one in others if (what := one.task))
@@ -302,14 +318,9 @@ class Flow:
         ).run()
 
     def _keep_time(self) -> None:
-        assert self._reading.duration
-        if self._input_ended.wait(min(self._reading.duration, threading.TIMEOUT_MAX)):
-            return
-        with self._lock:
-            self._is_time_up = True
-            for stream in self._live:
-                stream.source.time_is_up()
-            self._end_input_if_done()
+        assert self._duration_s
+        if not self._input_ended.wait(min(self._duration_s, threading.TIMEOUT_MAX)):
+            self.time_is_up()
 
     def _end_files(self) -> None:
         with self._lock:

@@ -109,6 +109,8 @@ class Producer:
                 if source.left_out:
                     left_out = _before(stop_s, source.left_out, before_s, picture.time)
                     count += stats.leave_out(min(left_out, most - count))
+                if source.is_camera and not source.can_wait:
+                    stop_s = math.inf  # its duration is on the wall clock, whatever its own says
                 if picture.time >= stop_s or count == most:
                     break
                 if not given and source.why_on_cpu:

@@ -202,7 +202,8 @@ class Cursor:
         return InputError(f"{self._path}:{self._number} is not of {self._source.name}: {why}.")
 
     def _check(self, line: Line, picture: Picture) -> None:
-        if (size := Size(line.width, line.height)) != picture.layout.size:
+        # The results for a recording may be those of its camera's smaller stream.
+        if (size := Size(line.width, line.height)) != picture.layout.size and not line.recording:
             raise self.refusal(f"it is of a {size} picture, and this is {picture.layout.size}")
         path = file_of(self._source, picture.file)
         if line.fingerprint and line.fingerprint != self._fingerprint_of(path):

@@ -127,7 +127,7 @@ class Server:
 class MediaMtx(Server):
     """Anyone may use the path `open`. Others are read as `viewer` or `odd`."""
 
-    def __init__(self, folder, *, with_tls=False):
+    def __init__(self, folder, *, with_tls=False, transport="tcp"):
         self.rtsp, self.rtmp, self.hls = reserved_port(), reserved_port(), reserved_port()
         ports = {self.rtsp, self.rtmp, self.hls}
         hashed = (
@@ -138,7 +138,7 @@ class MediaMtx(Server):
         config = {
             **dict.fromkeys(("webrtc", "srt", "api", "metrics", "pprof", "playback"), False),
             **{f"{n}Address": f"127.0.0.1:{getattr(self, n)}" for n in ("rtsp", "rtmp", "hls")},
-            "rtspTransports": ["tcp"],
+            "rtspTransports": [transport],
             "hlsVariant": "mpegts",
             "readTimeout": "120s",  # so that the client is the first to notice a stall
             "writeTimeout": "120s",
@@ -149,6 +149,10 @@ class MediaMtx(Server):
             ],
             "paths": {"all_others": None},
         }
+        self.transport = transport
+        if transport == "udp":
+            rtp = reserved_port() & ~1  # RTP takes an even port, and RTCP the next
+            config |= {"rtpAddress": f"127.0.0.1:{rtp}", "rtcpAddress": f"127.0.0.1:{rtp + 1}"}
         if with_tls:
             self.certificate, key = self_signed(folder)
             self.rtsps, self.rtmps = reserved_port(), reserved_port()
@@ -168,7 +172,7 @@ class MediaMtx(Server):
     def publish(self, name, clip):
         self.unpublish(name)
         command = [need_program("ffmpeg"), "-nostdin", "-v", "quiet", "-re", "-stream_loop", "-1"]
-        command += ["-i", clip, "-c", "copy", "-f", "rtsp", "-rtsp_transport", "tcp"]
+        command += ["-i", clip, "-c", "copy", "-f", "rtsp", "-rtsp_transport", self.transport]
         self.publishers[name] = subprocess.Popen([*command, self.url(name)])
         return self.url(name)
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from pipeline.media.timing import LiveClock
+from pipeline.media.timing import ClockCheck, LiveClock
 
 
 def times(stamps, arrivals):
@@ -32,3 +32,26 @@ def test_time_goes_on_across_a_leap_of_the_timestamps():
     stamps = [n / 5 + 3600 * (n >= 500) for n in range(600)]
     found = times(stamps, [n / 10 for n in range(600)])
     assert all(0.049 < after - before < 0.201 for before, after in pairwise(found))
+
+
+@pytest.mark.parametrize("speed", [0, 0.1, 0.4, 3, 10])
+def test_a_clock_that_is_far_off_is_soon_given_up(speed):
+    jitter = random.Random(0)
+    arrivals = [n / 10 + jitter.uniform(0, 0.02) for n in range(600)]
+    found = times([speed * n / 10 for n in range(600)], arrivals)
+    assert found[-1] == pytest.approx(60, abs=1.5)
+    assert all(0.08 < after - before < 0.16 for before, after in pairwise(found[50:]))
+
+
+@pytest.mark.parametrize(
+    "arrival",
+    [
+        lambda t: max(t - 4, t / 100),  # the server starts with four seconds that it has kept
+        lambda t: max(t, 23) if t > 20 else t,  # a stall, and then all at once
+        lambda t: max(t, 23 + (t - 20) / 2) if t > 20 else t,  # likewise, on a slow link
+    ],
+)
+def test_a_right_clock_is_believed_on_a_bad_network(arrival):
+    check, arrivals = ClockCheck(), [arrival(n / 30) for n in range(3000)]
+    steps = [check.corrected(1 / 30, after - before) for before, after in pairwise(arrivals)]
+    assert set(steps) == {1 / 30}

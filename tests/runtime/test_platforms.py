@@ -272,13 +272,13 @@ def test_a_gated_model_says_to_log_in(clip, tmp_path):
 
 def test_ray_leaves_sigterm_to_us(monkeypatch):
     from pipeline import InputError
-    from pipeline.batch import cluster
+    from pipeline.site import cluster
 
     monkeypatch.setattr(cluster.ray, "init", lambda *_, **__: signal.signal(signal.SIGTERM, print))
     monkeypatch.setattr(cluster.ray, "cluster_resources", dict)
     ours = signal.getsignal(signal.SIGTERM)
     with pytest.raises(InputError, match="no GPU"):
-        cluster.RayWorkers(Settings(device="cuda"), None, 1, "auto")
+        cluster.RayLauncher("auto", "cuda", 1, shows_output=False)
     assert signal.getsignal(signal.SIGTERM) is ours
 
 

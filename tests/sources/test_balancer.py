@@ -1,25 +1,18 @@
-"""Cameras share NVDEC and idle cores, and shed their load evenly. The CPU stands in for NVDEC."""
+"""Cameras share NVDEC and idle cores, and skip frames when that is not enough."""
 
 import time
-from contextlib import closing, suppress
 from itertools import pairwise
 from types import SimpleNamespace
 
-import av
 import pytest
 
-from pipeline.config.cameras import CameraSettings
-from pipeline.media import native
 from pipeline.runtime.overload import Overload
 from pipeline.runtime.statistics import StreamStatistics
 from pipeline.sources.camera import balancer as balancing
-from pipeline.sources.camera.address import Address
+from pipeline.sources.camera import connection
 from pipeline.sources.camera.balancer import Balancer
-from pipeline.sources.camera.connection import Connection, ConnectionLostError
 from pipeline.sources.camera.decoding import CameraDecoder
-from pipeline.sources.pacing import PacketGate
 from tests.helpers import media
-from tests.helpers.servers import eventually
 from tests.helpers.watching import scene_of, watching
 
 
@@ -28,7 +21,7 @@ def test_cameras_move_between_decoders_without_losing_a_frame(
 ):
     load, moves, new_decoder = [100], [], CameraDecoder._new_decoder
 
-    def start_nvdec(self, packets):
+    def start_nvdec(self, packets, is_new=False):
         moves.append("nvdec")
         self._use(new_decoder(self, on_nvdec=False))
         return [frame for packet in packets for frame in self.decoder.decode(packet)]
@@ -52,32 +45,6 @@ def test_cameras_move_between_decoders_without_losing_a_frame(
         assert len({(scene_of(frame) - frame.index) % 48 for frame in frames}) == 1
 
 
-def test_a_crowd_that_wastes_its_frames_decodes_fewer_and_recovers(monkeypatch):
-    monkeypatch.setattr(balancing, "_TICK_S", -1)
-    streams = {str(n): StreamStatistics(str(n)) for n in range(20)}
-    balancer = Balancer(streams)
-    for lag, drops, shrinks in ((0, 1, False), (0.01, 0, False), (0.01, 1, True), (1, 0, True)):
-        balancer.share = 1
-        for _ in range(10):
-            if drops:
-                streams["0"].drop("overload")
-            balancer.note(time.monotonic() - lag)
-        assert (balancer.share < 0.8) == shrinks
-    for _ in range(50):
-        balancer.note(time.monotonic())
-    assert balancer.share == 1
-
-
-def test_a_share_is_the_start_of_each_gop():
-    passed, decoder = [], av.CodecContext.create("h264", "r")
-    gate, admitted = PacketGate(lambda: passed.append(1)), []
-    for index in range(30):
-        packet = av.Packet(b"a")
-        packet.is_keyframe = index % 10 == 0
-        admitted += [index] * gate.admit(packet, time.monotonic(), decoder, 0.5)
-    assert admitted == [*range(16), *range(20, 26)] and len(passed) == 8
-
-
 @pytest.fixture
 def long_gops(tmp_path):
     """48 scenes at 25 a second, with a keyframe at every twelfth."""
@@ -87,49 +54,26 @@ def long_gops(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["natively", "by PyAV", "recording"])
-def test_a_crowd_sheds_the_same_frames_wherever_they_are_skipped(
+@pytest.mark.parametrize("way", ["in a ring", "by PyAV", "recording"])
+def test_a_slow_decoder_skips_the_ends_of_gops_and_counts_them(
     toy, mediamtx, long_gops, tmp_path, monkeypatch, way
 ):
-    skipped, note_skipped = [], PacketGate.note_skipped
-
-    def note(self, count):
-        skipped.append(count)
-        note_skipped(self, count)
-
-    monkeypatch.setattr(PacketGate, "note_skipped", note)
-    monkeypatch.setattr(balancing, "_CROWD", 1)
-    monkeypatch.setattr(Balancer, "_decide", lambda self: setattr(self, "share", 0.25))
+    wanted = CameraDecoder._wanted
+    monkeypatch.setattr(CameraDecoder, "_wanted", lambda *a: time.sleep(0.12) or wanted(*a))
     if way == "by PyAV":
-        monkeypatch.setattr(native, "can_demux_live", lambda: False)
+        monkeypatch.setattr(connection, "can_use_rings", lambda: False)
     more = {"record": tmp_path / "record"} if way == "recording" else {}
     url = mediamtx.publish("a", long_gops)
     with watching(model=toy, cameras={"a": url}, device="cpu", **more) as run:
-        run.more("a", 50)
-    # The length of a GOP is known only after the first.
-    scenes = [scene_of(frame) for frame in run.frames["a"]][24:]
-    assert {scene % 12 for scene in scenes} == {0, 1, 2, 3}
-    assert {(b - a) % 48 for a, b in pairwise(scenes)} == {1, 9}
-    [stream] = run.video.stats()["streams"]
-    gaps = sum((b - a) % 48 - 1 for a, b in pairwise(map(scene_of, run.frames["a"])))
-    assert gaps <= stream["undecoded"] + stream["dropped"] <= gaps + 12
-    assert any(skipped) == (way == "natively")
-
-
-def test_skipping_an_old_gop_leaves_the_one_that_is_being_read(mediamtx, long_gops):
-    address = Address(CameraSettings(url=mediamtx.publish("a", long_gops)))
-    eventually(lambda: _can_open(address))
-    with closing(Connection(address, 10, watched=False)) as connection:
-        while not connection.next_packet()[0].is_keyframe:
-            pass
-        eventually(lambda: connection._packets.count > 12)
-        connection.skip_rest_of_gop()
-        assert [connection.next_packet()[2] for _ in range(48)] == [0] * 48
-
-
-def _can_open(address):
-    with closing(Connection(address, 10, watched=False)) as trial, suppress(ConnectionLostError):
-        return trial.video()
+        run.more("a", 60)
+        assert run.ledger("a")["recent_latency_ms"] < 1500
+    scenes = list(map(scene_of, run.frames["a"]))  # so no picture is damaged
+    assert all(after % 12 == 0 for before, after in pairwise(scenes) if (after - before) % 48 != 1)
+    [stream], times = run.video.stats()["streams"], [frame.time for frame in run.frames["a"]]
+    missing = round(25 * (times[-1] - times[0])) + 1 - len(times)
+    assert 0 < missing <= stream["undecoded"] + stream["dropped"] <= missing + 24
+    for path in tmp_path.glob("record/a/*"):
+        assert len(media.times_of(path)) >= len(times) + missing
 
 
 @pytest.mark.parametrize("cause", ["decoding", "the model"])

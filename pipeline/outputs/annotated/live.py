@@ -31,8 +31,7 @@ class LiveVideos:
 
     def __init__(self, settings: Settings, output: str, files: OutputFiles) -> None:
         self.is_published = is_url(output)
-        self.health: list[OutputHealth] = []  # of published streams
-        self._health_of: dict[str, OutputHealth] = {}
+        self.health: dict[str, OutputHealth] = {}  # of published streams
         self._settings, self._files = settings, files
         self._pattern = output
         self._stems, self._unmarked_stems = paths.FileStems(), paths.FileStems(unmarked_stem)
@@ -73,16 +72,13 @@ class LiveVideos:
     def forget(self, name: str) -> None:
         self._stems.forget(name)
         self._unmarked_stems.forget(name)
-        self._health_of.pop(name, None)
-        self.health[:] = self._health_of.values()
+        self.health.pop(name, None)
 
     def writer_for(self, source: Source, style: Style, threads: int) -> Callable[[], PictureWriter]:
         stem, settings = self._stems.of(source.name), self._settings
         making = (source, self.encoding, style, threads)
         if self.is_published:
-            fresh = OutputHealth(f"output of {source.name}")
-            health = self._health_of.setdefault(source.name, fresh)
-            self.health[:] = self._health_of.values()
+            health = self.health.setdefault(source.name, OutputHealth(f"output of {source.name}"))
             target = self._pattern.replace(paths.NAME, stem)
             return partial(Publisher, target, settings.part(TlsOptions), health, *making)
 

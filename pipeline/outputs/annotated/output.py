@@ -21,6 +21,7 @@ from pipeline.outputs.annotated.segments import RotatedWriter
 from pipeline.outputs.annotated.video import VideoWriter
 from pipeline.outputs.base import Content, Opener, Output
 from pipeline.outputs.files import OutputFiles
+from pipeline.runtime.health import OutputHealth
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class AnnotatedOutput(Output):
         images = [path for stream in self._images.values() for path in stream.values()]
         self.paths = [*self.videos.values(), *images]
         if self._live:
-            self.trial_paths, self.health = self._live.trial_paths, self._live.health
+            self.trial_paths, self.sweepers = self._live.trial_paths, [self._live.sweeper]
         options = settings.part(EncoderOptions)
         self._encoding = next((Encoding.of(options, path) for path in self.videos.values()), None)
 
@@ -60,8 +61,6 @@ class AnnotatedOutput(Output):
         if encoding := self._encoding or (self._live and self._live.encoding_in_use):
             why = encoding.why_not_nvenc() if self.on_gpu else None
             log.info("Encoding with %s%s.", encoding.encoders[0], f", as {why}" if why else "")
-        if self._live:
-            self._live.sweeper.start()
 
     def add_stream(self, source: Source) -> None:
         if self._live:
@@ -85,13 +84,12 @@ class AnnotatedOutput(Output):
             partial(RotatedWriter, path, self.files, open_video) if source.is_live else open_video
         )
 
+    def health(self) -> list[OutputHealth]:
+        return list(self._live.health.values()) if self._live else []
+
     def forget(self, stream: str) -> None:
         if self._live:
             self._live.forget(stream)
-
-    def close(self) -> None:
-        if self._live:
-            self._live.sweeper.close()
 
     def _open_video(self, path: str, source: Source, threads: int) -> PictureWriter:
         assert self._encoding

@@ -50,7 +50,7 @@ class SegmentSeries(NamedTuple):
             with writing(str(path)):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 if not path.exists():
-                    sweeper.protect(path)
+                    sweeper.protect(path, self.mark)
                     with suppress(FileExistsError):
                         path.touch(exist_ok=False)
                         break

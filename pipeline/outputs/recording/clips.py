@@ -175,14 +175,14 @@ class FileClips(Clips):
             zero = float((video.start_time or 0) * unit)
             if is_bare(container):
                 raise SourceError("a file without timestamps gives no clips")
-            take = StreamCopy(video, sounds[0] if sounds else None, has_timestamps=True)
+            copy = StreamCopy(video, sounds[0] if sounds else None, has_timestamps=True)
             # Some formats seek past the keyframe, so it is sought from well before.
             if clip.start > _LATEST_RESULT_S:
                 container.seek(round((zero + clip.start - _LATEST_RESULT_S) * av.time_base))
             held: list[CopiedPacket] = []
             for packet in native.demux(container, [video, *sounds]):
                 time = float((packet.pts or packet.dts or 0) * (packet.time_base or 0))
-                if not packet.size or not (copied := take.copy(packet, time)):
+                if not packet.size or not (copied := copy.copy(packet, time)):
                     continue
                 if copied.is_keyframe and not clip.has_begun and time - zero <= clip.start:
                     held = []

@@ -46,11 +46,11 @@ class CopyFile:
         self.byte_count += sum(copied.packet.size for copied in packets)
         with self._guard():
             if self._file is None:
-                first, path = packets[0], self.folder.create(self.name)
+                first, path = packets[0], self.folder.create(self.name, self.camera)
                 self._descriptor = os.open(path, os.O_RDONLY)
                 epoch_s = epoch_of(first.arrived) if epoch_s is None else epoch_s
                 tags = tags_of(path, self.folder.mark(self.camera))
-                self._file = first.take.start_file(path, first, epoch_s, tags)
+                self._file = first.connection.start_file(path, first, epoch_s, tags)
             self._file.write(packets)
             self._check_not_deleted()
             self.report(None)

@@ -43,10 +43,10 @@ class RecordingFolder:
             self._last[stem + suffix] = stamp, number
         return f"{stem}/{stem}-{stamp}{f'_{number}' * (number > 1)}{suffix}"
 
-    def create(self, name: str) -> str:
+    def create(self, name: str, camera: str) -> str:
         """Never in place of a file that is there."""
         (path := self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        self.sweeper.protect(path)
+        self.sweeper.protect(path, self.mark(camera))
         path.touch(exist_ok=False)
         return str(path)
 
@@ -56,9 +56,11 @@ class RecordingFolder:
 
     def adopt(self, stem: str, camera: str) -> None:
         """Lets a camera's files of earlier runs expire."""
-        self.sweeper.adopt(partial(self._files_of, stem, (self.mark(camera),)))
+        self.sweeper.adopt(
+            partial(_files_in, self.path / stem, self._endings, (self.mark(camera),))
+        )
 
-    def _files_of(self, stem: str, marks: Marks) -> Iterator[tuple[Path, Marks]]:
-        own = re.compile(rf"{re.escape(stem)}-[0-9]{{8}}T[0-9]{{6}}Z{self._endings}")
-        paths = (self.path / stem).iterdir()
-        return ((path, marks) for path in paths if own.fullmatch(path.name))
+
+def _files_in(folder: Path, endings: str, marks: Marks) -> Iterator[tuple[Path, Marks]]:
+    named = re.compile(rf"{re.escape(folder.name)}-[0-9]{{8}}T[0-9]{{6}}Z{endings}")
+    return ((path, marks) for path in folder.iterdir() if named.fullmatch(path.name))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 from pipeline.config.settings import Settings
@@ -15,6 +15,7 @@ from pipeline.outputs.recording.clips import Span
 from pipeline.outputs.recording.folder import RecordingFolder
 from pipeline.outputs.recording.locks import FolderLocks
 from pipeline.outputs.recording.writer import RecordingWriter
+from pipeline.runtime.health import OutputHealth
 
 log = logging.getLogger(__name__)
 
@@ -46,10 +47,10 @@ class RecordingOutput(Output):
             RecordingFolder(clips, "clip", retention) if clips else None,
             settings.part(Span),
         )
-        self._cameras = [source.name for source in sources if source.is_camera]
-        self._locks = FolderLocks()
+        self._cameras: dict[str, Source] = {}
+        self._locks: FolderLocks | None = None  # only the site takes them
         self.trial_paths = [str(Path(folder) / ".trial") for folder in self._folders]
-        self.health = list(self._writer.health.values())
+        self.sweepers = [folder.sweeper for folder in self._writer.health]
         for source in sources:
             self._enter(source)
 
@@ -57,17 +58,20 @@ class RecordingOutput(Output):
     def is_wanted(cls, settings: Settings) -> bool:
         return bool(settings.record or settings.clips)
 
+    def health(self) -> list[OutputHealth]:
+        main_streams = (camera.tap_health for camera in list(self._cameras.values()))
+        return [*self._writer.health.values(), *filter(None, main_streams)]
+
     def step(self) -> Step:
         return self._writer
 
     def open(self) -> None:
         with ExitStack() as undo:
+            self._locks = FolderLocks()
             undo.callback(self._locks.close)
             for name in self._cameras:
                 self._lock(name)
             undo.pop_all()
-        for folder in self._writer.health:
-            folder.sweeper.start()
 
     def add_stream(self, source: Source) -> None:
         if source.is_camera:
@@ -75,21 +79,25 @@ class RecordingOutput(Output):
         self._enter(source)
 
     def forget(self, stream: str) -> None:
-        self._locks.release(stream)
+        if self._locks:
+            self._locks.release(stream)
+        self._cameras.pop(stream, None)
 
     def close(self) -> None:
-        with closing(self._locks):
-            for folder in self._writer.health:
-                folder.sweeper.close()
+        assert self._locks
+        self._locks.close()
 
     def _lock(self, camera: str) -> None:
         """Two runs would take each other's names, and delete each other's files."""
         for folder in self._folders:
-            self._locks.take(Path(folder, self._writer.stem_of(camera)), camera)
+            if self._locks:
+                self._locks.take(Path(folder, self._writer.stem_of(camera)), camera)
 
     def _enter(self, source: Source) -> None:
         if source.is_camera:
-            source.tap = self._writer.add_camera(source.name, source.identity()).tap
+            router = self._writer.add_camera(source.name, source.identity())
+            source.tap, router.is_of_another_stream = router.tap, lambda: bool(source.tap_health)
+            self._cameras[source.name] = source
             return
         self._writer.add_other(source.name, source.path)
         if self.settings.record:

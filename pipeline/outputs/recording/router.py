@@ -1,5 +1,6 @@
-"""The way of one camera's packets, from its reader to its segments and clips."""
+"""The way of one camera's packets, from its connection to its segments and clips."""
 
+import math
 import threading
 import time
 from collections import OrderedDict
@@ -14,7 +15,7 @@ from pipeline.outputs.recording.files import CopyFile, epoch_of
 _MOST_WAITING_BYTES = 32 << 20
 _PLACES_KEPT = 1024  # more frames than ever wait for the model
 _RETRY_S, _LATE_S = 5.0, 1.0
-_SILENT_S = 10.0
+_SILENT_S, _LONGEST_STEP_S = 10.0, 2.0
 
 
 class _Entry(NamedTuple):
@@ -26,7 +27,7 @@ class _Entry(NamedTuple):
 
 
 class PacketRouter:
-    """The reader decides which segment a packet is for, so that results can name it at once."""
+    """The camera's thread picks each packet's segment, so that results can name it at once."""
 
     def __init__(
         self,
@@ -38,31 +39,31 @@ class PacketRouter:
     ) -> None:
         self.clips, self._most_bytes = clips, most_bytes
         self._make_segment, self._segment_s, self._on_loss = make_segment, segment_s, on_loss
+        self.is_of_another_stream: Callable[[], bool] = lambda: (
+            False
+        )  # than the one that is analysed
         self._lock = threading.Lock()
         self._waiting: list[_Entry] = []
         self._bytes = self._planned_bytes = self._stretch = 0
-        self._take: StreamCopy | None = None
+        self._connection: StreamCopy | None = None
         self._needs_keyframe = True
         self._planned: CopyFile | None = None
         # For a moment after a cut: the segment before it, and the keyframe if that lacks it.
         self._before: CopyFile | None = None
         self._keyframe: CopiedPacket | None = None
         self._written: set[CopyFile] = set()
-        self._last_at = 0.0
+        self._last_at, self._last_near = 0.0, ("", 0.0)
         self._places: OrderedDict[float, tuple[str, float]] = OrderedDict()
 
-    @property
-    def growing_bytes(self) -> int:
-        return sum(segment.byte_count for segment in self._written)
-
-    def tap(self, take: StreamCopy) -> Callable[[CopiedPacket], None]:
+    def tap(self, connection: StreamCopy) -> Callable[[CopiedPacket], None]:
         with self._lock:
-            self._take = take
+            self._connection = connection
             self._break()
         return self._add
 
     def place_of(self, arrived: float) -> dict[str, Any] | None:
-        place = self._places.get(arrived)
+        """The segment that has the picture which came then, and its time there."""
+        place = self._near(arrived) if self.is_of_another_stream() else self._places.get(arrived)
         return place and {"file": place[0], "time": round(place[1], 3)}
 
     def write(self, *, is_over: bool) -> None:
@@ -88,6 +89,17 @@ class PacketRouter:
                 self.clips.take(stretch, [], now)
             self.clips.finish_before(stretch, now)
 
+    def _near(self, moment: float) -> tuple[str, float] | None:
+        """Two streams of a camera share no clock, so they are matched by when they came."""
+        with self._lock:
+            earlier = (item for item in reversed(self._places.items()) if item[0] <= moment)
+            arrived, (name, seconds) = next(earlier, (-math.inf, ("", 0.0)))
+        if moment - arrived > _LONGEST_STEP_S:
+            return None
+        earliest = self._last_near[1] + 0.002 if name == self._last_near[0] else 0
+        self._last_near = name, max(seconds + moment - arrived, earliest)
+        return self._last_near
+
     def _break(self) -> None:
         self._stretch, self._needs_keyframe = self._stretch + 1, True
         self._planned = self._before = None
@@ -106,7 +118,9 @@ class PacketRouter:
 
     def _add(self, copied: CopiedPacket) -> None:
         with self._lock:
-            if copied.take is not self._take or (self._needs_keyframe and not copied.is_keyframe):
+            if copied.connection is not self._connection or (
+                self._needs_keyframe and not copied.is_keyframe
+            ):
                 return
             if self._bytes > _MOST_WAITING_BYTES:
                 self._on_loss()
@@ -121,7 +135,7 @@ class PacketRouter:
                 is_full = self._planned_bytes >= self._most_bytes()
                 if not segment or is_full or copied.time - segment.start >= longest_s - 0.002:
                     self._before, self._keyframe = segment, copied
-                    segment = self._make_segment(copied.take.suffix, epoch_of(copied.arrived))
+                    segment = self._make_segment(copied.connection.suffix, epoch_of(copied.arrived))
                     segment.start, self._planned, self._planned_bytes = copied.time, segment, 0
             segment = self._segment_for(copied)
             if segment and copied.is_video and not segment.has_failed:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import av
 
@@ -26,6 +27,7 @@ Finder = Callable[[], Iterable[tuple[Path, Marks]]]
 
 _TICK_S = 0.25
 _PARTING_S = 1.0
+_ABANDONED_AFTER_S = 300.0  # a writer closes its file long before that, unless it is killed
 _FIRST_NAME = re.compile(r".*Z(_[2-9])?")
 
 
@@ -34,20 +36,30 @@ def tags_of(path: str, mark: str) -> dict[str, str]:
     return {"comment": mark, "title": Path(path).name}
 
 
+class _Growing(NamedTuple):
+    """A file that is being written."""
+
+    mark: str
+    size: int
+    changed_at: float
+
+
 class Sweeper:
     """Deletes the oldest files of one folder. It has a thread, so a backlog delays no writer."""
 
     def __init__(
         self, folder: Path, what: str, retention: timedelta | None, most_bytes: int | None = None
     ) -> None:
-        self.growing_bytes = 0  # of the files that are being written
+        # In a worker process: gets each call, for the site's sweeper of this folder.
+        self.relay: Callable[[Callable[..., None], tuple[Any, ...]], None] | None = None
         self._folder, self._most_bytes = folder, most_bytes or math.inf
         self._is_on = bool(retention or most_bytes)
         last_written = _last_change(folder) if retention else None
         self._retention = Retention(retention, what, str(folder), last_written, folder / ".clock")
         self._finders: deque[Finder] = deque()
         self._finished: deque[tuple[Path, Marks]] = deque()
-        self._growing: set[Path] = set()
+        self._growing: dict[Path, _Growing] = {}
+        self._growing_bytes = 0
         self._marks: dict[Path, Marks] = {}
         self._oldest: list[tuple[float, int, Path]] = []  # a heap: time, size and path
         self._bytes, self._has_warned = 0, False
@@ -67,17 +79,17 @@ class Sweeper:
 
     def adopt(self, find: Finder) -> None:
         """Takes on the files of earlier runs."""
-        if self._is_on:
+        if self._is_done_here(Sweeper.adopt, find):
             self._finders.append(find)
 
-    def protect(self, path: Path) -> None:
+    def protect(self, path: Path, mark: str) -> None:
         """Before a file is made. It stays until it is given to `add`."""
-        if self._is_on:
-            self._growing.add(path)
+        if self._is_done_here(Sweeper.protect, path, mark):
+            self._growing[path] = _Growing(mark, 0, time.monotonic())
 
     def add(self, path: Path, mark: str) -> None:
         """A file that is finished."""
-        if self._is_on:
+        if self._is_done_here(Sweeper.add, path, mark):
             self._finished.append((path, (mark,)))
 
     def _run(self) -> None:
@@ -92,13 +104,29 @@ class Sweeper:
                             return
             while self._finished:
                 path, marks = self._finished.popleft()
-                self._growing.discard(path)
+                self._growing.pop(path, None)
                 self._enter(path, marks)
+            self._measure_growing()
             cutoff = self._retention.cutoff()
             while self._is_due(cutoff) and time.monotonic() < self._ends_at:
                 self._delete_oldest()
                 self._retention.log_deleted(is_last=False)
             self._retention.log_deleted(is_last=is_last)
+
+    def _measure_growing(self) -> None:
+        now, self._growing_bytes = time.monotonic(), 0
+        for path, (mark, size, changed_at) in list(self._growing.items()):
+            with suppress(OSError):
+                if (latest := path.stat().st_size) != size:
+                    self._growing[path] = _Growing(mark, size := latest, changed_at := now)
+            self._growing_bytes += size
+            if now - changed_at > _ABANDONED_AFTER_S:
+                self.add(path, mark)
+
+    def _is_done_here(self, method: Callable[..., None], *arguments: Any) -> bool:
+        if self._is_on and self.relay:
+            self.relay(method, arguments)
+        return self._is_on and not self.relay
 
     def _enter(self, path: Path, marks: Marks) -> None:
         if path in self._marks:  # cameras with similar names find each other's files
@@ -110,7 +138,7 @@ class Sweeper:
                     self._marks[path], self._bytes = marks, self._bytes + status.st_size
 
     def _is_due(self, cutoff: float) -> bool:
-        is_full = self._bytes + self.growing_bytes > self._most_bytes
+        is_full = self._bytes + self._growing_bytes > self._most_bytes
         return bool(self._oldest) and (is_full or self._oldest[0][0] < cutoff)
 
     def _delete_oldest(self) -> None:

@@ -189,9 +189,6 @@ class RecordingWriter(Step):
                 self._report(folder, own.stem, None)
             while self._pictures:
                 self._write_picture(*self._pictures.popleft())
-            if self._segments:
-                growing = sum(own.router.growing_bytes for own in streams if own.router)
-                self._segments.sweeper.growing_bytes = growing
 
     def _write_stream(self, own: _Stream, *, is_over: bool) -> None:
         if own.router:

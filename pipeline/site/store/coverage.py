@@ -51,7 +51,7 @@ class Coverage(Step):
     def __init__(self) -> None:
         self.ends: dict[str, float] = {}  # of recorded files, or of the part that is read
         self._streams: dict[str, _Progress] = {}
-        self._unsaved: set[Span] = set()
+        self._unsaved: dict[tuple[str, float], Span] = {}
 
     def __call__(self, batch: Batch) -> Batch:
         columns, now = batch.columns, time.time()
@@ -70,10 +70,12 @@ class Coverage(Step):
 
     def take(self) -> list[Span]:
         """From another thread: the spans that have changed since they were last taken."""
-        return [self._unsaved.pop() for _ in range(len(self._unsaved))]
+        return [self._unsaved.popitem()[1] for _ in range(len(self._unsaved))]
 
-    def give_back(self, spans: list[Span]) -> None:
-        self._unsaved.update(spans)
+    def add(self, spans: list[Span]) -> None:
+        """Those of a worker process, or those that could not be saved."""
+        for span in spans:
+            self._note(span)
 
     def _advance(
         self, own: _Progress, moment: float, settings: StreamSettings, labels: Labels
@@ -93,8 +95,9 @@ class Coverage(Step):
         self._note(span)
 
     def _note(self, span: Span) -> None:
-        if len(self._unsaved) < _MOST_UNSAVED:
-            self._unsaved.add(span)
+        known = self._unsaved.get(key := (span.stream, span.since), span)
+        if len(self._unsaved) < _MOST_UNSAVED and known.until <= span.until:
+            self._unsaved[key] = span
 
 
 def _counters(settings: StreamSettings, labels: Labels) -> tuple[Counter, ...]:

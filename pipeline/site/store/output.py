@@ -11,6 +11,7 @@ from pipeline.core.steps import Memory, Step
 from pipeline.errors import InputError
 from pipeline.outputs.base import Output
 from pipeline.outputs.files import STANDARD_OUTPUT, OutputFiles
+from pipeline.runtime.health import OutputHealth
 from pipeline.site.store.coverage import Coverage
 from pipeline.site.store.footage import footage_of
 from pipeline.site.store.schema import version_of
@@ -60,7 +61,6 @@ class StoreOutput(Output):
         self.writer = StoreWriter(
             self._path, retention, self._posted, self._post, self._footage, self.coverage
         )
-        self.health = [self.writer.health]
 
     def memory_of(self, stream: str) -> Memory | None:
         """A file may be one that the store has seen, so its totals and ids are its own."""
@@ -83,6 +83,9 @@ class StoreOutput(Output):
     def summary(self) -> dict[str, Any]:
         counts = ("saved", "replaced", "waiting", "lost")
         return {"store": {n: getattr(self.writer, n) for n in counts}} if self.writer else {}
+
+    def health(self) -> list[OutputHealth]:
+        return [self.writer.health] if self.writer else []
 
     def close(self) -> None:
         assert self.writer

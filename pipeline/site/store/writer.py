@@ -208,7 +208,7 @@ class StoreWriter:
                 for span in spans:
                     self._files.save_span(self._db, self._ledger, span)
         except sqlite3.Error:
-            self._coverage.give_back(spans)
+            self._coverage.add(spans)
             raise
         self._spans_due_at = time.monotonic() + _SPANS_EVERY_S
 

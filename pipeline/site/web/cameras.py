@@ -5,13 +5,13 @@ from typing import Any
 
 from aiohttp import web
 
-from pipeline.config.cameras import CHANGEABLE, check_camera, check_changes
+from pipeline.config.cameras import CHANGEABLE, OF_THE_CONNECTION, check_camera, check_changes
 from pipeline.config.urls import is_url
 from pipeline.errors import InputError
 from pipeline.site.web.control import Control
 from pipeline.site.web.requests import json_object
 
-_KEYS_OF_A_NEW_CAMERA = ("name", "url", "user", "password", "tls_verify", "keyframes", *CHANGEABLE)
+_KEYS_OF_A_NEW_CAMERA = ("name", *OF_THE_CONNECTION, "keyframes", *CHANGEABLE)
 
 
 class Cameras:
@@ -29,17 +29,17 @@ class Cameras:
     async def add(self, request: web.Request) -> web.Response:
         keys = await json_object(request, _KEYS_OF_A_NEW_CAMERA)
         name = keys.pop("name", None)
-        if isinstance(url := keys.get("url"), str | int | float) and not is_url(str(url)):
-            raise InputError(
-                "Only network cameras can be added here, and this URL lacks its beginning, such "
-                "as rtsp://. Write it like rtsp://host:554/path."
-            )
+        _check_is_on_the_network(keys)
         camera = await to_thread(check_camera, name, keys, "The request")
         not_kept = await to_thread(self._control.edits.add, name, camera)
         return web.json_response(self._answer(name, not_kept), status=201)
 
     async def update(self, request: web.Request) -> web.Response:
-        name, keys = request.match_info["name"], await json_object(request, CHANGEABLE)
+        name, keys = (
+            request.match_info["name"],
+            await json_object(request, (*CHANGEABLE, *OF_THE_CONNECTION)),
+        )
+        _check_is_on_the_network(keys)
         changes = await to_thread(check_changes, keys, "The request")
         seen = request.headers.get("If-Match", "*").removeprefix("W/").strip('"')
         version = None if seen == "*" else seen
@@ -57,3 +57,11 @@ class Cameras:
         """Without a store nothing is kept, which is no news."""
         is_news = not_kept and self._has_store
         return {"name": name} | ({"not_kept": not_kept} if is_news else {})
+
+
+def _check_is_on_the_network(keys: dict[str, Any]) -> None:
+    if isinstance(url := keys.get("url"), str | int | float) and not is_url(str(url)):
+        raise InputError(
+            "Only network cameras can be added here, and this URL lacks its beginning, such "
+            "as rtsp://. Write it like rtsp://host:554/path."
+        )

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from pipeline.core.events import Event
 from pipeline.core.results import Batch
-from pipeline.outputs.jsonl import records_of
+from pipeline.outputs.jsonl import json_of
 
 _MOST_READERS = 32
 _BACKLOG = 2048  # messages for each reader
@@ -38,8 +38,8 @@ class Feed:
 
     def write(self, batch: Batch) -> None:
         if self._readers:
-            for record in records_of(batch):
-                self._send(record.stream, b"data: %b\n\n" % msgspec.json.encode(record))
+            for stream, results in zip(batch.columns["stream"], json_of(batch), strict=True):
+                self._send(stream, b"data: %b\n\n" % results)
 
     def announce(self, event: Event) -> None:
         if self._readers:

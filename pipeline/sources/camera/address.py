@@ -4,14 +4,16 @@ import hashlib
 import re
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
+from msgspec.structs import replace
 
 from pipeline.config.cameras import CameraSettings
+from pipeline.config.suffixes import VIDEO_SUFFIXES
 from pipeline.config.urls import Url, is_url
 from pipeline.errors import InputError, nearest
-from pipeline.media.https import Opener
+from pipeline.media.http import Opener
 from pipeline.media.tls import IS_PYAV_18, TlsOptions, TlsPeer
 
 SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https")
@@ -19,6 +21,7 @@ SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "http", "https")
 _PROTOCOLS = "tcp,tls,udp,rtp,rtmp,rtmps,http,https,httpproxy,crypto"
 _DEVICE = re.compile(r"/dev/(video[0-9]+|v4l/.+)")
 _FORMAT_OPTIONS = {"input_format", "pixel_format"}
+_UDP_BUFFER_BYTES = 4 << 20  # for a whole keyframe
 SEGMENT_WAIT_S = 30.0  # for the next segment of an HLS stream
 
 
@@ -57,6 +60,9 @@ class Address:
             raise InputError("Local cameras are read on Linux only. Give a camera's URL.")
         self._turn = 0
         self._is_hls = self.protocol == "http" and ".m3u8" in self._spellings[0]
+        suffix = Path(self.url.rest.partition("?")[0]).suffix.lower() if self.url else ""
+        self.may_be_mjpeg = self.protocol == "http" and not self._is_hls
+        self.may_be_mjpeg &= suffix not in VIDEO_SUFFIXES - {".mjpg", ".mjpeg"}
         # Unasked, FFmpeg takes a raw format, of which USB carries only a few frames a second.
         self.asks_for_mjpeg = bool(self.device) and not self._options.keys() & _FORMAT_OPTIONS
 
@@ -100,7 +106,8 @@ class Address:
             options["protocol_whitelist"] = _PROTOCOLS
         if self.protocol == "rtsp":
             kinds = "video+audio" if with_sound else "video"
-            options |= {"rtsp_transport": "tcp", "allowed_media_types": kinds}
+            options |= {"allowed_media_types": kinds, "rtsp_transport": "tcp+udp"}
+            options |= {"rtsp_flags": "prefer_tcp", "buffer_size": str(_UDP_BUFFER_BYTES)}
             options |= {"timeout": microseconds, "analyzeduration": "1"}
         elif self.protocol != "v4l2":
             options["rw_timeout"] = microseconds
@@ -125,3 +132,23 @@ class Address:
             "io_open": opener,
             "timeout": deadlines if watched or self.protocol == "http" else None,
         }
+
+
+class Addresses(NamedTuple):
+    """The stream of a camera that is analysed, and the one that is recorded if that is another."""
+
+    analysed: Address
+    recorded: Address | None
+
+    @classmethod
+    def of(cls, camera: CameraSettings, tls: TlsOptions) -> "Addresses":
+        main = Address(camera, tls)
+        if camera.detect_url is None:
+            return cls(main, None)
+        if not (main.url and is_url(camera.detect_url)):
+            raise InputError("detect_url is a second URL of a network camera. Give both as URLs.")
+        return cls(Address(replace(camera, url=camera.detect_url), tls), main)
+
+    @property
+    def hosts(self) -> set[str]:
+        return {address.url.host.lower() for address in self if address and address.url}

@@ -9,31 +9,37 @@ import math
 import re
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from fractions import Fraction
 from typing import NamedTuple
 
 import av
-import numpy as np
 from av.container import InputContainer
 from av.stream import Discard
 
 from pipeline.errors import SourceError, reason
 from pipeline.media import native
 from pipeline.media.containers import LENIENT_TAGS, choose_video, fraction, is_bare, rate_of
+from pipeline.media.http import LiveResponse
+from pipeline.media.native import BulkDecoder
+from pipeline.media.packet_queues import Arrival, Demand, PacketChannel, PacketRing, can_use_rings
 from pipeline.media.packets import Packet, with_prefix
-from pipeline.media.stream_copy import StreamCopy, Tap
+from pipeline.media.stream_copy import CopiedPacket, StreamCopy, Tap
 from pipeline.media.timing import DEFAULT_RATE
 from pipeline.runtime.queues import Channel, Closed
 from pipeline.sources.camera.address import SEGMENT_WAIT_S, Address
 from pipeline.sources.camera.login import unanswerable_login
 from pipeline.sources.pacing import SegmentPacer
-from pipeline.sources.parallel import nal
 
-_BACKLOG_PACKETS = 256
 _JOIN_TIMEOUT_S = 0.5
 _HIGHEST_RATE = 240
-_LONGEST_GOP_S = 50
+_LOOK_EVERY_S = 0.25  # for packets that nobody is in a hurry for
+_PICTURES = "jpeg|image|_pipe"  # the formats that are one picture after another
+_OF_ANY_INPUT = {  # among the options; the others are for HTTP
+    *("fpsprobesize", "analyzeduration", "probesize", "fflags"),
+    *("protocol_whitelist", "format_whitelist"),
+}
 REFUSED = "the user or password was refused"
 _FAULTS: dict[type[Exception], str] = {
     av.HTTPUnauthorizedError: REFUSED,
@@ -69,37 +75,26 @@ class Connection:
     """Opens and demuxes a camera on a thread, and queues its packets with their arrival times."""
 
     def __init__(
-        self,
-        address: Address,
-        timeout_s: float,
-        tap: Tap | None = None,
-        *,
-        watched: bool,
-        wants_keyframes: bool = False,
+        self, address: Address, timeout_s: float, tap: Tap | None, *, watched: bool, poll_s: float
     ) -> None:
-        self._tap = tap
-        self.wants_keyframes, self._is_watched = wants_keyframes, watched
-        self.is_gradual = False  # it uses intra refresh, so no packet can be left out
-        self._progress = np.zeros(2, np.int64)  # the packets passed over, and whether to stop
-        self._gop_read, self._gop_taken, self._gop_unwanted = 0, 0, -1  # by number
-        self._timeout_s = timeout_s
+        """`poll_s` is the time between two requests, if the address gives one picture for each."""
+        self._tap, self._is_watched = tap, watched
+        self._timeout_s, self._poll_s = timeout_s, poll_s
         self._opened: Channel[VideoInfo] = Channel(1)
-        self._packets: Channel[tuple[Packet, float, int]] = Channel(_BACKLOG_PACKETS)
+        self._packets: PacketChannel | PacketRing = PacketChannel()
+        self._copy: tuple[StreamCopy, Callable[[CopiedPacket], None]] | None = None
+        self._video_index, self._cleanup = 0, ExitStack()
         self._closing = threading.Event()
         self._fault: str | None = None
         self.may_retry_at_once = False  # the address now has another way to connect
         self._reader = threading.Thread(
-            target=self._read, args=[address, watched], name="camera-reader", daemon=True
+            target=self._read, args=[address], name="camera-reader", daemon=True
         )
         self._reader.start()
 
     @property
     def is_reading(self) -> bool:
         return self._reader.is_alive()
-
-    @property
-    def is_keyframes_only(self) -> bool:
-        return self.wants_keyframes and not self.is_gradual
 
     def video(self) -> VideoInfo:
         try:
@@ -109,47 +104,53 @@ class Connection:
         except Closed:
             raise ConnectionLostError(self._fault or _FAULTS[EOFError]) from None
 
-    def next_packet(self) -> tuple[Packet, float, int] | None:
-        """With the time of its arrival, and how many were passed over before. None at the end."""
-        for _ in range(math.ceil(_LONGEST_GOP_S / self._timeout_s)):
-            passed = self._progress.item(0)
+    def next_packets(
+        self, *, skips: bool = False, decoder: BulkDecoder | None = None, most_lag_s: float = 0.0
+    ) -> list[Arrival]:
+        """Of the video, as a `Demand` asks for them. Empty at the end."""
+        is_relaxed = skips and not self._copy
+        wait_s = min(self._timeout_s, _LOOK_EVERY_S * (4 if is_relaxed else 1))
+        demand, give_up_at = Demand(wait_s, skips, decoder, most_lag_s), math.inf
+        while not self._closing.is_set():
             try:
-                item = self._packets.get(self._timeout_s)
-            except TimeoutError:
-                if passed == self._progress.item(0):
-                    raise ConnectionLostError(
-                        f"it sent nothing for {self._timeout_s:g} s"
-                    ) from None
+                if arrivals := self._video_among(self._packets.take(demand)):
+                    return arrivals
             except Closed:
                 if self._fault:
                     raise ConnectionLostError(self._fault) from None
-                return None
-            else:
-                self._gop_taken += item[0].is_keyframe
-                return item
-        raise ConnectionLostError(f"it sent no keyframe for {_LONGEST_GOP_S} s")
-
-    def skip_rest_of_gop(self) -> None:
-        """That of the packet taken last. Some of its packets may come all the same."""
-        self._gop_unwanted = self._gop_taken
+                break
+            if (now := time.monotonic()) > give_up_at:
+                raise ConnectionLostError(f"it sent nothing for {self._timeout_s:g} s")
+            give_up_at = min(give_up_at, now + self._timeout_s - wait_s)
+        return []
 
     def interrupt(self) -> None:
         self._closing.set()
-        self._progress[1] = 1
         self._opened.abort()
-        self._packets.abort()
+        self._packets.close()
 
     def close(self) -> None:
         """A reader that waits for a silent server is left to end by its own deadline."""
         self.interrupt()
-        self._packets.drain()
+        with suppress(Closed):
+            while arrivals := self._packets.take(Demand(0)):
+                self._video_among(arrivals)  # so that all that has come is recorded
         self._reader.join(_JOIN_TIMEOUT_S)
 
-    def _read(self, address: Address, watched: bool) -> None:
+    def _video_among(self, arrivals: list[Arrival]) -> list[Arrival]:
+        """Every track's packets go to the tap."""
+        if self._copy:
+            copy, tapped = self._copy
+            for packet, arrived, _ in arrivals:
+                if packet.size and (copied := copy.copy(packet, arrived)):
+                    tapped(copied)
+        return [a for a in arrivals if a.packet.stream_index == self._video_index and a.packet.size]
+
+    def _read(self, address: Address) -> None:
         # Every exception of PyAV's holds the URL, so none may leave this thread.
         container = None
         try:
-            with suppress(Closed), self._open(address, watched) as container:
+            with suppress(Closed), self._cleanup, self._open(address) as container:
                 self._demux(container, address)
         except SourceError:
             self._fault = "it has no video that can be decoded"
@@ -165,10 +166,23 @@ class Connection:
             self._opened.close()
             self._packets.close()
 
-    def _open(self, address: Address, watched: bool, as_hls: bool = False) -> InputContainer:
+    def _open(self, address: Address, as_hls: bool = False) -> InputContainer:
         arguments = address.arguments(
-            self._timeout_s, watched=watched, with_sound=bool(self._tap), as_hls=as_hls
+            self._timeout_s, watched=self._is_watched, with_sound=bool(self._tap), as_hls=as_hls
         )
+        if address.may_be_mjpeg and native.can_call_directly():
+            options = arguments["container_options"]
+            response = LiveResponse(arguments["file"], options, self._closing.is_set)
+            self._cleanup.callback(response.close)
+            if response.is_live:
+                kept = {key: options[key] for key in options.keys() & _OF_ANY_INPUT}
+                kind = "mpjpeg" if response.is_mjpeg else None
+                live: InputContainer = av.open(
+                    response, "r", kind, container_options=kept, **LENIENT_TAGS
+                )
+                return live
+            response.close()
+            address.may_be_mjpeg = False
         try:
             container: InputContainer = av.open(mode="r", **arguments, **LENIENT_TAGS)
         except av.FFmpegError as error:
@@ -176,7 +190,7 @@ class Connection:
             if not (error.errno == errno.EINVAL and has_another_format):
                 raise
             address.asks_for_mjpeg = False
-            return self._open(address, watched, address.may_hide_hls)
+            return self._open(address, address.may_hide_hls)
         return container
 
     def _look_into(self, address: Address, error: Exception) -> None:
@@ -198,62 +212,64 @@ class Connection:
             fraction(stream.time_base) or 1 / rate,
             rate,
             fraction(stream.sample_aspect_ratio),
-            has_timestamps=not is_bare(container) and "jpeg" not in kind,
+            has_timestamps=not (is_bare(container) or re.search(_PICTURES, kind)),
             is_finite=address.protocol == "http" and _has_an_end(container, rate),
             is_segmented=kind == "hls",
             crop=native.stated_crop(stream),
             extradata=stream.codec_context.extradata,
         )
-        pacer, sound, take = None, None, None
+        sound, self._video_index = None, stream.index
         if self._tap and not video.is_finite:
             # Of an HLS stream's many, the one in this rendition.
             sounds = container.streams.audio
             sound = min(sounds, key=lambda s: abs(s.index - stream.index - 0.5), default=None)
-            take = StreamCopy(stream, sound, has_timestamps=video.has_timestamps)
-            tapped = self._tap(take)
+            copy = StreamCopy(stream, sound, has_timestamps=video.has_timestamps)
+            self._copy = copy, self._tap(copy)
         if video.is_segmented:
             self._timeout_s = max(self._timeout_s, SEGMENT_WAIT_S)
-            if not video.is_finite:  # seconds of video come at once
-                pacer = SegmentPacer(video.time_base, rate, self._closing)
             for other in container.streams:  # or every rendition would be downloaded
                 other.discard = Discard.default if other in (stream, sound) else Discard.all
+        if address.may_bypass_pyav and not self._is_watched and can_use_rings():
+            self._packets = ring = PacketRing(container, stream)
+            self._opened.put(video)
+            ring.fill(container)
+            return
+        assert isinstance(self._packets, PacketChannel)
         self._opened.put(video)
-        if address.may_bypass_pyav and not self._is_watched and native.can_demux_live():
-            may_skip = (lambda: False) if take else self._wants_a_keyframe  # a take needs them all
-            packets = native.demux_live(container, stream, may_skip, self._progress)
-        else:
-            packets = native.demux(container, list(container.streams))
-        counted, codec = 0, stream.codec_context.name
-        units = nal.UnitReader(codec, video.extradata) if codec in nal.CODECS else None
-        for packet in packets:
-            if self._closing.is_set():
-                return
-            is_video = packet.size and packet.stream_index == stream.index
-            if pacer and is_video:
-                pacer.wait_for(packet)
-            arrived = time.monotonic()
-            if take and packet.size and (copied := take.copy(packet, arrived)):
-                tapped(copied)
-            if not is_video:
-                continue
-            if packet.is_keyframe and units and not self.is_gradual:
-                self.is_gradual = units.starts_a_gradual_refresh(packet)
-            if self.is_keyframes_only and not packet.is_keyframe:
-                self._progress[0] += 1
-                continue
-            # A local camera's packets point into the driver's buffers, which closing it unmaps.
-            packet = with_prefix(b"", packet) if address.device else packet
-            passed = self._progress.item(0) - counted
-            self._gop_read += packet.is_keyframe
-            self._packets.put((packet, arrived, passed))
-            counted += passed
+        self._packets.fill(self._packets_of(container, address, video))
 
-    def _wants_a_keyframe(self) -> bool:
-        return self.is_keyframes_only or self._gop_unwanted == self._gop_read
+    def _packets_of(
+        self, container: InputContainer, address: Address, video: VideoInfo
+    ) -> Iterator[Packet]:
+        is_paced = video.is_segmented and not video.is_finite  # seconds of video come at once
+        pacer = SegmentPacer(video.time_base, video.rate, self._closing) if is_paced else None
+        count = 0
+        for packet in native.demux(container, list(container.streams)):
+            if packet.size and packet.stream_index == self._video_index:
+                count += 1
+                if pacer:
+                    pacer.wait_for(packet)
+            # A local camera's packets point into the driver's buffers, which closing it unmaps.
+            yield with_prefix(b"", packet) if address.device else packet
+        if (
+            count == 1
+            and address.protocol == "http"
+            and re.search("image|_pipe", container.format.name)
+        ):
+            yield from self._snapshots(address)
+
+    def _snapshots(self, address: Address) -> Iterator[Packet]:
+        """Asks again and again for the picture at an address that gives only one."""
+        self._timeout_s, address.may_be_mjpeg = self._timeout_s + self._poll_s, False
+        due = time.monotonic()
+        while not self._closing.wait(max(0, (due := due + self._poll_s) - time.monotonic())):
+            due = max(due, time.monotonic() - self._poll_s)
+            with self._open(address) as container:
+                yield from native.demux(container, container.streams.video[:1])
 
 
 def _has_an_end(container: InputContainer, rate: Fraction) -> bool:
-    is_one_file = not re.search("hls|jpeg|image|_pipe", container.format.name)
+    is_one_file = not re.search(f"hls|{_PICTURES}", container.format.name)
     return (container.duration or 0) * rate > av.time_base or (
         is_one_file and (container.size or 0) > 0
     )

@@ -1,5 +1,7 @@
 """Decodes the packets of one connection, wherever there is room."""
 
+import logging
+import math
 import time
 import zlib
 from collections import deque
@@ -11,6 +13,7 @@ import av
 
 from pipeline.media import native, nvdec
 from pipeline.media.layouts import Orientation, orientation_of
+from pipeline.media.packet_queues import Arrival
 from pipeline.media.packets import Packet
 from pipeline.runtime.statistics import StreamStatistics
 from pipeline.sources.camera.balancer import Balancer
@@ -19,8 +22,11 @@ from pipeline.sources.pacing import PacketGate, use_threads
 from pipeline.sources.parallel import nal
 from pipeline.sources.parallel.segments import CutScanner
 
+log = logging.getLogger(__name__)
+
 _MOST_REPLAYED = 64  # packets
-_LONGEST_WITHOUT_PICTURE_S = 60.0  # longer than any camera's wait for a keyframe
+_LONGEST_WITHOUT_PICTURE_S = 60.0  # while packets go into the decoder
+_LONGEST_GOP_S, _LONG_GOP_S = 600.0, 10.0
 _FRESH_S = 0.4
 _MOST_AT_ONCE = 17  # frames that one packet may let out
 
@@ -38,6 +44,8 @@ class CameraDecoder:
         threads: int,
         is_stopping: Callable[[], bool],
         seen: deque[int],
+        *,
+        wants_keyframes: bool,
     ) -> None:
         """`seen` has the latest packets of earlier connections, and gets this one's."""
         self.video = connection.video()
@@ -52,73 +60,103 @@ class CameraDecoder:
         self._cuts: CutScanner | None = None  # set if it may move between NVDEC and the CPU
         self._cores = self._pixels_a_second = 0.0  # cores are borrowed only in place of NVDEC
         self._shares_decoders = self._waits_for_fresh = False
-        self._passed = 0
+        self._passed, self._wants_keyframes = 0, wants_keyframes
+        self._is_gradual = False  # it uses intra refresh, so no packet can be left out
+        name = self.decoder.name
+        self._units = nal.UnitReader(name, self.video.extradata) if name in nal.CODECS else None
+        # The packets up to the first picture, which NVDEC decodes again if it takes over.
+        self._start: list[Packet] | None = []
+        self._admitted_at, self._has_told_of_wait = time.monotonic(), False
+        self._waits_since = math.inf  # for a picture of the packets that were admitted
         self._flagged: deque[int | None] = deque(maxlen=_MOST_AT_ONCE)  # keyframes' timestamps
-        use_threads(self.decoder, 1 if connection.is_keyframes_only else threads)
+        use_threads(self.decoder, 1 if wants_keyframes else threads)
 
     def frames(self) -> Iterator[av.VideoFrame]:
-        # The packets up to the first picture, which NVDEC decodes again if it takes over.
-        start: list[Packet] | None = []
-        last_picture_at = time.monotonic()
-        while (item := self._connection.next_packet()) and not self._is_stopping():
-            packet, arrived, passed = item
-            if arrived - last_picture_at > _LONGEST_WITHOUT_PICTURE_S and not self.video.is_finite:
-                raise ConnectionLostError("it sends video that cannot be decoded")
-            if not self._connection.wants_keyframes:
-                self.gate.note_skipped(passed)
-            elif start is None:
-                self._passed += passed
-            if not self._admits(packet, arrived, is_at_start=start == []):
-                continue
-            if packet.is_keyframe:
-                self._flagged.append(packet.pts)
-            frames = self._decode(packet) if start is not None else self._go_on(packet)
-            if start is not None:
-                is_fresh = packet.is_keyframe and len(start) > _MOST_REPLAYED // 2
-                start = [packet] if is_fresh else [*start[-_MOST_REPLAYED:], packet]
-                if frames:
-                    frames, start = self._choose_decoder(frames, start), None
-            for frame in frames:
-                last_picture_at = arrived
-                if frame.format.name == "cuda" and nvdec.why_unsuited(self.decoder.name, frame):
-                    frame = frame.reformat(format="yuv420p")
-                if not self._is_wanted(frame):
-                    self._passed += 1
+        while (arrivals := self._next_packets()) and not self._is_stopping():
+            for packet, arrived, decoded in arrivals:
+                if decoded:
+                    self.gate.note(packet, arrived)
+                    frames = self._checked(decoded)
+                elif self._admits(packet, arrived):
+                    frames = self._frames_of(packet)
+                else:
+                    self._check_the_wait_for_a_keyframe(arrived)
                     continue
-                if self._connection.wants_keyframes:
-                    self.left_out.append(self._passed)
-                    self._passed = 0
-                yield frame
-        if not (self._is_stopping() or self._connection.wants_keyframes):
+                self._admitted_at = arrived
+                self._waits_since = math.inf if frames else min(self._waits_since, arrived)
+                is_barren = arrived - self._waits_since > _LONGEST_WITHOUT_PICTURE_S
+                if is_barren and not self.video.is_finite:
+                    raise ConnectionLostError("it sends video that cannot be decoded")
+                yield from self._wanted(frames)
+        if not (self._is_stopping() or self._wants_keyframes):
             yield from self._decode(None)
 
     def close(self) -> None:
         self._balancer.give_back(self._cores)
         self._cores = 0
 
-    def _is_wanted(self, frame: av.VideoFrame) -> bool:
-        """With intra refresh all are decoded, and a cycle's first stands for its keyframe."""
-        picks = self._connection.wants_keyframes and self._connection.is_gradual
-        return not picks or frame.key_frame or frame.pts in self._flagged
+    @property
+    def _is_keyframes_only(self) -> bool:
+        return self._wants_keyframes and not self._is_gradual
 
-    def _admits(self, packet: Packet, arrived: float, *, is_at_start: bool) -> bool:
-        if self.video.is_segmented and self._is_replayed(packet, is_at_start=is_at_start):
+    def _next_packets(self) -> list[Arrival]:
+        needs_a_keyframe = self._start == [] or self._waits_for_fresh or self.gate.is_behind
+        if needs_a_keyframe or self._is_keyframes_only:
+            return self._connection.next_packets(skips=True)
+        decoder = self._bulk if self._start is None else None
+        return self._connection.next_packets(decoder=decoder, most_lag_s=self.gate.most_lag_s)
+
+    def _frames_of(self, packet: Packet) -> Frames:
+        if packet.is_keyframe:
+            self._flagged.append(packet.pts)
+        if (start := self._start) is None:
+            return self._go_on(packet)
+        is_fresh = packet.is_keyframe and len(start) > _MOST_REPLAYED // 2
+        self._start = start = [packet] if is_fresh else [*start[-_MOST_REPLAYED:], packet]
+        if frames := self._decode(packet):
+            frames, self._start = self._choose_decoder(frames, start), None
+        return frames
+
+    def _wanted(self, frames: Frames) -> Iterator[av.VideoFrame]:
+        for frame in frames:
+            if frame.format.name == "cuda" and nvdec.why_unsuited(self.decoder.name, frame):
+                frame = frame.reformat(format="yuv420p")
+            if self._wants_keyframes:
+                # With intra refresh all are decoded, and a cycle's first stands for its keyframe.
+                if self._is_gradual and not (frame.key_frame or frame.pts in self._flagged):
+                    self._passed += 1
+                    continue
+                self.left_out.append(self._passed)
+                self._passed = 0
+            yield frame
+
+    def _admits(self, packet: Packet, arrived: float) -> bool:
+        if self.video.is_segmented and self._is_replayed(packet, is_at_start=self._start == []):
+            return False
+        if packet.is_keyframe and self._units and not self._is_gradual:
+            self._is_gradual = self._units.starts_a_gradual_refresh(packet)
+        if self._is_keyframes_only and not packet.is_keyframe:
+            self._passed += self._start is None
             return False
         # A connection starts wherever the camera happens to be.
-        if (is_at_start or self._waits_for_fresh) and not packet.is_keyframe:
+        if (self._start == [] or self._waits_for_fresh) and not packet.is_keyframe:
             return False
         if self.video.is_finite:
             return True
         if self._waits_for_fresh and time.monotonic() - arrived > _FRESH_S:
             return False
         self._waits_for_fresh = False
-        # Part of a refresh cycle gives no picture at all.
-        share = 1.0 if self._connection.is_gradual else self._balancer.share
-        if is_admitted := self.gate.admit(packet, arrived, self.decoder, share):
-            self._balancer.note(arrived)
-        elif self._balancer.is_crowded:  # a few gain nothing, and their losses would show late
-            self._connection.skip_rest_of_gop()
+        if not (is_admitted := self.gate.admit(packet, arrived, self.decoder)):
+            self._balancer.note_behind()
         return is_admitted
+
+    def _check_the_wait_for_a_keyframe(self, now: float) -> None:
+        waited_s = now - self._admitted_at
+        if waited_s > _LONGEST_GOP_S and not self.video.is_finite:
+            raise ConnectionLostError(f"it sent no keyframe for {_LONGEST_GOP_S:g} s")
+        if waited_s > _LONG_GOP_S and self._start == [] and not self._has_told_of_wait:
+            self._has_told_of_wait = True
+            log.info("%s is connected, and starts with its next keyframe.", self._stats.name)
 
     def _is_replayed(self, packet: Packet, *, is_at_start: bool) -> bool:
         """A web server goes on offering the last segments of a camera that has died."""
@@ -136,7 +174,7 @@ class CameraDecoder:
         self.why_on_cpu = nvdec.why_unsuited(codec, frames[0])
         if codec not in nal.CODECS or not start[0].is_keyframe:
             self.why_on_cpu = "NVDEC takes only cameras with keyframes in H.264 or HEVC"
-        self._shares_decoders = self._connection.is_keyframes_only and not self.why_on_cpu
+        self._shares_decoders = self._is_keyframes_only and not self.why_on_cpu
         if self.why_on_cpu or self._shares_decoders:
             return frames
         cuts = CutScanner(codec, self.decoder.extradata)
@@ -144,20 +182,23 @@ class CameraDecoder:
             self._cuts = cuts
             self._pixels_a_second = frames[0].width * frames[0].height * float(self.video.rate)
         began = time.monotonic()
-        if (again := self._start_nvdec(start)) is None:
-            return frames
+        again = self._start_nvdec(start, is_new=True)
         if time.monotonic() - began < _FRESH_S or self.video.is_finite:
-            return again
+            return frames if again is None else again
         # It has waited in line. Its stream begins at the next keyframe, and not with a backlog.
         self.decoder.flush_buffers()
         self._waits_for_fresh = True
         return []
 
-    def _start_nvdec(self, packets: list[Packet]) -> Frames | None:
-        """Their frames, if NVDEC takes them."""
+    def _start_nvdec(self, packets: list[Packet], *, is_new: bool = False) -> Frames | None:
+        """Decodes the packets with NVDEC. None if it refuses, or is full while cores are idle."""
         with self._balancer.making_a_decoder():
             if self._is_stopping():
                 return []
+            if is_new and self._cuts:  # only now, as those ahead in the line may have filled it
+                self._cores = self._balancer.cores_for(self._pixels_a_second, is_new=True)
+                if self._cores:
+                    return None
             with suppress(av.FFmpegError):
                 decoder = self._new_decoder(on_nvdec=True)
                 frames = [frame for packet in packets for frame in decoder.decode(packet)]
@@ -177,7 +218,7 @@ class CameraDecoder:
                     self.close()
                     return native.decode_one(before, None)[0] + frames
             elif not self._cores and (
-                cores := self._balancer.cores_to_move_to(self._pixels_a_second)
+                cores := self._balancer.cores_for(self._pixels_a_second, is_new=False)
             ):
                 self._cores = cores
                 self._use(self._new_decoder(on_nvdec=False))
@@ -194,17 +235,19 @@ class CameraDecoder:
 
     def _use(self, decoder: av.VideoCodecContext) -> None:
         self.decoder = decoder
-        can_be_direct = native.can_call_directly() and not self._connection.is_keyframes_only
+        can_be_direct = native.can_call_directly() and not self._is_keyframes_only
         self._bulk = native.BulkDecoder(decoder, _MOST_AT_ONCE) if can_be_direct else None
 
     def _decode(self, packet: Packet | None) -> Frames:
-        note = self._stats.error if self.video.is_finite else self._stats.note
-        if packet and self._connection.is_keyframes_only:
-            frames, lost = self._decode_keyframe(packet)
-        elif packet and self._bulk:
-            [(frames, lost)] = self._bulk.decode([packet])
-        else:
-            frames, lost = native.decode_one(self.decoder, packet)
+        if packet and self._is_keyframes_only:
+            return self._checked(self._decode_keyframe(packet))
+        if packet and self._bulk:
+            return self._checked(self._bulk.decode([packet])[0])
+        return self._checked(native.decode_one(self.decoder, packet))
+
+    def _checked(self, outcome: native.Outcome) -> Frames:
+        (frames, lost), stats = outcome, self._stats
+        note = stats.error if self.video.is_finite else stats.note
         if lost:
             note(f"A frame of {self._stats.name} could not be decoded.")
         if any(frame.is_corrupt for frame in frames):

@@ -1,6 +1,5 @@
 """A network or local camera: one stream of pictures, over any number of connections."""
 
-import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
@@ -13,27 +12,29 @@ from pipeline.core.pictures import Size
 from pipeline.core.protocols import Source
 from pipeline.core.sampling import Sampling
 from pipeline.errors import SourceError, reason
-from pipeline.media import native
 from pipeline.media.containers import check_size, fraction
 from pipeline.media.conversion import Converter, Timed, deinterlaced
 from pipeline.media.frames import AvPicture
 from pipeline.media.layouts import gamut_of, warn_of_what_is_lost
+from pipeline.media.packet_queues import can_use_rings
+from pipeline.media.stream_copy import Tap
 from pipeline.media.timing import DEFAULT_RATE, Clock, LiveClock
-from pipeline.runtime.backoff import AFTER_REFUSAL_S, Backoff
+from pipeline.runtime.health import OutputHealth
 from pipeline.runtime.statistics import StreamStatistics
-from pipeline.sources.camera.address import SEGMENT_WAIT_S, Address
+from pipeline.sources.camera.address import SEGMENT_WAIT_S, Address, Addresses
 from pipeline.sources.camera.balancer import Balancer
-from pipeline.sources.camera.connection import REFUSED, Connection, ConnectionLostError
+from pipeline.sources.camera.connection import Connection, ConnectionLostError
 from pipeline.sources.camera.decoding import CameraDecoder
+from pipeline.sources.camera.main_stream import MainStream
+from pipeline.sources.camera.reconnecting import Connections
 from pipeline.sources.file.video import OnPackets
 
 if TYPE_CHECKING:
     from pipeline.gpu.device import Gpu
 
 USUAL_SHAPE = Size(16, 9)
-_LONGEST_RETRY_S = 1.5
 _REMEMBERED_PACKETS = 1024
-_STEADY_AFTER_S = 2.0
+_SHORTEST_POLL_S, _LONGEST_POLL_S = 0.1, 2.0
 
 
 class Camera(Source):
@@ -46,7 +47,7 @@ class Camera(Source):
 
     def __init__(
         self,
-        address: Address,
+        addresses: Addresses,
         stats: StreamStatistics,
         timeout_s: float,
         balancer: Balancer,
@@ -55,17 +56,14 @@ class Camera(Source):
     ) -> None:
         self.name, self._is_unnamed = stats.name, is_unnamed
         self.decoder: str | None = None
-        self._address = address
-        self._stats = stats
-        self._timeout_s = timeout_s
+        self._stats, self._balancer = stats, balancer
+        self._analysed = Connections(addresses.analysed, timeout_s)
+        self._main_stream: MainStream | None = None
+        self._addresses, self._timeout_s = addresses, timeout_s
         self._gpu: Gpu | None = None
-        self._balancer = balancer
         self._threads = 1
         self._is_keyframes_only = False
-        self._stopping = threading.Event()
-        self._connection: Connection | None = None
         self.can_wait = False  # unless it turns out to be a finished file on a web server
-        self._is_watched = False
         self._seen: deque[int] = deque(maxlen=_REMEMBERED_PACKETS)
         self._began: float | None = None
         self._clock = LiveClock()
@@ -73,19 +71,30 @@ class Camera(Source):
 
     def use(self, gpu: "Gpu | None", threads: int) -> None:
         self._gpu, self._threads = gpu, threads
-        if self._address.may_bypass_pyav:
-            native.can_demux_live()  # loads its kernel
+        if self._analysed.address.may_bypass_pyav:
+            can_use_rings()
 
     def thin_out(self, sampling: Sampling, *, feeds_a_video: bool) -> None:
         self._is_keyframes_only = sampling.keyframes
+        if sampling.max_fps:
+            self._analysed.poll_s = min(
+                max(1 / sampling.max_fps, _SHORTEST_POLL_S), _LONGEST_POLL_S
+            )
 
     def identity(self) -> str:
-        return self._address.identity() if self._is_unnamed else self.name
+        return self._analysed.address.identity() if self._is_unnamed else self.name
+
+    def move_to(self, addresses: Addresses) -> None:
+        """From any thread: connect to these now."""
+        self._addresses = addresses
+        self._analysed.move_to(addresses.analysed)
+
+    @property
+    def tap_health(self) -> OutputHealth | None:
+        return main.health if (main := self._main_stream) else None
 
     def interrupt(self) -> None:
-        self._stopping.set()
-        if connection := self._connection:
-            connection.interrupt()
+        self._analysed.stop()
 
     def time_is_up(self) -> None:
         if not self.can_wait:
@@ -94,44 +103,47 @@ class Camera(Source):
     def pictures(
         self, on_damage: Callable[[str], None], on_packets: OnPackets | None = None
     ) -> Generator[AvPicture]:
-        backoff, health = Backoff(_LONGEST_RETRY_S), self._stats.health
+        try:
+            yield from self._pictures()
+        finally:
+            self._copy_from(None)
+
+    def _pictures(self) -> Generator[AvPicture]:
+        connections, health = self._analysed, self._stats.health
         self._last_picture_at = time.monotonic()
         health.connecting()
-        before: Connection | None = None
-        while not self._stopping.is_set():
-            started = time.monotonic()
-            self._connection = Connection(
-                self._address,
-                self._timeout_s,
-                self.tap,
-                watched=self._is_watched,
-                wants_keyframes=self._is_keyframes_only,
-            )
-            fault = yield from self._read(self._connection)
-            # A server that sends anything but video can hold a reader for ever.
-            self._is_watched |= bool(before and before.is_reading and self._connection.is_reading)
-            before = self._connection
-            if self._stopping.is_set() or (self.can_wait and fault is None):
+        for connection in connections.each(self._tap_of_the_analysed_stream):
+            fault = yield from self._read(connection)
+            if connections.is_stopping or (self.can_wait and fault is None):
                 return
             if self.can_wait:
                 raise SourceError(f"{self.name} ended early: {fault}.")
-            if self._connection.may_retry_at_once:
+            if connection.may_retry_at_once:
                 continue
             if time.monotonic() - self._last_picture_at < SEGMENT_WAIT_S:
                 self._seen.clear()  # no dead playlist; a new start may well look like the last
-            fault = fault or "the stream ended"
-            if health.down(fault, self._last_picture_at):
-                self._stats.note(f"{self.name} is down: {fault}.", logged=True)
-            if self._last_picture_at - started > _STEADY_AFTER_S:
-                backoff.reset()
-            self._stopping.wait(backoff.next_s() + AFTER_REFUSAL_S * (fault == REFUSED))
+            if health.down(cause := connections.cause(fault), self._last_picture_at):
+                self._stats.note(f"{self.name} is down: {cause}.", logged=True)
+            connections.pause(cause, self._last_picture_at)
+
+    def _tap_of_the_analysed_stream(self) -> Tap | None:
+        """Before each connection. None where the camera's main stream is recorded in its place."""
+        recorded = self._addresses.recorded if self.tap else None
+        self._copy_from(recorded)
+        return None if recorded else self.tap
+
+    def _copy_from(self, address: Address | None) -> None:
+        if (main := self._main_stream) and main.address is not address:
+            main.close()
+            self._main_stream = None
+        if address and not self._main_stream:
+            self._main_stream = MainStream(self.name, address, self._timeout_s, self.tap)
 
     def _read(self, connection: Connection) -> Generator[AvPicture, None, str | None]:
         """Returns why the connection failed, or None if it came to its end."""
         try:
             with closing(connection), closing(Converter(self._threads)) as converter:
-                if not self._stopping.is_set():
-                    yield from self._convert(connection, converter)
+                yield from self._convert(connection, converter)
         except (ConnectionLostError, SourceError, av.FFmpegError) as error:
             return reason(error).rstrip(".")
         return None
@@ -142,8 +154,9 @@ class Camera(Source):
             self._stats,
             self._balancer,
             self._threads,
-            self._stopping.is_set,
+            lambda: self._analysed.is_stopping,
             self._seen,
+            wants_keyframes=self._is_keyframes_only,
         )
         with closing(decoding):
             yield from self._pictures_of(decoding, converter)

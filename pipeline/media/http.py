@@ -1,10 +1,11 @@
-"""Fetches an HLS stream's files, as FFmpeg's HLS reader drops the options for certificates.
+"""Fetches over HTTP where FFmpeg's own readers fall short.
 
+Its HLS reader drops the options for certificates, and its MJPEG reader needs a first boundary.
 It is still FFmpeg that speaks HTTP, through its public functions, so logins and proxies work alike.
 """
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -13,12 +14,16 @@ import av
 _READ, _SEARCH_CHILDREN = 1, 1
 _END_OF_FILE = -int.from_bytes(b"EOF ", "little")
 _MOST_REDIRECTS = 16
+_PLAYLIST = b"#EXTM3U"
+_START_BYTES = 256  # FFmpeg reads the first line twice, so that must come in one piece
 
 
 @cache
 def _ffmpeg() -> Any:
     """Unlike `native.ffmpeg`, it gives up the GIL while it waits."""
-    return ctypes.CDLL(av.container.input.__file__)
+    library = ctypes.CDLL(av.container.input.__file__)
+    library.avio_size.restype = ctypes.c_int64
+    return library
 
 
 class Opener:
@@ -67,9 +72,15 @@ class _Response:
         _ffmpeg().av_free(value)
         return text
 
-    def read(self, count: int) -> bytes:
+    @property
+    def has_a_size(self) -> bool:
+        return bool(_ffmpeg().avio_size(self._context) >= 0)
+
+    def read(self, count: int, *, is_urgent: bool = False) -> bytes:
+        """If it `is_urgent`, it waits only for the first byte."""
         data = ctypes.create_string_buffer(count)
-        if (length := _ffmpeg().avio_read(self._context, data, count)) == _END_OF_FILE:
+        read = _ffmpeg().avio_read_partial if is_urgent else _ffmpeg().avio_read
+        if (length := read(self._context, data, count)) == _END_OF_FILE:
             return b""
         return data.raw[: av.error.err_check(length)]
 
@@ -77,3 +88,25 @@ class _Response:
         _ffmpeg().avio_closep(ctypes.byref(self._context))
 
     __del__ = close
+
+
+class LiveResponse:
+    """The body of an answer that goes on and on, as a file whose start has been looked at."""
+
+    def __init__(
+        self, url: str, options: Mapping[str, str], is_closing: Callable[[], bool]
+    ) -> None:
+        self._response, self._is_closing = _Response(url, options), is_closing
+        self.is_mjpeg = self._response.option("mime_type").lower().startswith("multipart/")
+        self.is_live = self.is_mjpeg or not self._response.has_a_size
+        self._start = self._response.read(_START_BYTES) if self.is_live else b""
+        self.is_live &= not self._start.startswith(_PLAYLIST)
+        if self.is_mjpeg and self._start.lstrip()[:1] not in (b"-", b""):
+            self._start = b"--first\r\n" + self._start.lstrip()
+        self.close = self._response.close
+
+    def read(self, count: int) -> bytes:
+        if start := self._start[:count]:
+            self._start = self._start[count:]
+            return start
+        return b"" if self._is_closing() else self._response.read(count, is_urgent=True)

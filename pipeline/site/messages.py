@@ -1,0 +1,115 @@
+"""What the site and a worker process say to each other. Pixels are not among it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pipeline.config.cameras import CameraSettings
+from pipeline.config.settings import Settings
+from pipeline.core.detections import Labels
+from pipeline.core.events import Event
+from pipeline.core.pictures import Layout
+from pipeline.core.results import Batch, Counts
+from pipeline.core.steps import Memory
+from pipeline.errors import PipelineError
+from pipeline.outputs.base import Output
+from pipeline.site.store.coverage import Span
+from pipeline.sources.discover import SourceSpec
+
+
+class Start(NamedTuple):
+    """The run as it began. From this, a worker makes the very setup that the site has made."""
+
+    settings: Settings
+    streams: Sequence[SourceSpec]
+    instances: Mapping[str, str]
+    outputs: Sequence[type[Output]]
+    folder: str  # that paths are relative to
+
+
+class Stated(NamedTuple):
+    """A stream as the site has it now."""
+
+    instance: str
+    camera: CameraSettings
+    is_removed: bool
+
+
+class Handover(NamedTuple):
+    """All that a camera goes on from in a worker."""
+
+    statistics: dict[str, Any]
+    memory: Memory
+
+
+class Call(NamedTuple):
+    """Asks a worker to call one of its methods. With a number, it is answered."""
+
+    number: int | None
+    method: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+
+class Answer(NamedTuple):
+    """To a call, or with no number to `NewLabels`."""
+
+    number: int | None
+    value: Any
+    error: PipelineError | None = None
+
+
+class NewLabels(NamedTuple):
+    """Class names that the user's code has made up. The site gives them their ids."""
+
+    names: Labels
+
+
+class Ready(NamedTuple):
+    """The model is loaded."""
+
+    description: dict[str, Any]
+
+
+class StreamStatus(NamedTuple):
+    """A stream as its worker has it now."""
+
+    instance: str
+    statistics: dict[str, Any]
+    summary: dict[str, Any]  # of the steps
+    decoder: str | None
+    first: Layout | None
+    can_wait: bool
+
+
+class News(NamedTuple):
+    """A batch or an event, with what it has changed. A crash loses all of it or none."""
+
+    batch: Batch | None
+    event: Event | None
+    memories: dict[str, tuple[Counts, dict[str, Any]]]  # by stream: its totals and changed parts
+    streams: dict[str, StreamStatus]
+
+
+class Status(NamedTuple):
+    """Sent twice a second, which also shows that the worker is alive."""
+
+    streams: dict[str, StreamStatus]
+    spans: list[Span]
+    outputs: list[dict[str, Any]]  # their health
+    written: list[str]  # paths
+    stuck: str | None
+    overloaded: str | None
+
+
+class Sweep(NamedTuple):
+    """A call for one of the site's sweepers."""
+
+    number: int
+    method: Callable[..., None]
+    arguments: tuple[Any, ...]
+
+
+class Ended(NamedTuple):
+    """A worker's last message."""
+
+    error: PipelineError | None
+    is_final: bool  # a new worker would fail in the same way

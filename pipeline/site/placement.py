@@ -1,0 +1,49 @@
+"""How many workers a run gets."""
+
+import math
+
+from pipeline.config.settings import Settings
+from pipeline.errors import InputError
+from pipeline.runtime.host import core_count
+from pipeline.session.streams import StreamSet
+
+CAMERAS_FOR_A_WORKER = 50  # of 30 frames/s, with time to spare for bursts
+_CAMERAS_FOR_ANOTHER_GPU = 8
+_MOST_ON_A_DEVICE = 4  # they take turns on a GPU, so more would only add delay
+_CORES_FOR_A_WORKER = 3
+
+
+def asks_for_workers(settings: Settings) -> bool:
+    return bool(settings.ray or (settings.workers or len(settings.device.split(","))) > 1)
+
+
+def why_one_process(settings: Settings, streams: StreamSet) -> str | None:
+    """What keeps a run's streams out of worker processes, if anything does."""
+    if not all(f is None or isinstance(f, str) for f in (settings.on_detect, settings.on_frame)):
+        return "a function cannot be sent to them. Name it as module:function"
+    sources = list(streams.sources.values())
+    if other := next((s for s in sources if not (s.is_camera or (s.is_live and s.path))), None):
+        return f"they are for cameras, and {other.name} is none. For files, use pipeline batch"
+    return None
+
+
+def may_need_workers(settings: Settings, streams: StreamSet, *, by_itself: bool) -> bool:
+    """It opens no GPU. Raises `InputError` if workers are asked for and cannot be had."""
+    why = why_one_process(settings, streams)
+    if asks_for_workers(settings) and why:
+        raise InputError(f"The run cannot have several workers: {why}.")
+    is_many = len(streams.sources) > _CAMERAS_FOR_ANOTHER_GPU
+    return asks_for_workers(settings) or (by_itself and is_many and not (why or settings.workers))
+
+
+def worker_count(settings: Settings, cameras: int, devices: int) -> int:
+    """Each device that is used gets the same number."""
+    if settings.workers:
+        if settings.workers < len(settings.device.split(",")):
+            raise InputError("Each device needs a worker. Give more --workers, or fewer devices.")
+        return settings.workers
+    if not asks_for_workers(settings):
+        devices = max(1, min(devices, math.ceil(cameras / _CAMERAS_FOR_ANOTHER_GPU)))
+    cores = math.inf if settings.ray else core_count()
+    each = min(math.ceil(cameras / devices / CAMERAS_FOR_A_WORKER), _MOST_ON_A_DEVICE)
+    return devices * max(1, int(min(each, cores / devices / _CORES_FOR_A_WORKER)))

@@ -1,0 +1,96 @@
+"""What the site keeps of a camera in a worker process, so that it outlasts that process."""
+
+import time
+from copy import deepcopy
+from typing import Any
+
+from pipeline.core import events
+from pipeline.core.events import Event
+from pipeline.core.protocols import Source
+from pipeline.core.results import Counts
+from pipeline.core.steps import Memory
+from pipeline.runtime.statistics import StreamStatistics
+from pipeline.site.messages import Handover, StreamStatus
+
+_SUSPECTED_FOR_S = 600.0
+
+
+class RemoteStream:
+    """It keeps the site's own source and statistics of the camera up to date."""
+
+    def __init__(self, stats: StreamStatistics, memory: Memory) -> None:
+        self.name, self.stats, self.memory = stats.name, stats, memory
+        self.summary: dict[str, Any] = {}  # of the steps
+        self.is_set_aside = False
+        self._earlier: dict[str, Any] = {}  # the summary when its present worker took it on
+        self._open_alerts: set[str] = set()
+        self._delivered, self._next_index = stats.delivered, stats.entered
+        self._heard_at = time.monotonic()
+        self._crashes, self._crashed_at = 0, 0.0
+
+    def begin(self, source: Source, instance: str) -> None:
+        """With a new camera of this name. Its totals go on from those of the one before."""
+        self.source, self.instance = source, instance
+        self.is_set_aside, self._crashes, self._heard_at = False, 0, time.monotonic()
+
+    @property
+    def is_over(self) -> bool:
+        return self.stats.health.state in ("ended", "removed")
+
+    @property
+    def crashes(self) -> int:
+        """How many it was present at, of late."""
+        return self._crashes if time.monotonic() - self._crashed_at < _SUSPECTED_FOR_S else 0
+
+    def note_crash(self) -> None:
+        self._crashes, self._crashed_at = self.crashes + 1, time.monotonic()
+
+    def note_frame(self, index: int, now: float) -> None:
+        self._delivered, self._next_index, self._heard_at = self._delivered + 1, index + 1, now
+
+    def note_event(self, event: Event) -> None:
+        if event.get("type") == "alert" and event.get("state") == "started":
+            self._open_alerts.add(str(event.get("name")))
+        elif event.get("type") == "alert" and event.get("state") == "ended":
+            self._open_alerts.discard(str(event.get("name")))
+
+    def remember(self, totals: Counts, parts: dict[str, Any]) -> None:
+        self.memory.totals = totals
+        for part, value in parts.items():
+            self.memory.remember(part, value)
+
+    def update(self, status: StreamStatus) -> None:
+        if status.instance == self.instance:
+            self.stats.load(status.statistics)
+            self.summary = _going_on(self._earlier, status.summary)
+            self.source.decoder = status.decoder or self.source.decoder
+            self.source.can_wait = status.can_wait
+            if status.first:
+                self.source.first = status.first
+
+    def lose(self, cause: str) -> list[Event]:
+        """Its worker is gone. Returns the ends of its alerts."""
+        self.stats.settle(self._delivered, self._next_index)
+        if not self.is_over and self.stats.health.down(cause, self._heard_at, is_logged=False):
+            self.stats.note(f"{self.name} is down: {cause}.", logged=True)
+        ended, self._open_alerts = sorted(self._open_alerts), set()
+        return [{"stream": self.name} | events.alert(n, "ended", cause="restart") for n in ended]
+
+    def handover(self) -> Handover:
+        self.stats.settle(self._delivered, self._next_index)
+        self._earlier = self.summary
+        memory = Memory(True, deepcopy(self.memory.totals), dict(self.memory.parts))
+        return Handover(self.stats.export(), memory)
+
+
+def _going_on(earlier: dict[str, Any], now: dict[str, Any], *, is_total: bool = False) -> Any:
+    """A new worker counts from 0, but for zones and lines, whose totals it was given."""
+    merged = dict(now) if is_total else earlier | now
+    for key in now.keys() & earlier.keys():
+        if isinstance(now[key], dict):
+            merged[key] = _going_on(earlier[key], now[key], is_total=is_total or key == "counts")
+        elif not is_total:
+            merged[key] = earlier[key] + now[key]
+        elif key != "inside":  # its dwell lacks the stays that it has yet to find again
+            merged[key] = max(earlier[key], now[key])
+    return merged

@@ -1,0 +1,45 @@
+"""The large stream of a camera with a `detect_url`, which is recorded and never decoded."""
+
+import logging
+import threading
+from contextlib import closing
+
+from pipeline.errors import reason
+from pipeline.media.stream_copy import Tap
+from pipeline.runtime.health import OutputHealth
+from pipeline.sources.camera.address import Address
+from pipeline.sources.camera.reconnecting import Connections
+
+log = logging.getLogger(__name__)
+
+
+class MainStream:
+    """Gives its packets to the tap from a thread of its own, until it is closed."""
+
+    def __init__(self, name: str, address: Address, timeout_s: float, tap: Tap) -> None:
+        self.address, self.health = address, OutputHealth(f"main stream of {name}")
+        self._name, self._tap = name, tap
+        self._connections = Connections(address, timeout_s)
+        self._thread = threading.Thread(target=self._copy, name="camera-copy", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._connections.stop()
+        self._thread.join()
+
+    def _copy(self) -> None:
+        connections, heard_at = self._connections, 0.0
+        for connection in connections.each(lambda: self._tap):
+            fault = None
+            try:
+                with closing(connection):
+                    connection.video()
+                    while arrivals := connection.next_packets(skips=True):
+                        heard_at = arrivals[-1].arrived
+                        self.health.recover()
+            except Exception as error:  # or its recording would end unseen
+                fault = reason(error).rstrip(".")
+            cause = connections.cause(fault)
+            if not connections.is_stopping and self.health.fail(cause):
+                log.warning("%s is not being recorded: %s. Retrying.", self._name, cause)
+            connections.pause(cause, heard_at)
