@@ -32,6 +32,9 @@ class Unseekable(Protocol):
     def open(self, *, head_only: bool) -> Any:
         """What FFmpeg is to read."""
 
+    def peek(self, position: int, count: int) -> bytes:
+        """Bytes from near the place that FFmpeg has reached."""
+
 
 def open_video(
     path: str | Unseekable,
@@ -103,7 +106,9 @@ def _preference(stream: av.VideoStream) -> tuple[bool, int]:
 
 
 def rate_of(stream: av.VideoStream) -> Fraction:
-    return fraction(stream.guessed_rate or stream.average_rate) or DEFAULT_RATE
+    # A .dav states its rate, and FFmpeg's guess rests on timestamps that are wrong.
+    stated = fraction(stream.average_rate) if stream.container.format.name == "dhav" else None
+    return stated or fraction(stream.guessed_rate or stream.average_rate) or DEFAULT_RATE
 
 
 def creation_time(container: Container) -> float | None:

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import IO
 
 from pipeline.errors import SourceError, reason
+from pipeline.media import recorders
 
 STANDARD_INPUT = "-"
 _MOST_KEPT_BYTES = 256 << 20
 _CHUNK_BYTES = 1 << 20
+_TAIL_BYTES = 16 << 20
 _POLL_S = 0.1
 
 
@@ -32,6 +34,8 @@ class Pipe:
         self._file: IO[bytes] | None = None
         self._copy: IO[bytes] | None = None
         self._head = bytearray()
+        self._tail = bytearray()  # the latest bytes, of the formats that need `peek`
+        self._length = 0  # of all that was read
         self._committed = False
         self._interrupted = threading.Event()
 
@@ -65,6 +69,15 @@ class Pipe:
         data = self._read(count)
         self._head += data
         return data
+
+    def peek(self, position: int, count: int) -> bytes:
+        """Bytes at the start or among the latest. Any that it has to read on for, FFmpeg misses."""
+        while self._length < position + count:
+            if not self.read_at(self._length, _CHUNK_BYTES, head_only=False):
+                break
+        kept = self._head[position : position + count]
+        at = position + len(kept) - (self._length - len(self._tail))
+        return bytes(kept + self._tail[at : at + count - len(kept)] if at >= 0 else kept)
 
     def _connect(self) -> None:
         # Opening a named pipe would wait for its writer, beyond the reach of `interrupt`.
@@ -113,6 +126,10 @@ class Pipe:
             # Windows cannot poll a pipe. A read that would block gives None.
             is_ready = os.name == "nt" or select.select([self._file], [], [], _POLL_S)[0]
             if is_ready and (data := self._file.read(count)) is not None:
+                self._length += len(data)
+                if self._head.startswith(recorders.SIGNATURES):
+                    self._tail += data
+                    del self._tail[:-_TAIL_BYTES]
                 return data
         return b""
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import av
 
 from pipeline.errors import SourceError, reason
-from pipeline.media import native
+from pipeline.media import native, recorders
 from pipeline.media.containers import is_bare, open_video
 from pipeline.media.stream_copy import CopiedPacket, StreamCopy
 from pipeline.outputs.recording.files import CopyFile
@@ -177,10 +177,11 @@ class FileClips(Clips):
                 raise SourceError("a file without timestamps gives no clips")
             copy = StreamCopy(video, sounds[0] if sounds else None, has_timestamps=True)
             # Some formats seek past the keyframe, so it is sought from well before.
-            if clip.start > _LATEST_RESULT_S:
+            if clip.start > _LATEST_RESULT_S and recorders.can_jump(video):
                 container.seek(round((zero + clip.start - _LATEST_RESULT_S) * av.time_base))
             held: list[CopiedPacket] = []
-            for packet in native.demux(container, [video, *sounds]):
+            packets = native.demux(container, [video, *sounds])
+            for packet in recorders.corrected(packets, video, self._path):
                 time = float((packet.pts or packet.dts or 0) * (packet.time_base or 0))
                 if not packet.size or not (copied := copy.copy(packet, time)):
                     continue

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import av
 
+from pipeline.media import recorders
 from pipeline.media.packets import Packet
 from pipeline.media.timing import Clock
 
@@ -121,7 +122,7 @@ class PacketAudit:
 
 
 def missing_bytes(path: str) -> int:
-    """How much shorter an AVI, Matroska or MPEG-TS file is than its own structure says.
+    """How much shorter an AVI, Matroska, MPEG-TS, .264 or .265 file is than its structure says.
 
     FFmpeg takes the end of these for a normal one wherever it comes.
     """
@@ -140,6 +141,8 @@ def missing_bytes(path: str) -> int:
             promised += 8 + size
     if promised:
         return max(0, promised - length)
+    if head.startswith(recorders.CARD_SIGNATURES):
+        return recorders.card_bytes_missing(path)
     if head.startswith(_EBML):
         return max(0, _segment_end(head) - length)
     is_transport_stream = list(head[::_TS_PACKET_BYTES][:5]) == [_TS_SYNC] * 5

@@ -15,8 +15,8 @@ from av.container import InputContainer
 
 from pipeline.core.sampling import Sampling
 from pipeline.errors import reason
-from pipeline.media import native
-from pipeline.media.containers import fraction, is_bare
+from pipeline.media import native, recorders
+from pipeline.media.containers import Unseekable, fraction, is_bare
 from pipeline.media.packets import Packet
 from pipeline.media.timing import Clock, TimestampFiller
 from pipeline.media.uploads import DeviceCopy
@@ -38,12 +38,14 @@ class FileDecoder:
 
     def __init__(
         self,
+        origin: str | Unseekable,
         container: InputContainer,
         stream: av.VideoStream,
         rate: Fraction,
         on_packets: Callable[[list[Packet]], None] | None = None,
         seek_point: SeekPoint | None = None,
     ) -> None:
+        self._origin = origin
         self.container = container
         self.stream = stream
         self.damage = Damage()
@@ -83,10 +85,11 @@ class FileDecoder:
         self._paced_from = start
 
     def thin_out(
-        self, sampling: Sampling, span_s: tuple[float, float], path: str | None, *, is_gradual: bool
+        self, sampling: Sampling, span_s: tuple[float, float], *, is_gradual: bool
     ) -> None:
         """Decode only what that needs. Call it before `decode_in_parallel` and `frames`."""
         stream, awaited = self.stream, self._awaited
+        path = self._origin if isinstance(self._origin, str) else None
         if not sampling.keyframes:
             if UnwantedFrames.can_thin(stream):
                 self._thinner = UnwantedFrames(stream, awaited, sampling, self.clock, span_s)
@@ -180,6 +183,7 @@ class FileDecoder:
         self.passthrough.release(until)
 
     def _from_seek_point(self, demuxed: Iterator[Packet]) -> Iterator[Packet]:
+        demuxed = recorders.corrected(demuxed, self.stream, self._origin)
         return self._packets_after(self._seek_point, demuxed) if self._seek_point else demuxed
 
     def _packets_after(self, point: SeekPoint, demuxed: Iterator[Packet]) -> Iterator[Packet]:

@@ -16,7 +16,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 
-from pipeline.media import native
+from pipeline.media import native, recorders
 from pipeline.media.containers import fraction
 from pipeline.media.packets import Packet
 from pipeline.media.timing import Clock
@@ -69,9 +69,14 @@ class FrameScanner:
     """Predicts the numbers and times that decoding the whole file would give."""
 
     def __init__(
-        self, container: InputContainer, stream: av.VideoStream, rate: Fraction, head: Head
+        self,
+        path: str,
+        container: InputContainer,
+        stream: av.VideoStream,
+        rate: Fraction,
+        head: Head,
     ) -> None:
-        self._container, self._stream, self._head = container, stream, head
+        self._path, self._container, self._stream, self._head = path, container, stream, head
         time_base = fraction(stream.time_base) or 1 / rate
         self.tick = float(time_base)
         self.clock = Clock(time_base, rate)
@@ -93,6 +98,7 @@ class FrameScanner:
     def gops(self, until: float, stopping: threading.Event) -> Iterator[Gop]:
         """In order, up to the one that holds that time. An index may skip the earlier ones."""
         packets = native.demux_in_bulk(self._container, self._streams)
+        packets = recorders.corrected(packets, self._stream, self._path)
         if (first := self._read_head(packets)) is None:
             return
         packets = self._skip_by_index(until - LEAD_IN_S) or chain(first, packets)

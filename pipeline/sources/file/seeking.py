@@ -56,7 +56,7 @@ class Seeker:
 
     def _decode_head(self) -> Head | None:
         container, stream = open_video(self._path)
-        with closing(FileDecoder(container, stream, self._rate)) as decoder:
+        with closing(FileDecoder(self._path, container, stream, self._rate)) as decoder:
             if is_bare(container) or not can_scan(stream):
                 return None
             frames = [frame for frame, _ in islice(decoder.frames(), _HEAD_FRAMES)]
@@ -69,7 +69,7 @@ class Seeker:
     def _scan(self, head: Head) -> None:
         container, stream = open_video(self._path)
         with container:
-            scanner = FrameScanner(container, stream, self._rate, head)
+            scanner = FrameScanner(self._path, container, stream, self._rate, head)
             self._tick, usable_from = scanner.tick, 0.0
             # Only there can FFmpeg start at any byte, and only there may timestamps repeat.
             seeks_by_byte = container.format.name == "mpegts"
@@ -111,7 +111,9 @@ class Seeker:
     def _decode_keyframe(self, point: SeekPoint) -> tuple[av.VideoFrame | None, int | None]:
         """No frame unless it is a sound one: a flag also marks the start of a gradual refresh."""
         container, stream = open_video(self._path)
-        with closing(FileDecoder(container, stream, self._rate, seek_point=point)) as decoder:
+        with closing(
+            FileDecoder(self._path, container, stream, self._rate, seek_point=point)
+        ) as decoder:
             frame, _ = next(decoder.frames(), (None, 0))
             if frame is None or decoder.damage or frame.pict_type != PictureType.I:
                 return None, None

@@ -9,6 +9,7 @@ import av
 from av.container import InputContainer
 
 from pipeline.errors import SourceError
+from pipeline.media import recorders
 from pipeline.media.packets import Packet
 from pipeline.media.timing import JUMP_S, Clock
 
@@ -49,7 +50,7 @@ class SeekPoint(NamedTuple):
         with suppress(av.FFmpegError):  # then reading on gets there
             if self.jump_byte is not None:
                 container.seek(self.jump_byte, unsupported_byte_offset=True)
-            elif self.jump_timestamp is not None:
+            elif self.jump_timestamp is not None and recorders.can_jump(stream):
                 container.seek(self.jump_timestamp, stream=stream)
         return self._read_to_keyframe(stream, demuxed)
 

@@ -75,7 +75,7 @@ class VideoFile(Source):
             self.duration_s = (container.duration or 0) / av.time_base
             self.frame_count = stream.frames or round(self.duration_s * self.rate) or None
             self._first_aspect = float(fraction(stream.sample_aspect_ratio) or 1)
-            frame, _ = next(FileDecoder(container, stream, self.rate).frames(), (None, 0))
+            frame, _ = next(FileDecoder(origin, container, stream, self.rate).frames(), (None, 0))
             if frame is None:
                 raise SourceError(
                     f"{origin} holds no picture that can be decoded. Check that it plays."
@@ -286,11 +286,12 @@ class VideoFile(Source):
     ) -> FileDecoder:
         container, stream = open_video(self.origin, accelerator)
         stream.codec_context.thread_count, stream.codec_context.thread_type = threads, "AUTO"
-        decoding = FileDecoder(container, stream, self.rate, on_packets, self._seek_point)
+        decoding = FileDecoder(
+            self.origin, container, stream, self.rate, on_packets, self._seek_point
+        )
         if self._sampling:
-            path = self.origin if isinstance(self.origin, str) else None
             span_s = self._start_s, self._end_s
-            decoding.thin_out(self._sampling, span_s, path, is_gradual=self._is_gradual)
+            decoding.thin_out(self._sampling, span_s, is_gradual=self._is_gradual)
         if self._gate:
             use_threads(stream.codec_context, threads)
             decoding.pace(self._gate, self._interrupted, self._start_s - TIME_SLACK_S)
