@@ -16,7 +16,7 @@ import pytest
 
 from pipeline import Pipeline
 from pipeline.media import native
-from pipeline.sources.file import scanning
+from pipeline.sources.file import seeking
 from pipeline.sources.file.video import VideoFile
 from pipeline.sources.pacing import Pacer
 from pipeline.sources.parallel.pool import PooledDecoder
@@ -299,7 +299,7 @@ def test_fields_in_packets_of_their_own_end_a_scan(tmp_path, counts):
     ],
 )
 def test_hidden_reference_frames_are_known_by_their_header(codec, packet, is_hidden):
-    assert scanning._is_hidden_reference(codec, memoryview(packet)) == is_hidden
+    assert seeking._is_hidden_reference(codec, memoryview(packet)) == is_hidden
 
 
 @pytest.mark.parametrize("name", ["closed.mp4", "one-keyframe.mp4"])

@@ -9,20 +9,20 @@ from copy import copy
 from fractions import Fraction
 from functools import partial
 from itertools import dropwhile
+from typing import NamedTuple
 
 import av
 from av.container import InputContainer
 
 from pipeline.core.sampling import Sampling
-from pipeline.errors import reason
+from pipeline.errors import SourceError, reason
 from pipeline.media import native, recorders
 from pipeline.media.containers import Unseekable, fraction, is_bare
 from pipeline.media.packets import Packet
-from pipeline.media.timing import Clock, TimestampFiller
+from pipeline.media.timing import JUMP_S, Clock, TimestampFiller
 from pipeline.media.uploads import DeviceCopy
 from pipeline.sources.file.damage import Damage, PacketAudit
 from pipeline.sources.file.passthrough import Passthrough
-from pipeline.sources.file.seekpoint import SeekPoint
 from pipeline.sources.file.thinning import IndexedKeyframes, Keyframes, PacketFilter, UnwantedFrames
 from pipeline.sources.pacing import Pacer, PacketGate
 from pipeline.sources.parallel import nal
@@ -31,6 +31,63 @@ from pipeline.sources.parallel.pool import DecoderPool
 
 _SOUND_LAG_PACKETS = 120  # of video: how far behind its pictures a file may store their sound
 _MOST_FLAGGED = 64  # more than a decoder holds back
+_MOST_SOUND_KEPT = 2048  # packets from before the keyframe
+
+
+class PacketId(NamedTuple):
+    """Recognises a packet when its file is read again."""
+
+    pos: int | None
+    size: int
+    timestamp: int | None  # an edit list may use the same bytes twice
+
+    @classmethod
+    def of(cls, packet: Packet, *, is_avi: bool) -> "PacketId":
+        # FFmpeg guesses the other timestamp, and may guess differently after a seek.
+        return cls(packet.pos, packet.size, packet.dts if is_avi else packet.pts)
+
+
+class SeekPoint(NamedTuple):
+    """A keyframe, with the state that decoding the whole file has when its frame comes out."""
+
+    keyframe: PacketId
+    timestamp: int  # of its frame
+    frames_before: int
+    packets_before: int
+    clock: Clock  # at the frame before
+    avi_delay: int | None
+    # Where the demuxer jumps to: a little earlier, since a file may store sound ahead of its
+    # pictures. With neither, it reads from the start.
+    jump_timestamp: int | None = None
+    jump_byte: int | None = None
+
+    def reach(self, stream: av.VideoStream, demuxed: Iterator[Packet]) -> list[Packet]:
+        """Seeks, and returns the keyframe after the sound before it. `demuxed` must be unread."""
+        container = stream.container
+        assert isinstance(container, InputContainer)
+        with suppress(av.FFmpegError):  # then reading on gets there
+            if self.jump_byte is not None:
+                container.seek(self.jump_byte, unsupported_byte_offset=True)
+            elif self.jump_timestamp is not None and recorders.can_jump(stream):
+                container.seek(self.jump_timestamp, stream=stream)
+        return self._read_to_keyframe(stream, demuxed)
+
+    def _read_to_keyframe(self, stream: av.VideoStream, demuxed: Iterator[Packet]) -> list[Packet]:
+        is_avi = stream.container.format.name == "avi"
+        sound: deque[Packet] = deque(maxlen=_MOST_SOUND_KEPT)
+        last_dts: dict[int, int] = {}
+        for packet in demuxed:
+            index = packet.stream_index
+            if index == stream.index and PacketId.of(packet, is_avi=is_avi) == self.keyframe:
+                return [*sound, packet]
+            if packet.dts is not None:
+                if (last_dts.get(index, packet.dts) - packet.dts) * packet.time_base > JUMP_S:
+                    sound.clear()  # it belongs to an earlier recording, with other timestamps
+                last_dts[index] = packet.dts
+            if packet.stream.type == "audio":
+                sound.append(packet)
+        name = stream.container.name.removeprefix("file:")
+        raise SourceError(f"{name} changed while it was read. Run it again.")
 
 
 class FileDecoder:
@@ -65,7 +122,7 @@ class FileDecoder:
         self._seek_point = seek_point
         # Until the keyframe that was sought comes out: its timestamp.
         self._awaited = seek_point.timestamp if seek_point else None
-        self._packets = self._from_seek_point(native.demux(container, self._streams))
+        self._packets = self._prepared(native.demux(container, self._streams))
         self._thinner: PacketFilter | None = None
         self._picks_keyframes = False  # after decoding all
         self._units: nal.UnitReader | None = None  # of keyframes that are decoded alone
@@ -87,7 +144,7 @@ class FileDecoder:
     def thin_out(
         self, sampling: Sampling, span_s: tuple[float, float], *, is_gradual: bool
     ) -> None:
-        """Decode only what that needs. Call it before `decode_in_parallel` and `frames`."""
+        """Decode only what `sampling` needs. Call it before `decode_in_parallel` and `frames`."""
         stream, awaited = self.stream, self._awaited
         path = self._origin if isinstance(self._origin, str) else None
         if not sampling.keyframes:
@@ -108,7 +165,7 @@ class FileDecoder:
 
     def decode_in_parallel(self, pool: DecoderPool, picture_bytes: int) -> ParallelDecoder:
         """Decode on the pool's decoders from here on. Call it before `frames`."""
-        packets = self._from_seek_point(native.demux_in_bulk(self.container, self._streams))
+        packets = self._prepared(native.demux_in_bulk(self.container, self._streams))
         thinner = self._thinner
         self.decoder = parallel = ParallelDecoder(
             self.stream,
@@ -141,7 +198,7 @@ class FileDecoder:
                 self.decoder.close()
 
     def frames(self) -> Iterator[tuple[av.VideoFrame, float]]:
-        """In display order, each with its time."""
+        """Yields the frames in display order, each with its time."""
         index = self.stream.index
         try:
             for packet in self._packets:
@@ -182,7 +239,8 @@ class FileDecoder:
                     break
         self.passthrough.release(until)
 
-    def _from_seek_point(self, demuxed: Iterator[Packet]) -> Iterator[Packet]:
+    def _prepared(self, demuxed: Iterator[Packet]) -> Iterator[Packet]:
+        """Corrects the demuxer's packets, and starts them at the seek point."""
         demuxed = recorders.corrected(demuxed, self.stream, self._origin)
         return self._packets_after(self._seek_point, demuxed) if self._seek_point else demuxed
 
@@ -287,7 +345,7 @@ class FileDecoder:
             self.passthrough.hold(packet)
 
     def timestamp(self, frame: av.VideoFrame) -> int | None:
-        """When it is shown, in the stream's time base."""
+        """When a frame is shown, in the stream's time base."""
         if not self._is_avi or self._is_keyframes_only:
             return None if self._is_bare else frame.pts
         if frame.dts is None:

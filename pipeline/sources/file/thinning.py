@@ -1,15 +1,20 @@
 """Chooses the packets that need no decoding, and counts their frames as if they had had it."""
 
 import math
+import struct
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from copy import copy
 from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
 import av
+import numpy as np
 from av.container import InputContainer
 from av.stream import Discard
+from numpy.typing import NDArray
 
 from pipeline.core.protocols import TIME_SLACK_S
 from pipeline.core.sampling import Sampling
@@ -17,12 +22,12 @@ from pipeline.media import native
 from pipeline.media.containers import is_bare
 from pipeline.media.packets import Packet
 from pipeline.media.timing import Clock
-from pipeline.sources.file.sample_table import SampleTable, read_sample_table
 from pipeline.sources.parallel import nal
 
 _LONGEST_GROUP, _MOST_PACKETS, _MOST_BYTES = 320, 4096, 64 << 20
 _MOST_PROBED = 1000  # packets
 _EDITED_ENTRIES = 600  # an edit list hides frames from the keyframe before its start on
+Span = tuple[int, int]  # of bytes in a file
 
 
 def is_refreshed_gradually(stream: av.VideoStream, keyframes: int) -> bool:
@@ -41,7 +46,7 @@ def is_refreshed_gradually(stream: av.VideoStream, keyframes: int) -> bool:
 
 
 class PacketFilter:
-    """It takes packets in groups whose frames are all shown before those of the next."""
+    """Marks the packets to skip, in groups whose frames are all shown before the next group's."""
 
     is_keyframes_only = False
     unread = 0  # packets that the demuxer itself has passed over
@@ -87,7 +92,7 @@ class PacketFilter:
         return id(packet) in self._skipped
 
     def takes_out(self, packet: Packet) -> bool:
-        """As `is_skipped`, for the last time."""
+        """Returns whether the packet is skipped, and forgets it."""
         is_skipped = self.is_skipped(packet)
         self._skipped.discard(id(packet))
         return is_skipped
@@ -110,7 +115,7 @@ class PacketFilter:
         return count
 
     def _enter(self, packet: Packet, *, is_decoded: bool) -> None:
-        """In the order of showing."""
+        """Notes a frame for `catch_up`. Call it in the order of showing."""
         assert packet.pts is not None
         self._order.append((packet.pts, is_decoded))
         if is_decoded:
@@ -250,8 +255,15 @@ class Keyframes(PacketFilter):
             self._enter(packet, is_decoded=packet.is_keyframe)
 
 
+class SampleTable(NamedTuple):
+    """When an MP4 shows each sample, in the order of decoding. FFmpeg's index does not tell."""
+
+    offsets: NDArray[np.int64]  # from the time of decoding to that of showing, in ticks
+    numbers: NDArray[np.int64]  # in the order of showing
+
+
 class IndexedKeyframes(PacketFilter):
-    """The same for an MP4, whose index lets the demuxer pass the rest without reading it."""
+    """Leaves out all but an MP4's keyframes. Its index lets the demuxer pass the rest unread."""
 
     is_keyframes_only = True
 
@@ -264,14 +276,14 @@ class IndexedKeyframes(PacketFilter):
 
     @staticmethod
     def table_of(stream: av.VideoStream, path: str) -> SampleTable | None:
-        """None if the file does not suit."""
+        """The sample table of a whole MP4 without edits, or None for any other file."""
         entries = stream.index_entries
         is_mp4 = stream.container.format.name.startswith("mov")
         if not (is_mp4 and 0 < len(entries) == stream.frames and entries[0].is_keyframe):
             return None
         ends = {*range(min(len(entries), _EDITED_ENTRIES)), len(entries) - 1}
         is_edited = any(entries[n].is_discard for n in ends)
-        return None if is_edited else read_sample_table(path, stream.id, len(entries))
+        return None if is_edited else _read_sample_table(path, stream.id, len(entries))
 
     def mark(self, packets: Iterator[Packet]) -> Iterator[Packet]:
         entries, count, last, shift = self._stream.index_entries, 0, None, None
@@ -301,3 +313,53 @@ class IndexedKeyframes(PacketFilter):
                 break
         count, self._next = 0 if self._next is None else number - self._next, number + 1
         return max(0, count)
+
+
+def _read_sample_table(path: str, track_id: int, count: int) -> SampleTable | None:
+    """Reads a track's table. None unless it lists `count` samples, and no fragments follow."""
+    with Path(path).open("rb") as file:
+        movie = _find(file, (0, file.seek(0, 2)), b"moov")
+        if _find(file, movie, b"mvex") != (0, 0):
+            return None
+        for kind, track in list(_boxes(file, movie)):
+            header = _read(file, _find(file, track, b"tkhd")) if kind == b"trak" else b""
+            if header and int.from_bytes(header[20 if header[0] else 12 :][:4]) == track_id:
+                table = _find(file, track, b"mdia", b"minf", b"stbl")
+                steps = _expand(_read(file, _find(file, table, b"stts")), count)
+                listed = _read(file, _find(file, table, b"ctts"))
+                offsets = _expand(listed, count) if listed else np.zeros(count, np.int64)
+                if steps is None or offsets is None:
+                    return None
+                order = np.argsort(np.cumsum(steps) - steps + offsets, kind="stable")
+                return SampleTable(offsets, np.argsort(order, kind="stable"))
+    return None
+
+
+def _expand(box: bytes, count: int) -> NDArray[np.int64] | None:
+    """Expands a box's pairs of run length and value. None unless they make `count` values."""
+    runs = np.frombuffer(box[8:][: (len(box) - 8) // 8 * 8], ">i4").reshape(-1, 2).astype(np.int64)
+    is_whole = runs[:, 0].sum() == count and runs[:, 0].min() >= 0
+    return np.repeat(runs[:, 1], runs[:, 0]) if is_whole else None
+
+
+def _read(file: BinaryIO, span: Span) -> bytes:
+    file.seek(span[0])
+    return file.read(span[1] - span[0])
+
+
+def _find(file: BinaryIO, span: Span, *kinds: bytes) -> Span:
+    """Finds nested boxes, each kind inside the one before. A missing box has an empty span."""
+    for wanted in kinds:
+        span = next((inner for kind, inner in _boxes(file, span) if kind == wanted), (0, 0))
+    return span
+
+
+def _boxes(file: BinaryIO, span: Span) -> Iterator[tuple[bytes, Span]]:
+    at, end = span
+    while at + 8 <= end:
+        size, kind, large = struct.unpack(">I4sQ", _read(file, (at, at + 16)).ljust(16, b"\0"))
+        head, size = (16, large) if size == 1 else (8, size or end - at)
+        if size < head:
+            return
+        yield kind, (at + head, min(at + size, end))
+        at += size

@@ -30,10 +30,9 @@ from pipeline.media.frames import AvPicture
 from pipeline.media.layouts import gamut_of, orientation_of, warn_of_what_is_lost
 from pipeline.media.packets import Packet
 from pipeline.sources.file.damage import missing_bytes
-from pipeline.sources.file.decoding import FileDecoder
+from pipeline.sources.file.decoding import FileDecoder, SeekPoint
 from pipeline.sources.file.passthrough import PreRoll
 from pipeline.sources.file.seeking import Seeker
-from pipeline.sources.file.seekpoint import SeekPoint
 from pipeline.sources.file.thinning import is_refreshed_gradually
 from pipeline.sources.pacing import PacketGate, use_threads
 from pipeline.sources.parallel import nal
@@ -128,7 +127,7 @@ class VideoFile(Source):
         self._start_s = start
 
     def stop_at(self, end: float) -> None:
-        """The reader stops at the first picture from this time on, so its sound is not wanted."""
+        """Notes where the reader will stop, so that no later sound is passed on."""
         self._end_s = end
 
     @property
@@ -136,7 +135,7 @@ class VideoFile(Source):
         return partial(open_video, self.origin, head_only=True)
 
     def coded_pictures(self) -> Generator[bytes]:
-        """Of a pipe only the first is at hand. Damage is left for the run to report."""
+        """Yields each picture's coded bytes; for a pipe, only the first. Damage ends it quietly."""
         with suppress(SourceError, av.FFmpegError):
             container, video = self.open_header()
             with container:
@@ -194,7 +193,7 @@ class VideoFile(Source):
                     self._report_damage(decoding, on_damage, is_cut_off)
 
     def _run_seeker(self) -> Seeker | None:
-        """Here and not in `seek`, since a scan takes time and this is the file's own thread."""
+        """Finds the seek point. That takes time, so it is done on the file's own thread."""
         if not self._start_s or isinstance(self.origin, Pipe):
             return None
         seeker = Seeker(self.origin, self.rate, self._start_s, self._interrupted)
@@ -202,7 +201,7 @@ class VideoFile(Source):
         return seeker
 
     def _deinterlaced(self, frames: Iterator[Timed], seen: av.VideoFrame | None) -> Iterator[Timed]:
-        """The filter treats its first interlaced frame differently, so it gets one from before."""
+        """Deinterlaces. The filter treats its first frame differently, so a seek primes it."""
         if seen is None or self._seek_point is None:
             return deinterlaced(frames, self._threads)
         return islice(deinterlaced(chain([(seen, 0.0)], frames), self._threads), 1, None)
@@ -264,7 +263,7 @@ class VideoFile(Source):
     def _try_nvdec(
         self, on_packets: OnPackets | None
     ) -> tuple[FileDecoder, Iterator[Timed]] | None:
-        """Only the first picture shows whether this card takes the stream."""
+        """Starts decoding on NVDEC. None if the first picture shows that the card refuses it."""
         with suppress(SourceError), ExitStack() as cleanup:
             own = nvdec.accelerator(self._gpu) if self._gpu and not self._pool else None
             # NVDEC works in parallel by itself; threads would only hold more surfaces.
@@ -298,7 +297,7 @@ class VideoFile(Source):
         return decoding
 
     def _pixel_aspect(self, frame: av.VideoFrame, decoding: FileDecoder) -> float:
-        """The container's word holds until the size changes; after that, the codec's."""
+        """The container's pixel aspect, or the codec's once the picture's size has changed."""
         if (frame.width, frame.height) == self._stored_size:
             return self._first_aspect
         aspect = float(fraction(decoding.decoder.sample_aspect_ratio) or self._first_aspect)
