@@ -3,7 +3,7 @@
 import pytest
 
 from pipeline import InputError, Pipeline
-from pipeline.models.label_files import read_labels
+from pipeline.models.labels import read_labels
 
 NAMES = ("person", "traffic light", "car")
 WAYS = [
