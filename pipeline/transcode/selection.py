@@ -21,7 +21,8 @@ from pipeline.core.ground import Ground
 from pipeline.core.pictures import Size
 from pipeline.core.results import FRAME_KEYS, Batch, Columns, Counts, Frame, batch_of
 from pipeline.core.stream_settings import ClassRule, Shape, StreamSettings
-from pipeline.errors import nearest
+from pipeline.errors import InputError, nearest
+from pipeline.models.labels import class_ids
 from pipeline.transcode.saved import Extent, Line, SavedResults, frame_of
 
 log = logging.getLogger(__name__)
@@ -43,21 +44,22 @@ class Classes:
         self._warned: set[str | int] = set()
 
     def of(self, names: Sequence[str | int]) -> tuple[int, ...]:
-        ids = []
+        """Finds class ids as a run does, but only warns of an unknown name."""
+        ids: tuple[int, ...] = ()
         for name in names:
             text = str(name).strip().casefold()
-            own = [i for i, label in enumerate(self.labels) if label.casefold() == text]
-            ids += own or ([int(text)] if text.isdecimal() else [])
-            if not (own or text.isdecimal() or name in self._warned):
-                self._warned.add(name)
-                log.warning(
-                    "%s has no %s. %s", self._path, name, nearest(text, filter(None, self.labels))
-                )
-        return tuple(i for i in ids if i < len(self.labels))
+            try:
+                ids += class_ids([text], self.labels)
+            except InputError:
+                if not (text.isdecimal() or name in self._warned):
+                    self._warned.add(name)
+                    advice = nearest(text, filter(None, self.labels))
+                    log.warning("%s has no %s. %s", self._path, name, advice)
+        return ids
 
 
 class Selector:
-    """For one pass over one stream, in order."""
+    """Filters and counts the saved frames of one stream, in one pass and in order."""
 
     def __init__(
         self,
@@ -118,7 +120,7 @@ class Selector:
 
     @property
     def counts(self) -> Counts:
-        """So far, of the settings' zones and lines."""
+        """The totals so far of the settings' zones and lines."""
         return dict(self._tracking.summary(self._stream, self._settings).get("counts", {}))
 
     def misfit(self, line: Line) -> str | None:
@@ -154,7 +156,7 @@ class Selector:
         return class_id in self._classes.ids.values() and self._lowest[class_id] < np.inf
 
     def _shown(self, frame: Frame) -> np.ndarray:
-        """What a second model found goes with its parent, unless its own class is asked for."""
+        """Marks the boxes to keep. A second model's follow their parent, unless asked for."""
         found = frame.detections
         passes = self._passing(found)
         if self._settings.ignore:
@@ -169,7 +171,7 @@ class Selector:
         return passes
 
     def _passing(self, found: Detections) -> np.ndarray:
-        """As in a run, a track that has once passed its threshold keeps its weaker boxes."""
+        """Marks the boxes that pass their threshold, or whose track has once passed it."""
         lowest = self._lowest[found.class_id]
         passes = found.confidence >= lowest - 1e-4  # scores are saved rounded
         for row, track in enumerate(() if found.tracker_id is None else found.tracker_id.tolist()):
@@ -181,7 +183,7 @@ class Selector:
         return np.asarray(passes)
 
     def _count(self, frame: Frame, line: Line) -> None:
-        """Saved ids stay. A camera's totals began before its segment, so they stay too."""
+        """Tracks and counts a frame. Saved ids stay, and so do a camera's running totals."""
         found = frame.detections
         is_outer = np.ones(len(found), bool) if found.parent is None else found.parent < 0
         outer = found[is_outer]
