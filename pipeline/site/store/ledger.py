@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from pipeline.core.events import Event, utc_text
-from pipeline.site.store.objects import add_object
+from pipeline.site.store.objects import add_object, valid_text
 from pipeline.site.store.schema import FOLDED_S, SUMS, TOTALS
 
 _FOLDED_AT_ONCE_S = 4 * FOLDED_S
@@ -31,7 +31,7 @@ class Ledger:
 
     def add(self, event: Event, text: str, file: int | None = None) -> bool:
         """False if an event with its id is there already."""
-        row = event["id"], event["utc"], event["stream"], _valid(event["type"]), name_of(event)
+        row = event["id"], event["utc"], event["stream"], valid_text(event["type"]), name_of(event)
         insert = "INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
         added = self._db.execute(insert, (*row, text, file))
         if added.rowcount and added.lastrowid:
@@ -92,7 +92,7 @@ class Ledger:
         second = int(time_of(event["utc"]))
         minute = second - second % (FOLDED_S if second < self._folded_before else 60)
         own = (event["stream"], name, added[0], *(sign * amount for amount in added[1:]))
-        self._db.execute(_COUNT, (minute, _valid(str(event.get("label", ""))), *own))
+        self._db.execute(_COUNT, (minute, valid_text(str(event.get("label", ""))), *own))
         self._db.execute(_TOTAL, own)
         return minute, event["stream"], name, added[0]
 
@@ -108,15 +108,11 @@ def as_text(event: Event) -> str:
 def name_of(event: Event) -> str | None:
     """That of its alert, line or zone."""
     names = (event.get(key) for key in ("name", "line", "zone"))
-    return next((_valid(name) for name in names if isinstance(name, str)), None)
+    return next((valid_text(name) for name in names if isinstance(name, str)), None)
 
 
 def time_of(utc: str) -> float:
     return datetime.fromisoformat(utc).timestamp()
-
-
-def _valid(text: str) -> str:
-    return text.encode(errors="replace").decode()
 
 
 def _added_by(event: Event) -> tuple[str, int, int, int, int, float] | None:

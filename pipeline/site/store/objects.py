@@ -14,7 +14,10 @@ def add_object(db: sqlite3.Connection, event: Event, number: int, file: int | No
     """`number` is the event's. An object that has outlasted a restart replaces its earlier row."""
     if not (row := row_of(event)):
         return
-    cells = {name: _valid(own) for name, own in row.items()} | {"event": number, "file": file or 0}
+    cells = {
+        name: valid_text(cell) if isinstance(cell, str) else cell for name, cell in row.items()
+    }
+    cells |= {"event": number, "file": file or 0}
     try:
         _insert(db, cells)
     except sqlite3.OperationalError:
@@ -56,5 +59,6 @@ def _quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _valid(value: object) -> object:
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+def valid_text(text: str) -> str:
+    """Replaces lone surrogates, which SQLite refuses."""
+    return text.encode(errors="replace").decode()
