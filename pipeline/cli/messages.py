@@ -4,7 +4,7 @@ import json
 import logging
 import os
 import sys
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -20,12 +20,19 @@ EXIT_INTERRUPTED = 130
 
 
 def harmless(text: str) -> str:
-    """A file's name must not be able to move the cursor or recolour the terminal."""
+    """Escapes control characters, so that a file's name cannot move the cursor or recolour."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in printable(text))
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def described_labels(labels: Counter[str], noun: str, most: int) -> str:
+    """The total and the commonest labels, as in "9 objects: car 5, bus 3, ..."."""
+    common = ", ".join(f"{label} {count:,}" for label, count in labels.most_common(most))
+    more = ", ..." * (len(labels) > most)
+    return counted(labels.total(), noun) + (f": {common}{more}" if common else ".")
 
 
 def say(text: str, style: str | None = None) -> None:
@@ -37,9 +44,10 @@ def say(text: str, style: str | None = None) -> None:
 
 
 def say_written(paths: Iterable[str]) -> None:
-    paths = list(paths)
-    more = f" and {len(paths) - 4:,} more" if paths[4:] else ""
-    say(f"Wrote {', '.join(paths[:4])}{more}")
+    """Names the first few files. Standard output is none of them."""
+    if files := [path for path in paths if path != STANDARD_OUTPUT]:
+        more = f" and {len(files) - 4:,} more" if files[4:] else ""
+        say(f"Wrote {', '.join(files[:4])}{more}")
 
 
 def show(text: str) -> None:
@@ -110,7 +118,7 @@ def reporting(
 
 
 def _give_up_broken_stdout() -> None:
-    """Or Python would complain about it once more at exit, or wait for it."""
+    """Discards a broken or stalled standard output, which Python would flush again at exit."""
     with suppress(OSError):
         if console.may_wait or has_room(sys.stdout):
             sys.stdout.flush()
@@ -119,7 +127,7 @@ def _give_up_broken_stdout() -> None:
 
 
 def described_totals(totals: dict[str, float]) -> str:
-    """Those of one zone or line."""
+    """The totals of one zone or line, in words."""
     text = ", ".join(f"{count:,} {key}" for key, count in totals.items() if key != "dwell")
     visits = totals.get("entered")
     return f"{text}, {totals.get('dwell', 0) / visits:,.1f} s a visit" if visits else text

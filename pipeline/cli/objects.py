@@ -12,7 +12,7 @@ import typer
 
 from pipeline.cli.flags import Config, Verbose, settings_from, with_flags
 from pipeline.cli.history import Since, Stream, Timezone, Until
-from pipeline.cli.messages import counted, described_totals, reporting, say
+from pipeline.cli.messages import described_labels, described_totals, reporting, say
 from pipeline.cli.tables import Csv, Jsonl, check_export, export, show_table
 from pipeline.config.filters import ClassList
 from pipeline.config.settings import Settings
@@ -77,9 +77,7 @@ def objects(
             _export_rows(inputs, rows, jsonl, csv)
         else:
             _show(rows)
-        common = ", ".join(f"{label} {count:,}" for label, count in labels.most_common(8))
-        more = ", ..." * (len(labels) > 8)
-        say(counted(labels.total(), "object") + (f": {common}{more}" if common else "."), "bold")
+        say(described_labels(labels, "object", 8), "bold")
         for name, counts in recount.totals.items() if recount and not (since or until) else ():
             for shape, totals in counts.items():
                 say(f"  {name}, {shape}: {described_totals(totals)}")
@@ -112,7 +110,7 @@ def _between(rows: Iterator[Row], since: str, until: str) -> Iterator[Row]:
 def _export_rows(
     inputs: list[str], rows: Iterator[Row], jsonl: str | None, csv: str | None
 ) -> None:
-    """They wait on disk, as the columns are known only after the last of them."""
+    """Exports the rows. They wait on disk, as the columns are known only after the last."""
     names: dict[str, Any] = {}
     with TemporaryFile() as spool:
         for row in rows:

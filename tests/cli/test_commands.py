@@ -28,6 +28,7 @@ def test_json_lines_and_the_report(toy, clip, tmp_path):
     (tmp_path / "c.yaml").write_text(f"sources: [{clip}]\nmodel: {toy}\nevery: 7\nclasses: red\n")
     flags = ["--every", 2, "--max-frames", 5, "--jsonl", "-", "--report", tmp_path / "new/r.json"]
     run = pipeline("run", "-c", tmp_path / "c.yaml", *flags)
+    assert "Wrote -" not in run.stderr
     assert run.returncode == 0, run.stderr
     box = {
         "box": [0, 0, 32, 32],
