@@ -65,8 +65,8 @@ def objects(data: Path, model: Path) -> None:
 
 
 def endurance() -> None:
-    shapes = check_shapes({"line": [[0.5, 0], [0.5, 1]]}, "lines", "")
-    shapes |= check_shapes({"zone": [[0.2, 0.2], [0.8, 0.2], [0.5, 0.9]]}, "zones", "")
+    shapes = check_shapes("lines", {"line": [[0.5, 0], [0.5, 1]]}, "")
+    shapes |= check_shapes("zones", {"zone": [[0.2, 0.2], [0.8, 0.2], [0.5, 0.9]]}, "")
     rows = Rows()
     stream, size = TrackedStream(shapes, ["thing"], 0.25), Size(1920, 1080)
     random = np.random.default_rng(0)

@@ -6,8 +6,9 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
+from pipeline.config.fields import Option
 from pipeline.config.loading import load_settings
-from pipeline.config.options import OPTIONS, Option
+from pipeline.config.options import OPTIONS
 from pipeline.config.settings import Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -67,7 +68,7 @@ def with_flags(*names: str, **about: str) -> Callable[[Command], Command]:
 
 def settings_from(config: str | None, flags: dict[str, Any], **arguments: Any) -> Settings:
     given = {
-        name: OPTIONS[name].check(value, _flag(name))
+        name: OPTIONS[name].validate(value, _flag(name))
         for name, value in flags.items()
         if value is not None
     }

@@ -82,6 +82,16 @@ def check_alerts(alerts: Any, place: str) -> dict[str, AlertSettings]:
     }
 
 
+def check_own_alerts(alerts: Any, place: str) -> dict[str, AlertSettings]:
+    checked = check_alerts(alerts, place)
+    for name, alert in checked.items():
+        if alert.streams:
+            raise InputError(f"{place}: {name} is one camera's own. Remove its streams.")
+        if alert.down:
+            raise InputError(f"{place}: put {name} at the top level, with the camera in streams.")
+    return checked
+
+
 def _check_alert(name: Any, keys: Any, place: str) -> AlertSettings:
     check_name(name, "alert", place)
     if isinstance(keys, AlertSettings):

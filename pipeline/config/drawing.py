@@ -32,6 +32,8 @@ class Piece(NamedTuple):
 
 
 def check_draw(parts: Any, place: str) -> tuple[str, ...]:
+    if parts == ():
+        return ()
     parts = plain(parts)
     chosen = set()
     for part in parts if isinstance(parts, list) else re.split("[,;]", str(parts)):

@@ -17,11 +17,12 @@ DEFAULT = "default"
 USUAL_CONF, USUAL_IOU = 0.25, 0.45
 
 
-def check_conf(conf: Any, place: str) -> Conf:
+def conf_by_class(conf: Any, place: str) -> Any:
+    """Checks a mapping, with the place of each class. A single number is left to its type."""
     if not isinstance(conf, Mapping):
-        return _share(conf, "conf", place)
+        return conf
     return {
-        _class(name, place): _share(value, "the conf of a class", place_of(name, conf, place))
+        _class(name, place): _share(value, place_of(name, conf, place))
         for name, value in conf.items()
     }
 
@@ -51,8 +52,8 @@ def _class(name: Any, place: str) -> str:
     return DEFAULT if str(name).strip().lower() == DEFAULT else str(name)
 
 
-def _share(value: Any, what: str, place: str) -> float:
+def _share(value: Any, place: str) -> float:
     try:
         return float(msgspec.convert(plain(value), Share, strict=False))
     except msgspec.ValidationError:
-        raise InputError(f"{place}: for {what}, give a number from 0 to 1.") from None
+        raise InputError(f"{place}: for the conf of a class, give a number from 0 to 1.") from None

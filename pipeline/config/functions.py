@@ -20,7 +20,7 @@ UserFunction = Callable[..., object]
 _NAME = re.compile(r"(?P<module>[^\W\d][\w.]*|[^\0]+\.py):(?P<function>[^\W\d][\w.]*)")
 
 
-def check_function(value: Any, setting: str, place: str) -> UserFunction | str:
+def check_function(setting: str, value: Any, place: str) -> UserFunction | str:
     """It imports nothing, so a command that does not call the function runs none of its code."""
     if callable(value) or (isinstance(value, str) and _NAME.fullmatch(value)):
         return value  # type: ignore[no-any-return]

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from pipeline.config.options import check_setting
-from pipeline.config.settings import MAY_HOLD_SECRETS, PATHS, RETENTIONS, Settings
+from pipeline.config.options import OPTIONS, check_setting
+from pipeline.config.settings import RETENTIONS, Settings
 from pipeline.config.text import Placed, read_text
 from pipeline.config.urls import is_like_url, is_url, quoted, with_variables
 from pipeline.errors import InputError
@@ -60,9 +60,10 @@ def _read_config(path: str) -> dict[str, Any]:
     values = {}
     for key, node in _pairs(path, root):
         name, place = key.value, _place(path, key)
-        value = _migrated(name, _value(path, node, name in MAY_HOLD_SECRETS))
+        has_variables = name in OPTIONS and OPTIONS[name].may_hold_secrets
+        value = _migrated(name, _value(path, node, has_variables))
         values[name] = check_setting(name, value, place)
-        if name in PATHS and (name == "sources" or isinstance(values[name], str)):
+        if OPTIONS[name].is_path and (name == "sources" or isinstance(values[name], str)):
             _check_separators(values[name] if name == "sources" else [values[name]], place)
     return values
 

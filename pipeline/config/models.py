@@ -1,49 +1,122 @@
-"""The checks of further models: a camera's own, and those that look at crops."""
+"""The settings of a model: the main one, a camera's own, and those that look at crops."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Never
 
 import msgspec
 from msgspec import Meta
 
-from pipeline.config.filters import check_classes
+from pipeline.config.fields import SIZE, Count, Option, Positive, SizeText, Text, options_of
+from pipeline.config.filters import Share
+from pipeline.config.head import check_head
+from pipeline.config.shared import SHARED_OPTIONS, SharedSettings
 from pipeline.config.text import check_name, place_of
 from pipeline.config.urls import quoted
 from pipeline.errors import InputError, nearest
 
 Stated = dict[str, Any]  # settings by their names, each checked
+BatchSize = Annotated[int, Meta(ge=1, le=1024)]
+Number = Annotated[float, Meta(ge=-1e30, le=1e30)]
 
-READING = (
-    *("model", "family", "head", "labels", "input_size", "input_channels", "input_range"),
-    *("input_mean", "input_std", "input_fit", "input_pad", "input_resize", "input_crop"),
-    *("precision", "calibration", "batch", "min_batch", "opt_batch", "workspace"),
-    *("iou", "max_detections"),
-)
-_CHOOSING = ("conf", "rename", "top_k", "depth_scale")
-_MOST_MODELS = 32
+
+class ModelSettings(SharedSettings[Never], frozen=True, kw_only=True):
+    """Adds how a model is read and run. It extends those, as a struct can have only one base."""
+
+    model: Annotated[
+        Text | None,
+        "An ONNX or engine file, a URL, yolox-nano to yolox-x, or yunet. Default: DETR.",
+        Option("MODEL", "-m", is_path=True, is_url=True),
+    ] = None
+    family: Annotated[
+        Text | None, "How to read the model's outputs. Default: recognised.", Option("NAME")
+    ] = None
+    head: Annotated[
+        dict[str, Any] | None,
+        "Where a detector's outputs keep what, if no family fits.",
+        Option(check=check_head),
+    ] = None
+    labels: Annotated[
+        Text | tuple[Text, ...] | None,
+        "Class names: one on each line, or YAML or JSON.",
+        Option("FILE", is_path=True),
+    ] = None
+    input_size: Annotated[
+        SizeText | None, "For a model with a free size. Default: 640 on the long side.", SIZE
+    ] = None
+    # Preprocessing. What is not stated is the family's own.
+    input_channels: Annotated[Literal["rgb", "bgr"] | None, "Their order."] = None
+    input_range: Annotated[Positive | None, "The value of white: 1 or 255."] = None
+    input_mean: Annotated[tuple[Number, Number, Number] | None, "Subtracted."] = None
+    input_std: Annotated[tuple[Positive, Positive, Positive] | None, "Divides."] = None
+    input_fit: Annotated[
+        Literal["stretch", "letterbox", "letterbox_top_left", "crop", "pad", "line"] | None,
+        "How a picture of another shape is fitted.",
+    ] = None
+    input_pad: Annotated[Annotated[float, Meta(ge=0, le=255)] | None, "The letterbox's grey."] = (
+        None
+    )
+    input_resize: Annotated[Literal["linear", "cubic"] | None, "The filter."] = None
+    input_crop: Annotated[
+        Annotated[float, Meta(ge=0.1, le=1)] | None, "The share that a crop keeps."
+    ] = None
+    precision: Annotated[
+        Literal["auto", "fp32", "fp16", "int8", "fp8"],
+        "auto is int8 with a calibration table, else fp16 on a GPU and fp32 on a CPU.",
+    ] = "auto"
+    calibration: Annotated[
+        Text | None, "Scales for int8, from pipeline calibrate.", Option("TABLE", is_path=True)
+    ] = None
+    batch: Annotated[
+        BatchSize | None, "Most frames in one batch. Default: chosen for the device.", Option("N")
+    ] = None
+    min_batch: Annotated[BatchSize, "Smallest batch of the engine.", Option("N")] = 1
+    opt_batch: Annotated[
+        BatchSize | None,
+        "Batch that the engine is tuned for; --batch is then its largest.",
+        Option("N"),
+    ] = None
+    workspace: Annotated[
+        Annotated[int, Meta(ge=1, le=1 << 20)] | None,
+        "Most GPU memory that one layer may borrow, in MiB.",
+        Option("MIB"),
+    ] = None
+    iou: Annotated[
+        Share | None,
+        "Overlap above which the weaker box of a class goes. Default: mostly 0.45.",
+        Option("X"),
+    ] = None
+    max_detections: Annotated[
+        int, Meta(ge=1, le=10_000), "Most boxes for one frame.", Option("N")
+    ] = 300
+    top_k: Annotated[Count, "Classes that a classifier reports.", Option("K")] = 5
+    depth_scale: Annotated[Positive, "Depth is this over the model's output.", Option("X")] = 1.0
 
 
 class Cropping(msgspec.Struct, frozen=True):
     """Which crops a second model gets."""
 
-    margin: Annotated[float, Meta(ge=0, le=4)] = 0.0  # on each side, in units of the box
-    min_size: Annotated[int, Meta(ge=1, le=16_384)] = 4  # of the shorter side, in pixels
-    max_crops: Annotated[int, Meta(ge=1, le=10_000)] = 100  # of one frame
-    reuse: bool = True
-    straighten: bool = True
+    margin: Annotated[float, Meta(ge=0, le=4), "On each side, as a share of the box."] = 0.0
+    min_size: Annotated[int, Meta(ge=1, le=16_384), "Of the shorter side, in pixels."] = 4
+    max_crops: Annotated[int, Meta(ge=1, le=10_000), "Of one frame."] = 100
+    reuse: Annotated[bool, "Look at a track only now and then."] = True
+    straighten: Annotated[bool, "Warp a box with four corners upright."] = True
 
 
-_CROPPING = {field.name: field.type for field in msgspec.structs.fields(Cropping)}
-_ADVICE = {
-    "margin": "a share of the box from 0 to 4",
-    "min_size": "a number of pixels",
-    "max_crops": "a number from 1 to 10,000",
+MODEL_OPTIONS = {
+    name: option
+    for name, option in options_of(ModelSettings, SHARED_OPTIONS).items()
+    if name not in SHARED_OPTIONS
 }
+_CROPPING = options_of(Cropping)
+_OPTIONS = MODEL_OPTIONS | SHARED_OPTIONS | _CROPPING
+_CHOOSING = ("conf", "rename", "top_k", "depth_scale")
+_READING = tuple(name for name in MODEL_OPTIONS if name not in _CHOOSING)
+_MOST_MODELS = 32
 
 
 def check_own_model(model: Any, place: str) -> Stated:
     """A path, or keys."""
-    return _check(model if isinstance(model, Mapping) else {"model": model}, READING, place)
+    return _check(model if isinstance(model, Mapping) else {"model": model}, _READING, place)
 
 
 def check_secondary(models: Any, place: str) -> dict[str, Stated]:
@@ -55,7 +128,7 @@ def check_secondary(models: Any, place: str) -> dict[str, Stated]:
         check_name(name, "second model", where := place_of(name, models, place))
         if name.endswith("_score") and name.removesuffix("_score") in models:
             raise InputError(f"{where}: {name} is the name of another model's score. Rename it.")
-        allowed = (*READING, *_CHOOSING, "classes", *_CROPPING)
+        allowed = (*_READING, *_CHOOSING, "classes", *_CROPPING)
         checked[name] = _check(
             keys if isinstance(keys, Mapping) else {"model": keys}, allowed, where
         )
@@ -68,12 +141,10 @@ def cropping_of(stated: Stated) -> Cropping:
 
 def own_settings(stated: Stated) -> Stated:
     """Those that a run's main model has too. A second model's `classes` choose its crops."""
-    return {key: value for key, value in stated.items() if key in (*READING, *_CHOOSING)}
+    return {key: value for key, value in stated.items() if key in (*_READING, *_CHOOSING)}
 
 
 def _check(keys: Mapping[str, Any], allowed: tuple[str, ...], place: str) -> Stated:
-    from pipeline.config.options import check_setting  # which needs the checks here
-
     checked: Stated = {}
     for key, value in keys.items():
         where = place_of(key, keys, place)
@@ -81,20 +152,8 @@ def _check(keys: Mapping[str, Any], allowed: tuple[str, ...], place: str) -> Sta
             raise InputError(
                 f"{where}: this model takes no {quoted(key)}. {nearest(str(key), allowed)}"
             )
-        if value is None:
-            continue
-        if key in _CROPPING:
-            try:
-                checked[key] = msgspec.convert(value, _CROPPING[key], strict=False)
-            except msgspec.ValidationError:
-                advice = _ADVICE.get(key, "true or false")
-                raise InputError(f"{where}: for {key}, give {advice}.") from None
-        else:
-            checked[key] = (
-                check_classes(value, where)
-                if key == "classes"
-                else check_setting(key, value, where)
-            )
+        if value is not None:
+            checked[key] = _OPTIONS[key].validate(value, where)
     if "model" not in checked:
         raise InputError(f"{place}: the key model is missing. Give the model's file there.")
     return checked

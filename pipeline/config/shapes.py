@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from itertools import combinations, pairwise
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -13,7 +13,6 @@ from pipeline.errors import InputError, nearest
 
 Point = tuple[float, float]
 Corners = tuple[Point, Point]
-Tile = Annotated[int, msgspec.Meta(ge=64, le=16_384)]
 Polygons = tuple[tuple[Point, ...], ...]
 MOST_SHAPES = _MOST_POINTS = 256
 _FARTHEST = 100_000
@@ -38,7 +37,7 @@ class ShapeSettings(msgspec.Struct, frozen=True, kw_only=True):
         return not self.streams or stream in self.streams
 
 
-def check_shapes(shapes: Any, setting: str, place: str) -> dict[str, ShapeSettings]:
+def check_shapes(setting: str, shapes: Any, place: str) -> dict[str, ShapeSettings]:
     """`setting` is zones or lines."""
     if not isinstance(shapes, Mapping) or len(shapes) > MOST_SHAPES:
         example = "'door: [[100, 200], [300, 200], ...]'"
@@ -47,6 +46,13 @@ def check_shapes(shapes: Any, setting: str, place: str) -> dict[str, ShapeSettin
         name: _check_shape(name, shape, setting[:-1], place_of(name, shapes, place))
         for name, shape in shapes.items()
     }
+
+
+def check_own_shapes(setting: str, shapes: Any, place: str) -> dict[str, ShapeSettings]:
+    checked = check_shapes(setting, shapes, place)
+    if name := next((name for name, shape in checked.items() if shape.streams), None):
+        raise InputError(f"{place}: {name} is one camera's own. Remove its streams.")
+    return checked
 
 
 def check_ignore(polygons: Any, place: str) -> Polygons:

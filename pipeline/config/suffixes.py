@@ -29,8 +29,9 @@ TEXT_FORMATS = {
 }
 
 
-def check_format(output: str, path: str, place: str) -> None:
+def check_format(output: str, path: object, place: str) -> object:
     """Refuses a name that promises another format. Any unknown ending will do."""
-    (kind, own), suffix = TEXT_FORMATS[output], Path(path).suffix.lower()
+    (kind, own), suffix = TEXT_FORMATS[output], Path(str(path)).suffix.lower()
     if suffix not in own and suffix in _OF_DATA | IMAGE_SUFFIXES | VIDEO_SUFFIXES:
         raise InputError(f"{place}: this writes {kind}, not {suffix}. End its name in {own[0]}.")
+    return path

@@ -36,6 +36,10 @@ def zone_of(name: str | None, place: str = "timezone") -> Zone:
     raise InputError(f"{place}: there is no time zone {quoted(name)}. {advice}")
 
 
+def check_timezone(name: object, place: str) -> str:
+    return str(zone_of(str(name), place))
+
+
 def minute_of_day(text: str) -> int:
     """From 22:00, 22, 6:30 or 10pm. Raises `ValueError`."""
     if not (parts := _TIME.fullmatch(text.strip().lower())):

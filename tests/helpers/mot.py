@@ -84,7 +84,7 @@ def true_crossings(truth, lines):
 
 
 def counted_crossings(sequence, lines, conf=0.25):
-    stream = TrackedStream(check_shapes(lines, "lines", ""), ["person"], conf)
+    stream = TrackedStream(check_shapes("lines", lines, ""), ["person"], conf)
     for index, rows in enumerate(sequence.frames):
         stream.step(detections(rows), index / sequence.rate, sequence.size)
     return stream.summary()["counts"]

@@ -1,0 +1,114 @@
+"""The settings that the top level gives to all streams, and a camera to itself."""
+
+from functools import partial
+from typing import Annotated, Generic, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from pipeline.config.alerts import AlertSettings, check_alerts, check_own_alerts
+from pipeline.config.fields import Option, Text, options_of
+from pipeline.config.filters import ClassList, Share, check_rename, conf_by_class
+from pipeline.config.ground import GroundSettings, check_ground
+from pipeline.config.phrases import check_find, check_own_find
+from pipeline.config.shapes import (
+    Corners,
+    Polygons,
+    ShapeSettings,
+    check_ignore,
+    check_own_shapes,
+    check_region,
+    check_shapes,
+)
+
+Unstated = TypeVar("Unstated")  # None for a camera, and Never for the top level
+
+
+class SharedSettings(msgspec.Struct, Generic[Unstated], frozen=True, kw_only=True):
+    """The defaults are the top level's. A type without None needs `| Unstated`, for a camera."""
+
+    ca_file: Annotated[
+        Text | None,
+        "Certificates to trust for cameras and servers, in PEM.",
+        Option("FILE", is_path=True),
+    ] = None
+    tls_verify: Annotated[
+        bool | None,
+        "false takes any certificate, and true none that is in doubt.",
+        Option("BOOL", changes="on reconnect"),
+    ] = None
+    max_fps: Annotated[
+        Annotated[float, Meta(gt=0, le=1e6)] | None,
+        "Analyse at most this many frames a second of each stream.",
+        Option("N", changes="live"),
+    ] = None
+    motion: Annotated[
+        bool | Unstated, "Repeat the last result while nothing moves.", Option(changes="live")
+    ] = False
+    keyframes: Annotated[bool | Unstated, "Decode and analyse keyframes only."] = False
+    find: Annotated[
+        tuple[Text, ...] | None,
+        "In place of a model: what to find, in words or as pictures.",
+        Option("'red car,tripod'", check=check_find, camera_check=check_own_find, changes="live"),
+    ] = None
+    conf: Annotated[
+        Share | dict[str, Share] | None,
+        "Lowest score that is reported. Default: 0.25 for most models.",
+        Option("X", parse=conf_by_class, changes="live"),
+    ] = None
+    classes: Annotated[
+        ClassList | Unstated,
+        "Report only these classes, by name or number.",
+        Option("a,b", changes="live"),
+    ] = ()
+    rename: Annotated[
+        dict[str, str] | Unstated,
+        "New names for classes. Equal ones merge.",
+        Option(check=check_rename, changes="live"),
+    ] = {}
+    ignore: Annotated[
+        Polygons | Unstated,
+        "Polygons in which boxes are dropped.",
+        Option(check=check_ignore, changes="live"),
+    ] = ()
+    region: Annotated[
+        Corners | None,
+        "The rectangle that the model looks at.",
+        Option(check=check_region, changes="live"),
+    ] = None
+    tile: Annotated[
+        Annotated[int, Meta(ge=64, le=16_384)] | None,
+        "Also look at tiles of this size, for small objects.",
+        Option("PIXELS", changes="live"),
+    ] = None
+    zones: Annotated[
+        dict[str, ShapeSettings] | Unstated,
+        "Polygons to count in, by name.",
+        Option(
+            check=partial(check_shapes, "zones"),
+            camera_check=partial(check_own_shapes, "zones"),
+            changes="by name",
+        ),
+    ] = {}
+    lines: Annotated[
+        dict[str, ShapeSettings] | Unstated,
+        "Lines to count across, by name.",
+        Option(
+            check=partial(check_shapes, "lines"),
+            camera_check=partial(check_own_shapes, "lines"),
+            changes="by name",
+        ),
+    ] = {}
+    ground: Annotated[
+        GroundSettings | None,
+        "Points on the ground, for speeds.",
+        Option(check=check_ground, changes="live"),
+    ] = None
+    alerts: Annotated[
+        dict[str, AlertSettings] | Unstated,
+        "What to watch for, by name.",
+        Option(check=check_alerts, camera_check=check_own_alerts, changes="by name"),
+    ] = {}
+
+
+SHARED_OPTIONS = options_of(SharedSettings[None])
