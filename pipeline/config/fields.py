@@ -30,6 +30,7 @@ class Option(msgspec.Struct, frozen=True):
     advice: str = ""  # for a value of the wrong type, if the type does not say enough
     check: Check | None = None  # in place of the check of its type
     camera_check: Check | None = None  # in place of `check`, for a camera's own value
+    merge: Callable[[Any, Any], Any] | None = None  # if a camera's own adds to the top level's
     changes: Literal["never", "live", "by name", "on reconnect"] = "never"  # in a running camera
     is_time: bool = False  # in seconds, and takes 5m or 1:30
     is_path: bool = False

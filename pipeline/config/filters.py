@@ -27,6 +27,13 @@ def conf_by_class(conf: Any, place: str) -> Any:
     }
 
 
+def merge_conf(top: Conf | None, own: Conf) -> Conf:
+    """A camera's mapping adds to the top level's `conf`, and its number replaces it."""
+    if top is None or not isinstance(own, dict):
+        return own
+    return (top if isinstance(top, dict) else {DEFAULT: top}) | own
+
+
 def check_classes(classes: Any, place: str) -> ClassList:
     classes = plain(classes)
     if not isinstance(classes, list):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
 from msgspec import Meta
+from msgspec.structs import replace
 
 from pipeline.config.alerts import AlertSettings
 from pipeline.config.cameras import CameraSettings, check_cameras
@@ -18,6 +19,7 @@ from pipeline.config.filters import ClassList
 from pipeline.config.functions import check_function
 from pipeline.config.models import ModelSettings, check_own_model, check_secondary
 from pipeline.config.phrases import is_picture
+from pipeline.config.shared import SHARED_OPTIONS
 from pipeline.config.suffixes import check_format
 from pipeline.config.text import bytes_in
 from pipeline.config.times import check_retention, check_timezone
@@ -324,6 +326,15 @@ class Settings(ModelSettings, frozen=True, kw_only=True):
         float, Meta(ge=0.001, le=1000), "Frames a second of arrays and images."
     ] = 25.0
     keep_frames: Annotated[bool, "Keep pictures, so that frame.image() works."] = False
+
+    def for_camera(self, camera: CameraSettings) -> "Settings":
+        """Returns these settings with a camera's own in place of the top level's, or merged in."""
+        values = {
+            name: option.merge(getattr(self, name), own) if option.merge else own
+            for name, option in SHARED_OPTIONS.items()
+            if (own := getattr(camera, name)) is not None
+        }
+        return replace(self, **values)
 
     def part(self, kind: type[Part]) -> Part:
         """The few values that a lower layer needs: a named tuple whose fields are settings."""

@@ -1,6 +1,7 @@
 """The settings that the top level gives to all streams, and a camera to itself."""
 
 from functools import partial
+from operator import add, or_
 from typing import Annotated, Generic, TypeVar
 
 import msgspec
@@ -8,7 +9,7 @@ from msgspec import Meta
 
 from pipeline.config.alerts import AlertSettings, check_alerts, check_own_alerts
 from pipeline.config.fields import Option, Text, options_of
-from pipeline.config.filters import ClassList, Share, check_rename, conf_by_class
+from pipeline.config.filters import ClassList, Share, check_rename, conf_by_class, merge_conf
 from pipeline.config.ground import GroundSettings, check_ground
 from pipeline.config.phrases import check_find, check_own_find
 from pipeline.config.shapes import (
@@ -54,7 +55,7 @@ class SharedSettings(msgspec.Struct, Generic[Unstated], frozen=True, kw_only=Tru
     conf: Annotated[
         Share | dict[str, Share] | None,
         "Lowest score that is reported. Default: 0.25 for most models.",
-        Option("X", parse=conf_by_class, changes="live"),
+        Option("X", parse=conf_by_class, merge=merge_conf, changes="live"),
     ] = None
     classes: Annotated[
         ClassList | Unstated,
@@ -64,12 +65,12 @@ class SharedSettings(msgspec.Struct, Generic[Unstated], frozen=True, kw_only=Tru
     rename: Annotated[
         dict[str, str] | Unstated,
         "New names for classes. Equal ones merge.",
-        Option(check=check_rename, changes="live"),
+        Option(check=check_rename, merge=or_, changes="live"),
     ] = {}
     ignore: Annotated[
         Polygons | Unstated,
         "Polygons in which boxes are dropped.",
-        Option(check=check_ignore, changes="live"),
+        Option(check=check_ignore, merge=add, changes="live"),
     ] = ()
     region: Annotated[
         Corners | None,
@@ -87,6 +88,7 @@ class SharedSettings(msgspec.Struct, Generic[Unstated], frozen=True, kw_only=Tru
         Option(
             check=partial(check_shapes, "zones"),
             camera_check=partial(check_own_shapes, "zones"),
+            merge=or_,
             changes="by name",
         ),
     ] = {}
@@ -96,6 +98,7 @@ class SharedSettings(msgspec.Struct, Generic[Unstated], frozen=True, kw_only=Tru
         Option(
             check=partial(check_shapes, "lines"),
             camera_check=partial(check_own_shapes, "lines"),
+            merge=or_,
             changes="by name",
         ),
     ] = {}
@@ -107,7 +110,7 @@ class SharedSettings(msgspec.Struct, Generic[Unstated], frozen=True, kw_only=Tru
     alerts: Annotated[
         dict[str, AlertSettings] | Unstated,
         "What to watch for, by name.",
-        Option(check=check_alerts, camera_check=check_own_alerts, changes="by name"),
+        Option(check=check_alerts, camera_check=check_own_alerts, merge=or_, changes="by name"),
     ] = {}
 
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from pipeline.analytics.tiles import tiling_for
 from pipeline.config.alerts import MOST_ALERTS
 from pipeline.config.cameras import BY_NAME, CameraSettings
-from pipeline.config.filters import DEFAULT, Conf
+from pipeline.config.filters import DEFAULT, Conf, merge_conf
 from pipeline.config.settings import Settings
 from pipeline.config.shapes import MOST_SHAPES, ShapeSettings
 from pipeline.core.detections import Labels
@@ -85,14 +85,12 @@ class Resolver:
 
     def resolve(self, stream: str | None, own: CameraSettings = NOTHING_STATED) -> StreamSettings:
         """Raises `InputError`, and has then changed nothing. None stands for every stream."""
-        top, model = self._settings, self._model
+        settings, model = self._settings.for_camera(own), self._model
         self._check_task(own)
         other = self._further.of_camera(own.model)
         is_other = bool(other or own.find)
         is_renamed = own.rename and not is_other
-        renamed = (
-            new_class_names(model.labels, top.rename | (own.rename or {})) if is_renamed else {}
-        )
+        renamed = new_class_names(model.labels, settings.rename) if is_renamed else {}
         with self.names.adding(renamed.values()) as labels:
             classes = self._classes
             if is_other:
@@ -101,25 +99,21 @@ class Resolver:
                 labels = self.names.labels
             elif own.rename or own.classes is not None:
                 renamed = renamed or dict(classes.renamed)
-                wanted = top.classes if own.classes is None else own.classes
-                classes = ClassMap(model.labels, labels, renamed, wanted)
+                classes = ClassMap(model.labels, labels, renamed, settings.classes)
             self._check_blur(classes, labels, is_main=not is_other)
             shapes = self._shapes(stream, own, classes, labels)
-            stated = own.ground or top.ground
+            stated = settings.ground
             ground = Ground.through(stated.points, stated.metres) if stated else None
             alerts = self._alerts(own, shapes, ground, classes, labels)
             is_tracked = self.is_tracked or bool(shapes or ground)
             rule = self._rule(model, classes, own.conf, is_tracked)
-        ignore = tuple(map(Shape, (*top.ignore, *(own.ignore or ()))))
+        ignore = tuple(map(Shape, settings.ignore))
         # What moves too little to wake the model would escape the blur.
-        motion = (top.motion if own.motion is None else own.motion) and not self.blurred
-        keyframes = top.keyframes if own.keyframes is None else own.keyframes
-        max_fps = own.max_fps or top.max_fps
-        running = other.settings if other else top
+        motion = settings.motion and not self.blurred
+        max_fps, keyframes = settings.max_fps, settings.keyframes
+        running = other.settings if other else settings
         iou = model.family.thresholds[1] if running.iou is None else running.iou
-        tiling = self._tiling(
-            own.region or top.region, own.tile or top.tile, iou, most_boxes(running)
-        )
+        tiling = self._tiling(settings.region, settings.tile, iou, most_boxes(running))
         return StreamSettings(
             rule, ignore, shapes, is_tracked, max_fps, motion, keyframes, tiling, ground, alerts
         )
@@ -153,16 +147,16 @@ class Resolver:
         if not self._finds_boxes:
             return {"labels": [], "reported": [], "conf": None}
         model, everything = self.model_of(own), replace(own, classes=())
+        settings = self._settings.for_camera(own)
         if model is self._model:
-            renamed = new_class_names(model.labels, self._settings.rename | (own.rename or {}))
+            renamed = new_class_names(model.labels, settings.rename)
             classes = ClassMap(model.labels, self.names.labels, renamed, ())
         else:
             classes = self._classes_of(model, everything)
-        wanted = self._settings.classes if own.classes is None else own.classes
         labels, rule = self.names.labels, self._rule(model, classes, own.conf, False)
         return {
             "labels": [labels[i] for i in sorted(classes.reported)],
-            "reported": [labels[i] for i in classes.ids(wanted)],
+            "reported": [labels[i] for i in classes.ids(settings.classes)],
             "conf": {DEFAULT: rule.conf} | {labels[i]: c for i, c in rule.conf_by_class.items()},
         }
 
@@ -175,8 +169,7 @@ class Resolver:
         renamed = dict(enumerate(model.labels))
         renamed |= new_class_names(model.labels, rename | (own.rename or {}))
         with self.names.adding(renamed.values()) as labels:
-            wanted = top.classes if own.classes is None else own.classes
-            return ClassMap(model.labels, labels, renamed, wanted)
+            return ClassMap(model.labels, labels, renamed, top.for_camera(own).classes)
 
     def _parents_of(self, wanted: set[int], main_count: int) -> list[int]:
         """The main models' classes in which second models find these, directly or in turn."""
@@ -218,9 +211,7 @@ class Resolver:
             if is_tracked not in self._rules:
                 self._rules[is_tracked] = make(conf)
             return self._rules[is_tracked]
-        if isinstance(own, dict):
-            own = (conf if isinstance(conf, dict) else {DEFAULT: conf}) | own
-        return make(conf if own is None else own)
+        return make(conf if own is None else merge_conf(conf, own))
 
     def _shapes(
         self, stream: str | None, own: CameraSettings, classes: ClassMap, labels: Labels

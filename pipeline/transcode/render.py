@@ -52,7 +52,7 @@ class Rendering:
         self._extent, self._is_own = self._choose(stream)
         _, first = next(self._lines())
         own = (settings.cameras or {}).get(first.stream, NOTHING_STATED)
-        self._classes = classes = Classes(self._saved, settings.rename | (own.rename or {}))
+        self._classes = classes = Classes(self._saved, settings.for_camera(own).rename)
         self._new_selector = partial(
             Selector, settings, own, first.stream, classes, self._saved, self._extent
         )

@@ -76,15 +76,15 @@ class Selector:
         """With `rows`, each object gets its `ended` event, and the settings' `ground` counts."""
         self._classes, self._is_tracked = classes, extent.is_tracked
         self._stream, self._extent, self._life = stream, extent, life
-        wanted = settings.classes if own.classes is None else own.classes
+        effective = settings.for_camera(own)
         self._lowest = np.full(len(classes.labels), 0.0)
         for conf in (conf for conf in (settings.conf, own.conf) if conf is not None):
             by_class = dict(conf) if isinstance(conf, dict) else {DEFAULT: conf}
             self._lowest[:] = by_class.pop(DEFAULT, self._lowest)
             for name, value in by_class.items():
                 self._lowest[list(classes.of([name]))] = value
-        self._is_named = np.isin(range(len(classes.labels)), classes.of(wanted))
-        if wanted:
+        self._is_named = np.isin(range(len(classes.labels)), classes.of(effective.classes))
+        if effective.classes:
             self._lowest[~self._is_named] = np.inf
         self._labels = {classes.labels[i] for i in np.flatnonzero(self._lowest < np.inf)}
         self._hidden = classes.of(settings.blur)
@@ -105,10 +105,10 @@ class Selector:
             USUAL_CONF if settings.conf is None else self._lowest.min(initial=1),
         )
         rule = ClassRule(np.zeros((1, 2), np.float32), start)
-        ignore = tuple(map(Shape, (*settings.ignore, *(own.ignore or ()))))
+        ignore = tuple(map(Shape, effective.ignore))
         is_needed = self.shapes or settings.moving or rows
         is_tracked = bool(is_needed or (settings.track and not extent.is_tracked))
-        points = (own.ground or settings.ground) if rows else None
+        points = effective.ground if rows else None
         ground = Ground.through(points.points, points.metres) if points else None
         self._settings = StreamSettings(rule, ignore, self.shapes, is_tracked, ground=ground)
         # Saved events need the boxes from before their objects moved. Rows say who did.

@@ -1,4 +1,5 @@
 import contextlib
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,19 @@ def test_an_argument_overrides_the_file(load, encoding):
 def test_a_mistake_names_its_place_and_the_nearest_valid_choice(load, text, message):
     with pytest.raises(InputError, match=message):
         load(text)
+
+
+def test_a_camera_adds_to_the_top_levels_mappings_and_polygons_and_replaces_the_rest():
+    left, right = ((0, 0), (0.5, 0), (0, 1)), ((1, 0), (0.5, 0), (1, 1))
+    top = {"conf": 0.5, "classes": "car", "motion": True, "tile": 640, "ignore": [left]}
+    own = {"url": "a.mp4", "conf": {"car": 0.2}, "classes": [], "motion": False, "ignore": [right]}
+    cameras = {"door": own | {"zones": {"b": right}}}
+    settings = load_settings(None, top | {"zones": {"a": left}, "cameras": cameras})
+    settings = pickle.loads(pickle.dumps(settings))
+    door = settings.for_camera(settings.cameras["door"])
+    assert (door.classes, door.motion, door.tile) == ((), False, 640)
+    assert door.conf == {"default": 0.5, "car": 0.2}
+    assert (door.ignore, list(door.zones)) == ((left, right), ["a", "b"])
 
 
 def test_python_values_are_taken_as_they_come():
