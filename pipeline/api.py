@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 
 from pipeline.config.cameras import check_camera, check_changes
 from pipeline.config.loading import load_settings
-from pipeline.config.options import without
-from pipeline.config.settings import ANALYTICS, LIVE, OUTPUTS
+from pipeline.config.options import DETECTION, FUNCTIONS, only
 from pipeline.core.arrays import checked_array
 from pipeline.core.detections import Detections
 from pipeline.core.results import Batch, Frame
@@ -30,22 +29,7 @@ Array = NDArray[np.uint8]
 
 _ASYNC_POLL_S = 0.1  # so that a task that was cancelled soon gives its thread back
 # A `Predictor` has no streams and writes nothing.
-_FOR_STREAMS = (
-    *(*LIVE, *OUTPUTS, *ANALYTICS, "sources", "every", "max_fps", "max_frames"),
-    *(
-        "duration",
-        "start",
-        "end",
-        "frame_rate",
-        "font",
-        "draw",
-        "caption",
-        "codec",
-        "quality",
-        "preset",
-    ),
-    *("output_size", "decoder", "keyframes", "motion"),
-)
+_FOR_ARRAYS = (*DETECTION, *FUNCTIONS, "keep_frames")
 
 
 class Pipeline:
@@ -244,11 +228,11 @@ class Predictor:
     ) -> None:
         config = None if config is None else os.fspath(config)
         checked = load_settings(config, {"model": model, **settings}, "Predictor()")
-        if name := next((name for name in _FOR_STREAMS if settings.get(name)), None):
+        if name := next((n for n in settings if n not in _FOR_ARRAYS and settings[n]), None):
             raise InputError(f"{name} is for streams. Give the arrays to Pipeline instead.")
         from pipeline.session.predictions import Predictions
 
-        self._predictions = Predictions(without(checked, *_FOR_STREAMS))
+        self._predictions = Predictions(only(checked, *_FOR_ARRAYS))
         self._queue = self._predictions.queue
         self._closing = threading.Lock()
         atexit.register(self.close)

@@ -8,12 +8,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pipeline.config import options
 from pipeline.config.functions import source_of
-from pipeline.config.options import stated, without
+from pipeline.config.options import FUNCTIONS, only, stated
 from pipeline.config.phrases import is_picture, name_of
-from pipeline.config.settings import FUNCTIONS, LIVE, OUTPUTS, Settings
+from pipeline.config.settings import Settings
 from pipeline.models.files import is_local
 
+_USED = (
+    *(*options.DECODING, *options.READING, *options.DETECTION, *FUNCTIONS, *options.TRACKING),
+    *(*options.COUNTING, *options.CLOCK, *options.DRAWING, *options.ENCODING, "blur"),
+)
 _FILES = ("labels", "calibration", "font")
 # So that an archive can be finished on other hardware.
 _NEUTRAL = ("device", "decoder", "batch", "min_batch", "opt_batch", "workspace")
@@ -28,11 +33,10 @@ def for_batch(settings: Settings, *, video: bool, overlay: bool) -> Settings:
         if ".py:" in (function := getattr(settings, name) or ""):
             local[name] = function
     return replace(
-        without(settings, *LIVE, *OUTPUTS, "sources", "keep_frames"),
+        only(settings, *_USED),
         **{name: str(Path(path).absolute()) for name, path in local.items()},
         output="video" if video or settings.output else None,
         overlay="overlay" if overlay or settings.overlay else None,
-        blur=settings.blur,
         find=settings.find
         and tuple(str(Path(p).absolute()) if is_picture(p) else p for p in settings.find),
         secondary={name: own | _absolute(own) for name, own in settings.secondary.items()},
@@ -51,7 +55,7 @@ def digest_of(settings: Settings, model_digest: str, thresholds: Mapping[str, fl
 
     `thresholds` are the model's own `conf` and `iou`, as far as they are known.
     """
-    values = stated(without(settings, *_NEUTRAL))
+    values = {name: value for name, value in stated(settings).items() if name not in _NEUTRAL}
     for name, usual in thresholds.items():
         if values.get(name) == usual:
             del values[name]

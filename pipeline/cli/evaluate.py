@@ -8,14 +8,13 @@ from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Files, JsonFile, Verbose, settings_from, with_flags
 from pipeline.cli.messages import EXIT_DAMAGED, reporting, show, write_json
 from pipeline.cli.progress import CommandPipeline
-from pipeline.config.options import without
-from pipeline.config.settings import ANALYTICS, LIVE, OUTPUTS
+from pipeline.config.options import DECODING, DETECTION, FUNCTIONS, only
 from pipeline.core.heads import BoxHead, SemanticHead
 from pipeline.errors import InputError
 from pipeline.outputs.files import STANDARD_OUTPUT, check_writable
 
 _CONF, _IOU = "0.01", "0.65"
-_IGNORED = (*LIVE, *OUTPUTS, *shared.READING, *ANALYTICS)
+_USED = ("sources", *DECODING, *DETECTION, *FUNCTIONS, "keep_frames")
 
 
 @with_flags("model", "find", *shared.ENGINE, *shared.MODEL, *shared.SELECTION, "tile")
@@ -39,7 +38,7 @@ def evaluate(
             settings_from(config, flags, sources=sources),
             Evaluation(annotations),
         )
-        video = CommandPipeline(without(settings, *_IGNORED))
+        video = CommandPipeline(only(settings, *_USED))
         model = video.site.setup.model
         if not isinstance(head := model.head(), BoxHead | SemanticHead):
             raise InputError(f"{model.name} finds no boxes. Give a detector or a semantic model.")

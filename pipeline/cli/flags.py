@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
+from pipeline.config import options
 from pipeline.config.fields import Option
 from pipeline.config.loading import load_settings
 from pipeline.config.options import OPTIONS
@@ -15,12 +16,9 @@ Command = TypeVar("Command", bound=Callable[..., None])
 
 MODEL = ("family", "input_size", "labels")
 ENGINE = ("device", "precision", "calibration", "batch", "min_batch", "opt_batch", "workspace")
-ENCODING = ("codec", "quality", "preset", "output_size")
-DRAWING = ("draw", "caption", "colours", "font")
 SELECTION = ("conf", "iou", "classes", "max_detections")
-TRACKING = ("track", "moving", "reid")
-FUNCTIONS = ("on_detect", "on_frame")
-READING = ("every", "max_fps", "keyframes", "motion", "max_frames", "duration", "start", "end")
+DRAWING, ENCODING, FUNCTIONS = options.DRAWING, options.ENCODING, options.FUNCTIONS
+READING, TRACKING = options.READING, options.TRACKING
 
 Sources = Annotated[
     list[str] | None,
@@ -54,11 +52,11 @@ def with_flags(*names: str, **about: str) -> Callable[[Command], Command]:
         signature = inspect.signature(command)
         own = signature.parameters.values()
         arguments = [p for p in own if p.kind is p.POSITIONAL_OR_KEYWORD]
-        options = [p for p in own if p.kind is p.KEYWORD_ONLY]
+        keywords = [p for p in own if p.kind is p.KEYWORD_ONLY]
         parameters = [
             *arguments,
             *(_parameter(OPTIONS[name], about.get(name)) for name in names),
-            *options,
+            *keywords,
         ]
         command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         return command

@@ -4,13 +4,13 @@ import re
 from typing import Annotated, Any
 
 import typer
+from msgspec.structs import replace
 
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Files, Verbose, settings_from, with_flags
 from pipeline.cli.messages import EXIT_DAMAGED, counted, reporting, say, say_written
 from pipeline.cli.progress import frame_progress
 from pipeline.cli.signals import interrupt_on_sigterm
-from pipeline.config.options import without
 from pipeline.core.hiding import MARGIN
 from pipeline.errors import InputError
 from pipeline.gpu.context import open_context_meanwhile
@@ -65,7 +65,7 @@ def redact(
         if plan and (name := next((name for name, value in finding.items() if value), None)):
             raise InputError(f"--plan runs no model, so --{name} would do nothing. Leave one out.")
         if flags["conf"] is None:  # a run's threshold is for counting, and would miss people
-            settings = without(settings, "conf")
+            settings = replace(settings, conf=None)
         if not plan:
             open_context_meanwhile(settings.device)
 

@@ -4,20 +4,24 @@ from typing import Annotated, Any
 
 import typer
 
-from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Verbose, settings_from, with_flags
 from pipeline.cli.messages import EXIT_DAMAGED, counted, reporting, say, say_written
 from pipeline.cli.progress import frame_progress
 from pipeline.cli.signals import interrupt_on_sigterm
-from pipeline.config.options import without
-from pipeline.config.settings import LIVE
+from pipeline.config.options import CLOCK, DRAWING, ENCODING, FILTERS, MODEL, only
 from pipeline.config.text import seconds_in
 from pipeline.errors import InputError
+
+_USED = (
+    *("sources", "cameras", "start", "end", "frame_rate", *FILTERS, "ignore", "blur"),
+    *("track", "moving", "zones", "lines", *CLOCK, *DRAWING, *ENCODING),
+    *MODEL,  # for the encoder's device, and so that no output replaces one of its files
+)
 
 
 @with_flags(
     *("output", "overlay", "conf", "classes", "blur", "track", "moving", "start", "end"),
-    *(*shared.DRAWING, "timezone", *shared.ENCODING),
+    *(*DRAWING, "timezone", *ENCODING),
     conf="Lowest score that is drawn. Default: all that was saved.",
     classes="Draw only these classes.",
 )
@@ -48,9 +52,8 @@ def render(
         interrupt_on_sigterm()
         settings = settings_from(config, flags, sources=[video])
         # A run's config may name its outputs, and only those of this command are meant.
-        unasked = [name for name in ("output", "overlay") if flags[name] is None]
-        others = (name for name in LIVE if name != "cameras")
-        settings = without(settings, *others, *unasked, "jsonl", "csv", "snapshots", "objects")
+        asked = (name for name in ("output", "overlay") if flags[name] is not None)
+        settings = only(settings, *_USED, *asked)
         around_s = seconds_in(around)
         if (around_s := seconds_in(f"{around}s") if around_s is None else around_s) is None:
             raise InputError("--around takes a time such as 2, 90s or 5m.")

@@ -1,6 +1,6 @@
 """The settings by name: their options, and the groups of them that commands take."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -11,16 +11,31 @@ from pipeline.config.shared import SHARED_OPTIONS
 from pipeline.config.urls import quoted
 from pipeline.errors import InputError, nearest
 
+Struct = TypeVar("Struct", bound=msgspec.Struct)
 OPTIONS = options_of(Settings, SHARED_OPTIONS | MODEL_OPTIONS)
+
+# A command names the groups that it takes, so that no new setting reaches it by accident.
+MODEL = (*MODEL_OPTIONS, "find", "device")
+FILTERS = ("conf", "classes", "rename")
+DETECTION = (*MODEL, *FILTERS, "ignore", "region", "tile", "secondary")  # of a single picture
+FUNCTIONS = ("on_detect", "on_frame")
+DECODING = ("decoder", "frame_rate")
+READING = ("every", "max_fps", "keyframes", "motion", "max_frames", "duration", "start", "end")
+TRACKING = ("track", "moving", "reid")
+COUNTING = ("zones", "lines", "ground", "alerts")
+CLOCK = ("recorded_at", "timezone")
+DRAWING = ("draw", "caption", "colours", "font")
+ENCODING = ("codec", "quality", "preset", "output_size")
 
 
 def without(settings: Settings, *names: str) -> Settings:
-    """With these at their defaults, for a command that takes a run's config but not them."""
+    """Returns the settings with these at their defaults, for a command that runs a whole config."""
     return msgspec.structs.replace(settings, **{name: OPTIONS[name].default for name in names})
 
 
-def only(settings: Settings, *names: str) -> Settings:
-    return Settings(**{name: getattr(settings, name) for name in names})
+def only(settings: Struct, *names: str) -> Struct:
+    """Returns the run's or a camera's settings with all but these at their defaults."""
+    return type(settings)(**{name: getattr(settings, name) for name in names})
 
 
 def stated(settings: Settings) -> dict[str, Any]:

@@ -36,31 +36,6 @@ REMEMBERING = (
     *("store", "store_retention", "webhook", "webhook_events", "webhook_headers"),
     *("record", "record_size", "clips", "clip_before", "clip_after"),
 )
-# Those that concern tracks and events, which single pictures do not have.
-ANALYTICS = (
-    *("track", "moving", "reid", "zones", "lines", "ground", "alerts", "recorded_at", "timezone"),
-)
-LIVE = (
-    *REMEMBERING,
-    "cameras",
-    "realtime",
-    "camera_timeout",
-    "segment",
-    "retention",
-    "serve",
-    "show",
-    "token",
-    "mqtt",
-    "allowed_hosts",
-    "ca_file",
-    "tls_verify",
-    "append",
-    "latency",
-    "workers",
-    "ray",
-)
-OUTPUTS = ("output", "overlay", "blur", "jsonl", "csv", "report", "mot", "snapshots", "objects")
-FUNCTIONS = ("on_detect", "on_frame")
 RETENTIONS = ("retention", "store_retention")
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
 

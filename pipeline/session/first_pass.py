@@ -16,8 +16,8 @@ from pipeline.analytics.planner import LOOK_AHEAD_S, LookAhead, Planned
 from pipeline.analytics.scenes import Cuts
 from pipeline.analytics.turns import with_turns
 from pipeline.config.cameras import CameraSettings
-from pipeline.config.options import without
-from pipeline.config.settings import ANALYTICS, LIVE, OUTPUTS, Settings
+from pipeline.config.options import DECODING, FILTERS, MODEL, only
+from pipeline.config.settings import Settings
 from pipeline.core.hiding import MARGIN, MOST_BOXES, STARTING_SHARE
 from pipeline.core.results import column
 from pipeline.errors import writing
@@ -30,9 +30,8 @@ from pipeline.sources.discover import SourceSpec
 
 log = logging.getLogger(__name__)
 
-# A run's config may have these, and each could leave somebody out.
-_RISKY = ("max_fps", "keyframes", "motion", "ignore", "region")
-_RISKY_AT_THE_TOP = ("every", "max_frames", "duration", "secondary", "on_detect", "on_frame")
+# Nothing that could leave somebody out, such as `every`, `motion`, `ignore` or a user's function.
+_USED = ("sources", "start", "end", *DECODING, *MODEL, *FILTERS)
 _FACE_TILE = 640
 _OFTEN_ENOUGH = 10  # frames a second, from which each frame need only be turned one way
 
@@ -41,7 +40,7 @@ def for_first_pass(settings: Settings, model: Model) -> Settings:
     """Without outputs, and without anything that would keep the model from seeing all."""
     is_shrunk = model.family.name == "yunet" and not settings.input_size
     return msgspec.structs.replace(
-        without(settings, *LIVE, *OUTPUTS, *ANALYTICS, *_RISKY, *_RISKY_AT_THE_TOP),
+        only(settings, *_USED),
         tile=settings.tile or (_FACE_TILE if is_shrunk else None),
         max_detections=max(settings.max_detections, MOST_BOXES),
     )
@@ -91,7 +90,7 @@ def plan_blur(
     streams = StreamSet(settings, found)
     for stats in streams.statistics.values():
         stats.is_quiet = True  # the run itself reports damage
-    first = Setup(settings, streams, Outputs(without(settings, "blur"), []), setup.resources)
+    first = Setup(settings, streams, Outputs(only(settings, *_USED), []), setup.resources)
     [blur] = (step for step in first.steps if isinstance(step, Blur))
     first.steps.remove(blur)
     paths = {name: folder / str(number) for number, name in enumerate(files)}
@@ -122,5 +121,4 @@ def _for_blur(settings: Settings, model: Model, rate: float) -> Settings:
 
 def _bare(camera: CameraSettings) -> CameraSettings:
     """With its model and its classes, and nothing else that shapes results."""
-    unstated = dict.fromkeys((*_RISKY, "conf", "zones", "lines", "alerts", "ground"))
-    return msgspec.structs.replace(camera, **unstated)
+    return only(camera, "url", "model", "find", "classes", "rename", "tile")

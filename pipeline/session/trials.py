@@ -6,8 +6,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from pipeline.config.cameras import CameraSettings
-from pipeline.config.options import without
-from pipeline.config.settings import ANALYTICS, FUNCTIONS, LIVE, OUTPUTS, Settings
+from pipeline.config.options import MODEL, only
+from pipeline.config.settings import Settings
 from pipeline.core.pictures import Bytes, Size
 from pipeline.core.results import Frame
 from pipeline.models.model import Model
@@ -33,15 +33,8 @@ class Trials:
         own: CameraSettings,
         bgr: Callable[[], Bytes],
     ) -> Frame:
-        left_out = (*LIVE, *OUTPUTS, *ANALYTICS, *FUNCTIONS, "secondary", "classes", "ignore")
-        settings = replace(
-            without(settings, *left_out, "motion", "every", "max_fps"),
-            conf=LOWEST_SCORE,
-            find=own.find or settings.find,
-            rename=settings.rename | (own.rename or {}),
-            region=own.region or settings.region,
-            tile=own.tile or settings.tile,
-        )
+        settings = only(settings.for_camera(own), *MODEL, "rename", "region", "tile")
+        settings = replace(settings, conf=LOWEST_SCORE)
         if not (settings.batch or settings.opt_batch or settings.min_batch > 1):
             settings = replace(settings, batch=1)  # the same engine, in little memory
         with self._lock:

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from msgspec.structs import replace
 
-from pipeline.config.options import without
-from pipeline.config.settings import ANALYTICS, FUNCTIONS, LIVE, OUTPUTS, Settings
+from pipeline.config.options import DETECTION, only
+from pipeline.config.settings import Settings
 from pipeline.core.heads import Shapes
 from pipeline.core.pictures import Bytes, Size
 from pipeline.core.results import Frame
@@ -57,7 +57,7 @@ def inspect_model(settings: Settings) -> Iterator[Section]:
         fixed = graphs.fixed_batch(batching.for_batch(model.graph, size, model.takes, 8))
         yield "Batches", [f"Fixed at {fixed}." if fixed else "Any size, proved on three pictures."]
     device = settings.device if file.is_plan or settings.device != "auto" else "cpu"
-    plain = without(settings, *LIVE, *OUTPUTS, *FUNCTIONS, *ANALYTICS)
+    plain = only(settings, *DETECTION)
     with closing(Predictions(replace(plain, device=device, batch=1), model, size)) as predictions:
         yield f"Found in {name}", _findings(predictions.queue.submit(bgr, may_wait=True).result())
 

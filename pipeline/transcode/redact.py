@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.config.options import only
+from pipeline.config.options import ENCODING, only
 from pipeline.config.settings import Settings
 from pipeline.config.shapes import Corners, check_region
 from pipeline.config.text import printable
@@ -58,21 +58,8 @@ class Redaction:
         if options.plan and options.save_plan:
             raise InputError("--plan follows a plan, so there is none to save. Give one of them.")
         own = [self.sheet_path] if options.plan else [self.sheet_path, self.plan_path]
-        plain = only(
-            settings,
-            "sources",
-            "output",
-            "codec",
-            "quality",
-            "preset",
-            "output_size",
-            "start",
-            "end",
-            "device",
-            "model",
-            "find",
-            "frame_rate",
-        )
+        reading = ("sources", "start", "end", "frame_rate")
+        plain = only(settings, *reading, "output", *ENCODING, "device", "model", "find")
         self.replay = Replay(plain, [config, options.plan], own)
         if options.keep and len(self.replay.sources) > 1:
             raise InputError("Each file has its own ids, so --keep takes one file at a time.")
