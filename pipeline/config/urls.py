@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 from pipeline.errors import InputError
@@ -16,8 +16,9 @@ _LONGEST_SHOWN, _MOST_ITEMS_SHOWN = 120, 6
 _MOST_VARIABLES, _SHORTEST_SECRET = 4096, 4
 _filled_in: dict[str, str] = {}  # the names of the variables that configs used, by their values
 _HOST = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]+)(?::([0-9]{1,5}))?(?=[/?#]|\Z)")
-_CERTAIN_HOST = re.compile(r"\[.*|localhost|[0-9]+(\.[0-9]+){3}")
-_QUERY = re.compile(r"\?[\w-]+=")
+# These two are matched against what stands between :// and the last @.
+_NO_LOGIN = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[0-9]+(\.[0-9]+){3})(:[0-9]+)?[/?]|[\w.-]+[/?][^:]*\Z")
+_MAY_HOLD_A_PATH = re.compile(r"[^:]*(:[0-9]+)?[/?]|[^@]*@.*[/?]", re.DOTALL)
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 # Only these are escaped, as FFmpeg cuts a login at 127 bytes.
 _SPECIAL_IN_A_LOGIN = re.compile(r"[%/?#@\[\]+\x00-\x20\x7f]")
@@ -39,40 +40,55 @@ _SHORTEST_KEY = 6
 
 @dataclass(frozen=True)
 class Url:
-    """Neither `str` nor `repr` shows a secret. `spellings` are for the one who connects."""
+    """Neither `str` nor `repr` shows a secret. `in_full` is for the one who connects."""
 
     scheme: str
     host: str
     port: int | None
     rest: str = field(repr=False)
-    login: str = field(default="", repr=False)  # user:password, as typed
-    is_login_literal: bool = field(default=False, repr=False)
+    user: str = field(default="", repr=False)
+    password: str = field(default="", repr=False)
 
     @classmethod
     def parse(cls, text: str) -> "Url":
+        """The login ends at the last @, and %XX in it is an escape.
+
+        If that @ could as well be in a path or a query, the URL is refused, as a wrong guess would
+        send the password to another host.
+        """
         scheme = _SCHEME.match(text := text.strip())
         text = text[scheme.end() :] if scheme else ""
-        host = _find_host(text)
-        if not scheme or not host or text.endswith("@") or int(host[2] or 0) > 65535:
+        login, _, address = text.rpartition("@")
+        if _NO_LOGIN.match(login):
+            login, address = "", text
+        elif _MAY_HOLD_A_PATH.match(login):
+            raise InputError(
+                "A URL does not show where its password ends. In a login, write / as %2F and ? as "
+                "%3F. After the host, write @ as %40."
+            )
+        host = _HOST.match(address)
+        if not scheme or not host or int(host[2] or 0) > 65535:
             raise InputError(
                 "A URL has no valid host and port. Write it like rtsp://host:554/path."
             )
-        login, rest = text[: max(0, host.start() - 1)], text[host.end() :]
-        if not rest.isprintable():
+        if not (rest := address[host.end() :]).isprintable():
             raise InputError(f"The URL for {host[1]} holds a control character. Type it again.")
-        return cls(scheme[1].lower(), host[1], int(host[2]) if host[2] else None, rest, login)
+        user, _, password = map(unquote, login.partition(":"))
+        if "\N{REPLACEMENT CHARACTER}" in user + password:
+            raise InputError("A URL's login has an escape that is not UTF-8. Write a % as %25.")
+        port = int(host[2]) if host[2] else None
+        return cls(scheme[1].lower(), host[1], port, rest, user, password)
 
-    def with_login(self, user: str, password: str) -> "Url":
-        return replace(self, login=f"{user}:{password}", is_login_literal=True)
+    @property
+    def login(self) -> str:
+        """Returns user:password without escapes, or "" if there is neither."""
+        return f"{self.user}:{self.password}" if self.user or self.password else ""
 
-    def credentials(self) -> list[tuple[str, str]]:
-        """User and password, for each of the `spellings`."""
-        return [login.partition(":")[::2] for login in self._logins()]
-
-    def spellings(self) -> list[str]:
-        """Two if the login holds something like %41, which may or may not be an escape."""
-        logins = [_escape(login) + "@" * bool(login) for login in self._logins()]
-        return [f"{self.scheme}://{login}{self.server}{self.rest}" for login in logins]
+    @property
+    def in_full(self) -> str:
+        """The URL with its secrets, and with the escapes that FFmpeg needs."""
+        login = f"{_escape(self.login)}@" if self.login else ""
+        return f"{self.scheme}://{login}{self.server}{self.rest}"
 
     @property
     def server(self) -> str:
@@ -81,23 +97,19 @@ class Url:
     @property
     def name(self) -> str:
         """The server, and the path up to the first part that could be a key."""
-        parts, password = [self.server], self.credentials()[0][1]
+        parts = [self.server]
         segments = re.split("[?#]", self.rest)[0].split("/")[1:]
         # What follows an RTMP application is a stream key.
         for segment in segments[: 1 if self.scheme.startswith("rtmp") else None]:
             if not _PLAIN_SEGMENT.fullmatch(segment) or _may_be_a_key(segment):
                 break
-            if password and password in segment:
+            if self.password and self.password in segment:
                 break
             parts.append(segment)
         return "/".join(filter(None, parts))
 
     def __str__(self) -> str:
         return f"{self.scheme}://{self.name}"
-
-    def _logins(self) -> list[str]:
-        readings = [unquote(self.login), self.login]
-        return [self.login] if self.is_login_literal else list(dict.fromkeys(readings))
 
 
 def is_url(text: str) -> bool:
@@ -184,22 +196,3 @@ def _may_be_a_key(segment: str) -> bool:
 
 def _escape(login: str) -> str:
     return _SPECIAL_IN_A_LOGIN.sub(lambda match: f"%{ord(match[0]):02X}", login)
-
-
-def _find_host(text: str) -> re.Match[str] | None:
-    """A password may hold @ and /, and so may a path. A wrong guess would give a password away."""
-    starts = [0, *(at.end() for at in re.finditer("@", text))]
-    found = filter(None, (_HOST.match(text, start) for start in starts))
-    hosts = [host for host in found if not re.search("#.*@", text[host.end() :], re.DOTALL)]
-    if not hosts:
-        return None
-    first, *others = hosts
-    if not others or _CERTAIN_HOST.fullmatch(first[1]) or not (first.start() or first[2]):
-        return first
-    last = hosts.pop()
-    is_likeliest = _CERTAIN_HOST.fullmatch(last[1]) or not any("." in host[1] for host in hosts)
-    if is_likeliest and not _QUERY.search(text, first.end(), last.start()):
-        return last
-    raise InputError(
-        "A URL does not show where its password ends. Write each other @ in it as %40."
-    )

@@ -58,8 +58,6 @@ class Mqtt:
         self._sent = self._lost = self._waiting = 0
         self._retained: dict[str, bytes] = {}
         self._unsent: set[str] = set()  # topics whose retained value the broker may lack
-        self._logins = self._url.credentials()
-        self._refusals = 0
         self._is_connected = self._is_refused = self._is_leaving = self._is_closing = False
 
     def open(self) -> None:
@@ -77,7 +75,7 @@ class Mqtt:
         # One id for the run, so that a new connection ends the old one before its will is sent.
         client = Client(CallbackAPIVersion.VERSION2, f"pipeline{secrets.token_hex(7)}")
         if self._url.login:
-            client.username_pw_set(*self._logins[0])
+            client.username_pw_set(self._url.user, self._url.password)
         if self._tls:
             client.tls_set_context(self._tls)
         client.max_inflight_messages_set(200)
@@ -197,20 +195,14 @@ class Mqtt:
             self._note(f"it refuses the connection ({str(outcome).lower()})")
             return
         if outcome.is_failure:
-            self._refusals += 1
-            if self._url.login:
-                client.username_pw_set(*self._logins[self._refusals % len(self._logins)])
-            if self._refusals >= len(self._logins):
-                client.reconnect_delay_set(AFTER_REFUSAL_S, AFTER_REFUSAL_S)
-                self._is_refused = True
+            client.reconnect_delay_set(AFTER_REFUSAL_S, AFTER_REFUSAL_S)
+            self._is_refused = True
             self._note(f"the user or password was refused ({str(outcome).lower()})")
             return
         client.reconnect_delay_set(1, _RETRY_S)
         log.info("Sending to the MQTT broker %s, under %s/.", self._url.server, self._prefix)
         self._publish(self._status, b"online", 2 * _MOST_WAITING, retain=True)
         client.subscribe(self._status, qos=1)
-        if self._url.login:
-            self._witness.username_pw_set(*self._logins[self._refusals % len(self._logins)])
         self._witness.loop_start()  # only now, so that a wrong password is not tried twice as often
 
     def _on_subscribe(self, *_: object) -> None:

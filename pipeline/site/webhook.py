@@ -78,7 +78,7 @@ class Webhook:
             "user-agent": "trt-video-pipeline",
         }
         if self._url.login:
-            login = base64.b64encode(":".join(self._url.credentials()[0]).encode()).decode()
+            login = base64.b64encode(self._url.login.encode()).decode()
             self._headers["authorization"] = f"Basic {login}"
         self._headers |= {name.lower(): value for name, value in headers.items()}
         self.health = OutputHealth("webhook")

@@ -3,10 +3,11 @@
 import os
 import re
 import traceback
+from contextlib import suppress
 from urllib.parse import quote, unquote, urlsplit
 
 import pytest
-from hypothesis import assume, given
+from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline import InputError, Pipeline
@@ -15,7 +16,7 @@ from pipeline.config.urls import Url
 from pipeline.sources.camera.address import Address
 from tests.helpers.command import pipeline
 from tests.helpers.needs import ROOT
-from tests.helpers.servers import MARKER, ODD_PASSWORD, assert_no_secret
+from tests.helpers.servers import MARKER, ODD_PASSWORD, assert_no_secret, in_url
 
 ORDINARY_PATHS = """stream1 cam/realmonitor axis-media/media.amp live/ch00_0 MediaInput/h264 onvif1
     videoMain profile2/media.smp live1s1.sdp ch1/main/av_stream ch01s1 cam1h264 1080p30 1920x1080
@@ -24,19 +25,37 @@ ORDINARY_PATHS = """stream1 cam/realmonitor axis-media/media.amp live/ch00_0 Med
 passwords = st.text(st.sampled_from("@:/?#%&=+[] \\'\"é☃.41aZ$"), min_size=1, max_size=12)
 
 
-def read_back(spelling):
-    parts = urlsplit(spelling)
+def read_back(text):
+    parts = urlsplit(text)
     return unquote(parts.username), unquote(parts.password), parts.hostname, parts.path
 
 
-@given(passwords, st.booleans(), st.sampled_from(["10.0.0.5", "10.0.0.5:554", "[::1]:8554"]))
+SERVERS = st.sampled_from(["10.0.0.5", "10.0.0.5:554", "[::1]:8554", "cam", "cam.example:554"])
+
+
+@given(passwords, st.booleans(), SERVERS)
 def test_any_password_reaches_the_server_whether_escaped_or_not(password, escaped, server):
-    typed = quote(password, safe="") if escaped else password
-    assume(not re.search(r"\?\w+=", typed))  # that may be refused as unclear
-    url = Url.parse(f"rtsp://admin:{typed}@{server}/live")
-    host = urlsplit(f"//{server}").hostname
-    assert ("admin", password, host, "/live") in map(read_back, url.spellings())
+    typed = quote(password, safe="") if escaped else password.replace("%", "%25")
+    text = f"rtsp://admin:{typed}@{server}/live"
+    if re.search(r"(^[0-9]+|@.*)[/?]", typed):
+        with pytest.raises(InputError, match="where its password ends"):
+            Url.parse(text)
+        return
+    url, host = Url.parse(text), urlsplit(f"//{server}").hostname
+    assert read_back(url.in_full) == ("admin", password, host, "/live")
     assert url.name in (f"{server}/live", server)
+
+
+@given(st.sampled_from(["", "admin@", "admin:pw@"]), SERVERS, st.sampled_from("/?"), passwords)
+def test_nothing_in_a_path_or_a_query_is_taken_for_the_host(login, server, mark, rest):
+    with suppress(InputError):
+        assert Url.parse(f"rtsp://{login}{server}{mark}{rest}@other/live").server == server
+
+
+def test_an_escape_in_a_login_has_one_meaning():
+    assert Url.parse("rtsp://a%3Ab:%41%2541%zz%@cam").password == "A%41%zz%"
+    with pytest.raises(InputError, match="Write a % as %25"):
+        Url.parse("rtsp://a:100%ab@cam")
 
 
 @pytest.mark.parametrize(
@@ -44,7 +63,8 @@ def test_any_password_reaches_the_server_whether_escaped_or_not(password, escape
     [
         ("rtsp://cam/Streaming/Channels/101", "cam/Streaming/Channels/101", ""),
         ("RTSP://a:b@cam:554/h264Preview_01_main", "cam:554/h264Preview_01_main", "a:b"),
-        ("rtsp://a:p@ss/w@cam/live?channel=1", "cam/live", "a:p@ss/w"),
+        ("rtsp://a:p@ss%2Fw@cam/live?channel=1", "cam/live", "a:p@ss/w"),
+        ("rtsp://a:a/b@c#1@cam/live", "cam/live", "a:a/b@c#1"),
         ("http://cam.example/v?mail=a@b.example", "cam.example/v", ""),
         ("http://10.0.0.2:80/v?src=rtsp://a:b@10.0.0.1/x", "10.0.0.2:80/v", ""),
         ("rtsp://a:P@ss.w0rd#1@cam.example/live", "cam.example/live", "a:P@ss.w0rd#1"),
@@ -75,6 +95,7 @@ def test_a_name_keeps_what_tells_cameras_apart_and_no_key(text, name, login):
         ("rtsp:/a:{}@127.0.0.1/x", {}),
         ("a:{}@127.0.0.1/x", {}),
         ("rtsp://a:{}@", {}),
+        ("rtsp://a:{}%ff@127.0.0.1/x", {}),
         ("rtsp://a:{}@127.0.0.1:99999/x", {}),
         ("rtsp://a:{}@127.0.0.1/x\0", {}),
         (None, {"cameras": ["rtsp://a:{}@127.0.0.1"]}),
@@ -91,13 +112,14 @@ def test_a_name_keeps_what_tells_cameras_apart_and_no_key(text, name, login):
         ("CLIP", {"token": ["{}"]}),
     ],
 )
-def test_no_refusal_repeats_a_secret(toy, clip, source, settings):
+@pytest.mark.parametrize("password", [ODD_PASSWORD, in_url(ODD_PASSWORD)], ids=["raw", "escaped"])
+def test_no_refusal_repeats_a_secret(toy, clip, source, settings, password):
     def filled(value):
         if isinstance(value, dict):
             return {filled(key): filled(item) for key, item in value.items()}
         if isinstance(value, list):
             return list(map(filled, value))
-        return value.format(ODD_PASSWORD) if isinstance(value, str) else value
+        return value.format(password) if isinstance(value, str) else value
 
     with pytest.raises(InputError) as raised:
         Pipeline(clip if source == "CLIP" else filled(source), toy, **filled(settings))
@@ -137,13 +159,20 @@ def test_the_example_takes_its_password_from_the_environment(monkeypatch):
     settings = load_settings(str(ROOT / "configs/cameras.yaml"), {})
     assert list(settings.cameras) == ["lobby", "yard"]
     for camera in settings.cameras.values():
-        spelling = Address(camera).arguments(5, watched=False)["file"]
-        assert read_back(spelling)[:2] == ("admin", ODD_PASSWORD)
+        in_full = Address(camera).arguments(5, watched=False)["file"]
+        assert read_back(in_full)[:2] == ("admin", ODD_PASSWORD)
     assert_no_secret(f"{settings} {settings.cameras}")
 
 
 @pytest.mark.parametrize(
-    "text", ["rtsp://a:Top@Sec.ret?a=b@10.0.0.5/live", "http://a:pw@nvr/v?mail=me@b.example"]
+    "text",
+    [
+        "rtsp://a:Top@Sec.ret?a=b@10.0.0.5/live",
+        "http://a:pw@nvr/v?mail=me@b.example",
+        "rtsp://a:p@ss/w@cam/live",
+        "rtsp://a:554/w@cam/live",
+        "rtsp://domain/a:pw@cam/live",
+    ],
 )
 def test_a_url_that_can_be_read_in_two_ways_is_refused(text):
     with pytest.raises(InputError, match="where its password ends"):

@@ -28,6 +28,11 @@ ODD_PASSWORD = f"p@ss/w#r?d: %41+é&'{MARKER}"
 ODD_RTSP_PASSWORD = ODD_PASSWORD.replace(":", "")  # MediaMTX cannot take a colon
 
 
+def in_url(password):
+    """With only the escapes that an odd password needs in a URL."""
+    return password.replace("%", "%25").replace("/", "%2F").replace("?", "%3F")
+
+
 def assert_no_secret(text):
     for password in (MARKER, ODD_PASSWORD):
         basic = base64.b64encode(f"viewer:{password}".encode()).decode()

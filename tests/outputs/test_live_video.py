@@ -12,7 +12,7 @@ import pytest
 from pipeline import Pipeline
 from pipeline.render.style import class_rgb
 from tests.helpers import media
-from tests.helpers.servers import MARKER, ODD_RTSP_PASSWORD, assert_no_secret, eventually
+from tests.helpers.servers import MARKER, ODD_RTSP_PASSWORD, assert_no_secret, eventually, in_url
 from tests.helpers.watching import watching
 
 pytestmark = pytest.mark.timeout(180)
@@ -71,7 +71,7 @@ def long_clip(tmp_path_factory):
 @pytest.mark.slow
 def test_publishing_outlives_its_server(toy, long_clip, mediamtx, caplog, protocol):
     target = {
-        "rtsp": mediamtx.url("{name}", f"odd:{ODD_RTSP_PASSWORD}"),
+        "rtsp": mediamtx.url("{name}", f"odd:{in_url(ODD_RTSP_PASSWORD)}"),
         "rtmp": f"rtmp://127.0.0.1:{mediamtx.rtmp}/a?user=viewer&pass={MARKER}",
     }[protocol]
     with watching(long_clip, toy, realtime=True, output=target) as run:

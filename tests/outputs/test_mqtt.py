@@ -25,7 +25,9 @@ pytestmark = pytest.mark.timeout(180)
 @pytest.fixture
 def broker(tmp_path):
     with servers.Mosquitto(tmp_path) as server:
-        server.url = f"mqtt://viewer:{ODD_PASSWORD}@127.0.0.1:{server.port}/site/one"
+        server.url = (
+            f"mqtt://viewer:{servers.in_url(ODD_PASSWORD)}@127.0.0.1:{server.port}/site/one"
+        )
         yield server
 
 
@@ -47,7 +49,7 @@ def listening(broker):
 
 
 def test_results_and_states_arrive_by_topic(toy, clip, broker, tmp_path):
-    lines, url = tmp_path / "a.jsonl", broker.url.replace("%", "%25")
+    lines, url = tmp_path / "a.jsonl", broker.url
     with listening(broker) as heard:
         stats = Pipeline(model=toy, cameras={"a/+#": clip}, mqtt=url, jsonl=lines).run()
         eventually(lambda: heard["status"] == ["online", "offline"])
@@ -64,9 +66,7 @@ def test_results_and_states_arrive_by_topic(toy, clip, broker, tmp_path):
 def test_zone_events_and_totals_arrive(toy, clip, broker):
     zones = {"all": [[0, 0], [1, 0], [1, 1], [0, 1]]}
     with listening(broker) as heard:
-        [ledger] = Pipeline(clip, toy, zones=zones, mqtt=broker.url.replace("%", "%25")).run()[
-            "streams"
-        ]
+        [ledger] = Pipeline(clip, toy, zones=zones, mqtt=broker.url).run()["streams"]
         eventually(lambda: "offline" in heard["status"])
     entered = [e for e in map(json.loads, heard["clip.mp4/events"]) if e["type"] == "entered"]
     assert entered[0].items() >= {"stream": "clip.mp4", "frame": 0, "track_id": 1}.items()
@@ -130,7 +130,7 @@ def test_what_a_function_adds_is_published(toy, clip, broker):
         frame.events.append({"type": "seen"})
 
     with listening(broker) as heard:
-        url = broker.url.replace("%", "%25")
+        url = broker.url
         Pipeline(model=toy, cameras={"a": clip}, mqtt=url, on_frame=add).run()
         eventually(lambda: sum('"seen"' in text for text in heard["a/events"]) == 20)
         eventually(lambda: heard["a/results"])
@@ -141,7 +141,7 @@ def test_what_a_function_adds_is_published(toy, clip, broker):
 def test_processes_that_share_a_prefix_keep_their_own_status(
     toy, broker, mediamtx, camera_clip, tmp_path
 ):
-    url, camera = broker.url.replace("%", "%25"), mediamtx.publish("a", camera_clip)
+    url, camera = broker.url, mediamtx.publish("a", camera_clip)
     (tmp_path / "a.yaml").write_text(json.dumps({"cameras": {"yard": camera}, "mqtt": url}))
     command = command_line("run", "-c", tmp_path / "a.yaml", "-m", toy, "--device", "cpu")
     with listening(broker) as heard, watching(model=toy, cameras={"door": camera}, mqtt=url):
@@ -156,7 +156,7 @@ def test_processes_that_share_a_prefix_keep_their_own_status(
 def test_a_broker_s_certificate_is_checked(toy, clip, tmp_path, impatient):
     certificate, key = servers.self_signed(tmp_path)
     with servers.Mosquitto(tmp_path, f"certfile {certificate}", f"keyfile {key}") as server:
-        url = f"mqtts://viewer:{ODD_PASSWORD.replace('%', '%25')}@127.0.0.1:{server.port}"
+        url = f"mqtts://viewer:{servers.in_url(ODD_PASSWORD)}@127.0.0.1:{server.port}"
         with pytest.raises(RunError, match="certificate"):
             Pipeline(clip, toy, mqtt=url).run()
         for trust in ({"ca_file": certificate}, {"tls_verify": False}):
@@ -181,7 +181,7 @@ def test_a_busy_broker_is_not_said_to_refuse_the_password(toy, clip, impatient):
 def test_a_run_over_files_waits_for_a_slow_broker(toy, broker, tmp_path, monkeypatch):
     monkeypatch.setattr(mqtt, "_MOST_RESULTS_WAITING", 10)
     source = media.write_video(tmp_path / "a.mp4", map(media.scene, range(200)))
-    url = broker.url.replace("%", "%25")
+    url = broker.url
     with listening(broker) as heard:
         with Pipeline(source, toy, mqtt=url, device="cpu") as video:
             eventually(lambda: video.stats()["mqtt"]["connected"])
@@ -196,7 +196,7 @@ def test_a_run_over_files_waits_for_a_slow_broker(toy, broker, tmp_path, monkeyp
 
 def test_after_an_outage_the_retained_state_is_the_newest(toy, broker, monkeypatch):
     monkeypatch.setattr(mqtt, "_MOST_WAITING", 10)
-    with watching(model=toy, cameras={}, mqtt=broker.url.replace("%", "%25")) as run:
+    with watching(model=toy, cameras={}, mqtt=broker.url) as run:
         eventually(lambda: run.video.stats()["mqtt"]["connected"])
         broker.kill()
         eventually(lambda: not run.video.stats()["mqtt"]["connected"])

@@ -23,6 +23,7 @@ from tests.helpers.servers import (
     ODD_RTSP_PASSWORD,
     assert_no_secret,
     eventually,
+    in_url,
 )
 from tests.helpers.watching import scene_of, watching
 
@@ -144,7 +145,7 @@ def test_every_protocol_beside_a_file(device, toy, mediamtx, camera_clip, clip):
     mediamtx.publish("a", camera_clip)
     with servers.http_server(servers.MjpegCamera) as host:
         cameras = {
-            "rtsp": mediamtx.url("a", f"odd:{ODD_RTSP_PASSWORD}"),
+            "rtsp": mediamtx.url("a", f"odd:{in_url(ODD_RTSP_PASSWORD)}"),
             "rtmp": f"rtmp://127.0.0.1:{mediamtx.rtmp}/open",
             "hls": f"http://127.0.0.1:{mediamtx.hls}/open/index.m3u8",
             "mjpeg": {"url": f"http://{host}/a", "user": "viewer", "password": ODD_PASSWORD},
@@ -256,7 +257,7 @@ def test_no_output_of_the_command_holds_a_secret(toy, mediamtx, camera_clip, tmp
     mediamtx.publish("a", camera_clip)
     out = tmp_path / "out"
     sources = [
-        mediamtx.url("a", f"odd:{ODD_RTSP_PASSWORD}"),
+        mediamtx.url("a", f"odd:{in_url(ODD_RTSP_PASSWORD)}"),
         mediamtx.url(f"{MARKER}?key={MARKER}"),
     ]
     flags = ["-o", f"{out}/", "--jsonl", out / "a.jsonl", "--csv", "-", "--report", out / "r.json"]

@@ -52,7 +52,6 @@ class Publisher(PictureWriter):
         threads: int,
     ) -> None:
         self._url = Url.parse(url)
-        self._spellings = self._url.spellings()
         self._tls, self._health = TlsPeer(self._url, trust), health
         self._source = source
         self._making = (encoding, style, threads)
@@ -65,7 +64,7 @@ class Publisher(PictureWriter):
         if self._link and (state := self._link[0].state()):
             self._note(state)
         if not self._link and time.monotonic() >= self._retry_at:
-            process = _Relay(self._spellings[0], self._tls.options)
+            process = _Relay(self._url.in_full, self._tls.options)
             muxer = partial(Muxer, str(self._url), process)
             source = SilentSource.like(self._source, picture.layout)
             try:
@@ -97,9 +96,7 @@ class Publisher(PictureWriter):
             if state not in (relay.REFUSED, _SILENT) and (fault := self._tls.explain()):
                 state = fault
         if state == relay.REFUSED:
-            self._spellings.reverse()
-            is_untried = len(self._spellings) > 1 and self._state != state
-            self._retry_at += 0 if is_untried else AFTER_REFUSAL_S
+            self._retry_at += AFTER_REFUSAL_S
         if state == self._state:
             return
         self._state = state

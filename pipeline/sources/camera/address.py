@@ -3,11 +3,12 @@
 import hashlib
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import av
-from msgspec.structs import replace
+from msgspec import structs
 
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.suffixes import VIDEO_SUFFIXES
@@ -43,8 +44,8 @@ class Address:
             if url.scheme not in SCHEMES:
                 raise InputError(f"{url.scheme}:// cannot be read. {nearest(url.scheme, SCHEMES)}")
             if camera.user is not None:
-                url = url.with_login(camera.user, camera.password or "")
-            self.name, self._spellings = url.name, url.spellings()
+                url = replace(url, user=camera.user, password=camera.password or "")
+            self.name, self._file = url.name, url.in_full
             self.protocol = url.scheme.removesuffix("s")
             usual = trust or TlsOptions()
             verifies = usual.tls_verify if camera.tls_verify is None else camera.tls_verify
@@ -54,12 +55,11 @@ class Address:
             )
         elif sys.platform == "linux":
             self.device = f"/dev/video{camera.url}" if camera.url.isdigit() else camera.url
-            self.name, self._spellings = Path(self.device).name, [self.device]
+            self.name, self._file = Path(self.device).name, self.device
             self.protocol = "v4l2"
         else:
             raise InputError("Local cameras are read on Linux only. Give a camera's URL.")
-        self._turn = 0
-        self._is_hls = self.protocol == "http" and ".m3u8" in self._spellings[0]
+        self._is_hls = self.protocol == "http" and ".m3u8" in self._file
         suffix = Path(self.url.rest.partition("?")[0]).suffix.lower() if self.url else ""
         self.may_be_mjpeg = self.protocol == "http" and not self._is_hls
         self.may_be_mjpeg &= suffix not in VIDEO_SUFFIXES - {".mjpg", ".mjpeg"}
@@ -85,11 +85,6 @@ class Address:
         return (
             self.protocol == "http" and bool(self.tls and self.tls.is_secure) and not self._is_hls
         )
-
-    def try_other_spelling(self) -> bool:
-        """After a refusal. False once all have been refused."""
-        self._turn = (self._turn + 1) % len(self._spellings)
-        return self._turn > 0
 
     def arguments(
         self, timeout_s: float, *, watched: bool, with_sound: bool = False, as_hls: bool = False
@@ -126,7 +121,7 @@ class Address:
             options["live_start_index"] = "-2"
         deadlines = (2 * timeout_s, max(timeout_s, SEGMENT_WAIT_S))
         return {
-            "file": self._spellings[self._turn],
+            "file": self._file,
             "format": "v4l2" if self.device else "hls" if as_hls else None,
             "container_options": options | self._options,
             "io_open": opener,
@@ -147,7 +142,7 @@ class Addresses(NamedTuple):
             return cls(main, None)
         if not (main.url and is_url(camera.detect_url)):
             raise InputError("detect_url is a second URL of a network camera. Give both as URLs.")
-        return cls(Address(replace(camera, url=camera.detect_url), tls), main)
+        return cls(Address(structs.replace(camera, url=camera.detect_url), tls), main)
 
     @property
     def hosts(self) -> set[str]:

@@ -86,7 +86,6 @@ class Connection:
         self._video_index, self._cleanup = 0, ExitStack()
         self._closing = threading.Event()
         self._fault: str | None = None
-        self.may_retry_at_once = False  # the address now has another way to connect
         self._reader = threading.Thread(
             target=self._read, args=[address], name="camera-reader", daemon=True
         )
@@ -196,7 +195,6 @@ class Connection:
     def _look_into(self, address: Address, error: Exception) -> None:
         """FFmpeg's word for why it could not connect may be misleading."""
         if self._fault == REFUSED and address.url:
-            self.may_retry_at_once = address.try_other_spelling()
             self._fault = unanswerable_login(address.url) or REFUSED
         elif (
             address.tls and not isinstance(error, TimeoutError) and (fault := address.tls.explain())

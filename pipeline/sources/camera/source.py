@@ -118,8 +118,6 @@ class Camera(Source):
                 return
             if self.can_wait:
                 raise SourceError(f"{self.name} ended early: {fault}.")
-            if connection.may_retry_at_once:
-                continue
             if time.monotonic() - self._last_picture_at < SEGMENT_WAIT_S:
                 self._seen.clear()  # no dead playlist; a new start may well look like the last
             if health.down(cause := connections.cause(fault), self._last_picture_at):
