@@ -2,13 +2,16 @@
 
 import csv
 import json
+import os
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 
 import pytest
 
-from tests.helpers import media
+from tests.helpers import media, site
 from tests.helpers.command import pipeline
 from tests.helpers.needs import ROOT
 
@@ -59,6 +62,45 @@ def test_an_output_takes_one_file_and_one_line(folder):
 
     refused = pipeline(*words, "--csv", tally, cwd=folder)
     assert refused.returncode == 2 and "Two outputs" in refused.stderr
+
+
+USING_THE_SETTING = """
+import pytest
+from pipeline import InputError
+from pipeline.config.loading import load_settings
+from tests.helpers.http import TOKEN, ask
+from tests.helpers.watching import watching
+
+settings = load_settings("site.yaml", {})
+assert settings.for_camera(settings.cameras["lobby"]).min_area == 0.05
+settings = load_settings("site.yaml", {"min_area": "0.02", "cameras": {"yard": "lobby.mp4"}})
+assert settings.cameras["yard"].min_area is None
+assert settings.for_camera(settings.cameras["yard"]).min_area == 0.02
+with pytest.raises(InputError, match="not a valid min_area. Give a number from 0 to 1"):
+    load_settings(None, {"min_area": 2})
+
+with watching(config="site.yaml", realtime=True, serve=0, token=TOKEN, store="site.db") as run:
+    assert ask(run, "/cameras/lobby", "PATCH", {"min_area": 2}).status == 400
+    assert ask(run, "/cameras/lobby", "PATCH", {"min_area": 0.1}).status == 200
+    run.video.update_camera("lobby", min_area=0.2)
+    assert ask(run, "/cameras/lobby").json["settings"] == {"min_area": 0.2}
+with watching(config="site.yaml", realtime=True, serve=0, token=TOKEN, store="site.db") as run:
+    camera = ask(run, "/cameras/lobby").json
+    assert (camera["settings"], camera["shared"]) == ({"min_area": 0.1}, {"min_area": 0.01})
+"""
+
+
+def test_a_setting_takes_one_line(folder):
+    section = PAGE.split("\n## Adding a setting\n")[1].split("\n## ")[0]
+    [(path, before, added)] = re.findall(r"`(\S+)`:\n\n```diff\n (.*\n)\+(.*\n)```", section)
+    [config] = re.findall(r"```yaml\n(.*?)```", section, re.DOTALL)
+    text = (folder / path).read_text()
+    assert text.count(before) == 1
+    (folder / path).write_text(text.replace(before, before + added))
+    (folder / "site.yaml").write_text(config)
+    site.recording(folder / "lobby.mp4", 60)
+    command, environment = [sys.executable, "-c", USING_THE_SETTING], {"PYTHONPATH": str(ROOT)}
+    subprocess.run(command, cwd=folder, env=os.environ | environment, check=True)
 
 
 def test_every_path_that_the_page_names_exists():

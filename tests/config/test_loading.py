@@ -2,6 +2,7 @@ import contextlib
 import pickle
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +12,7 @@ from pipeline import InputError
 from pipeline.config.loading import load_settings
 from pipeline.config.options import OPTIONS
 from pipeline.config.settings import Settings
+from pipeline.config.shared import SHARED_OPTIONS
 from tests.helpers.needs import ROOT
 
 
@@ -69,6 +71,11 @@ def test_a_camera_adds_to_the_top_levels_mappings_and_polygons_and_replaces_the_
     assert (door.classes, door.motion, door.tile) == ((), False, 640)
     assert door.conf == {"default": 0.5, "car": 0.2}
     assert (door.ignore, list(door.zones)) == ((left, right), ["a", "b"])
+
+
+@pytest.mark.parametrize("name", SHARED_OPTIONS)
+def test_the_type_of_a_shared_setting_lets_a_camera_leave_it_unstated(name):
+    assert msgspec.convert(None, SHARED_OPTIONS[name].annotation) is None
 
 
 def test_python_values_are_taken_as_they_come():
