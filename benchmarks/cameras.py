@@ -1,152 +1,169 @@
-"""RTSP cameras from MediaMTX on this machine: the rate that is delivered, the delay and the losses.
+"""RTSP cameras from MediaMTX on this machine, through the whole command: rate, delay and losses.
 
-python -m benchmarks.cameras CLIP MODEL --cameras 120 160 200 [--release CHECKOUT] [--keyframes]
+python -m benchmarks.cameras CLIP MODEL --cameras 160 200 [--release CHECKOUT] [--site] [-- FLAG...]
 
 Ten publishers send the clip out of step, as 30 frames/s of H.264 without B-frames, and each is read
-many times. The figures are those after the first ten seconds.
+many times. The figures come from the JSON lines as they leave the command, from 15 s after the
+first. A frame's delay runs from the arrival of its packet, and it is lost if its line is missing.
 """
 
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
 from itertools import count
 from multiprocessing import get_context
 from pathlib import Path
 
 import av
 import numpy as np
+import psutil
 
-_PUBLISHERS, _RATE, _SETTLING_S = 10, 30, 10
+from benchmarks.clips import as_h264, as_small_stream
+from tests.helpers.servers import MediaMtx
+
+ROOT = Path(__file__).parents[1]
+_PUBLISHERS, _SETTLING_S = 10, 15
+_LINE = re.compile(rb'{"stream":"(\w+)","frame":\d+,"time":([\d.]+),.*?\],"utc":"([^"]+)"')
 
 
 def publish(clip: Path, url: str, delay_s: float) -> None:
     with av.open(clip) as source, av.open(url, "w", "rtsp", {"rtsp_transport": "tcp"}) as target:
         video = source.streams.video[0]
-        stream = target.add_stream_from_template(video)
+        stream, period = target.add_stream_from_template(video), 1 / video.average_rate
         packets = [(bytes(p), p.is_keyframe) for p in source.demux(video) if p.size]
         start = time.monotonic() + delay_s
         for index in count():
-            time.sleep(max(0, start + index / _RATE - time.monotonic()))
+            time.sleep(max(0, start + index * period - time.monotonic()))
             content, is_keyframe = packets[index % len(packets)]
             packet = av.Packet(content)
-            packet.stream, packet.time_base, packet.is_keyframe = (
-                stream,
-                1 / video.average_rate,
-                is_keyframe,
-            )
+            packet.stream, packet.time_base, packet.is_keyframe = stream, period, is_keyframe
             packet.pts = packet.dts = index
             target.mux(packet)
 
 
 @contextmanager
-def cameras(clip: Path, folder: Path) -> Iterator[list[str]]:
-    from tests.helpers.servers import MediaMtx
-
+def cameras(folder: Path, *clips: Path) -> Iterator[list[list[str]]]:
+    """For each clip, the URLs of its publishers."""
     with MediaMtx(folder) as server, ExitStack() as cleanup:
-        urls = [server.url(f"camera{n}") for n in range(_PUBLISHERS)]
-        for number, url in enumerate(urls):
-            process = get_context("spawn").Process(
-                target=publish, args=(clip, url, 0.2033 * number)
-            )
-            process.start()
-            cleanup.callback(process.kill)
+        urls = [[server.url(f"{clip.stem}{n}") for n in range(_PUBLISHERS)] for clip in clips]
+        for clip, of_the_clip in zip(clips, urls, strict=True):
+            for number, url in enumerate(of_the_clip):
+                arguments = (clip, url, 0.2033 * number)
+                (process := get_context("spawn").Process(target=publish, args=arguments)).start()
+                cleanup.callback(process.kill)
         yield urls
 
 
-def watch(settings: dict) -> None:
-    """In a process of its own, with whichever `pipeline` is on its path."""
-    import gc
-
-    from pipeline import Pipeline
-
-    delays, first, marks = {}, {}, []
-
-    def mark() -> None:
-        marks.append((video.stats()["streams"], time.monotonic(), time.process_time()))
-
-    with Pipeline(**settings) as video:
-        gc.freeze()
-        start = time.monotonic()
-        # With a margin, as a crowd of threads makes a timer late.
-        for seconds in (_SETTLING_S, settings["duration"] - 2):
-            threading.Timer(seconds, mark).start()
-        for batch in video.batches():
-            now, moment = time.monotonic() - start, datetime.now(UTC)
-            for frame in batch:
-                first.setdefault(frame.stream, now)
-                if now > _SETTLING_S:
-                    delays.setdefault(frame.stream, []).append((moment - frame.utc).total_seconds())
-    (before, began, cpu_before), (after, ended, cpu_after) = marks
-
-    def since(key: str) -> np.ndarray:
-        return np.array([now[key] - then[key] for then, now in zip(before, after, strict=True)])
-
-    rates, p95s = (
-        since("delivered") / (ended - began),
-        [1000 * np.percentile(d, 95) for d in delays.values()],
-    )
-    early = {key: sum(stream[key] for stream in before) for key in ("dropped", "undecoded")}
-    print(
-        f"{rates.sum():,.0f} frames/s ({rates.min():.1f} to {rates.max():.1f} a camera), p95 "
-        f"{np.median(p95s):.0f} ms (worst camera {max(p95s):.0f}), "
-        f"{since('dropped').sum():,} dropped, {since('undecoded').sum():,} undecoded, "
-        f"{sum(s['decoder'] == 'cpu' for s in after)} on the CPU, "
-        f"{(cpu_after - cpu_before) / (ended - began):.1f} cores. Before that: {early}; "
-        f"{len(first)} began, the last after {max(first.values()):.1f} s"
+def measure(checkout: Path, config: dict, flags: Sequence[str], seconds: float, rate: float) -> str:
+    """Runs that checkout's command, and says what came of it."""
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        Path(folder, "site.yaml").write_text(json.dumps(config))
+        command = [sys.executable, "-m", "pipeline", "run", "-c", "site.yaml", *flags]
+        command += ["--jsonl", "-", "--report", "report.json"]
+        path = os.pathsep.join([str(checkout), os.environ.get("PYTHONPATH", "")])
+        place = {"cwd": folder, "env": os.environ | {"PYTHONPATH": path}, "pipesize": 1 << 20}
+        began, chunks, cpu_s = time.time(), [], []
+        with psutil.Popen(command, stdout=subprocess.PIPE, stderr=log, **place) as run:
+            while chunk := os.read(run.stdout.fileno(), 1 << 20):
+                chunks.append((now := time.time(), chunk))
+                if len(cpu_s) < 2 and now > chunks[0][0] + _SETTLING_S + seconds * len(cpu_s):
+                    cpu_s.append(_cpu_s(run))
+                    if len(cpu_s) == 2:
+                        run.terminate()
+        said = Path(folder, "log").read_text()
+        if len(cpu_s) < 2 or not Path(folder, "report.json").stat().st_size:
+            return f"ended with {run.returncode}: {said[-1500:]}"
+        report = json.loads(Path(folder, "report.json").read_text())
+    streams, workers = report["streams"], report.get("workers", [{}])
+    return (
+        f"{_figures(chunks, len(streams), seconds, rate)}, {np.ptp(cpu_s) / seconds:.1f} cores, "
+        f"{len(workers)} workers with {sum(w.get('restarts', 0) for w in workers)} restarts, "
+        f"{sum(s['decoder'] == 'cpu' for s in streams)} on the CPU, exit {run.returncode}. "
+        f"The first line came after {chunks[0][0] - began:.1f} s. In the whole run: "
+        + ", ".join(f"{sum(s[key] for s in streams):,} {key}" for key in ("dropped", "undecoded"))
+        + "".join(f"\n  {line}" for line in re.findall("(?m)^(?:Warning|Error).*", said)[:3])
     )
 
 
-def watch_with(checkout: Path, script: str, settings: dict) -> None:
-    """Runs `script --watch` on that checkout's `pipeline`."""
-    path = os.pathsep.join([str(checkout), os.environ.get("PYTHONPATH", "")])
-    command = [sys.executable, "-P", script, "--watch", json.dumps(settings)]
-    subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=True)
+def _cpu_s(run: psutil.Process) -> float:
+    total = 0.0
+    for process in (run, *run.children(recursive=True)):
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:2])
+    return total
+
+
+def _figures(chunks: list[tuple[float, bytes]], cameras: int, seconds: float, rate: float) -> str:
+    start, rest = chunks[0][0] + _SETTLING_S, b""
+    frames: defaultdict[bytes, list[tuple[float, float]]] = defaultdict(list)
+    firsts: dict[bytes, float] = {}
+    for now, chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        for stream, moment, utc in (_LINE.match(line).groups() for line in lines):
+            firsts.setdefault(stream, now - chunks[0][0])
+            if start <= now < start + seconds:
+                delay = now - datetime.fromisoformat(utc.decode()).timestamp()
+                frames[stream].append((float(moment), 1000 * delay))
+    if not frames:
+        return "no frames"
+    series = [np.array(rows) for rows in frames.values()]
+    rates = [len(rows) / seconds for rows in series] + [0] * (cameras - len(series))
+    p95s = [np.percentile(rows[:, 1], 95) for rows in series]
+    gaps = sum(max(0, round(np.ptp(rows[:, 0]) * rate) + 1 - len(rows)) for rows in series)
+    return (
+        f"{sum(rates):,.0f} of {cameras * rate:,.0f} frames/s ({min(rates):.1f} to "
+        f"{max(rates):.1f} a camera), {gaps:,} lost, p95 "
+        f"{np.percentile(np.concatenate(series)[:, 1], 95):.0f} ms (worst camera {max(p95s):.0f}), "
+        f"the last camera began at {max(firsts.values()):.1f} s"
+    )
+
+
+def config_for(model: Path, urls: list[list[str]], number: int, *, is_a_site: bool) -> dict:
+    """A second list of URLs gives each camera a `detect_url`."""
+    keys = [
+        dict(zip(("url", "detect_url"), both, strict=False)) for both in zip(*urls, strict=True)
+    ]
+    config = {"model": str(model), "track": True}
+    config |= {"cameras": {f"c{n}": keys[n % len(keys)] for n in range(number)}}
+    if is_a_site:
+        config |= {"store": "site.db", "clips": "clips", "record": "record"}
+        config |= {"lines": {"door": [[0.5, 0], [0.5, 1]]}}
+        config |= {"alerts": {"in": {"line": "door", "cooldown": 20}}}
+    return config
 
 
 def main() -> None:
-    from benchmarks.clips import as_h264
-
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("clip", "model"):
         parser.add_argument(name, type=lambda text: Path(text).absolute())
-    parser.add_argument("--cameras", type=int, nargs="+", default=[1, 120, 160, 200])
-    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("flags", nargs="*", help="for the command, after --")
+    parser.add_argument("--cameras", type=int, nargs="+", default=[1, 160, 200])
+    parser.add_argument("--seconds", type=float, default=15)
     parser.add_argument("--release", type=Path, help="a checkout that runs after each of ours")
-    parser.add_argument("--keyframes", action="store_true", help="one a second")
-    parser.add_argument("--latency")
     parser.add_argument("--site", action="store_true", help="with store, alerts, clips and record")
-    arguments = parser.parse_args()
-    own = {key: value for key in ("keyframes", "latency") if (value := getattr(arguments, key))}
-    checkouts = {"now": Path(__file__).parents[1], "release": arguments.release}
+    parser.add_argument("--detect-url", action="store_true", help="640×360 at 10 frames/s")
+    arguments = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as name:
-        folder, every = Path(name), _RATE if arguments.keyframes else 60
-        clip = as_h264(
-            arguments.clip, folder / "camera.mp4", like_a_camera=True, keyframe_every=every
-        )
-        with cameras(clip, folder) as urls:
+        clips = [as_h264(arguments.clip, Path(name, "large.mp4"), like_a_camera=True)]
+        if arguments.detect_url:
+            clips.append(as_small_stream(clips[0], Path(name, "small.mp4")))
+        rate = 10 if arguments.detect_url else 30
+        with cameras(Path(name), *clips) as urls:
             for number in arguments.cameras:
-                settings = {"model": str(arguments.model), "duration": arguments.seconds}
-                settings |= {"cameras": {f"c{n}": urls[n % len(urls)] for n in range(number)}}
-                settings |= {"track": True, "jsonl": os.devnull}
-                if arguments.site:
-                    site = {
-                        key: str(folder / f"{number}/{key}") for key in ("store", "clips", "record")
-                    }
-                    own |= site | {"lines": {"door": [[0.5, 0], [0.5, 1]]}}
-                    own |= {"alerts": {"in": {"line": "door", "cooldown": 20}}}
-                for way, checkout in checkouts.items():
-                    if checkout:
-                        print(f"{number} cameras, {way}: ", end="", flush=True)
-                        watch_with(checkout, __file__, settings | (own if way == "now" else {}))
+                config = config_for(arguments.model, urls, number, is_a_site=arguments.site)
+                for checkout in filter(None, (ROOT, arguments.release)):
+                    told = measure(checkout, config, arguments.flags, arguments.seconds, rate)
+                    print(f"{number} cameras, {checkout.name}: {told}", flush=True)
 
 
 if __name__ == "__main__":
-    watch(json.loads(sys.argv[2])) if sys.argv[1:2] == ["--watch"] else main()
+    main()

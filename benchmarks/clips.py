@@ -48,6 +48,19 @@ def as_h264(
     return target
 
 
+def as_small_stream(source: Path, target: Path) -> Path:
+    """A camera's second stream: every third frame at 640×360, with a keyframe every two seconds."""
+    with av.open(str(source)) as reader, av.open(str(target), "w") as writer:
+        options = {"preset": "veryfast", "g": "20", "b": "400k", "bf": "0"}
+        stream = writer.add_stream("libx264", _CAMERA_RATE // 3, options=options)
+        stream.width, stream.height = 640, 360
+        for index, frame in enumerate(islice(reader.decode(video=0), 0, None, 3)):
+            frame.pts, frame.time_base, frame.pict_type = index, Fraction(3, _CAMERA_RATE), 0
+            writer.mux(stream.encode(frame))
+        writer.mux(stream.encode(None))
+    return target
+
+
 def looped(source: Path, times: int, target: Path) -> Path:
     """The video's packets, repeated."""
     with av.open(str(source)) as reader, av.open(str(target), "w") as writer:

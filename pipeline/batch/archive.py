@@ -2,10 +2,9 @@
 
 import logging
 import math
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, redirect_stdout
+from contextlib import closing
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -59,8 +58,7 @@ class Archive:
             yield from (f"{self._folder.path / video.name}{e}" for e in (LINES_END, *MEDIA_ENDS))
 
     def run(self, count: int | None, ray: str | None, on_progress: Callable[[], None]) -> None:
-        # Ray prints its news on standard output, which is for results.
-        with self._folder.locked(), redirect_stdout(sys.stderr):
+        with self._folder.locked():
             for video in self.videos:
                 if record := self._folder.finished(video):
                     self._settle(video, record)
@@ -69,7 +67,7 @@ class Archive:
             if not self._left:
                 return
             placed = replace(self._settings, workers=count, ray=ray)
-            launcher = launcher_for(placed, shows_output=True)
+            launcher = launcher_for(placed)
             with closing(Workers(launcher, self._settings, self._folder, count)) as workers:
                 for attempt, most in enumerate(_GROUPS, 1):
                     for group, outcome in workers.process(self._groups(most, workers.count)):

@@ -44,6 +44,7 @@ _JOBS = {
     "What is drawn": (*flags.DRAWING, "blur"),
     "Encoding": flags.ENCODING,
     "Cameras": ("realtime", "camera_timeout", "latency", "ca_file", "tls_verify"),
+    "Workers": ("workers", "ray"),
     "The page and messages": (
         "serve",
         "show",

@@ -55,7 +55,7 @@ def _list(about: str) -> Any:
 
 
 @with_flags(
-    *("find", *shared.ENGINE, "decoder", *shared.MODEL, *shared.SELECTION),
+    *("find", *shared.ENGINE, "workers", "decoder", *shared.MODEL, *shared.SELECTION),
     *(*shared.READING, *shared.TRACKING, *shared.FUNCTIONS, "realtime"),
     *("output", "overlay", "jsonl", "csv", "blur", *shared.ENCODING),
 )

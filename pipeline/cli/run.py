@@ -13,6 +13,7 @@ from pipeline.cli.messages import (
     EXIT_DAMAGED,
     EXIT_INTERRUPTED,
     counted,
+    described_labels,
     described_totals,
     reporting,
     say,
@@ -117,10 +118,11 @@ def _summarise(video: CommandPipeline, stats: dict[str, Any], objects: Counter[i
     if store := stats.get("store"):
         earlier = f", in place of {store['replaced']:,}" if store["replaced"] else ""
         say(f"  {settings.store}: {counted(store['saved'], 'new event')}{earlier}")
-    common = ", ".join(f"{video.labels[i]} {count:,}" for i, count in objects.most_common(5))
-    more = ", ..." if len(objects) > 5 else ""
     if isinstance(video.site.setup.model.head(), BoxHead):
-        say(counted(objects.total(), "detection") + (f": {common}{more}" if common else "."))
+        by_label = Counter[str]()
+        for class_id, count in objects.items():
+            by_label[video.labels[class_id]] += count
+        say(described_labels(by_label, "detection", 5))
     if outputs := video.site.outputs.files.claimed:
         say_written(outputs)
     elif not any(getattr(settings, name) for name in _OUTPUTS):

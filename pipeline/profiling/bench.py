@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from pipeline.config.cameras import CameraSettings
 from pipeline.config.options import without
 from pipeline.config.settings import REMEMBERING, Settings
 from pipeline.config.urls import is_url
@@ -37,6 +38,8 @@ _PLACES = {
     "objects": "objects.csv",
     "snapshots": "snapshots",
 }
+_KEPT_OF_CAMERAS = ("store", "record", "clips")
+_RANGES = ("start", "end", "duration", "max_frames")
 
 
 class _TimedResources(Resources):
@@ -69,6 +72,7 @@ class Bench:
             log.info("The run's own outputs are written to a scratch folder, and deleted.")
         self.settings = settings
         self.clock = StartClock()
+        self.gpu: Any = None  # once a run has been prepared
         self.resources = _TimedResources(settings, self.clock)
 
     def input_files(self) -> list[str]:
@@ -85,6 +89,7 @@ class Bench:
             # Without the first pass of `blur`, which would read whole files for a run of seconds.
             ready = run.worker.plan().ready
             self.clock.lap("plan")
+            self.gpu = ready.gpu
             with ready.backend.activate():
                 for slots in ready.slots.values():
                     for slot in slots:
@@ -103,6 +108,30 @@ class Bench:
                 run.finish()
 
     @contextmanager
+    def as_a_site(self, cameras: dict[str, CameraSettings]) -> Iterator[Site]:
+        """A run over these cameras, with the workers and the copies that `run` would have."""
+        with tempfile.TemporaryDirectory(prefix="pipeline-profile-") as folder:
+            kept = {
+                name: f"{folder}/{name}"
+                for name in _KEPT_OF_CAMERAS
+                if getattr(self.settings, name)
+            }
+            settings = replace(
+                without(_writing_to(folder, self.settings), "sources", *_RANGES),
+                cameras=cameras,
+                workers=self.settings.workers,
+                **kept,
+            )
+            site = Site.of(settings, None, self.resources)
+            site.scales_by_itself = True
+            site.start()
+            try:
+                yield site
+            finally:
+                site.leave()
+                site.finish()
+
+    @contextmanager
     def unplanned(self, **changes: Any) -> Iterator[Site]:
         """A run whose sources are open. The engine is not loaded for it."""
         with tempfile.TemporaryDirectory(prefix="pipeline-profile-") as folder:
@@ -119,7 +148,7 @@ def _writing_to(folder: str, settings: Settings) -> Settings:
     is_video = suffix in CONTAINERS and not is_url(settings.output or "")
     places = _PLACES | ({"output": f"video/{NAME}{suffix}"} if is_video else {})
     return replace(
-        without(settings, *REMEMBERING, "recorded_at"),
+        without(settings, *REMEMBERING, "recorded_at", "workers", "ray"),
         alerts={name: replace(alert, hours=None) for name, alert in settings.alerts.items()},
         **{name: f"{folder}/{place}" for name, place in places.items() if getattr(settings, name)},
         **dict.fromkeys(("report", "serve", "mqtt", "segment", "retention")),

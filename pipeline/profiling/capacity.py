@@ -1,7 +1,6 @@
-"""How many cameras this machine holds at a given delay, found by playing files like cameras."""
+"""How many cameras this machine holds at a given delay, found by real runs over RTSP."""
 
 import math
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,26 +9,34 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-import av
 import msgspec
+import psutil
 import yaml
 
+from pipeline.config.cameras import CameraSettings
 from pipeline.config.options import stated, without
 from pipeline.config.settings import Settings
 from pipeline.config.urls import is_url, without_secrets
-from pipeline.errors import InputError, reason
-from pipeline.media.containers import fraction, open_video, rate_of
+from pipeline.errors import InputError
 from pipeline.outputs.paths import NAME, is_folder
+from pipeline.profiling import camera_server
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.diagnosis import Profile
+from pipeline.profiling.load import Load
 from pipeline.profiling.measure import lost_frames
-from pipeline.profiling.stopwatch import Stopwatch
+from pipeline.runtime.host import core_count
+from pipeline.runtime.overload import DECODING
+from pipeline.runtime.queues import Closed
+from pipeline.runtime.statistics import Latencies
 from pipeline.runtime.terminal import activity
 from pipeline.session.streams import MOST_CAMERAS
+from pipeline.site.site import Site
 
-_SETTLING_S = 1.0
+_SETTLING_S, _SETTLING_EACH_S = 1.0, 0.03  # cameras move between decoders meanwhile
 _STARTING_S, _STARTING_EACH_S = 10.0, 0.15
+_MOST_RECORDINGS = 16
 _PRECISION = 0.05
+_FULL_DECODERS, _FULL_GPU, _FULL_CORES = 85, 90, 0.85
 _HEADING = "# As many cameras"
 _NOT_SAVED = ("sources", "cameras", "realtime", "max_frames", "duration", "mqtt", "token")
 
@@ -53,17 +60,21 @@ def recordings(bench: Bench) -> list[tuple[str, Fraction]]:
 def find_capacity(bench: Bench, fps: float, latency_ms: float, seconds: float) -> dict[str, Any]:
     """`fps` is the rate over files, which gives the first guess."""
     files, trials = recordings(bench), []
+    loops = [camera_server.loop_of(path) for path, _ in files[:_MOST_RECORDINGS]]
     rate = float(sum(rate for _, rate in files)) / len(files)
 
     def holds(count: int) -> bool:
         with activity(f"Trying {count} camera{'s' * (count != 1)}."):
-            trial = _try(bench, [path for path, _ in files[:count]], count, seconds / 2)
+            trial = _try(bench, loops, count, latency_ms, seconds / 2)
         is_prompt = trial["p95_ms"] is not None and trial["p95_ms"] <= latency_ms
         trials.append(trial | {"holds": is_prompt and not trial["lost"]})
         return bool(trials[-1]["holds"])
 
-    count = search(holds, int(0.75 * fps * bench.settings.every / rate))
-    return {"count": count, "latency_ms": latency_ms, "rate": round(rate, 2), "trials": trials}
+    count = search(holds, int(fps * bench.settings.every / rate))
+    failed = [trial for trial in trials if trial["cameras"] > count]
+    limit = _limit(min(failed, key=lambda trial: trial["cameras"])) if failed else None
+    found = {"count": count, "latency_ms": latency_ms, "rate": round(rate, 2)}
+    return found | {"limit": limit, "trials": trials}
 
 
 def search(holds: Callable[[int], bool], guess: int) -> int:
@@ -78,65 +89,85 @@ def search(holds: Callable[[int], bool], guess: int) -> int:
         )
 
 
-def _try(bench: Bench, paths: list[str], count: int, seconds: float) -> Trial:
-    starting_s, watch = _STARTING_S + count * _STARTING_EACH_S, Stopwatch()
-    with tempfile.TemporaryDirectory(prefix="pipeline-profile-") as folder:
-        length_s = starting_s + 2 * _SETTLING_S + seconds
-        long = [repeated(path, length_s, f"{folder}/{n}.nut") for n, path in enumerate(paths)]
-        live = {"sources": tuple(islice(cycle(long), count)), "realtime": True}
-        with bench.running(watch, **live, cameras=None, max_frames=None, duration=None) as pair:
-            run, flow = pair
-            healths = [stats.health for stats in run.streams.statistics.values()]
-            ticks = flow.batches_and_ticks()
-
-            def wait(seconds: float, until: Callable[[], bool] = lambda: False) -> bool:
-                end = time.monotonic() + seconds
-                for _ in ticks:
-                    watch.collect()
-                    if (is_met := until()) or time.monotonic() > end:
-                        return is_met
-                return False
-
-            if not wait(starting_s, lambda: all(h.state == "running" for h in healths)):
-                return {"cameras": count, "p95_ms": None, "lost": None}
-            wait(_SETTLING_S)
-            before = lost_frames(run)
-            watch.open_window()
-            wait(seconds)
-            watch.close_window()
-            lost = (lost_frames(run) - before).total()
-    watch.collect()
-    return {"cameras": count, "p95_ms": watch.latencies.percentile_ms(95), "lost": lost}
+def _try(
+    bench: Bench, loops: list[camera_server.Loop], count: int, latency_ms: float, seconds: float
+) -> Trial:
+    with camera_server.serving(loops, count) as urls:
+        cameras = {f"camera-{n}": CameraSettings(url=url) for n, url in enumerate(urls, 1)}
+        with bench.as_a_site(cameras) as site:
+            window = _Window(site)
+            if not window.run(_STARTING_S + count * _STARTING_EACH_S, window.are_all_running):
+                return window.figures(count) | {"p95_ms": None, "lost": None}
+            for _ in range(math.ceil(1 + count * _SETTLING_EACH_S)):
+                (window := _Window(site)).run(_SETTLING_S)
+                trial = window.figures(count)
+                if not trial["lost"] and (trial["p95_ms"] or math.inf) <= latency_ms:
+                    break
+            (window := _Window(site, bench.gpu)).run(seconds)
+            return window.figures(count)
 
 
-def repeated(path: str, seconds: float, target: str) -> str:
-    """A copy of the video's packets, over and over at a steady rate, for that long."""
-    try:
-        with av.open(target, "w") as writer:
-            count, stream = 0, None
-            while True:
-                reader, video = open_video(path)
-                rate, time_base = rate_of(video), fraction(video.time_base) or 1
-                stream, before = (
-                    stream or writer.add_stream_from_template(video, opaque=True),
-                    count,
-                )
-                with reader:
-                    for packet in reader.demux(video):
-                        if not packet.size or (count == before and not packet.is_keyframe):
-                            continue
-                        is_timed = packet.pts is not None and packet.dts is not None
-                        delay = (packet.pts - packet.dts) * time_base * rate if is_timed else 0  # type: ignore[operator]
-                        packet.stream, packet.time_base = stream, 1 / rate
-                        packet.dts, packet.pts, packet.duration = count, count + round(delay), 1
-                        writer.mux(packet)
-                        count += 1
-                        if count > seconds * rate:
-                            return target
-                if count == before:
-                    raise InputError(f"{path} has no keyframe. Give another recording.")
-    except (av.FFmpegError, ValueError) as error:
-        raise InputError(f"{path} cannot be played in a loop: {reason(error)}.") from None
+class _Window:
+    """Measures a running site from now on."""
+
+    def __init__(self, site: Site, gpu: Any = None) -> None:
+        self._site, self._load, self._latencies = site, Load(gpu), Latencies()
+        self._began, self._cpu_s, self._lost = time.monotonic(), _cpu_s(), lost_frames(site)
+
+    def are_all_running(self) -> bool:
+        return all(s.health.state == "running" for s in self._site.streams.statistics.values())
+
+    def run(self, seconds: float, until: Callable[[], bool] = lambda: False) -> bool:
+        while (elapsed := time.monotonic() - self._began) < seconds and not until():
+            with suppress(TimeoutError):
+                try:
+                    batch = self._site.results.get(0.1)
+                except Closed:  # its end raises the cause
+                    return False
+                now = time.time()
+                for utc in batch.columns["utc"]:
+                    self._latencies.add(now - utc.timestamp())
+            self._load.note(elapsed, 0, 0)
+        return until()
+
+    def figures(self, count: int) -> Trial:
+        report, load = self._site.report(), self._load.summary()
+        lost = lost_frames(self._site) - self._lost
+        by_the_cpu = sum(stream["decoder"] == "cpu" for stream in report["streams"])
+        return {
+            "cameras": count,
+            "p95_ms": self._latencies.percentile_ms(95),
+            "lost": lost.total() if self.are_all_running() else None,
+            "workers": len(report["workers"]),
+            "decoded_by_cpu": by_the_cpu,
+            "cpu_cores": round((_cpu_s() - self._cpu_s) / (time.monotonic() - self._began), 1),
+            "gpu_percent": load["gpu_percent"],
+            "decoder_percent": load["decoder_percent"],
+            "overloaded": report["overloaded"] or (DECODING if lost["undecoded"] else None),
+        }
+
+
+def _cpu_s() -> float:
+    """Of this process, the workers and the servers."""
+    total = 0.0
+    for process in (psutil.Process(), *psutil.Process().children()):
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:2])
+    return total
+
+
+def _limit(trial: Trial) -> str:
+    """What was full in a trial that failed. If nothing was, threads waited for each other."""
+    cause, has_a_gpu = trial["overloaded"], trial["gpu_percent"] is not None
+    if (trial["decoder_percent"] or 0) >= _FULL_DECODERS:
+        return "the GPU's decoders"
+    if cause not in (None, DECODING, "the model", "postprocessing"):
+        return str(cause)
+    if trial["cpu_cores"] >= _FULL_CORES * core_count():
+        return "the cores"
+    if has_a_gpu and trial["gpu_percent"] < _FULL_GPU:
+        return "the workers' threads"
+    return str(cause or "the model")
 
 
 def check_replaceable(path: str) -> None:

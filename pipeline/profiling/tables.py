@@ -33,14 +33,29 @@ class Section(NamedTuple):
     text_columns: int = 1  # the rest hold numbers
 
 
+_OF_THE_CARD = ("gpu_percent", "decoder_percent")
+_FOR_MORE_CAMERAS = {
+    "the GPU's decoders": "For more, give the cameras a detect_url, or use --keyframes.",
+    "the cores": "For more, give the cameras a detect_url, or use --max-fps.",
+    "the workers' threads": "Neither the GPU nor the cores are full. Try more --workers.",
+    "the model": "For more, use --max-fps, --motion or a lighter model.",
+}
+
+
 def headline(profile: Profile) -> str:
-    return f"{rate(profile['fps'])} frames/s. Bottleneck: {profile['bottleneck']}."
+    fps, cameras = f"{rate(profile['fps'])} frames/s", profile.get("cameras")
+    if cameras is None:
+        return f"{fps}. Bottleneck: {profile['bottleneck']}."
+    count = f"{cameras['count'] or 'No'} camera{'s' * (cameras['count'] != 1)}"
+    limit = f" Bottleneck: {cameras['limit']}." if cameras.get("limit") else ""
+    return f"{count}.{limit} Files run at {fps}."
 
 
 def conclusions(profile: Profile) -> list[str]:
     """What was asked for comes first."""
     cameras = [_capacity(profile["cameras"])] if "cameras" in profile else []
-    return [*cameras, *profile.get("comparison", {}).get("advice", ()), *profile["advice"]]
+    of_files = [f"For files: {line}" if cameras else line for line in profile["advice"]]
+    return [*cameras, *profile.get("comparison", {}).get("advice", ()), *of_files]
 
 
 def setting(profile: Profile) -> str:
@@ -229,11 +244,15 @@ def _cameras(found: dict[str, Any]) -> Section:
             "holds" if trial["holds"] else "fails",
             str(trial["cameras"]),
             "" if trial["p95_ms"] is None else f"{trial['p95_ms']:,.1f}",
-            "not all began" if trial["lost"] is None else f"{trial['lost']:,}",
+            "not all ran" if trial["lost"] is None else f"{trial['lost']:,}",
+            str(trial["workers"]),
+            f"{trial['cpu_cores']:.1f}",
+            *("" if trial[key] is None else f"{trial[key]:.0f}%" for key in _OF_THE_CARD),
         ]
         for trial in sorted(found["trials"], key=lambda trial: trial["cameras"])
     ]
-    return Section("Cameras", ["Trial", "Cameras", "p95 ms", "Lost"], rows, [])
+    heads = ["Trial", "Cameras", "p95 ms", "Lost", "Workers", "Cores", "GPU", "Decoders"]
+    return Section("Cameras", heads, rows, [])
 
 
 def _capacity(found: dict[str, Any]) -> str:
@@ -243,5 +262,6 @@ def _capacity(found: dict[str, Any]) -> str:
         f"frames/s with no loss and a p95 delay within {found['latency_ms']:g} ms."
     )
     if count:
-        return f"{verdict} Leave a margin for the network and for other programs."
+        more = _FOR_MORE_CAMERAS.get(found["limit"], "")
+        return f"{verdict} Leave a margin for the network and for other programs. {more}".rstrip()
     return f"{verdict} So no config is saved. Try --every, a smaller model or a longer --latency."

@@ -8,8 +8,8 @@ import signal
 import sys
 import threading
 from collections import deque
-from contextlib import redirect_stdout, suppress
-from typing import Any
+from contextlib import ExitStack, redirect_stdout, suppress
+from typing import Any, TextIO, cast
 
 import ray
 
@@ -60,16 +60,27 @@ class _Host:
             link.kill()
 
 
+class _RayToStandardError:
+    """Stands in for standard output, which is for results and where Ray's threads print news."""
+
+    def __init__(self) -> None:
+        self._stdout = sys.stdout
+
+    def __getattr__(self, name: str) -> Any:
+        is_rays = threading.current_thread().name.startswith("ray_")
+        return getattr(sys.stderr if is_rays else self._stdout, name)
+
+
 class RayLauncher:
     """A place for each GPU of a Ray cluster, or else for each node."""
 
-    def __init__(self, address: str, device: str, most: int | None, *, shows_output: bool) -> None:
+    def __init__(self, address: str, device: str, most: int | None) -> None:
         if device.startswith("cuda:"):
             raise InputError("Ray chooses the GPUs. Give --device cuda, or leave it out.")
         ours = signal.getsignal(signal.SIGTERM)
         try:
             with redirect_stdout(sys.stderr):
-                ray.init(address, logging_level=logging.ERROR, log_to_driver=shows_output)
+                ray.init(address, logging_level=logging.ERROR)
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(f"Cannot reach Ray at {address}: {reason(error)}") from None
         finally:
@@ -92,8 +103,9 @@ class RayLauncher:
         )
         self.devices = ["cuda" if gpus else "cpu"] * places  # each actor sees its own GPU alone
         self._hosts = [host.remote() for _ in range(places)]
-        self._is_closed = False
+        self._is_closed, self._cleanup = False, ExitStack()
         self._answering(_FIRST_ANSWER_S)
+        self._cleanup.enter_context(redirect_stdout(cast(TextIO, _RayToStandardError())))
 
     def launch(self, serve: Serve, number: int, count: int) -> Link:
         """On its own place, or while that does not answer, on one of the others."""
@@ -112,7 +124,8 @@ class RayLauncher:
 
     def close(self) -> None:
         self._is_closed = True
-        ray.shutdown()
+        with self._cleanup:
+            ray.shutdown()
 
     def _answering(self, timeout_s: float) -> list[Any]:
         asked = {host.answer.options(max_task_retries=-1).remote(): host for host in self._hosts}

@@ -86,13 +86,12 @@ class Launcher(Protocol):
     def close(self) -> None: ...
 
 
-def launcher_for(settings: Settings, *, shows_output: bool = False) -> Launcher:
-    """`shows_output` passes on what a cluster's workers print."""
+def launcher_for(settings: Settings) -> Launcher:
     if not settings.ray:
         return LocalLauncher(settings.device)
     with needing("ray"):
         from pipeline.site.cluster import RayLauncher
-    return RayLauncher(settings.ray, settings.device, settings.workers, shows_output=shows_output)
+    return RayLauncher(settings.ray, settings.device, settings.workers)
 
 
 class LocalLauncher:

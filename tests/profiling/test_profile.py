@@ -7,7 +7,6 @@ from contextlib import closing, nullcontext
 from itertools import pairwise
 from types import SimpleNamespace
 
-import av
 import pytest
 import yaml
 
@@ -16,7 +15,7 @@ from pipeline.backends.cpu import CpuSlot
 from pipeline.config.settings import Settings
 from pipeline.outputs.annotated.video import VideoWriter
 from pipeline.outputs.jsonl import JsonLinesOutput
-from pipeline.profiling import capacity, compare
+from pipeline.profiling import camera_server, capacity, compare
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.page import page_of
 from pipeline.profiling.profile import take_profile
@@ -27,6 +26,7 @@ from pipeline.stages.postprocess import Postprocessor
 from tests.helpers import media
 from tests.helpers.browser import chromium
 from tests.helpers.command import pipeline
+from tests.helpers.watching import scene_of
 
 DELAY_S = 0.03
 
@@ -188,6 +188,7 @@ def test_cameras_are_counted_by_trial_and_their_config_runs(
     with closing(Bench(settings)) as bench:
         found = capacity.find_capacity(bench, 4, latency_ms=400, seconds=4)
     assert [(t["cameras"], t["holds"]) for t in found["trials"]] == [(1, True), (2, False)]
+    assert found["limit"] == "the model"
     profile = {"cameras": found, "device": "cpu", "batch": 1, "precision": "fp32"}
     config = tmp_path / "a.yaml"
     config.write_text(capacity.as_config(profile, settings, [str(camera_clip)]))
@@ -196,13 +197,35 @@ def test_cameras_are_counted_by_trial_and_their_config_runs(
     assert (stream["name"], stream["live"], stream["decoded"]) == ("camera-1", True, 5)
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts", "a.avi", "a.h264"])
-def test_a_short_recording_is_repeated(tmp_path, name):
-    path = media.write_video(tmp_path / name, map(media.scene, range(20)))
-    with av.open(capacity.repeated(str(path), 7, str(tmp_path / "long.nut"))) as container:
-        frames = list(container.decode(video=0))
-        assert len(frames) >= 70 and container.duration >= 6.5 * av.time_base
-    assert (frames[3].to_ndarray() == frames[43].to_ndarray()).all()
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [
+        *((f"a.{end}", "libx264") for end in ("mp4", "ts", "h264")),
+        ("a.mkv", "libx265"),
+        ("a.avi", "mpeg4"),
+    ],
+)
+def test_a_short_recording_is_played_over_and_over_as_a_camera(toy, tmp_path, name, codec):
+    scenes, times = map(media.scene, range(20)), list(range(0, 20 * 40, 40))
+    path = media.write_video(tmp_path / name, scenes, times_ms=times, codec=codec)
+    with camera_server.serving([camera_server.loop_of(str(path))], 2) as urls:
+        frames = list(Pipeline(urls[1], toy, device="cpu", max_frames=45))
+    assert [(scene_of(frame) - frame.index) % 20 for frame in frames] == [0] * len(frames) != []
+
+
+@pytest.mark.parametrize(
+    ("load", "limit"),
+    [
+        ({"decoder_percent": 97, "overloaded": "decoding"}, "the GPU's decoders"),
+        ({"decoder_percent": 6, "overloaded": "decoding"}, "the workers' threads"),
+        ({"gpu_percent": 99}, "the model"),
+        ({"cpu_cores": 1000}, "the cores"),
+        ({"overloaded": "writing to csv"}, "writing to csv"),
+    ],
+)
+def test_the_limit_of_cameras_is_what_is_full(load, limit):
+    idle = {"decoder_percent": 30, "gpu_percent": 30, "cpu_cores": 0.1, "overloaded": None}
+    assert capacity._limit(idle | load) == limit
 
 
 def test_under_nsight_every_step_is_a_range(toy, clip, monkeypatch):

@@ -278,7 +278,7 @@ def test_ray_leaves_sigterm_to_us(monkeypatch):
     monkeypatch.setattr(cluster.ray, "cluster_resources", dict)
     ours = signal.getsignal(signal.SIGTERM)
     with pytest.raises(InputError, match="no GPU"):
-        cluster.RayLauncher("auto", "cuda", 1, shows_output=False)
+        cluster.RayLauncher("auto", "cuda", 1)
     assert signal.getsignal(signal.SIGTERM) is ours
 
 

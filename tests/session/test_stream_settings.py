@@ -116,7 +116,8 @@ def test_a_wrong_change_is_refused_whole(toy, still, tmp_path):
             ({"zones": {"z": [[0, 0], [1, 1]]}}, "z"),
             ({"zones": {"z": None}}, "z is none of this camera's own zones"),
             ({"zones": {"z": LEFT}, "lines": {"z": LEFT[:2]}}, "both a zone and a line"),
-            ({"url": "other"}, "remove the camera and add it"),
+            ({"url": "other"}, "Only a camera can get another camera's address"),
+            ({"keyframes": True}, "remove the camera and add it"),
             ({"confidence": 1}, "unknown"),
         ]:
             with pytest.raises(InputError, match=message):
