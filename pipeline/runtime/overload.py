@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 _LOOKS = 12
 DECODING = "decoding"
 _REMEDIES = {
-    DECODING: "Use fewer or smaller streams, or --keyframes.",
+    DECODING: "Use fewer or smaller streams, a detect_url, or --keyframes.",
     "the model": "Use --max-fps, --motion, a lighter model or fewer cameras.",
 }
 

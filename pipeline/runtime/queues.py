@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -73,6 +74,18 @@ class Channel(Generic[T]):
                 raise Closed
             self._has_room.notify()
             return self._items.popleft()
+
+    @contextmanager
+    def widened(self, more: int) -> Iterator[None]:
+        """For a taker that must first wait for something which a blocked sender would give."""
+        with self._lock:
+            self._capacity += more
+            self._has_room.notify_all()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._capacity -= more
 
     def close(self) -> None:
         """Refuse new items; those inside are still handed out."""

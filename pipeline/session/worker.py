@@ -156,6 +156,7 @@ class Worker:
             quota=quota,
             meter=meter,
             busy_output=lambda: setup.outputs.busy_with,
+            are_decoders_full=self._streams.balancer.is_nvdec_saturated,
             is_supervised=self._is_supervised,
         )
         self.has_started = True

@@ -7,6 +7,7 @@ import secrets
 import signal
 import sys
 import threading
+import time
 from collections import deque
 from contextlib import ExitStack, redirect_stdout, suppress
 from typing import Any, TextIO, cast
@@ -104,12 +105,16 @@ class RayLauncher:
         self.devices = ["cuda" if gpus else "cpu"] * places  # each actor sees its own GPU alone
         self._hosts = [host.remote() for _ in range(places)]
         self._is_closed, self._cleanup = False, ExitStack()
-        self._answering(_FIRST_ANSWER_S)
         self._cleanup.enter_context(redirect_stdout(cast(TextIO, _RayToStandardError())))
+        try:
+            self._answering(_FIRST_ANSWER_S, must_start=True)
+        except BaseException:
+            self.close()
+            raise
 
     def launch(self, serve: Serve, number: int, count: int) -> Link:
         """On its own place, or while that does not answer, on one of the others."""
-        waited_s, key = 0.0, secrets.token_hex(8)
+        warn_at, key = time.monotonic() + _PATIENCE_S, secrets.token_hex(8)
         while not self._is_closed:
             if answering := self._answering(_ANSWER_S):
                 host = self._hosts[number % len(self._hosts)]
@@ -118,24 +123,31 @@ class RayLauncher:
                 with suppress(ray.exceptions.RayError):
                     pid = host.launch.remote(key, serve, each, log.getEffectiveLevel())
                     return _RayLink(host, key, ray.get(pid, timeout=_PATIENCE_S))
-            if (waited_s := waited_s + _ANSWER_S) % _PATIENCE_S == 0:
+            time.sleep(1)
+            if time.monotonic() > warn_at:
+                warn_at += _PATIENCE_S
                 log.warning("Waiting for Ray to find a free place for a worker. See: ray status")
         raise WorkerLostError("was not started", from_outside=True)
 
     def close(self) -> None:
         self._is_closed = True
-        with self._cleanup:
+        with self._cleanup, redirect_stdout(sys.stderr):
             ray.shutdown()
 
-    def _answering(self, timeout_s: float) -> list[Any]:
-        asked = {host.answer.options(max_task_retries=-1).remote(): host for host in self._hosts}
-        answered, _ = ray.wait(list(asked), num_returns=len(asked), timeout=timeout_s)
-        try:
-            ray.get(answered)
-        except ray.exceptions.RayError as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise InputError(f"A Ray worker cannot start: {cause}") from None
-        return [host for call, host in asked.items() if call in answered]
+    def _answering(self, timeout_s: float, *, must_start: bool = False) -> list[Any]:
+        asked = {host.answer.remote(): host for host in self._hosts}
+        deadline, hosts = time.monotonic() + timeout_s, []
+        for call, host in asked.items():
+            try:
+                ray.get(call, timeout=max(0, deadline - time.monotonic()))
+                hosts.append(host)
+            except ray.exceptions.GetTimeoutError:
+                pass
+            except ray.exceptions.RayError as error:
+                if must_start:
+                    cause = str(error).strip().splitlines()[-1]
+                    raise InputError(f"A Ray worker cannot start: {cause}") from None
+        return hosts
 
 
 class _RayLink:

@@ -76,6 +76,12 @@ class RemoteStream:
         ended, self._open_alerts = sorted(self._open_alerts), set()
         return [{"stream": self.name} | events.alert(n, "ended", cause="restart") for n in ended]
 
+    def end(self) -> None:
+        """The run is over, whether or not its worker could say so."""
+        if not self.is_over:
+            self.stats.settle(self._delivered, self._next_index)
+            self.stats.health.end(removed=False)
+
     def handover(self) -> Handover:
         self.stats.settle(self._delivered, self._next_index)
         self._earlier = self.summary

@@ -66,6 +66,7 @@ class RemoteWorker:
         if isinstance(message, messages.Ready):
             self._start_s = min(self._start_s, time.monotonic() - self._launched_at)
             self.description, self._patience_s = message.description, STUCK_AFTER_S
+            self.device = message.description["device"].split()[0]  # no restart falls to the CPU
         elif isinstance(message, messages.News):
             self._has_results |= message.batch is not None
         elif isinstance(message, messages.Status):

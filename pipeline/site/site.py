@@ -4,8 +4,8 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -48,6 +48,7 @@ from pipeline.stages.flow import Flow
 log = logging.getLogger(__name__)
 
 REPORT_VERSION = 1
+_BATCHES_DURING_A_CHANGE = 50_000  # the first zone may wait for the tracker to be compiled
 # The page is opened first, so that a port in use leaves every file as it is.
 SITE_OUTPUTS: list[type[Output]] = [PageOutput, *OUTPUTS, StoreOutput, WebhookOutput, OutageOutput]
 
@@ -158,8 +159,7 @@ class Site:
         self.results.abort()
 
     def add_camera(self, name: str, camera: CameraSettings) -> None:
-        with self._changing:
-            self._check_running()
+        with self._change():
             self.setup.add_camera(name, camera)
             try:
                 self._start_camera(name)
@@ -169,8 +169,7 @@ class Site:
 
     def update_camera(self, name: str, changes: Mapping[str, Any]) -> None:
         """All of the changes hold from the next frame that is decoded, or none does."""
-        with self._changing:
-            self._check_running()
+        with self._change():
             self.setup.change_camera(name, changes)
             self.worker.refresh(name)
             if self._supervisor:
@@ -178,8 +177,7 @@ class Site:
                 self._supervisor.try_again(name)
 
     def remove_camera(self, name: str) -> None:
-        with self._changing:
-            self._check_running()
+        with self._change():
             self.streams.check_name(name, self.streams.live_names())
             if supervisor := self._supervisor_of(name):
                 supervisor.remove(name)
@@ -350,11 +348,16 @@ class Site:
         if not self.settings.address_to_serve:  # the page does not follow the plans
             next(step for step in self.setup.steps if isinstance(step, Blur)).planned = plans
 
-    def _check_running(self) -> None:
-        if not self._running_parts() or self._ended_at is not None:
-            raise InputError(
-                "Cameras are added, changed and removed while running, in the with block."
-            )
+    @contextmanager
+    def _change(self) -> Iterator[None]:
+        """A worker's answer comes behind its results, and the caller may be their only reader."""
+        with self._changing:
+            if not self._running_parts() or self._ended_at is not None:
+                raise InputError(
+                    "Cameras are added, changed and removed while running, in the with block."
+                )
+            with self.results.widened(_BATCHES_DURING_A_CHANGE if self._supervisor else 0):
+                yield
 
     def _join(self) -> None:
         with ExitStack() as then:

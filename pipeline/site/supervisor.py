@@ -30,11 +30,12 @@ from pipeline.site.remote_stream import RemoteStream
 from pipeline.site.remote_worker import RemoteWorker
 from pipeline.site.store.output import StoreOutput
 from pipeline.site.worker_process import WorkerProcess, serve
+from pipeline.stages.postprocess import WRITING
 
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.1
-_PATIENCE_WITH_AN_OUTPUT_S = 3.0
+_PATIENCE_WITH_AN_OUTPUT_S, _PATIENCE_WITH_THE_CALLER_S = 3.0, 30.0  # after a stop
 _LONGEST_PAUSE_S, _STEADY_AFTER_S = 5.0, 10.0  # before a restart
 _CRASHES_TO_SPLIT, _CRASHES_TO_SET_ASIDE = 2, 3
 _SAID_FOR_S = 60.0
@@ -253,6 +254,8 @@ class Supervisor:
             if time.monotonic() - began > _STEADY_AFTER_S:
                 backoff.reset()
             self._ending.wait(backoff.next_s())
+        for stream in self._streams_of(worker):
+            stream.end()
 
     def _take_messages(self, worker: RemoteWorker) -> None:
         """Returns when the worker has finished as it was told to."""
@@ -298,7 +301,7 @@ class Supervisor:
     def _take_news(self, worker: RemoteWorker, news: messages.News) -> None:
         batch, event, memories, statuses = news
         self._update(worker, statuses)
-        worker.activity.begin("writing")
+        worker.activity.begin(WRITING)
         for name, (totals, parts) in memories.items():
             if stream := self._hosted(worker, name):
                 stream.remember(totals, parts)
@@ -370,8 +373,6 @@ class Supervisor:
                 self._earlier_errors += Counter({part["name"]: part["errors"]})
             worker.status, streams = None, [stream for stream in streams if not stream.is_over]
             if self._ending.is_set():
-                for stream in streams:
-                    stream.stats.health.end(removed=False)
                 if was_ready:
                     log.warning("A worker %s as the run was ending.", lost)
                 return
@@ -428,9 +429,11 @@ class Supervisor:
 
     def _under_way(self) -> Iterator[Watched]:
         for worker in self.workers:
-            if task := worker.activity.task:
-                named = f"writing to {self._setup.outputs.busy_with}" if task == "writing" else task
-                yield Watched(worker.activity, named, _PATIENCE_WITH_AN_OUTPUT_S)
+            if (task := worker.activity.task) == WRITING:
+                task = f"writing to {self._setup.outputs.busy_with}"
+                yield Watched(worker.activity, task, _PATIENCE_WITH_AN_OUTPUT_S)
+            elif task:
+                yield Watched(worker.activity, task, _PATIENCE_WITH_THE_CALLER_S)
 
     def _give_up(self, fault: str) -> None:
         self._threads.abandon(RunError(f"The run was ended while it was stuck: {fault}."))

@@ -193,7 +193,7 @@ class WorkerProcess:
     def _send_event(self, event: Event) -> None:
         name, is_state = event["stream"], event["type"] == "state"
         with self._mailbox.sending:  # so that no older status can follow a newer one
-            if name in self._hosted:
+            if name in self._hosted and not (is_state and self._worker.flow.has_failed):
                 memories = {} if is_state else self._changed_memories({name})
                 streams = self._status_of(name) if is_state else {}
                 self._mailbox.send(messages.News(None, event, memories, streams))
@@ -221,7 +221,8 @@ class WorkerProcess:
 
     def _status_of(self, name: str) -> dict[str, messages.StreamStatus]:
         instance, source = self._hosted.get(name), self._streams.sources.get(name)
-        if not (instance and source):
+        # A failure ends every stream here, but they are to go on in the next worker.
+        if not (instance and source) or self._worker.flow.has_failed:
             return {}
         counts, summary = self._streams.statistics[name].export(), self._worker.summary(name)
         first = getattr(source, "first", None)

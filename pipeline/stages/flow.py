@@ -15,7 +15,7 @@ from pipeline.core.steps import Step
 from pipeline.errors import InputError, RunError, UserCodeError
 from pipeline.runtime.batcher import LIVE_DEPTH
 from pipeline.runtime.meter import Meter
-from pipeline.runtime.overload import Overload
+from pipeline.runtime.overload import DECODING, Overload
 from pipeline.runtime.queues import Channel, Closed, Pool
 from pipeline.runtime.threads import ThreadGroup
 from pipeline.runtime.watchdog import Watchdog, Watched
@@ -62,6 +62,7 @@ class Flow:
         quota: int,
         meter: Meter | None = None,
         busy_output: Callable[[], str] = lambda: "an output",
+        are_decoders_full: Callable[[], bool] = lambda: False,
         is_supervised: bool = False,
     ) -> None:
         """If it `is_supervised`, another process keeps the time and says when it is to end."""
@@ -98,7 +99,7 @@ class Flow:
         self._waited_for_recorders_s = 0.0
         self._results_ended = False
         self._unsettled = set(self._files)  # those whose frames are yet to be accounted for
-        self._busy_output = busy_output
+        self._busy_output, self._are_decoders_full = busy_output, are_decoders_full
         self._latency_s = min(reading.latency or _USUAL_LATENCY_S, _MOST_USED_LATENCY_S)
         self._overload = Overload()
         self._busy_wait_s = 0 if is_all_files else self._latency_s / 2
@@ -216,6 +217,10 @@ class Flow:
         return self._overload.cause
 
     @property
+    def has_failed(self) -> bool:
+        return self._threads.error is not None
+
+    @property
     def has_left_threads(self) -> bool:
         return self._threads.has_left_threads
 
@@ -253,7 +258,9 @@ class Flow:
         own = self._postprocessor.activity
         is_writing, task = own.task == WRITING, own.task or "the model"
         task = f"writing to {self._busy_output()}" if is_writing else task
-        self._overload.look_at(live, task)
+        # A batch waits on the GPU for every picture that is still being decoded there.
+        waits_for_nvdec = not own.task and self._are_decoders_full()
+        self._overload.look_at(live, DECODING if waits_for_nvdec else task)
         if own.task or (not self._results_ended and any(pool.lent for pool in pools)):
             yield Watched(own, task, _PATIENCE_WITH_AN_OUTPUT_S if is_writing else self._patience_s)
         yield from (Watched(one, what, self._patience_s) for one in others if (what := one.task))

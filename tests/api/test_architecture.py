@@ -27,17 +27,23 @@ def folder(tmp_path, toy, clip):
     return tmp_path
 
 
+def apply_diff(section, folder):
+    [(path, diff)] = re.findall(r"`(\S+)`:\n\n```diff\n(.*?)```", section, re.DOTALL)
+    text = (folder / path).read_text()
+    for before, added in re.findall(r"(?m)^ (.*\n)\+(.*\n)", diff):
+        assert text.count(before) == 1
+        text = text.replace(before, before + added)
+    (folder / path).write_text(text)
+
+
 def follow(heading, folder):
-    """Makes the section's one new file and adds its one line. Returns its command's arguments."""
+    """Makes the section's one new file and lists it. Returns its command's arguments."""
     section = PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
     [(new, code)] = re.findall(r"`(\S+)`:\n\n```python\n(.*?)```", section, re.DOTALL)
-    [(old, before, added)] = re.findall(r"`(\S+)`:\n\n```diff\n (.*\n)\+(.*\n)```", section)
     [command] = re.findall(r"```sh\npipeline (.*)\n```", section)
     assert not (folder / new).exists()
     (folder / new).write_text(code)
-    text = (folder / old).read_text()
-    assert text.count(before) == 1
-    (folder / old).write_text(text.replace(before, before + added))
+    apply_diff(section, folder)
     return shlex.split(command)
 
 
@@ -92,11 +98,8 @@ with watching(config="site.yaml", realtime=True, serve=0, token=TOKEN, store="si
 
 def test_a_setting_takes_one_line(folder):
     section = PAGE.split("\n## Adding a setting\n")[1].split("\n## ")[0]
-    [(path, before, added)] = re.findall(r"`(\S+)`:\n\n```diff\n (.*\n)\+(.*\n)```", section)
     [config] = re.findall(r"```yaml\n(.*?)```", section, re.DOTALL)
-    text = (folder / path).read_text()
-    assert text.count(before) == 1
-    (folder / path).write_text(text.replace(before, before + added))
+    apply_diff(section, folder)
     (folder / "site.yaml").write_text(config)
     site.recording(folder / "lobby.mp4", 60)
     command, environment = [sys.executable, "-c", USING_THE_SETTING], {"PYTHONPATH": str(ROOT)}

@@ -7,6 +7,7 @@ import time
 import numpy as np
 
 from pipeline import Detections
+from pipeline.stages import runner
 
 
 def walker(frame):
@@ -36,3 +37,9 @@ def hangs_once(frame):
 
 def fails(frame):
     frame.data["share"] = 1 / (frame.index - 3)
+
+
+def breaks_a_stage_once(frame):
+    """As a fault of the GPU would: the next batch fails outside the user's code."""
+    if frame.stream == "a" and frame.index == 5:
+        runner.copy_out = None

@@ -5,9 +5,11 @@ import os
 import random
 import signal
 import subprocess
+import time
 from collections import Counter
 from itertools import pairwise
 
+import numpy as np
 import psutil
 import pytest
 
@@ -47,9 +49,9 @@ def is_gone(pid):
     ("cameras", "gpus", "stated", "count"),
     [
         (1, 1, {}, 1),
-        (50, 1, {}, 1),
-        (51, 1, {}, 2),
-        (160, 1, {}, 4),
+        (80, 1, {}, 1),
+        (81, 1, {}, 2),
+        (160, 1, {}, 2),
         (1000, 1, {}, 4),
         (8, 8, {}, 1),
         (20, 8, {}, 3),
@@ -208,6 +210,38 @@ def test_a_camera_that_keeps_crashing_its_worker_is_set_aside(toy, url, caplog):
     assert restarts == [worker["restarts"] for worker in run.video.stats()["workers"]]
     assert restarts[1] == 0 and caplog.text.count("is set aside") == 1
     assert "bad is set aside" in caplog.text and "Segmentation fault" in caplog.text
+
+
+@pytest.mark.slow
+def test_a_worker_whose_stage_fails_is_started_again(device, toy, url):
+    settings = {"workers": 2, "on_frame": f"{STEPS}:breaks_a_stage_once", "device": device}
+    with watching(model=toy, cameras=dict.fromkeys("ab", url), **settings) as run:
+        eventually(lambda: len(run.frames["a"]) > 20, 90)
+    assert "its worker failed (The postprocess stage" in run.ledger("a")["gaps"][-1]["cause"]
+    assert [worker["restarts"] for worker in run.video.stats()["workers"]] == [1, 0]
+
+
+@pytest.mark.slow
+def test_the_loop_over_frames_may_change_cameras(toy, url):
+    with Pipeline(model=toy, cameras=dict.fromkeys("ab", url), workers=2) as video:
+        frames = iter(video)
+        name = next(frames).stream
+        time.sleep(2)  # so that unread results hold both workers up
+        video.update_camera(name, zones={"all": ALL})
+        assert next(frame for frame in frames if frame.counts).stream == name
+        time.sleep(2)
+        video.remove_camera(name)
+    assert {s["name"]: s["state"] for s in video.stats()["streams"]}[name] == "removed"
+
+
+@pytest.mark.slow
+def test_masks_and_pictures_come_out_of_a_worker(data, tmp_path):
+    clip, model = data / "clips/vtest.avi", data / "models/yolov8n_seg.onnx"
+    settings = {"realtime": True, "max_frames": 1, "keep_frames": True, "device": "cpu"}
+    [here] = Pipeline(clip, model, **settings)
+    there, _ = Pipeline([clip, clip], model, workers=2, **settings)
+    assert len(here.detections) and (here.image() == there.image()).all()
+    assert np.array_equal(here.detections.mask, there.detections.mask)
 
 
 @pytest.mark.slow

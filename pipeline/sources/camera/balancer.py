@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _TICK_S = 0.25
 _PIXELS_A_SECOND_ON_A_CORE = 1920 * 1080 * 95  # with a margin, as a full core would lag
-_NVDEC_HAS_ROOM, _NVDEC_IS_FULL = 78, 90  # percent
+_NVDEC_HAS_ROOM, _NVDEC_IS_FULL, _NVDEC_IS_SATURATED = 78, 90, 97  # percent
 _CALM_S = 2.0  # after a decoder was made, which stalls every stage and is kept rare
 _KEYFRAME_DECODERS = 8
 
@@ -44,6 +44,10 @@ class Balancer:
 
     def close(self) -> None:
         self._idle.clear()
+
+    def is_nvdec_saturated(self) -> bool:
+        """As it was last measured."""
+        return self._nvdec_percent >= _NVDEC_IS_SATURATED
 
     def note_behind(self) -> None:
         """A camera has had to skip frames."""
