@@ -32,7 +32,7 @@ class Workers:
         self._done: queue.Queue[tuple[Group, Outcome]] = queue.Queue()
         self._under_way: dict[int, Group] = {}
         self._links: dict[int, Link] = {}
-        self._is_closing = False
+        self._closing = threading.Event()
         self._threads = [
             threading.Thread(target=self._work, args=[number], name="batch-worker", daemon=True)
             for number in range(self.count)
@@ -54,7 +54,7 @@ class Workers:
 
     def close(self) -> None:
         """At once: what they have published is complete, and the rest is scratch."""
-        self._is_closing = True
+        self._closing.set()
         for _ in self._threads:
             self._waiting.put(None)
         for link in list(self._links.values()):
@@ -64,7 +64,7 @@ class Workers:
         self._launcher.close()
 
     def _work(self, number: int) -> None:
-        while (group := self._waiting.get()) is not None and not self._is_closing:
+        while (group := self._waiting.get()) is not None and not self._closing.is_set():
             self._under_way[number] = group
             try:
                 outcome = self._outcome_of(number, group)
@@ -79,7 +79,7 @@ class Workers:
 
     def _outcome_of(self, number: int, group: Group) -> Outcome:
         if number not in self._links:
-            self._links[number] = self._launcher.launch(_serve, number, self.count)
+            self._links[number] = self._launcher.launch(_serve, number, self.count, self._closing)
             device = self._launcher.devices[number % len(self._launcher.devices)]
             self._links[number].send((replace(self._settings, device=device), self._folder))
         link = self._links[number]

@@ -146,10 +146,15 @@ class SnapshotOutput(Output):
         self._folder, self._stems = settings.snapshots, paths.FileStems()
         self._naming = _Naming()
         self.trial_paths = [str(Path(paths.with_date(self._folder)) / ".trial")]
+        for source in sources:
+            self.add_stream(source)
 
     @classmethod
     def is_wanted(cls, settings: Settings) -> bool:
         return bool(settings.snapshots)
+
+    def add_stream(self, source: Source) -> None:
+        self._stems.of(source.name)  # in the same order in every worker
 
     def step(self) -> Step:
         return self._naming

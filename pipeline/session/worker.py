@@ -33,7 +33,7 @@ from pipeline.session.trials import Trials
 from pipeline.sources.camera.source import USUAL_SHAPE
 from pipeline.stages.flow import Flow
 from pipeline.stages.produce import ReadOptions
-from pipeline.stages.stream import Stream
+from pipeline.stages.stream import Position, Stream
 
 log = logging.getLogger(__name__)
 
@@ -179,11 +179,13 @@ class Worker:
         live = len(self._streams.live_names()) if source.is_live else 0
         return max(1, core_count() // (self.plan().producers + live))
 
-    def start_camera(self, name: str) -> None:
-        """One that was added to the setup after the start."""
+    def start_camera(self, name: str, position: Position | None = None) -> None:
+        """One that was added to the setup after the start, or that another worker has had."""
         for gone in self._running.keys() - self._streams.sources.keys():
             del self._running[gone]
-        self.flow.add(self._stream_for(self._streams.sources[name]))
+        stream = self._stream_for(self._streams.sources[name])
+        stream.position = position or Position()
+        self.flow.add(stream)
         self.refresh()
 
     def stop_camera(self, name: str) -> None:

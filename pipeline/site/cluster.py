@@ -104,7 +104,7 @@ class RayLauncher:
         )
         self.devices = ["cuda" if gpus else "cpu"] * places  # each actor sees its own GPU alone
         self._hosts = [host.remote() for _ in range(places)]
-        self._is_closed, self._cleanup = False, ExitStack()
+        self._cleanup = ExitStack()
         self._cleanup.enter_context(redirect_stdout(cast(TextIO, _RayToStandardError())))
         try:
             self._answering(_FIRST_ANSWER_S, must_start=True)
@@ -112,10 +112,10 @@ class RayLauncher:
             self.close()
             raise
 
-    def launch(self, serve: Serve, number: int, count: int) -> Link:
+    def launch(self, serve: Serve, number: int, count: int, ending: threading.Event) -> Link:
         """On its own place, or while that does not answer, on one of the others."""
         warn_at, key = time.monotonic() + _PATIENCE_S, secrets.token_hex(8)
-        while not self._is_closed:
+        while not ending.is_set():
             if answering := self._answering(_ANSWER_S):
                 host = self._hosts[number % len(self._hosts)]
                 host = host if host in answering else answering[number % len(answering)]
@@ -123,14 +123,13 @@ class RayLauncher:
                 with suppress(ray.exceptions.RayError):
                     pid = host.launch.remote(key, serve, each, log.getEffectiveLevel())
                     return _RayLink(host, key, ray.get(pid, timeout=_PATIENCE_S))
-            time.sleep(1)
+            ending.wait(1)
             if time.monotonic() > warn_at:
                 warn_at += _PATIENCE_S
                 log.warning("Waiting for Ray to find a free place for a worker. See: ray status")
         raise WorkerLostError("was not started", from_outside=True)
 
     def close(self) -> None:
-        self._is_closed = True
         with self._cleanup, redirect_stdout(sys.stderr):
             ray.shutdown()
 

@@ -80,8 +80,11 @@ class Launcher(Protocol):
 
     devices: list[str]  # for each place, the setting that its workers get
 
-    def launch(self, serve: Serve, number: int, count: int) -> Link:
-        """Starts one of `count` workers. It ends with the calling thread, if not before."""
+    def launch(self, serve: Serve, number: int, count: int, ending: threading.Event) -> Link:
+        """Starts one of `count` workers. It ends with the calling thread, if not before.
+
+        Raises `WorkerLostError` if `ending` is set while it waits for a place.
+        """
 
     def close(self) -> None: ...
 
@@ -103,7 +106,7 @@ class LocalLauncher:
         gpus = gpu_count() if device in ("auto", "cuda") else 0
         self.devices = [f"cuda:{index}" for index in range(gpus)] if gpus > 1 else device.split(",")
 
-    def launch(self, serve: Serve, number: int, count: int) -> Link:
+    def launch(self, serve: Serve, number: int, count: int, ending: threading.Event) -> Link:
         return ProcessLink(serve, count, log.getEffectiveLevel())
 
     def close(self) -> None:

@@ -14,6 +14,7 @@ from pipeline.errors import PipelineError
 from pipeline.outputs.base import Output
 from pipeline.site.store.coverage import Span
 from pipeline.sources.discover import SourceSpec
+from pipeline.stages.stream import Position
 
 
 class Start(NamedTuple):
@@ -39,6 +40,13 @@ class Handover(NamedTuple):
 
     statistics: dict[str, Any]
     memory: Memory
+    position: Position
+
+
+class CannotOpen(NamedTuple):
+    """A stream that the site could open, such as a file that a cluster's node lacks."""
+
+    name: str
 
 
 class Call(NamedTuple):

@@ -29,6 +29,8 @@ def why_one_process(settings: Settings, streams: StreamSet) -> str | None:
 
 def may_need_workers(settings: Settings, streams: StreamSet, *, by_itself: bool) -> bool:
     """It opens no GPU. Raises `InputError` if workers are asked for and cannot be had."""
+    if settings.workers and settings.workers < len(settings.device.split(",")):
+        raise InputError("Each device needs a worker. Give more --workers, or fewer devices.")
     why = why_one_process(settings, streams)
     if asks_for_workers(settings) and why:
         raise InputError(f"The run cannot have several workers: {why}.")
@@ -39,8 +41,6 @@ def may_need_workers(settings: Settings, streams: StreamSet, *, by_itself: bool)
 def worker_count(settings: Settings, cameras: int, devices: int) -> int:
     """Each device that is used gets the same number."""
     if settings.workers:
-        if settings.workers < len(settings.device.split(",")):
-            raise InputError("Each device needs a worker. Give more --workers, or fewer devices.")
         return settings.workers
     if not asks_for_workers(settings):
         devices = max(1, min(devices, math.ceil(cameras / _CAMERAS_FOR_ANOTHER_GPU)))

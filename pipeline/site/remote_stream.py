@@ -1,5 +1,7 @@
 """What the site keeps of a camera in a worker process, so that it outlasts that process."""
 
+import math
+import threading
 import time
 from copy import deepcopy
 from typing import Any
@@ -11,6 +13,7 @@ from pipeline.core.results import Counts
 from pipeline.core.steps import Memory
 from pipeline.runtime.statistics import StreamStatistics
 from pipeline.site.messages import Handover, StreamStatus
+from pipeline.stages.stream import Position
 
 _SUSPECTED_FOR_S = 600.0
 
@@ -27,11 +30,19 @@ class RemoteStream:
         self._delivered, self._next_index = stats.delivered, stats.entered
         self._heard_at = time.monotonic()
         self._crashes, self._crashed_at = 0, 0.0
+        self._lock = threading.Lock()
 
     def begin(self, source: Source, instance: str) -> None:
         """With a new camera of this name. Its totals go on from those of the one before."""
         self.source, self.instance = source, instance
         self.is_set_aside, self._crashes, self._heard_at = False, 0, time.monotonic()
+        self._entered_before, self._time = self.stats.entered, -math.inf
+
+    def retire(self) -> None:
+        """If it was removed, its worker's last words must not fall on a new camera of its name."""
+        with self._lock:
+            if self.stats.health.state == "removed":
+                self.instance = ""
 
     @property
     def is_over(self) -> bool:
@@ -45,8 +56,10 @@ class RemoteStream:
     def note_crash(self) -> None:
         self._crashes, self._crashed_at = self.crashes + 1, time.monotonic()
 
-    def note_frame(self, index: int, now: float) -> None:
-        self._delivered, self._next_index, self._heard_at = self._delivered + 1, index + 1, now
+    def note_frame(self, index: int, frame_time: float, now: float) -> None:
+        self._delivered, self._time, self._heard_at = self._delivered + 1, frame_time, now
+        if self.source.is_camera:  # a file's numbers also count what comes before `start`
+            self._next_index = index + 1
 
     def note_event(self, event: Event) -> None:
         if event.get("type") == "alert" and event.get("state") == "started":
@@ -60,9 +73,13 @@ class RemoteStream:
             self.memory.remember(part, value)
 
     def update(self, status: StreamStatus) -> None:
-        if status.instance == self.instance:
+        with self._lock:
+            if status.instance != self.instance:
+                return
             self.stats.load(status.statistics)
             self.summary = _going_on(self._earlier, status.summary)
+            if "tracks" in status.summary and "counts" not in status.summary:
+                self.summary.pop("counts", None)  # it has no zone or line any more
             self.source.decoder = status.decoder or self.source.decoder
             self.source.can_wait = status.can_wait
             if status.first:
@@ -86,7 +103,10 @@ class RemoteStream:
         self.stats.settle(self._delivered, self._next_index)
         self._earlier = self.summary
         memory = Memory(True, deepcopy(self.memory.totals), dict(self.memory.parts))
-        return Handover(self.stats.export(), memory)
+        is_a_file = self.source.can_wait or not self.source.is_camera
+        after_s = self._time if is_a_file and math.isfinite(self._time) else None
+        position = Position(self.stats.entered - self._entered_before, after_s)
+        return Handover(self.stats.export(), memory, position)
 
 
 def _going_on(earlier: dict[str, Any], now: dict[str, Any], *, is_total: bool = False) -> Any:

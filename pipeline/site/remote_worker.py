@@ -43,7 +43,7 @@ class RemoteWorker:
         self._numbers, self._lock = itertools.count(), threading.Lock()
         self._is_listening = self._has_results = False
         self._silent_s, self._patience_s, self._hang = 0.0, math.inf, ""
-        self._launched_at, self._start_s = 0.0, math.inf
+        self._launched_at, self._moved_at, self._start_s = 0.0, 0.0, math.inf
 
     def begin(self, link: Link, start: messages.Start) -> None:
         self._link, self._launched_at, self._hang = link, time.monotonic(), ""
@@ -135,6 +135,7 @@ class RemoteWorker:
 
     def _check_progress(self, stuck: str | None) -> None:
         """To wait for the site's outputs is no hang of its own."""
-        is_loading = not self._has_results and time.monotonic() - self._launched_at < _LOADING_S
+        self._moved_at = self._moved_at if stuck else time.monotonic()
+        is_loading = not self._has_results and time.monotonic() - self._moved_at < _LOADING_S
         if stuck and THE_SITE not in stuck and not is_loading:
             self.kill(f"hung ({stuck})")

@@ -160,6 +160,8 @@ class Site:
 
     def add_camera(self, name: str, camera: CameraSettings) -> None:
         with self._change():
+            if supervisor := self._supervisor_of(name):
+                supervisor.streams[name].retire()
             self.setup.add_camera(name, camera)
             try:
                 self._start_camera(name)
@@ -315,6 +317,7 @@ class Site:
             log.info("Starting another worker.")
             if supervisor is None:
                 (supervisor := self._new_supervisor(launcher)).begin(None)
+                supervisor.on_end = self.worker.flow.stop
             supervisor.launch(count + 1, first=count)
 
     def _report_of(self, stats: StreamStatistics) -> dict[str, Any]:

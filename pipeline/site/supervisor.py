@@ -235,7 +235,7 @@ class Supervisor:
         while not self._ending.is_set():
             began, lost = time.monotonic(), None
             try:
-                link = self.launcher.launch(serve, worker.number, self._count)
+                link = self.launcher.launch(serve, worker.number, self._count, self._ending)
                 settings = replace(self._setup.settings, device=worker.device)
                 worker.begin(link, self._start._replace(settings=settings))
                 if self._ending.is_set():
@@ -272,6 +272,8 @@ class Supervisor:
                     method(self._setup.outputs.sweepers[number], *arguments)
                 case messages.NewLabels(names):
                     worker.send(self._labels_with(names))
+                case messages.CannotOpen(name):
+                    self._note_unopened(worker, name)
                 case messages.Ready():
                     self._put_to_work(worker)
                 case messages.Ended(error, is_final):
@@ -298,6 +300,14 @@ class Supervisor:
         finally:
             self._changing.release()
 
+    def _note_unopened(self, worker: RemoteWorker, name: str) -> None:
+        """Only a camera that the run began with is a reason to end it."""
+        if stream := self._hosted(worker, name):
+            if stream.instance == self._start.instances.get(name) and not worker.restarts:
+                raise RunError(f"The worker of {name} cannot open it.")
+            log.warning("%s is set aside, as its worker cannot open it.", name)
+            self._set_aside(stream, "its worker cannot open it")
+
     def _take_news(self, worker: RemoteWorker, news: messages.News) -> None:
         batch, event, memories, statuses = news
         self._update(worker, statuses)
@@ -317,10 +327,10 @@ class Supervisor:
 
     def _write(self, batch: Batch) -> None:
         columns, now = batch.columns, time.monotonic()
-        frames = zip(columns["stream"], columns["index"], column(batch, "events"), strict=True)
-        for name, index, happened in frames:
+        frames = (column(batch, name) for name in ("stream", "index", "time", "events"))
+        for name, index, frame_time, happened in zip(*frames, strict=True):
             if stream := self.streams.get(name):
-                stream.note_frame(index, now)
+                stream.note_frame(index, frame_time, now)
                 for event in happened or ():
                     stream.note_event(event)
         try:
@@ -396,16 +406,19 @@ class Supervisor:
                 self._hand(stream, worker.partner)
         elif len(suspects) == 1 and most >= _CRASHES_TO_SET_ASIDE:
             [culprit] = suspects
-            culprit.is_set_aside = True
-            culprit.lose("it is set aside, as its worker failed again and again with it")
             log.warning(
                 "%s is set aside, as its worker failed again and again with it. "
                 "Change it or add it again to give it another try.",
                 culprit.name,
             )
-            if self.ends_by_itself and all(s.is_set_aside for s in self.streams.values()):
-                self._threads.note(RunError("The workers fail with every camera."))
-                self.stop()
+            self._set_aside(culprit, "its worker failed again and again with it")
+
+    def _set_aside(self, stream: RemoteStream, cause: str) -> None:
+        stream.is_set_aside = True
+        stream.lose(f"it is set aside, as {cause}")
+        if self.ends_by_itself and all(s.is_set_aside for s in list(self.streams.values())):
+            self._threads.note(RunError("The workers fail with every camera."))
+            self.stop()
 
     def _hand(self, stream: RemoteStream, worker: RemoteWorker) -> None:
         self._hosts[stream.name] = worker

@@ -104,13 +104,13 @@ class WorkerProcess:
             setup.names.labels = max(labels, setup.names.labels, key=len)
         setup.resolver.is_tracked |= is_tracked
         for name, (instance, camera, is_removed) in now.items():
-            if instance != self._instances.get(name) and not is_removed:
+            if instance != self._instances.get(name):  # also if it is removed, as it holds a stem
                 self._hosted.pop(name, None)
                 self._mark_removed(name)
                 with _unlogged(), suppress(InputError):  # which shows if it is to run here
                     setup.add_camera(name, camera)
                     self._instances[name] = instance
-            elif is_removed and name not in self._hosted:
+            if is_removed and name not in self._hosted:
                 self._mark_removed(name)
             elif not is_removed and name in streams.stated and camera != streams.stated[name]:
                 setup.restate(name, camera)
@@ -122,14 +122,15 @@ class WorkerProcess:
 
     def start_camera(self, name: str, instance: str, handover: messages.Handover) -> None:
         if self._instances.get(name) != instance or name not in self._streams.sources:
-            raise InputError(f"The worker of {name} cannot open it.")
+            self._mailbox.send(messages.CannotOpen(name))
+            return
         self._streams.statistics[name].load(handover.statistics)
         self._memories[name], self._hosted[name] = handover.memory, instance
         of_outputs = self._setup.outputs.steps()
         for step in (step for step in self._setup.steps if step not in of_outputs):
             step.forget(name)  # an earlier camera of this name may have run here
         with suppress(InputError):  # the run is ending
-            self._worker.start_camera(name)
+            self._worker.start_camera(name, handover.position)
 
     def stop_camera(self, name: str) -> None:
         if name in self._hosted:

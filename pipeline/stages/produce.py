@@ -87,6 +87,11 @@ class Producer:
                 self.recording.end(in_a_hurry=self.is_stopping() or self.stream.is_removed)
 
     def _read(self) -> None:
+        done, after_s = self.stream.position
+        if after_s is not None:
+            end = self.reading.stop_s if math.isfinite(self.reading.stop_s) else None
+            start = after_s + 2 * TIME_SLACK_S
+            self.reading = self.reading._replace(start=start, end=end, duration=None)
         stream, source, reading = self.stream, self.stream.source, self.reading
         stats, health, stop_s = stream.stats, stream.stats.health, reading.stop_s
         if reading.start:
@@ -100,7 +105,8 @@ class Producer:
         on_packets = self.recording.add_packets if self.recording else None
         count = given = 0  # frames, and those of them that were decoded
         before = stats.entered  # a camera that is added again goes on counting
-        most, before_s = reading.max_frames or sys.maxsize, 0.0
+        before -= 0 if after_s is None else done  # a file numbers its frames by itself
+        most, before_s = max(0, (reading.max_frames or sys.maxsize) - done), 0.0
         with closing(source.pictures(stats.error, on_packets)) as pictures:
             wanted = dropwhile(self._is_early, pictures)
             for picture in self.meter.pictures(source.name, wanted):
@@ -133,7 +139,7 @@ class Producer:
             else:
                 left_out = _before(stop_s, source.left_out, before_s, source.duration_s or 0)
                 count += stats.leave_out(min(left_out, most - count))
-        if reading.start and not (count or self.is_stopping()):
+        if reading.start and not (count or done or self.is_stopping()):
             log.warning("%s has no frame in the range from %g s on.", source.name, reading.start)
 
     def _is_early(self, picture: Picture) -> bool:

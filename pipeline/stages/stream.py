@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from pipeline.core.detections import Detections
 from pipeline.core.events import Event
@@ -22,6 +22,13 @@ _KEPT_EVENTS = 20
 Analysed = tuple[Picture, Frame]
 
 
+class Position(NamedTuple):
+    """How far earlier workers have read a stream."""
+
+    frames: int = 0
+    after_s: float | None = None  # of a file: the time of the last frame that was delivered
+
+
 @dataclass(eq=False)
 class Stream:
     """A source with its settings, its statistics and its drop policy."""
@@ -34,6 +41,7 @@ class Stream:
     to_writer: Channel[Analysed] | None = None
     model: str | None = None  # the key of its own
     origin: float | None = None  # of a recording: its time 0, in seconds since 1970
+    position: Position = field(default_factory=Position)
     has_blur_plan: bool = False  # which covers the pictures that are not analysed too
     is_removed: bool = False
     fault: str | None = None  # why it could not be read to its end

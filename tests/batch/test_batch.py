@@ -30,7 +30,7 @@ class InThisProcess:
 
     count = 1
 
-    def __init__(self, settings, folder, count):
+    def __init__(self, launcher, settings, folder, count):
         self.worker = Worker(settings, folder)
         self.close = self.worker._resources.close
 
@@ -40,7 +40,7 @@ class InThisProcess:
 
 @pytest.fixture
 def batch(monkeypatch, toy, tmp_path):
-    monkeypatch.setattr(archive_module, "LocalWorkers", InThisProcess)
+    monkeypatch.setattr(archive_module, "Workers", InThisProcess)
 
     def run(video=False, overlay=False, **settings):
         settings = load_settings(None, {"model": toy, "device": "cpu"} | settings)

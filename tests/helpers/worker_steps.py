@@ -39,6 +39,10 @@ def fails(frame):
     frame.data["share"] = 1 / (frame.index - 3)
 
 
+def fails_for_bad(frame):
+    frame.data["share"] = 1 / (frame.stream != "bad")
+
+
 def breaks_a_stage_once(frame):
     """As a fault of the GPU would: the next batch fails outside the user's code."""
     if frame.stream == "a" and frame.index == 5:

@@ -38,8 +38,8 @@ def test_packets_are_pyav_s_and_those_that_are_kept_never_change(video, tracks):
 
 
 def test_objects_are_used_again(video, monkeypatch):
-    made, new = [], native._new_packet
-    monkeypatch.setattr(native, "_new_packet", lambda: made.append(1) or new())
+    made, new = [], native.new_packet
+    monkeypatch.setattr(native, "new_packet", lambda: made.append(1) or new())
     with av.open(video) as file:
         count = sum(1 for _ in native.demux_in_bulk(file, file.streams))
     assert count > 5 * native._AT_ONCE and len(made) <= 2 * native._AT_ONCE

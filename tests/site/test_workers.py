@@ -70,6 +70,8 @@ def test_what_cannot_go_to_workers_is_refused_at_once(toy, clip):
         Pipeline(clip, toy, device="cuda:0, cuda:1")
     with pytest.raises(InputError, match="Name it as module:function"):
         Pipeline(clip, toy, realtime=True, workers=2, on_frame=print)
+    with pytest.raises(InputError, match="Each device needs a worker"):
+        Pipeline(clip, toy, realtime=True, workers=1, device="cuda:0,cuda:1")
 
 
 def test_one_worker_lives_in_the_sites_own_process(toy, clip):
@@ -235,6 +237,70 @@ def test_the_loop_over_frames_may_change_cameras(toy, url):
 
 
 @pytest.mark.slow
+def test_a_camera_that_is_added_again_takes_nothing_stale_from_the_one_before(toy, url):
+    cameras = {"a": url, "b": url, "x": {"url": url, "zones": {"all": ALL}}}
+    with Pipeline(model=toy, cameras=cameras, workers=2) as video:
+        frames = iter(video)
+        next(frame for frame in frames if frame.counts)
+        for _ in range(3):
+            video.remove_camera("x")
+            time.sleep(1.2)  # so that its worker's word of the removal waits behind results
+            video.add_camera("x", url)
+            video.update_camera("x", conf=0.4)
+        next(frame for frame in frames if frame.stream == "x" and not frame.counts)
+    assert not any("counts" in stream for stream in video.stats()["streams"])
+
+
+@pytest.mark.slow
+def test_a_restart_gives_no_camera_the_file_names_of_another(toy, url, tmp_path):
+    with watching(model=toy, cameras={"a": url}, workers=2, record=tmp_path) as run:
+        for name in ("door.a", "door_a"):
+            run.video.add_camera(name, url)
+        run.more("door_a", 3)
+        run.video.remove_camera("door.a")
+        os.kill(worker_of(run, "door_a")["pid"], signal.SIGKILL)
+        eventually(lambda: run.ledger("door_a")["state"] == "down")
+        assert run.more("door_a", 3, seconds=60)[-1].recording["file"].startswith("door_a-2/")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("part", "last"), [({}, 59), ({"start": 1, "end": 5.5}, 54)])
+def test_a_file_goes_on_where_its_lost_worker_was(toy, tmp_path, part, last):
+    video, first = recording(tmp_path / "a.mp4", 6), 10 * part.get("start", 0)
+    seen = []
+    with Pipeline([video, video], toy, realtime=True, workers=2, **part) as run:
+        for frame in (frame for frame in run if frame.stream == "a.mp4"):
+            seen.append((frame.index, round(10 * frame.time)))
+            if len(seen) == 25:
+                os.kill(run.stats()["workers"][0]["pid"], signal.SIGKILL)
+    assert run.stats()["workers"][0]["restarts"] == 1
+    indices = [index for index, _ in seen]
+    assert all(a == b for a, b in seen) and indices == sorted(set(indices))
+    assert first <= indices[0] and indices[-1] == last and len(seen) > 40
+    assert run.stats()["streams"][0]["decoded"] <= 62 - first
+
+
+@pytest.mark.slow
+def test_max_frames_counts_the_frames_of_a_lost_worker(toy, url):
+    with Pipeline(model=toy, cameras=dict.fromkeys("ab", url), workers=2, max_frames=40) as run:
+        for count, _ in enumerate(frame for frame in run if frame.stream == "a"):
+            if count == 20:
+                os.kill(run.stats()["workers"][0]["pid"], signal.SIGKILL)
+    assert [stream["decoded"] for stream in run.stats()["streams"]] == [40, 40]
+
+
+@pytest.mark.slow
+def test_an_added_file_that_a_worker_cannot_open_costs_no_other_camera(toy, url, tmp_path):
+    with watching(model=toy, cameras={"a": url}, workers=2) as run:
+        run.video.add_camera("b", video := recording(tmp_path / "b.mp4", 60))
+        run.more("b")
+        video.unlink()
+        os.kill(worker_of(run, "b")["pid"], signal.SIGKILL)
+        eventually(lambda: "cannot open it" in (run.ledger("b")["fault"] or ""), 60)
+        assert run.more("a", 3)
+
+
+@pytest.mark.slow
 def test_masks_and_pictures_come_out_of_a_worker(data, tmp_path):
     clip, model = data / "clips/vtest.avi", data / "models/yolov8n_seg.onnx"
     settings = {"realtime": True, "max_frames": 1, "keep_frames": True, "device": "cpu"}
@@ -292,11 +358,25 @@ def test_the_limit_on_recordings_is_for_all_workers_together(toy, url, tmp_path)
     assert 50_000 < sum(path.stat().st_size for path in tmp_path.glob("*/*.mkv")) <= 100_000
 
 
-@pytest.mark.slow
-def test_a_site_that_grows_gets_another_worker(toy, url, monkeypatch):
+@pytest.fixture
+def two_to_a_worker(monkeypatch):
     monkeypatch.setattr(placement, "core_count", lambda: 16)
     for module in (placement, site):
         monkeypatch.setattr(module, "CAMERAS_FOR_A_WORKER", 2)
+
+
+@pytest.mark.slow
+def test_an_error_of_a_function_in_a_later_worker_ends_the_run(toy, url, two_to_a_worker):
+    cameras, step = dict.fromkeys("ab", url), f"{STEPS}:fails_for_bad"
+    video = Pipeline(model=toy, cameras=cameras, device="cpu", on_frame=step)
+    with pytest.raises(RunError, match="ZeroDivisionError"), video:
+        video._site.scales_by_itself, deadline = True, time.monotonic() + 90
+        video.add_camera("bad", url)
+        assert all(time.monotonic() < deadline for _ in video)
+
+
+@pytest.mark.slow
+def test_a_site_that_grows_gets_another_worker(toy, url, two_to_a_worker):
     with watching(model=toy, cameras={"a": url}, device="cpu") as run:
         run.video._site.scales_by_itself = True
         for name in "bcd":

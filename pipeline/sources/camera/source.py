@@ -59,6 +59,7 @@ class Camera(Source):
         self._stats, self._balancer = stats, balancer
         self._analysed = Connections(addresses.analysed, timeout_s)
         self._main_stream: MainStream | None = None
+        self._tap_health: OutputHealth | None = None
         self._addresses, self._timeout_s = addresses, timeout_s
         self._gpu: Gpu | None = None
         self._threads = 1
@@ -91,7 +92,8 @@ class Camera(Source):
 
     @property
     def tap_health(self) -> OutputHealth | None:
-        return main.health if (main := self._main_stream) else None
+        """It outlasts the run, for the report."""
+        return None if self._stats.health.state == "removed" else self._tap_health
 
     def interrupt(self) -> None:
         self._analysed.stop()
@@ -128,6 +130,7 @@ class Camera(Source):
         """Before each connection. None where the camera's main stream is recorded in its place."""
         recorded = self._addresses.recorded if self.tap else None
         self._copy_from(recorded)
+        self._tap_health = self._main_stream.health if self._main_stream else None
         return None if recorded else self.tap
 
     def _copy_from(self, address: Address | None) -> None:
