@@ -7,7 +7,7 @@ from pipeline.errors import InputError
 from pipeline.runtime.host import core_count
 from pipeline.session.streams import StreamSet
 
-CAMERAS_FOR_A_WORKER = 80  # of 30 frames/s: half of what a fast host holds in one
+CAMERAS_FOR_A_WORKER = 50  # of 30 frames/s: what a slow host holds in one
 _CAMERAS_FOR_ANOTHER_GPU = 8
 _MOST_ON_A_DEVICE = 4  # they take turns on a GPU, so more would only add delay
 _CORES_FOR_A_WORKER = 3

@@ -193,7 +193,7 @@ def test_a_kill_halfway_changes_no_result(undisturbed, tmp_path, victim, number,
     (run if victim == "run" else workers[0]).send_signal(number)
     _, messages = run.communicate()
     assert run.returncode == status and b"Traceback" not in messages
-    assert (b"crashed" in messages) == (victim == "worker")
+    assert (b"worker was killed" in messages) == (victim == "worker")
     eventually(lambda: not any(w.is_running() and w.status() != "zombie" for w in workers))
     found = results_in(tmp_path)
     assert found.items() <= expected.items() and (found == expected) == (victim == "worker")

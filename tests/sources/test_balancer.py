@@ -45,6 +45,28 @@ def test_cameras_move_between_decoders_without_losing_a_frame(
         assert len({(scene_of(frame) - frame.index) % 48 for frame in frames}) == 1
 
 
+def test_small_streams_among_many_stay_on_the_cores_that_there_are():
+    small, large = 640 * 360 * 10, 1920 * 1080 * 30
+    few, many = Balancer(range(32)), Balancer(range(33))
+    for balancer in (few, many):
+        balancer.use(None, idle_cores=1)
+    assert not few.cores_for_good(small) and not many.cores_for_good(large)
+    lent = [many.cores_for_good(small) for _ in range(100)]
+    assert 0.98 < sum(lent) <= 1 and not lent[-1]
+
+
+def test_a_small_camera_among_many_makes_no_decoder_on_the_gpu(
+    toy, mediamtx, camera_clip, monkeypatch
+):
+    use = Balancer.use
+    monkeypatch.setattr(Balancer, "use", lambda self, *_: use(self, SimpleNamespace(bus_id=""), 4))
+    monkeypatch.setattr(balancing, "_MANY_STREAMS", 0)
+    monkeypatch.setattr(CameraDecoder, "_start_nvdec", None)
+    with watching(model=toy, cameras={"a": mediamtx.publish("a", camera_clip)}) as run:
+        run.more("a", 30)
+    assert (run.ledger("a")["decoder"], run.ledger("a")["gaps"]) == ("cpu", [])
+
+
 @pytest.fixture
 def long_gops(tmp_path):
     """48 scenes at 25 a second, with a keyframe at every twelfth."""

@@ -21,6 +21,8 @@ _PIXELS_A_SECOND_ON_A_CORE = 1920 * 1080 * 95  # with a margin, as a full core w
 _NVDEC_HAS_ROOM, _NVDEC_IS_FULL, _NVDEC_IS_SATURATED = 78, 90, 97  # percent
 _CALM_S = 2.0  # after a decoder was made, which stalls every stage and is kept rare
 _KEYFRAME_DECODERS = 8
+# NVDEC decoders are made one by one, in up to 0.1 s each. A small stream is not worth that wait.
+_SMALL_PIXELS_A_SECOND, _MANY_STREAMS = 640 * 480 * 16, 32
 
 
 class Balancer:
@@ -57,11 +59,12 @@ class Balancer:
         """Lends cores to a camera while NVDEC is full. With 0, NVDEC is to decode it."""
         if self._nvdec_load() < _NVDEC_IS_FULL or not (is_new or self._is_time_to_move()):
             return 0
-        with self._lock:
-            cores = pixels_a_second / _PIXELS_A_SECOND_ON_A_CORE
-            cores = cores if cores <= min(self._free_cores, 1) else 0
-            self._free_cores -= cores
-            return cores
+        return self._lend(pixels_a_second)
+
+    def cores_for_good(self, pixels_a_second: float) -> float:
+        """Lends cores to a small stream among many, whether or not NVDEC is full."""
+        is_small = pixels_a_second <= _SMALL_PIXELS_A_SECOND
+        return self._lend(pixels_a_second) if is_small and len(self._streams) > _MANY_STREAMS else 0
 
     def calls_to_nvdec(self) -> bool:
         """For a camera on cores."""
@@ -100,6 +103,13 @@ class Balancer:
                 is_crowded = len(self._idle) > len(self._streams) + _KEYFRAME_DECODERS
                 oldest = self._idle.popitem(last=False) if is_crowded else None
             del oldest  # outside the lock, as that waits for the driver
+
+    def _lend(self, pixels_a_second: float) -> float:
+        with self._lock:
+            cores = pixels_a_second / _PIXELS_A_SECOND_ON_A_CORE
+            cores = cores if cores <= min(self._free_cores, 1) else 0
+            self._free_cores -= cores
+            return cores
 
     def _is_time_to_move(self) -> bool:
         """One camera at a time, as the load shows a move only later."""

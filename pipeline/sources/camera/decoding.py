@@ -177,10 +177,13 @@ class CameraDecoder:
         self._shares_decoders = self._is_keyframes_only and not self.why_on_cpu
         if self.why_on_cpu or self._shares_decoders:
             return frames
+        self._pixels_a_second = frames[0].width * frames[0].height * float(self.video.rate)
+        self._cores = self._balancer.cores_for_good(self._pixels_a_second)
+        if self._cores:
+            return frames
         cuts = CutScanner(codec, self.decoder.extradata)
         if (entry := cuts.entry_at(start[0])) and entry.is_idr and not self.video.is_finite:
             self._cuts = cuts
-            self._pixels_a_second = frames[0].width * frames[0].height * float(self.video.rate)
         began = time.monotonic()
         again = self._start_nvdec(start, is_new=True)
         if time.monotonic() - began < _FRESH_S or self.video.is_finite:
