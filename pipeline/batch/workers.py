@@ -69,7 +69,7 @@ class Workers:
             try:
                 outcome = self._outcome_of(number, group)
             except WorkerLostError as error:
-                outcome = Outcome({}, crash=f"Its worker {error}.")
+                outcome = Outcome({}, crash=f"A worker {error}.")
             except PipelineError as error:
                 outcome = Outcome({}, fatal=error)
             if outcome.crash and (link := self._links.pop(number, None)):

@@ -6,6 +6,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from pipeline.core.arrays import ArrayPicture
 from pipeline.core.pictures import RGB, Bytes, Colour, InputFormat, Layout, Size
 from pipeline.kernels import formulas
 from pipeline.kernels.formulas import WHITE, ZERO
@@ -178,3 +179,8 @@ def to_planes(memory: Bytes, layout: Layout, size: Size, colour: Colour = RGB) -
 
 def to_bgr(memory: Bytes, layout: Layout) -> Bytes:
     return np.stack(list(to_planes(memory, layout, layout.size)[::-1]), axis=-1)
+
+
+def warm_up() -> None:
+    """Compiles the kernel. That holds the GIL for seconds, which every camera would feel."""
+    to_bgr(np.zeros(64, np.uint8), ArrayPicture(np.zeros((8, 8), np.uint8)).layout)

@@ -12,6 +12,7 @@ from pipeline.core.protocols import Source
 from pipeline.core.results import Batch, events_of
 from pipeline.core.steps import Step
 from pipeline.errors import InputError
+from pipeline.kernels import preprocess_cpu
 from pipeline.outputs.annotated.output import AnnotatedOutput
 from pipeline.outputs.base import Content, Opener, Output
 from pipeline.outputs.csv import CsvOutput
@@ -83,6 +84,8 @@ class Outputs:
         self.sweepers = [sweeper for output in self._all for sweeper in output.sweepers]
         self._paths = [path for output in self._all for path in output.paths]
         self._draws = any(kind.draws for kind in wanted)
+        shown = (settings.clips, settings.snapshots, settings.address_to_serve, self._draws)
+        self._takes_live_pictures = is_live and (any(shown) or settings.keep_frames)
         self._has_any, self._writing = bool(wanted), threading.Lock()
         self._bus, self.style = EventBus(), Style()
         self.faults = {name: fault for one in self._all for name, fault in one.faults.items()}
@@ -107,6 +110,8 @@ class Outputs:
             painter.warm_up()
         if self._has_any:
             load_kernel()
+        if self._takes_live_pictures:
+            preprocess_cpu.warm_up()
 
     def try_paths(self) -> None:
         folders = [path for output in self._all for path in output.trial_paths]

@@ -3,6 +3,7 @@
 import os
 import resource
 import subprocess
+import sys
 import time
 from datetime import datetime
 
@@ -251,3 +252,24 @@ def test_no_picture_of_an_open_gop_is_lost_between_two_segments(toy, mediamtx, t
         at, shown = min(segments[place["file"]], key=lambda own: abs(own[0] - place["time"]))
         assert abs(at - place["time"]) < 0.01
         assert np.abs(shown.astype(int) - media.scene(scene_of(frame))).mean() < 1
+
+
+LOADING_FOR_A_CAMERA = """
+import sys, av
+from pipeline.config.settings import Settings
+from pipeline.kernels.preprocess_cpu import preprocess
+from pipeline.media.frames import AvPicture
+from pipeline.media.layouts import Orientation
+from pipeline.session.outputs import Outputs
+
+Outputs(Settings(), []).load_kernels()
+assert not preprocess.signatures
+Outputs(Settings(snapshots=sys.argv[1]), []).load_kernels()
+[loaded] = preprocess.signatures
+AvPicture(av.VideoFrame(64, 48, "nv12"), 0, Orientation(), 1).snapshot()()
+assert preprocess.signatures == [loaded]
+"""
+
+
+def test_no_cameras_first_picture_waits_for_a_kernel(tmp_path):
+    subprocess.run([sys.executable, "-c", LOADING_FOR_A_CAMERA, tmp_path], check=True)

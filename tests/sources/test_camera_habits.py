@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from datetime import datetime
 from itertools import pairwise
@@ -112,6 +113,16 @@ def test_keyframes_may_be_further_apart_than_a_picture_may_take(
         assert scene_of(run.more("a", 2)[0]) == 0
     causes = [gap["cause"] for gap in run.ledger("a")["gaps"]]
     assert causes in ([], ["the server has no stream at that path"])
+
+
+@pytest.mark.slow
+def test_a_slow_camera_that_is_joined_between_keyframes_is_no_outage(toy, mediamtx, tmp_path):
+    options = {"g": "80", "bf": "0", "sc_threshold": "0"}
+    clip = media.write_video(tmp_path / "a.mp4", map(media.scene, range(80)), options=options)
+    video = Pipeline(mediamtx.publish("a", clip), toy, max_frames=1, camera_timeout=1.5)
+    time.sleep(1.5)
+    [stream] = video.run()["streams"]
+    assert (stream["delivered"], stream["gaps"]) == (1, [])
 
 
 @pytest.fixture

@@ -135,7 +135,10 @@ class RecordingWriter(Step):
             files["picture"] = (
                 f"{own.stem}/{own.stem}-{time_stamp(epoch_s)}_{event['id'][-16:]}.jpg"
             )
-            self._pictures.append((files["picture"], own, columns["picture"][frame].snapshot()))
+            picture = columns["picture"][frame]
+            # All streams would wait for a camera's download. A file's picture is needed back soon.
+            render = (lambda: picture.snapshot()()) if own.router else picture.snapshot()
+            self._pictures.append((files["picture"], own, render))
         else:
             self._report(self._clips, own.stem, _TOO_SLOW)
         return files

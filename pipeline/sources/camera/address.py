@@ -104,6 +104,7 @@ class Address:
             options |= {"allowed_media_types": kinds, "rtsp_transport": "tcp+udp"}
             options |= {"rtsp_flags": "prefer_tcp", "buffer_size": str(_UDP_BUFFER_BYTES)}
             options |= {"timeout": microseconds, "analyzeduration": "1"}
+            options["max_ts_probe"] = "2"  # or it waits for 50 pictures if the first is no keyframe
         elif self.protocol != "v4l2":
             options["rw_timeout"] = microseconds
         if self.asks_for_mjpeg:
