@@ -44,7 +44,7 @@ class Handover(NamedTuple):
 
 
 class CannotOpen(NamedTuple):
-    """A stream that the site could open, such as a file that a cluster's node lacks."""
+    """The worker cannot open this stream, such as a file that its node lacks."""
 
     name: str
 

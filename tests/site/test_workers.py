@@ -5,9 +5,11 @@ import os
 import random
 import signal
 import subprocess
+import threading
 import time
 from collections import Counter
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -15,7 +17,8 @@ import pytest
 
 from pipeline import InputError, Pipeline, RunError
 from pipeline.config.settings import Settings
-from pipeline.site import placement, site
+from pipeline.site import messages, placement, remote_worker, site
+from pipeline.site.links import WorkerLostError
 from tests.helpers import media, ray_story, servers
 from tests.helpers.command import command_line, pipeline
 from tests.helpers.http import TOKEN, ask
@@ -72,6 +75,26 @@ def test_what_cannot_go_to_workers_is_refused_at_once(toy, clip):
         Pipeline(clip, toy, realtime=True, workers=2, on_frame=print)
     with pytest.raises(InputError, match="Each device needs a worker"):
         Pipeline(clip, toy, realtime=True, workers=1, device="cuda:0,cuda:1")
+
+
+def test_a_function_has_its_time_to_load_however_late_the_first_frame_comes(monkeypatch):
+    now, kills, status = [0], [], messages.Status({}, [], [], [], None, None)
+    monkeypatch.setattr(remote_worker, "time", SimpleNamespace(monotonic=lambda: now[0]))
+    link = SimpleNamespace(pid=1, send=id, receive=lambda _: status)
+    link.kill = lambda: kills.append(now[0])
+    (worker := remote_worker.RemoteWorker(0, "cpu")).begin(link, None)
+    for now[0], stuck in ((1000, None), (1100, "on_frame"), (1130, "on_frame")):
+        status = status._replace(stuck=stuck)
+        worker.receive()
+    assert kills == [1130]
+
+
+def test_a_stop_ends_the_wait_for_a_place_on_a_cluster():
+    cluster = pytest.importorskip("pipeline.site.cluster")
+    launcher, ending = object.__new__(cluster.RayLauncher), threading.Event()
+    launcher._answering = lambda _: ending.set() or []
+    with pytest.raises(WorkerLostError, match="was not started"):
+        launcher.launch(print, 0, 1, ending)
 
 
 def test_one_worker_lives_in_the_sites_own_process(toy, clip):
