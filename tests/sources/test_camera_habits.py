@@ -182,6 +182,21 @@ def test_without_recording_the_large_stream_is_left_alone(toy, mediamtx, camera_
     assert run.video.stats()["outputs"] == []
 
 
+@pytest.mark.slow
+def test_the_first_alert_has_its_clip_though_the_large_stream_starts_later(
+    toy, mediamtx, camera_clip, tmp_path
+):
+    options = {"g": "60", "bf": "0", "sc_threshold": "0"}
+    large = media.write_video(tmp_path / "a.mp4", map(media.scene, range(60)), options=options)
+    urls = {"detect_url": mediamtx.publish("a", camera_clip), "url": mediamtx.publish("b", large)}
+    settings = {"clips": tmp_path / "clips", "record": tmp_path / "record", "max_frames": 10}
+    settings |= {"alerts": {"any": {"classes": ["red", "green", "blue"], "for": 0}}}
+    video = Pipeline(model=toy, cameras={"a": urls}, camera_timeout=15, **settings)
+    time.sleep(1.5)
+    frames = list(video)
+    assert all(frame.recording for frame in frames) and list(tmp_path.glob("clips/a/*.mp4"))
+
+
 def test_a_large_stream_that_is_down_shows_as_a_fault(toy, mediamtx, camera_clip, tmp_path):
     with servers.closed_port() as port:
         urls = {

@@ -1,7 +1,9 @@
 """The large stream of a camera with a `detect_url`, which is recorded and never decoded."""
 
 import logging
+import math
 import threading
+import time
 from contextlib import closing
 
 from pipeline.errors import reason
@@ -20,8 +22,15 @@ class MainStream:
         self.address, self.health = address, OutputHealth(f"main stream of {name}")
         self._name, self._tap = name, tap
         self._connections = Connections(address, timeout_s)
+        self._has_a_keyframe, self._failed_at = False, -math.inf
+        self._timeout_s = timeout_s
         self._thread = threading.Thread(target=self._copy, name="camera-copy", daemon=True)
         self._thread.start()
+
+    def is_on_its_way(self, since: float) -> bool:
+        """It has yet to begin, and has neither failed nor taken too long since then."""
+        is_overdue = time.monotonic() - since > self._timeout_s
+        return not (self._has_a_keyframe or self._failed_at > since or is_overdue)
 
     def close(self) -> None:
         self._connections.stop()
@@ -36,9 +45,11 @@ class MainStream:
                     connection.video()
                     while arrivals := connection.next_packets(skips=True):
                         heard_at = arrivals[-1].arrived
+                        self._has_a_keyframe |= any(a.packet.is_keyframe for a in arrivals)
                         self.health.recover()
             except Exception as error:  # or its recording would end unseen
                 fault = reason(error).rstrip(".")
+            self._has_a_keyframe, self._failed_at = False, time.monotonic()
             cause = connections.cause(fault)
             if not connections.is_stopping and self.health.fail(cause):
                 log.warning("%s is not being recorded: %s. Retrying.", self._name, cause)

@@ -4,6 +4,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import av
@@ -187,11 +188,21 @@ class Camera(Source):
             yield picture
             self.left_out = 0
 
+    def _once_recorded(self, decoding: CameraDecoder) -> Iterator[av.VideoFrame]:
+        """The frames from when the main stream has begun, so that the first alerts have clips."""
+        frames, main, since = decoding.frames(), self._main_stream, time.monotonic()
+        if main and not decoding.video.is_finite:
+            for frame in frames:
+                if not main.is_on_its_way(since):
+                    return chain([frame], frames)
+                decoding.left_out.clear()
+        return frames
+
     def _timed(self, decoding: CameraDecoder) -> Iterator[Timed]:
         video = decoding.video
         clock = Clock(video.time_base, video.rate)
         self._clock.reconnect()
-        for frame in decoding.frames():
+        for frame in self._once_recorded(decoding):
             self._last_picture_at = decoding.gate.of(frame)
             self._began = self._began or self._last_picture_at
             own, arrival = clock.advance(frame.pts), self._last_picture_at - self._began
