@@ -15,7 +15,7 @@ from pipeline.backends.model_io import ModelIo
 from pipeline.backends.thumbnails import thumbnail_of
 from pipeline.core.heads import BoxHead, Selection
 from pipeline.core.pictures import Layout, Size
-from pipeline.core.protocols import Picture, Results
+from pipeline.core.protocols import Picture, Results, Slot
 from pipeline.core.stream_settings import ClassRule
 from pipeline.errors import InputError, RunError
 from pipeline.kernels.boxes_cpu import find_boxes, match_phrases
@@ -205,6 +205,9 @@ class CpuBackend:
 
     def thumbnail(self, picture: Picture) -> NDArray[np.float32]:
         return thumbnail_of(picture)
+
+    def keep_up_with(self, slots: Sequence[Slot], frames_a_second: float) -> None:
+        pass
 
     def free_bytes(self) -> int:
         return free_host_bytes()

@@ -239,6 +239,9 @@ class Backend(Protocol):
 
     def make_slots(self, size: Size) -> Sequence[Slot]: ...
 
+    def keep_up_with(self, slots: Sequence[Slot], frames_a_second: float) -> None:
+        """Make full batches faster if this rate needs it. They may then round unlike others."""
+
     def make_buffer(self) -> FrameBuffer: ...
 
     def thumbnail(self, picture: Picture) -> NDArray[np.float32]:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections import defaultdict
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -103,6 +104,8 @@ class Worker:
             streams = MOST_CAMERAS if is_tiled or not sources else len(sources)
             warm_up(ready, _FRAMES_IN_A_BURST * streams, self._own_slots.values())
         files = [source for source in sources if not source.is_live]
+        if not files:  # whose results must not depend on how full a batch is
+            self._prepare_for_the_load(ready, sources, wanted)
         picture_bytes = [file.first.byte_count for file in files]
         producers, quota = self._resources.plan_producers(ready, picture_bytes)
         # Cameras and encoders need the cores more.
@@ -121,6 +124,23 @@ class Worker:
         self._plan = Plan(ready, [], producers, quota)
         self._plan.streams.extend(() if self._is_supervised else map(self._stream_for, sources))
         return self._plan
+
+    def _prepare_for_the_load(
+        self,
+        ready: LoadedBackend,
+        sources: Sequence[Source],
+        wanted: Sequence[tuple[FurtherModel | None, Size]],
+    ) -> None:
+        rates: defaultdict[Size, list[float]] = defaultdict(list)
+        for source, (other, size) in zip(sources, wanted, strict=True):
+            own = self.setup.settings_of(source.name)
+            if other is None and not own.keyframes:
+                rate = float(source.rate) / self._settings.every
+                rates[size].append(min(rate, own.max_fps or rate))
+        with ready.backend.activate():
+            for size, each in rates.items():
+                if _FRAMES_IN_A_BURST * len(each) > ready.slots[size][0].capacity:
+                    ready.backend.keep_up_with(ready.slots[size], sum(each))
 
     def describe(self) -> dict[str, Any]:
         """Where the model runs, as the report says it."""

@@ -7,7 +7,8 @@ from pipeline.errors import InputError
 from pipeline.runtime.host import core_count
 from pipeline.session.streams import StreamSet
 
-CAMERAS_FOR_A_WORKER = 50  # of 30 frames/s: what a slow host holds in one
+_CAMERAS_FOR_A_WORKER = 50  # of 30 frames/s: what a slow host holds in one
+_COST_OF_KEEPING = 1.5  # a camera with a store and recordings takes this much more time
 _CAMERAS_FOR_ANOTHER_GPU = 8
 _MOST_ON_A_DEVICE = 4  # they take turns on a GPU, so more would only add delay
 _CORES_FOR_A_WORKER = 3
@@ -38,6 +39,11 @@ def may_need_workers(settings: Settings, streams: StreamSet, *, by_itself: bool)
     return asks_for_workers(settings) or (by_itself and is_many and not (why or settings.workers))
 
 
+def cameras_for_a_worker(settings: Settings) -> int:
+    is_kept = settings.store or settings.record or settings.clips
+    return math.ceil(_CAMERAS_FOR_A_WORKER / (_COST_OF_KEEPING if is_kept else 1))
+
+
 def worker_count(settings: Settings, cameras: int, devices: int) -> int:
     """Each device that is used gets the same number."""
     if settings.workers:
@@ -45,5 +51,5 @@ def worker_count(settings: Settings, cameras: int, devices: int) -> int:
     if not asks_for_workers(settings):
         devices = max(1, min(devices, math.ceil(cameras / _CAMERAS_FOR_ANOTHER_GPU)))
     cores = math.inf if settings.ray else core_count()
-    each = min(math.ceil(cameras / devices / CAMERAS_FOR_A_WORKER), _MOST_ON_A_DEVICE)
+    each = min(math.ceil(cameras / devices / cameras_for_a_worker(settings)), _MOST_ON_A_DEVICE)
     return devices * max(1, int(min(each, cores / devices / _CORES_FOR_A_WORKER)))

@@ -3,6 +3,7 @@
 import logging
 from functools import partial
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -120,3 +121,59 @@ def test_streams_in_one_batch_keep_their_own_phrases(clip, monkeypatch, tmp_path
         ("all", "blue"),
         ("one", "green"),
     }
+
+
+@pytest.fixture
+def fixed(monkeypatch):
+    """Of engines for one batch size: the `builds`, and whether they are made wrongly."""
+    from pipeline.backends.tensorrt import backend
+    from pipeline.backends.tensorrt.executor import Executor
+    from tests.helpers.simulated_gpu.engines import Engine
+
+    state, build, create = (
+        SimpleNamespace(builds=0, is_faulty=False),
+        backend.build_plan,
+        Engine.__init__,
+    )
+
+    def counted(library, model, size, recipe, gpu_name):
+        state.builds += recipe.min_batch == recipe.batch
+        return build(library, model, size, recipe, gpu_name)
+
+    def with_a_fault(engine, *arguments):
+        create(engine, *arguments)
+        if state.is_faulty and engine.profile[0] == engine.profile[2]:
+            run = engine.session.run
+            engine.session.run = lambda *given: list(map(np.zeros_like, run(*given)))
+
+    monkeypatch.setattr(backend, "build_plan", counted)
+    monkeypatch.setattr(Engine, "__init__", with_a_fault)
+    monkeypatch.setattr(Executor, "frames_a_second", lambda _: 40)
+    return state
+
+
+def watch(clip, toy, count, **settings):
+    """Each camera has 10 frames/s."""
+    cameras = {f"camera{number}": clip for number in range(count)}
+    with Pipeline(model=toy, cameras=cameras, device="cuda", batch=2, **settings) as video:
+        frames = list(video)
+    assert {frame.stream for frame in frames} == set(cameras)
+    for frame in frames:
+        media.assert_shows_scene(frame, frame.index)
+
+
+def test_only_a_model_that_cameras_keep_busy_gets_an_engine_for_full_batches(toy, clip, fixed):
+    watch(clip, toy, 4)
+    watch(clip, toy, 2, realtime=True)
+    watch(clip, toy, 4, realtime=True, max_fps=2)
+    assert fixed.builds == 0
+    for _ in ("built", "from the cache"):
+        watch(clip, toy, 4, realtime=True)
+        assert fixed.builds == 1
+
+
+def test_an_engine_for_full_batches_that_fails_its_check_is_never_used(toy, clip, fixed):
+    fixed.is_faulty = True
+    for _ in range(2):
+        watch(clip, toy, 4, realtime=True)
+        assert fixed.builds == 1

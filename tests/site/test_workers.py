@@ -17,7 +17,7 @@ import pytest
 
 from pipeline import InputError, Pipeline, RunError
 from pipeline.config.settings import Settings
-from pipeline.site import messages, placement, remote_worker, site
+from pipeline.site import messages, placement, remote_worker
 from pipeline.site.links import WorkerLostError
 from tests.helpers import media, ray_story, servers
 from tests.helpers.command import command_line, pipeline
@@ -58,6 +58,7 @@ def is_gone(pid):
         (1000, 1, {}, 4),
         (8, 8, {}, 1),
         (20, 8, {}, 3),
+        (140, 1, {"record": "recordings"}, 4),
         (200, 2, {}, 4),
         (2, 2, {"device": "cuda:0,cuda:1"}, 2),
         (160, 1, {"workers": 1}, 1),
@@ -384,8 +385,7 @@ def test_the_limit_on_recordings_is_for_all_workers_together(toy, url, tmp_path)
 @pytest.fixture
 def two_to_a_worker(monkeypatch):
     monkeypatch.setattr(placement, "core_count", lambda: 16)
-    for module in (placement, site):
-        monkeypatch.setattr(module, "CAMERAS_FOR_A_WORKER", 2)
+    monkeypatch.setattr(placement, "_CAMERAS_FOR_A_WORKER", 2)
 
 
 @pytest.mark.slow

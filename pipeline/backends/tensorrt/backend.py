@@ -3,6 +3,7 @@
 import logging
 import math
 from collections import deque
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import copy
 from functools import partial
@@ -23,7 +24,7 @@ from pipeline.backends.tensorrt.thumbnails import Thumbnails
 from pipeline.backends.thumbnails import thumbnail_of
 from pipeline.core.heads import Selection
 from pipeline.core.pictures import Size
-from pipeline.core.protocols import Picture
+from pipeline.core.protocols import Picture, Slot
 from pipeline.errors import GpuUnavailableError, InputError, RunError
 from pipeline.gpu.device import Gpu
 from pipeline.models.batching import announce_fixed_batch
@@ -40,6 +41,7 @@ _SMALL_BATCHES: tuple[int, ...] = (1, 8)
 _SMALL_BATCHES_OF_CROPS, _SMALL_CROP = (8, 32), 224 * 224
 _LARGE_CARD_BYTES = 15 << 30
 _AS_GOOD_AS_FP32 = 0.97  # of agreement
+_BUSY = 0.6  # of the rate of full batches. Low, as a camera's rate is a guess until it answers
 
 
 class TensorRtBackend:
@@ -60,7 +62,7 @@ class TensorRtBackend:
     ) -> None:
         """`for_throughput` waits for full batches, which spares the contexts for small ones."""
         self.batch_wait_s = 0.05 if for_throughput else 0.01
-        self._for_throughput = for_throughput
+        self._most_slots = 4 if for_throughput else 3
         self._library = load_library()
         self._small_batches = () if for_throughput else _SMALL_BATCHES
         self._checked = checked
@@ -125,6 +127,33 @@ class TensorRtBackend:
                 entry.write(plan)
             return slots
 
+    def keep_up_with(self, slots: Sequence[Slot], frames_a_second: float) -> None:
+        """A busy model gets a second engine, built for full batches alone, which is faster."""
+        slot = slots[0]
+        assert isinstance(slot, GpuSlot)
+        executor, size, batch = slot.executor, slot.io.size, slot.capacity
+        if len(executor.batch_sizes) == 1 or self._model.file.is_plan:
+            return
+        has_room = executor_bytes(executor.engine, batch) < self._free_on_gpu() // 4
+        if not has_room or frames_a_second < _BUSY * executor.frames_a_second():
+            return
+        fixed = copy(self)
+        fixed.recipe = self.recipe._replace(min_batch=batch, opt_batch=batch, batch=batch)
+        fixed._most_slots = 1  # for the check
+        entry = fixed.cache_entry(size)
+        if (refusal := Entry("refusal", entry.path.name)).read() is not None:
+            return
+        try:
+            if plan := entry.read():
+                self._load(plan, size)
+            else:
+                fixed._load_or_build(size)
+            executor.use_for_full_batches(self._engines[-1])
+            log.info("The model will be busy, so batches of %d have an engine of their own.", batch)
+        except (InputError, RunError) as error:
+            log.info("Full batches get no engine of their own: %s", error)
+            refusal.write(str(error).encode())
+
     def cache_entry(self, size: Size) -> Entry:
         scales = self._model.calibration if self.recipe.precision == "int8" else None
         platform = (self.gpu.name, self._library.name, self._library.version, BUILD_VERSION)
@@ -159,10 +188,13 @@ class TensorRtBackend:
         """Where memory is unified, CUDA counts the page cache as used."""
         return free_host_bytes() if self.gpu.shares_host_memory else self.gpu.free_bytes()
 
-    def _slots_for(self, plan: bytes, size: Size) -> list[GpuSlot]:
-        model, engine = self._model, Engine(self._library, self.gpu.name)
-        self._engines.append(engine)
+    def _load(self, plan: bytes, size: Size) -> Engine:
+        self._engines.append(engine := Engine(self._library, self.gpu.name))
         engine.load(plan, size)
+        return engine
+
+    def _slots_for(self, plan: bytes, size: Size) -> list[GpuSlot]:
+        model, engine = self._model, self._load(plan, size)
         capacity = max(engine.min_batch, min(engine.max_batch, self._batch))
         if not model.file.is_plan:
             announce_fixed_batch(model.name, capacity, self._batch)
@@ -212,4 +244,4 @@ class TensorRtBackend:
                 f"{free >> 20} MiB is free. Lower --batch and --opt-batch."
             )
         # Half is left for decoders and pictures.
-        return max(1, min(4 if self._for_throughput else 3, (free // 2 - shared) // each))
+        return max(1, min(self._most_slots, (free // 2 - shared) // each))

@@ -131,7 +131,7 @@ class Engine:
         config = self._engine.create_runtime_config()
         config.set_execution_context_allocation_strategy(self._context_options)
         self._context_options = config
-        # Kernels specialised for each batch size are about a fifth faster, but round differently,
+        # Kernels specialised for each batch size are up to a fifth faster, but round differently,
         # so a frame's result would depend on how full its batch happened to be.
         strategies = library.trt.DynamicShapesKernelSpecializationStrategy
         config.dynamic_shapes_kernel_specialization_strategy = strategies.NONE

@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from pipeline.backends.tensorrt.engine import Engine
 from pipeline.gpu.device import Gpu
+
+_TIMINGS = 3  # the best counts, as other workers may be using the GPU
 
 
 def executor_bytes(engine: Engine, capacity: int) -> int:
@@ -32,7 +35,7 @@ class Executor:
             name: gpu.empty((capacity * math.prod(shape),), np.float32)
             for name, shape in engine.output_shapes.items()
         }
-        self._gpu, self._engine = gpu, engine
+        self._gpu, self.engine = gpu, engine
         self._scratch = gpu.driver.allocate(max(engine.scratch_bytes, 1))
         self._graphs: dict[int, Callable[[], None]] = {}
 
@@ -42,8 +45,30 @@ class Executor:
     def graph_for(self, frames: int) -> Callable[[], None]:
         """Of one of the batch sizes, made when it is first needed. Call it with the `turn`."""
         if frames not in self._graphs:
-            addresses = {name: array.address for name, array in self.outputs.items()}
-            addresses[self._engine.input] = self.input.address
-            enqueue = self._engine.bind(frames, addresses, self._scratch, self.stream)
-            self._graphs[frames] = self._gpu.capture(self.stream, enqueue)
+            self._graphs[frames] = self._capture(self.engine, frames, self._scratch)
         return self._graphs[frames]
+
+    def frames_a_second(self) -> float:
+        """Measures full batches."""
+        capacity, best_s = self.batch_sizes[-1], math.inf
+        with self.turn:
+            infer = self.graph_for(capacity)
+            for _ in range(_TIMINGS):
+                began = time.perf_counter()
+                infer()
+                self._gpu.driver.wait_for_stream(self.stream)
+                best_s = min(best_s, time.perf_counter() - began)
+        return capacity / best_s
+
+    def use_for_full_batches(self, engine: Engine) -> None:
+        """`engine` is another build of the same model."""
+        capacity, scratch = self.batch_sizes[-1], self._scratch
+        if engine.scratch_bytes > self.engine.scratch_bytes:
+            scratch = self._gpu.driver.allocate(engine.scratch_bytes)
+        with self.turn:
+            self._graphs[capacity] = self._capture(engine, capacity, scratch)
+
+    def _capture(self, engine: Engine, frames: int, scratch: int) -> Callable[[], None]:
+        addresses = {name: array.address for name, array in self.outputs.items()}
+        addresses[engine.input] = self.input.address
+        return self._gpu.capture(self.stream, engine.bind(frames, addresses, scratch, self.stream))

@@ -55,7 +55,7 @@ class GpuSlot:
     def __init__(self, gpu: Gpu, kernels: Kernels, executor: Executor, io: ModelIo) -> None:
         self.capacity = capacity = executor.batch_sizes[-1]
         self.io = io
-        self._gpu, self._driver, self._kernels, self._executor = gpu, gpu.driver, kernels, executor
+        self._gpu, self._driver, self._kernels, self.executor = gpu, gpu.driver, kernels, executor
         self._count = self._padded = 0
         self._rules: list[ClassRule | None] = []
         self.stream = gpu.driver.create_stream()
@@ -89,14 +89,14 @@ class GpuSlot:
         self._marks: list[int] = []
 
     def prepare(self, most_frames: int) -> None:
-        with self._executor.turn:
-            for frames in self._executor.batch_sizes:
-                if frames <= self._executor.padded(min(most_frames, self.capacity)):
-                    self._executor.graph_for(frames)
+        with self.executor.turn:
+            for frames in self.executor.batch_sizes:
+                if frames <= self.executor.padded(min(most_frames, self.capacity)):
+                    self.executor.graph_for(frames)
 
     def load(self, regions: Sequence[Any]) -> None:
         self._count = count = len(regions)
-        self._padded = self._executor.padded(count)
+        self._padded = self.executor.padded(count)
         self._rules = [region.rule for region in regions]
         if self._decoding:
             fill_classes(self._classes, self._rules, self._decoding.classes)
@@ -112,7 +112,7 @@ class GpuSlot:
         self._driver.record(self._finished, self.stream)
 
     def run(self) -> None:
-        executor, stream, frames = self._executor, self._executor.stream, self._padded
+        executor, stream, frames = self.executor, self.executor.stream, self._padded
         byte_count = 4 * frames * math.prod(self._input.shape[1:])
         with executor.turn:
             infer = executor.graph_for(frames)
@@ -159,7 +159,7 @@ class GpuSlot:
             self._gpu.fetch(host, array.address)
             return host
 
-        outputs = {n: fetch(self._executor.outputs[n], s) for n, s in self.io.shapes.items()}
+        outputs = {n: fetch(self.executor.outputs[n], s) for n, s in self.io.shapes.items()}
         return fetch(self._input, self._input.shape[1:]), outputs
 
     def _mark(self, index: int, stream: int) -> None:
@@ -178,13 +178,13 @@ class GpuSlot:
             "rows": (rows, gpu.copy_of(rows)),
             "counts": (counts, gpu.copy_of(counts)),
         }
-        outputs, device_cells = dict(self._executor.outputs), gpu.copy_of(cells)
+        outputs, device_cells = dict(self.executor.outputs), gpu.copy_of(cells)
         self._reduce.append(self._upload_classes)
         if isinstance(head := self.io.head, BoxHead) and head.vocabulary is not None:
             self._phrases = Phrases(gpu, head.vocabulary)
             outputs[MATCHES] = gpu.empty((2 * math.prod(each_candidate),), np.float32)
             arrays = outputs[head.scores.output], self._phrases.on_device, device_cells
-            launch = self._kernels.on(self._executor.stream)
+            launch = self._kernels.on(self.executor.stream)
             self._reduce.append(
                 partial(
                     launches.match_phrases, launch, *arrays, self._device_classes, outputs[MATCHES]
@@ -192,7 +192,7 @@ class GpuSlot:
             )
         find_boxes = partial(
             launches.find_boxes,
-            self._kernels.on(self._executor.stream),
+            self._kernels.on(self.executor.stream),
             tuple(outputs[name] for name in names),
             (gpu.copy_of(rule), device_cells, self._device_classes),
             (
@@ -213,7 +213,7 @@ class GpuSlot:
         rows = self._returned["rows"][1]
         self._details = DetailReader(self.io, lambda windows: patches.fill(rows, windows))
         if head.masks:
-            name, executor = head.masks.prototypes, self._executor
+            name, executor = head.masks.prototypes, self.executor
             shape = self.capacity, *self.io.shapes[name]
             patches = MaskPatches(self._gpu, self._kernels, shape, self.stream)
             self._reduce.append(lambda n: patches.keep(executor.outputs[name], n, executor.stream))
@@ -224,14 +224,14 @@ class GpuSlot:
         for name, length, kind in (("ids", count, np.int16), ("scores", scored, np.float32)):
             host = gpu.pinned_zeros((self.capacity, length), kind)
             self._returned[name] = host, gpu.empty(host.shape, kind)
-        launch = self._kernels.on(self._executor.stream)
-        values = self._executor.outputs[positions.output]
+        launch = self._kernels.on(self.executor.stream)
+        values = self.executor.outputs[positions.output]
         ids, scores = (array for _, array in self._returned.values())
         self._reduce.append(partial(launches.choose, launch, values, positions, ids, scores))
 
     def _upload_classes(self, frames: int) -> None:
         classes = self._classes[:frames].reshape(-1).view(np.uint8)
-        self._driver.upload(self._device_classes.address, classes, self._executor.stream)
+        self._driver.upload(self._device_classes.address, classes, self.executor.stream)
 
     def _enqueue_preprocess(self, frames: int) -> None:
         table, launch = self._device_table, self._kernels.on(self.stream)
@@ -239,7 +239,7 @@ class GpuSlot:
         launches.preprocess(launch, _WHOLE_ADDRESS_SPACE, table, self._input, frames)
 
     def _enqueue_postprocess(self, frames: int) -> None:
-        stream = self._executor.stream
+        stream = self.executor.stream
         for enqueue in self._reduce:
             enqueue(frames)
         for host, array in self._returned.values():
