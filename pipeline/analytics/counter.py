@@ -149,8 +149,11 @@ class Counter:
 
     def stays_of(self, track: int, seen_at: float) -> dict[str, tuple[float, float]]:
         """By zone: how long an object has been there, and how much of that events have told."""
-        stays = ((name, own[track]) for name, own in self.stays.items() if track in own)
-        return {name: (seen_at - stay.since, stay.counted_s) for name, stay in stays}
+        return {
+            name: (seen_at - stay.since, stay.counted_s)
+            for name, stays in self.stays.items()
+            if (stay := stays.get(track))
+        }
 
     def resume_stays(self, slot: int, own: Any, stays: Mapping[str, Sequence[float]]) -> None:
         """Of an object's record, as `stays_of` gave them before a restart."""

@@ -50,7 +50,7 @@ class _Stream:
         self.shapes: Mapping[str, Shape] = {}
         self.labels: Labels = ()
         self.is_finished, self._began_at = False, now
-        self.objects = msgspec.convert(memory.parts.get(_PART, {}), dict[int, _Sums], str_keys=True)
+        self.objects = msgspec.convert(memory.recall(_PART), dict[int, _Sums], str_keys=True)
         for own in self.objects.values():  # this run counts its time from another 0
             shift = min((own.end_utc or origin) - origin, now) - own.end
             own.start, own.end = own.start + shift, own.end + shift
@@ -65,7 +65,7 @@ class _Stream:
 
     def save(self) -> None:
         self.saved_at = self.time
-        self.memory.remember(_PART, msgspec.to_builtins(self.objects, str_keys=True))
+        self.memory.remember(_PART, self.objects)
 
 
 class Rows(Step):
@@ -166,7 +166,7 @@ def _add_boxes(
             own.end, own.end_utc, own.is_written = now, moment, False
             own.boxes += 1
             own.votes[label] = own.votes.get(label, 0.0) + score
-            if isinstance(speed, float | int) and speed >= 0:
+            if isinstance(speed, float | int) and 0 <= speed < math.inf:
                 count, total, top = own.speeds
                 own.speeds = count + 1, total + speed, max(top, speed)
 

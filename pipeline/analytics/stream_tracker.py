@@ -26,7 +26,8 @@ _TIMES = ("first_at", "seen_at", "still_since")
 def told_totals(memory: Memory) -> Counts:
     """Its totals as far as events have told them, which is what a tracker goes on from."""
     totals = {key: dict(values) for key, values in memory.totals.items()}
-    for known in memory.parts.get(_PART, {}).get("objects", ()):
+    has_zones = any(key.startswith("zone ") for key in totals)
+    for known in memory.recall(_PART).get("objects", ()) if has_zones else ():
         for zone, (seconds, counted_s) in known["stays"].items():
             if f"zone {zone}" in totals:
                 totals[f"zone {zone}"]["dwell"] -= seconds - counted_s
@@ -46,8 +47,8 @@ class StreamTracker:
         self.is_finished = False
         self.closed: list[Event] = []  # of zones that were removed, for the next frame
         self._labels: Labels = ()
-        self._earlier: dict[str, Any] | None = memory.parts.get(_PART)
-        self._first_id = objects.scene["last_id"] = (self._earlier or {}).get("last_id", 0)
+        self._earlier = memory.recall(_PART)
+        self._first_id = objects.scene["last_id"] = self._earlier.get("last_id", 0)
         self._saved_at, self._saved_id = -math.inf, self._first_id
 
     @property
@@ -74,7 +75,7 @@ class StreamTracker:
         self.is_finished = False
         step = self.tracklets.step_to(time)
         if earlier := self._earlier:
-            self._earlier = None
+            self._earlier = {}
             self._restore(earlier)
         return (time, 0.0, True) if earlier else step
 
@@ -109,23 +110,25 @@ class StreamTracker:
 
     def save(self) -> None:
         """With boxes in fractions and times since 1970, as the next run may have other ones."""
-        table, scene = self.objects.table, self.objects.scene
-        (width, height), known = scene["size"].tolist(), []
+        table, scene, origin = self.objects.table, self.objects.scene, self.origin
+        width, height = scene["size"].tolist()
         fields = ("id", "class_id", "box", "has_moved", *_TIMES)
         # As lists, since NumPy gives up the GIL for a mask over a whole table.
         rows = zip(*(table[name].tolist() for name in fields), strict=True)
-        for track, class_id, box, has_moved, *times in (row for row in rows if row[0] > 0):
-            moments = dict(zip(_TIMES, times, strict=True))
-            known.append(
-                {
-                    "id": int(track),
-                    "label": self._labels[class_id],
-                    "box": [round(a / b, 4) for a, b in zip(box, (width, height) * 2, strict=True)],
-                    "has_moved": bool(has_moved),
-                    **{name: round(self.origin + time, 3) for name, time in moments.items()},
-                    "stays": self.counter.stays_of(int(track), moments["seen_at"]),
-                }
-            )
+        known = [
+            {
+                "id": int(track),
+                "label": self._labels[class_id],
+                "box": (box[0] / width, box[1] / height, box[2] / width, box[3] / height),
+                "has_moved": bool(has_moved),
+                "first_at": origin + first_at,
+                "seen_at": origin + seen_at,
+                "still_since": origin + still_since,
+                "stays": self.counter.stays_of(int(track), seen_at),
+            }
+            for track, class_id, box, has_moved, first_at, seen_at, still_since in rows
+            if track > 0
+        ]
         self._saved_at, self._saved_id = self.time, int(scene["last_id"])
         self.memory.remember(_PART, {"last_id": self._saved_id, "objects": known})
 

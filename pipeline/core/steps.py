@@ -1,8 +1,11 @@
 """What postprocessing is made of."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from pipeline.core.events import Event
 from pipeline.core.results import Batch, Counts
@@ -23,12 +26,19 @@ class Memory:
 
     is_stored: bool = False  # so it has to be kept fresh, in case the process is killed
     totals: Counts = field(default_factory=dict)  # by kind and name, as in "line door"
-    parts: dict[str, Any] = field(default_factory=dict)  # each step's own, in the types of JSON
+    # Each step's own, as JSON: text costs nothing to send, to store, or to the garbage collector.
+    parts: dict[str, str] = field(default_factory=dict)
     unsaved: set[str] = field(default_factory=set)
 
     def remember(self, part: str, value: Any) -> None:
-        self.parts[part] = value
+        self.put(part, msgspec.json.encode(value, enc_hook=float).decode())
+
+    def put(self, part: str, text: str) -> None:
+        self.parts[part] = text
         self.unsaved.add(part)
+
+    def recall(self, part: str) -> dict[str, Any]:
+        return dict(json.loads(self.parts.get(part, "{}")))
 
 
 MemoryOf = Callable[[str], Memory | None]

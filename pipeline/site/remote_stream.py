@@ -67,10 +67,10 @@ class RemoteStream:
         elif event.get("type") == "alert" and event.get("state") == "ended":
             self._open_alerts.discard(str(event.get("name")))
 
-    def remember(self, totals: Counts, parts: dict[str, Any]) -> None:
+    def remember(self, totals: Counts, parts: dict[str, str]) -> None:
         self.memory.totals = totals
-        for part, value in parts.items():
-            self.memory.remember(part, value)
+        for part, text in parts.items():
+            self.memory.put(part, text)
 
     def update(self, status: StreamStatus) -> None:
         with self._lock:

@@ -1,6 +1,5 @@
 """Writes a run's events to the store, in a thread of its own."""
 
-import json
 import logging
 import math
 import sqlite3
@@ -126,7 +125,7 @@ class StoreWriter:
         db, self._ledger = self._db, Ledger(self._db)
         self._memories: dict[str, Memory] = {}
         for stream, part, text in db.execute("SELECT stream, part, json FROM memory"):
-            self.memory_of(stream).parts[part] = json.loads(text)
+            self.memory_of(stream).parts[part] = text
         for stream, name, kind, *sums in db.execute(
             f"SELECT stream, name, kind, {schema.TOTALS} FROM totals"
         ):
@@ -178,7 +177,7 @@ class StoreWriter:
         try:
             with self._db:
                 saved = sum(map(self._save, items))
-                rows = [(s, p, json.dumps(self._memories[s].parts[p])) for s, p in parts]
+                rows = [(s, p, self._memories[s].parts[p]) for s, p in parts]
                 self._db.executemany("INSERT OR REPLACE INTO memory VALUES (?, ?, ?)", rows)
         except sqlite3.Error:
             self._waiting.extendleft(reversed(items))
