@@ -206,7 +206,7 @@ class CpuBackend:
     def thumbnail(self, picture: Picture) -> NDArray[np.float32]:
         return thumbnail_of(picture)
 
-    def keep_up_with(self, slots: Sequence[Slot], frames_a_second: float) -> None:
+    def keep_up_with(self, slots: Sequence[Slot], rate: float, *, may_build: bool) -> None:
         pass
 
     def free_bytes(self) -> int:

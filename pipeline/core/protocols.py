@@ -239,8 +239,8 @@ class Backend(Protocol):
 
     def make_slots(self, size: Size) -> Sequence[Slot]: ...
 
-    def keep_up_with(self, slots: Sequence[Slot], frames_a_second: float) -> None:
-        """Make full batches faster if this rate needs it. They may then round unlike others."""
+    def keep_up_with(self, slots: Sequence[Slot], rate: float, *, may_build: bool) -> None:
+        """Make full batches faster if these frames/s need it. They may then round differently."""
 
     def make_buffer(self) -> FrameBuffer: ...
 

@@ -81,9 +81,9 @@ def choose_labels(
                 f"but the model has {count} classes. "
                 "Give one name for each, in the order of the class numbers."
             )
-        return names
+        return _as_unicode(names)
     if (names := _from_metadata(metadata)) and count in (None, len(names)):
-        return names
+        return _as_unicode(names)
     could_be_80 = count is None and (not seen or (0 in seen.found and seen.highest < len(COCO)))
     if count == len(COCO) or could_be_80:
         log.info("The model has no class names, so COCO's 80 are used. See --labels.")
@@ -113,6 +113,11 @@ def class_ids(wanted: Sequence[str | int], labels: Sequence[str]) -> tuple[int, 
         else:
             ids.append(int(text))
     return tuple(ids)
+
+
+def _as_unicode(names: Sequence[str]) -> tuple[str, ...]:
+    """JSON and Python can both spell half a surrogate pair, which no output could write."""
+    return tuple(name.encode(errors="backslashreplace").decode() for name in names)
 
 
 def _from_metadata(metadata: Mapping[str, str]) -> tuple[str, ...]:

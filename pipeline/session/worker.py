@@ -61,6 +61,7 @@ class Worker:
         self._is_supervised = is_supervised
         self.setup, self.has_started = setup, False
         self.frees_resources = setup.is_alone
+        self.is_awaited = False  # by cameras, so it builds no engine that it can do without
         self.blur_plans: Mapping[str, Path] = {}
         self._settings, self._streams = setup.settings, setup.streams
         self._resources, self._further = setup.resources, setup.resources.further
@@ -139,8 +140,9 @@ class Worker:
                 rates[size].append(min(rate, own.max_fps or rate))
         with ready.backend.activate():
             for size, each in rates.items():
-                if _FRAMES_IN_A_BURST * len(each) > ready.slots[size][0].capacity:
-                    ready.backend.keep_up_with(ready.slots[size], sum(each))
+                slots = ready.slots[size]
+                if _FRAMES_IN_A_BURST * len(each) > slots[0].capacity:
+                    ready.backend.keep_up_with(slots, sum(each), may_build=not self.is_awaited)
 
     def describe(self) -> dict[str, Any]:
         """Where the model runs, as the report says it."""

@@ -25,6 +25,7 @@ class Start(NamedTuple):
     instances: Mapping[str, str]
     outputs: Sequence[type[Output]]
     folder: str  # that paths are relative to
+    is_awaited: bool = False  # by cameras, as the run has begun
 
 
 class Stated(NamedTuple):
@@ -93,7 +94,7 @@ class News(NamedTuple):
 
     batch: Batch | None
     event: Event | None
-    memories: dict[str, tuple[Counts, dict[str, Any]]]  # by stream: its totals and changed parts
+    memories: dict[str, tuple[Counts, dict[str, str]]]  # by stream: its totals and changed parts
     streams: dict[str, StreamStatus]
 
 

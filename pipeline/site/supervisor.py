@@ -237,7 +237,8 @@ class Supervisor:
             try:
                 link = self.launcher.launch(serve, worker.number, self._count, self._ending)
                 settings = replace(self._setup.settings, device=worker.device)
-                worker.begin(link, self._start._replace(settings=settings))
+                start = self._start._replace(settings=settings, is_awaited=self._has_begun)
+                worker.begin(link, start)
                 if self._ending.is_set():
                     worker.abandon_start()
                 self._take_messages(worker)

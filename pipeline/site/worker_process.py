@@ -77,7 +77,7 @@ class WorkerProcess:
         self._label_answers: queue.SimpleQueue[messages.Answer] = queue.SimpleQueue()
         self._makes_json = bool(settings.jsonl or settings.mqtt)
         self._worker = Worker(self._setup, is_supervised=True)
-        self._worker.frees_resources = False
+        self._worker.frees_resources, self._worker.is_awaited = False, start.is_awaited
         self._worker.start(self._send_batch, self._memories.get)
         self._worker.flow.results.abort()
         streams.events.subscribers.append(self._send_event)

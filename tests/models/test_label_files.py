@@ -4,6 +4,7 @@ import pytest
 
 from pipeline import InputError, Pipeline
 from pipeline.models.labels import read_labels
+from tests.helpers import media
 
 NAMES = ("person", "traffic light", "car")
 WAYS = [
@@ -79,3 +80,10 @@ def test_a_numbered_file_with_gaps_names_the_right_classes(hard):
     [frame] = Pipeline(hard / "street.png", hard / "end2end.onnx", labels=hard / "numbered.txt")
     found = dict(zip(frame.detections.class_id.tolist(), frame.detections.class_name, strict=True))
     assert found.items() >= {0: "person", 2: "car", 7: "truck"}.items()
+
+
+def test_a_name_that_is_no_valid_unicode_is_spelled_out(toy, clip, tmp_path):
+    names, lines = ["r\udcffd", "green", "blue"], tmp_path / "results.jsonl"
+    Pipeline(clip, toy, labels=names, track=True, device="cpu", jsonl=lines).run()
+    labels = {box["label"] for line in media.read_lines(lines) for box in line["detections"]}
+    assert labels == {"r\\udcffd", "green", "blue"}

@@ -281,3 +281,12 @@ def test_no_output_of_the_command_holds_a_secret(toy, mediamtx, camera_clip, tmp
     assert datetime.fromisoformat(line["utc"]).tzinfo == UTC
     [video] = out.glob("*.mp4")
     assert len(media.read_video(video)) > 9
+
+
+@pytest.mark.slow
+def test_an_rtsp_camera_has_the_rate_of_its_frames_and_not_of_fields(toy, mediamtx, camera_clip):
+    url = mediamtx.publish("a", camera_clip)
+    time.sleep(0.3)  # so that the connection begins between keyframes
+    with Pipeline(url, toy, device="cpu", max_frames=3) as video:
+        video.run()
+        assert [source.rate for source in video._site.streams.sources.values()] == [10]

@@ -127,7 +127,7 @@ class TensorRtBackend:
                 entry.write(plan)
             return slots
 
-    def keep_up_with(self, slots: Sequence[Slot], frames_a_second: float) -> None:
+    def keep_up_with(self, slots: Sequence[Slot], rate: float, *, may_build: bool) -> None:
         """A busy model gets a second engine, built for full batches alone, which is faster."""
         slot = slots[0]
         assert isinstance(slot, GpuSlot)
@@ -135,7 +135,7 @@ class TensorRtBackend:
         if len(executor.batch_sizes) == 1 or self._model.file.is_plan:
             return
         has_room = executor_bytes(executor.engine, batch) < self._free_on_gpu() // 4
-        if not has_room or frames_a_second < _BUSY * executor.frames_a_second():
+        if not has_room or rate < _BUSY * executor.frames_a_second():
             return
         fixed = copy(self)
         fixed.recipe = self.recipe._replace(min_batch=batch, opt_batch=batch, batch=batch)
@@ -146,8 +146,10 @@ class TensorRtBackend:
         try:
             if plan := entry.read():
                 self._load(plan, size)
-            else:
+            elif may_build:
                 fixed._load_or_build(size)
+            else:
+                return
             executor.use_for_full_batches(self._engines[-1])
             log.info("The model will be busy, so batches of %d have an engine of their own.", batch)
         except (InputError, RunError) as error:

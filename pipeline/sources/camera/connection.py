@@ -203,7 +203,9 @@ class Connection:
 
     def _demux(self, container: InputContainer, address: Address) -> None:
         stream, kind = choose_video(address.name, container), container.format.name
-        rate = rate_of(stream)
+        # With too few pictures for an average, FFmpeg takes H.264's fields for frames.
+        stated = None if stream.average_rate else fraction(stream.codec_context.framerate)
+        rate = stated or rate_of(stream)
         rate = rate if rate <= _HIGHEST_RATE else DEFAULT_RATE
         video = VideoInfo(
             stream.codec_context,
