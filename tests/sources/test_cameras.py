@@ -17,6 +17,7 @@ import pytest
 from pipeline import InputError, Pipeline
 from tests.helpers import media, servers
 from tests.helpers.command import command_line, pipeline
+from tests.helpers.needs import need_program
 from tests.helpers.servers import (
     MARKER,
     ODD_PASSWORD,
@@ -284,8 +285,10 @@ def test_no_output_of_the_command_holds_a_secret(toy, mediamtx, camera_clip, tmp
 
 
 @pytest.mark.slow
-def test_an_rtsp_camera_has_the_rate_of_its_frames_and_not_of_fields(toy, mediamtx, camera_clip):
-    url = mediamtx.publish("a", camera_clip)
+def test_an_rtsp_camera_has_the_rate_of_its_frames_and_not_of_fields(toy, mediamtx, tmp_path):
+    encode = [need_program("ffmpeg"), "-v", "error", "-f", "lavfi", "-i", "testsrc=d=4:r=10"]
+    subprocess.run([*encode, "-g", "20", "-bf", "0", clip := tmp_path / "a.mp4"], check=True)
+    url = mediamtx.publish("a", clip)
     time.sleep(0.3)  # so that the connection begins between keyframes
     with Pipeline(url, toy, device="cpu", max_frames=3) as video:
         video.run()
