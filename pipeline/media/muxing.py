@@ -61,12 +61,14 @@ def sound_track(
     return EncodedSound(container, source, name)
 
 
-def _clone(packet: Packet, stream: av.stream.Stream | None) -> Packet:
+def _clone(packet: Packet, stream: av.stream.Stream | None, shift_s: float = 0.0) -> Packet:
     """It shares the data. Writing changes a packet, and several outputs get the same one."""
     clone: Packet = av.Packet(packet)
-    clone.pts = packet.dts if packet.pts is None else packet.pts
-    clone.dts, clone.duration, clone.time_base = packet.dts, packet.duration, packet.time_base
-    clone.is_keyframe = packet.is_keyframe
+    pts, dts, unit = packet.pts, packet.dts, packet.time_base
+    ticks = round(shift_s * unit.denominator / unit.numerator) if shift_s else 0
+    clone.dts = None if dts is None else dts + ticks
+    clone.pts = clone.dts if pts is None else pts + ticks
+    clone.duration, clone.time_base, clone.is_keyframe = packet.duration, unit, packet.is_keyframe
     for side_data in packet.iter_sidedata():
         clone.set_sidedata(side_data)
     if stream:
@@ -75,10 +77,7 @@ def _clone(packet: Packet, stream: av.stream.Stream | None) -> Packet:
 
 
 def shifted(packet: Packet, seconds: float) -> Packet:
-    clone, ticks = _clone(packet, None), round(seconds / packet.time_base)
-    clone.pts = None if clone.pts is None else clone.pts + ticks
-    clone.dts = None if clone.dts is None else clone.dts + ticks
-    return clone
+    return _clone(packet, None, seconds)
 
 
 class CopiedVideo:
@@ -89,10 +88,10 @@ class CopiedVideo:
         self._last_dts: int | None = None
         self._started = False
 
-    def take(self, packet: Packet | None) -> list[Packet]:
+    def take(self, packet: Packet | None, shift_s: float = 0.0) -> list[Packet]:
         if packet is None:
             return []
-        clone = _clone(packet, self._stream)
+        clone = _clone(packet, self._stream, shift_s)
         if clone.pts is None:
             clone.pts = self._last_dts or 0
         self._started = self._started or packet.is_keyframe or clone.pts >= 0
@@ -118,10 +117,10 @@ class CopiedSound:
         # FFmpeg does this by itself, except in a fragmented MP4.
         self._unwrap = BitStreamFilterContext("aac_adtstoasc", source) if is_adts else None
 
-    def take(self, packet: Packet | None) -> list[Packet]:
+    def take(self, packet: Packet | None, shift_s: float = 0.0) -> list[Packet]:
         if packet is None:
             return []
-        clone = _clone(packet, self._stream)
+        clone = _clone(packet, self._stream, shift_s)
         if clone.pts is None or not self._is_next(clone, clone.pts * clone.time_base):
             return []
         self._last_time, clone.dts = clone.pts * clone.time_base, clone.pts
@@ -166,9 +165,9 @@ class EncodedSound:
         self._samples = 0
         self._warned = False
 
-    def take(self, packet: Packet | None) -> list[Packet]:
+    def take(self, packet: Packet | None, shift_s: float = 0.0) -> list[Packet]:
         try:
-            frames = self._decoder.decode(packet and _clone(packet, None))
+            frames = self._decoder.decode(packet and shifted(packet, shift_s))
         except av.FFmpegError:
             frames = []
             if not self._warned:
@@ -218,7 +217,7 @@ def _keep_tags(source: av.stream.Stream, target: av.stream.Stream) -> None:
 class Track(Protocol):
     """An output stream that is made from one of the source's."""
 
-    def take(self, packet: Packet | None) -> list[Packet]:
+    def take(self, packet: Packet | None, shift_s: float = 0.0) -> list[Packet]:
         """The packets to write for one of the source's, or for None at the end."""
 
 
@@ -280,7 +279,7 @@ class Muxer:
         taken = []
         for index, packet in packets:
             if track := self._tracks.get(index):
-                taken += track.take(shifted(packet, -origin) if origin else packet)
+                taken += track.take(packet, -origin)
         self.write(taken)
 
     def write(self, packets: list[Packet]) -> None:
