@@ -55,6 +55,20 @@ def test_small_streams_among_many_stay_on_the_cores_that_there_are():
     assert 0.98 < sum(lent) <= 1 and not lent[-1]
 
 
+@pytest.mark.parametrize(("cameras", "on_cores"), [(20, 9), (48, 7), (64, 5), (120, 0)])
+def test_more_cameras_leave_fewer_cores_for_decoding(monkeypatch, cameras, on_cores):
+    monkeypatch.setattr(balancing, "core_count", lambda: 4)
+    monkeypatch.setattr(balancing, "decoder_load", lambda _: lambda: 100)
+    monkeypatch.setattr(balancing, "_TICK_S", -1)
+    balancer, large = Balancer(range(cameras)), 1920 * 1080 * 30
+    balancer.use(SimpleNamespace(bus_id=""), idle_cores=3)
+    lent = list(iter(lambda: balancer.cores_for(large, is_new=True), 0))
+    balancer.add_rate(30 * cameras)
+    while balancer.calls_to_nvdec():
+        balancer.give_back(lent.pop())
+    assert len(lent) == on_cores and not balancer.cores_for(large, is_new=False)
+
+
 def test_a_small_camera_among_many_makes_no_decoder_on_the_gpu(
     toy, mediamtx, camera_clip, monkeypatch
 ):

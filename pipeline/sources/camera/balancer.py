@@ -12,14 +12,19 @@ import av
 
 from pipeline.gpu.load import decoder_load
 from pipeline.media import nvdec
+from pipeline.runtime.host import core_count
 
 if TYPE_CHECKING:
     from pipeline.gpu.device import Gpu
 
 _TICK_S = 0.25
 _PIXELS_A_SECOND_ON_A_CORE = 1920 * 1080 * 95  # with a margin, as a full core would lag
+# Of a core, to read a frame and take it through the stages. Cores that decode instead would
+# starve those, and the rate would fall.
+_SECONDS_FOR_A_FRAME = 0.0012
 _NVDEC_HAS_ROOM, _NVDEC_IS_FULL, _NVDEC_IS_SATURATED = 78, 90, 97  # percent
 _CALM_S = 2.0  # after a decoder was made, which stalls every stage and is kept rare
+_SLACK_CORES = 0.1  # so that one camera that comes and goes moves no other
 _KEYFRAME_DECODERS = 8
 # NVDEC decoders are made one by one, in up to 0.1 s each. A small stream is not worth that wait.
 _SMALL_PIXELS_A_SECOND, _MANY_STREAMS = 640 * 480 * 16, 32
@@ -31,7 +36,7 @@ class Balancer:
     def __init__(self, streams: Sized) -> None:
         self.gpu: Gpu | None = None
         self._streams = streams
-        self._free_cores = 0.0
+        self._cores = self._idle_cores = self._lent_cores = self._frames_a_second = 0.0
         self._load: Callable[[], int] | None = None
         self._has_asked_for_load = False
         self._nvdec_percent, self._measured_at = 0, -math.inf
@@ -42,7 +47,13 @@ class Balancer:
         self._idle: OrderedDict[int, tuple[Hashable, av.VideoCodecContext]] = OrderedDict()
 
     def use(self, gpu: "Gpu | None", idle_cores: float) -> None:
-        self.gpu, self._free_cores = gpu, idle_cores
+        """`idle_cores` is the most that may decode. Fewer do where there are many cameras."""
+        self.gpu, self._idle_cores, self._cores = gpu, idle_cores, core_count()
+
+    def add_rate(self, frames_a_second: float) -> None:
+        """Of a camera that begins, or negative for one that ends."""
+        with self._lock:
+            self._frames_a_second += frames_a_second
 
     def close(self) -> None:
         self._idle.clear()
@@ -67,14 +78,15 @@ class Balancer:
         return self._lend(pixels_a_second) if is_small and len(self._streams) > _MANY_STREAMS else 0
 
     def calls_to_nvdec(self) -> bool:
-        """For a camera on cores."""
+        """For a camera on cores: NVDEC has room, or the stages need those cores."""
         is_calm = time.monotonic() - max(self._made_at, self._behind_at) > _CALM_S
         is_free = self._nvdec_load() < _NVDEC_HAS_ROOM and not self._waiting
-        return is_free and is_calm and self._is_time_to_move()
+        is_short = self._free_cores < -_SLACK_CORES and not self._waiting
+        return (is_short or (is_free and is_calm)) and self._is_time_to_move()
 
     def give_back(self, cores: float) -> None:
         with self._lock:
-            self._free_cores += cores
+            self._lent_cores -= cores
 
     @contextmanager
     def making_a_decoder(self) -> Iterator[None]:
@@ -104,11 +116,16 @@ class Balancer:
                 oldest = self._idle.popitem(last=False) if is_crowded else None
             del oldest  # outside the lock, as that waits for the driver
 
+    @property
+    def _free_cores(self) -> float:
+        spare = self._cores - self._frames_a_second * _SECONDS_FOR_A_FRAME
+        return max(0, min(self._idle_cores, spare)) - self._lent_cores
+
     def _lend(self, pixels_a_second: float) -> float:
         with self._lock:
             cores = pixels_a_second / _PIXELS_A_SECOND_ON_A_CORE
             cores = cores if cores <= min(self._free_cores, 1) else 0
-            self._free_cores -= cores
+            self._lent_cores += cores
             return cores
 
     def _is_time_to_move(self) -> bool:

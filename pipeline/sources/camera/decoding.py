@@ -59,6 +59,7 @@ class CameraDecoder:
         self._bulk: native.BulkDecoder | None = None
         self._cuts: CutScanner | None = None  # set if it may move between NVDEC and the CPU
         self._cores = self._pixels_a_second = 0.0  # cores are borrowed only in place of NVDEC
+        self._rate = 0.0  # in frames a second, as the balancer was told
         self._shares_decoders = self._waits_for_fresh = False
         self._passed, self._wants_keyframes = 0, wants_keyframes
         self._is_gradual = False  # it uses intra refresh, so no packet can be left out
@@ -92,6 +93,11 @@ class CameraDecoder:
             yield from self._decode(None)
 
     def close(self) -> None:
+        self._give_cores_back()
+        self._balancer.add_rate(-self._rate)
+        self._rate = 0
+
+    def _give_cores_back(self) -> None:
         self._balancer.give_back(self._cores)
         self._cores = 0
 
@@ -171,13 +177,15 @@ class CameraDecoder:
         self._use(self.decoder)
         if not self._balancer.gpu:
             return frames
+        self._rate = 0 if self._is_keyframes_only else float(self.video.rate)
+        self._balancer.add_rate(self._rate)
         self.why_on_cpu = nvdec.why_unsuited(codec, frames[0])
         if codec not in nal.CODECS or not start[0].is_keyframe:
             self.why_on_cpu = "NVDEC takes only cameras with keyframes in H.264 or HEVC"
         self._shares_decoders = self._is_keyframes_only and not self.why_on_cpu
         if self.why_on_cpu or self._shares_decoders:
             return frames
-        self._pixels_a_second = frames[0].width * frames[0].height * float(self.video.rate)
+        self._pixels_a_second = frames[0].width * frames[0].height * self._rate
         self._cores = self._balancer.cores_for_good(self._pixels_a_second)
         if self._cores:
             return frames
@@ -218,7 +226,7 @@ class CameraDecoder:
             before = self.decoder
             if self._cores and self._balancer.calls_to_nvdec():
                 if (frames := self._start_nvdec([packet])) is not None:
-                    self.close()
+                    self._give_cores_back()
                     return native.decode_one(before, None)[0] + frames
             elif not self._cores and (
                 cores := self._balancer.cores_for(self._pixels_a_second, is_new=False)
