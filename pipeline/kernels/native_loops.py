@@ -22,7 +22,8 @@ WRITTEN, TAKEN, DUE = range(3)
 BELL, TURNSTILE, RUNG, STOPPED = range(3, 7)
 # The video's track; whether the taker wants only keyframes; its patience; and the most lag.
 VIDEO, SKIPS, WAIT_US, LAG_US = range(7, 11)
-STATE_WORDS = 11
+KEYFRAME_AT = 11  # when the newest came
+STATE_WORDS = 12
 
 Addresses = NDArray[np.int64]
 
@@ -131,7 +132,10 @@ def fill_ring(
         arrived = max(arrived + 1, _call_for_int64(now, (state[BELL],)))  # each has its own time
         times[slot], written = arrived, written + 1
         is_video = _int_at(packets[slot] + _STREAM_INDEX_AT) == state[VIDEO]
-        is_urgent = 2 * waiting >= len(packets) or (is_video and _is_keyframe(packets[slot]))
+        is_urgent = 2 * waiting >= len(packets)
+        if is_video and _is_keyframe(packets[slot]):
+            is_urgent = True
+            _exchange(state, KEYFRAME_AT, arrived)
         _exchange(state, WRITTEN, written)
         if is_urgent or (is_video and not _add(state, SKIPS, 0)):
             _exchange(state, DUE, written)

@@ -48,10 +48,14 @@ class PacketChannel:
 
     def __init__(self) -> None:
         self._channel: Channel[Arrival] = Channel(_CAPACITY)
+        self.keyframe_at = 0.0  # when the video's newest came
 
-    def fill(self, packets: Iterable[Packet]) -> None:
+    def fill(self, packets: Iterable[Packet], video: int) -> None:
         for packet in packets:
-            self._channel.put(Arrival(packet, time.monotonic()))
+            arrived = time.monotonic()
+            if packet.is_keyframe and packet.stream_index == video:
+                self.keyframe_at = arrived
+            self._channel.put(Arrival(packet, arrived))
 
     def take(self, demand: Demand) -> list[Arrival]:
         """Empty if none has come in time. Raises `Closed` after the last."""
@@ -83,6 +87,11 @@ class PacketRing:
         weakref.finalize(self, _python().PyThread_free_lock, bell).atexit = False
         self._state[[loops.BELL, loops.TURNSTILE, loops.VIDEO]] = bell, self._turnstile, video.index
         self._clock_offset = time.monotonic() - native.ffmpeg().av_gettime_relative() / 1e6
+
+    @property
+    def keyframe_at(self) -> float:
+        """When the video's newest came."""
+        return self._seconds(self._state.item(loops.KEYFRAME_AT))
 
     def fill(self, container: InputContainer) -> None:
         """Until the stream ends or the ring is closed."""
@@ -122,12 +131,15 @@ class PacketRing:
 
     def _take_one(self, decoded: native.Outcome | None) -> Arrival:
         slot = self._taken % _CAPACITY
-        packet, arrived = self._packets[slot], self._times.item(slot) / 1e6 + self._clock_offset
+        packet, arrived = self._packets[slot], self._seconds(self._times.item(slot))
         self._packets[slot], self._addresses[slot] = native.new_packet()
         self._state[loops.TAKEN] = self._taken = self._taken + 1
         if time_base := self._time_bases.get(packet.stream_index):
             packet.time_base = time_base
         return Arrival(packet, arrived, decoded)
+
+    def _seconds(self, microseconds: int) -> float:
+        return microseconds / 1e6 + self._clock_offset
 
 
 @cache

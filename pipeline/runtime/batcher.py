@@ -16,6 +16,7 @@ T = TypeVar("T")
 LIVE_DEPTH = 8
 _PATIENCE_S = 0.25
 _OVERLOAD_LASTS_S = 2.0  # after a drop, for which the queue keeps its newest frame only
+_AT_ONCE_S = 0.02  # a decoder that is behind gives several frames at once, and none is stale yet
 
 
 @dataclass(slots=True)
@@ -83,13 +84,13 @@ class Batcher(Generic[T]):
         with self._changed:
             overload = self._live.get(stream) or self._live.setdefault(stream, _Overload())
             if not (queue := self._queues.get(stream)):
-                if now > overload.overloaded_until:
-                    overload.waiting_since = now
+                overload.waiting_since = now
                 return []
             is_pressed = needs_a_buffer or len(queue) >= LIVE_DEPTH
-            if not is_pressed and now - overload.waiting_since < _PATIENCE_S:
+            patience_s = _AT_ONCE_S if now < overload.overloaded_until else _PATIENCE_S
+            if not is_pressed and now - overload.waiting_since < patience_s:
                 return []
-            overload.waiting_since, overload.overloaded_until = 0.0, now + _OVERLOAD_LASTS_S
+            overload.waiting_since, overload.overloaded_until = now, now + _OVERLOAD_LASTS_S
             stale = list(queue)
             queue.clear()  # it keeps its turn
             self._count -= len(stale)

@@ -1,5 +1,6 @@
 """When live packets arrive, and what happens if the decoder cannot keep up with them."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -56,11 +57,17 @@ class PacketGate:
     """Lets live packets into a decoder, and tells when each picture's packet came.
 
     Leaving out single packets would damage pictures. A decoder that falls far behind goes on at a
-    later keyframe instead: the one way to keep the delay from growing.
+    later keyframe instead: the one way to keep the delay from growing. Under overload it works on
+    until that keyframe has come, so that decoders never idle and all cameras get the same share.
     """
 
-    def __init__(self, on_passed_over: Callable[[], None]) -> None:
-        self._on_passed_over = on_passed_over
+    def __init__(
+        self,
+        on_passed_over: Callable[[], None],
+        keyframe_at: Callable[[], float] = lambda: math.inf,
+    ) -> None:
+        """`keyframe_at` is when the newest keyframe came, where packets are read ahead."""
+        self._on_passed_over, self._keyframe_at = on_passed_over, keyframe_at
         self._times: dict[int | None, float] = {}
         self._last = 0.0
         self.is_behind = False
@@ -68,14 +75,15 @@ class PacketGate:
 
     @property
     def most_lag_s(self) -> float:
-        return _OVERLOADED_LAG_S if self._last < self._overloaded_until else _LONGEST_LAG_S
+        """For the packets that come next."""
+        return self._most_lag_s(self._last)
 
     def admit(self, packet: Packet, arrived: float, decoder: av.VideoCodecContext) -> bool:
-        lag = time.monotonic() - arrived
-        if self.is_behind and packet.is_keyframe and lag < self.most_lag_s / 2:
+        lag, most_s = time.monotonic() - arrived, self._most_lag_s(arrived)
+        if self.is_behind and packet.is_keyframe and lag < most_s / 2:
             self.is_behind, self._overloaded_until = False, arrived + _OVERLOAD_LASTS_S
             decoder.flush_buffers()
-        elif self.is_behind or lag > self.most_lag_s:
+        elif self.is_behind or lag > most_s:
             self.is_behind = True
             self._on_passed_over()
             return False
@@ -90,6 +98,10 @@ class PacketGate:
 
     def of(self, frame: av.VideoFrame) -> float:
         return self._times.pop(frame.pts, self._last or time.monotonic())
+
+    def _most_lag_s(self, arrived: float) -> float:
+        is_outdated = self._last < self._overloaded_until and arrived < self._keyframe_at()
+        return _OVERLOADED_LAG_S if is_outdated else _LONGEST_LAG_S
 
 
 def use_threads(decoder: av.VideoCodecContext, threads: int) -> None:

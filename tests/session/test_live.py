@@ -44,7 +44,9 @@ def test_a_live_lane_rides_out_a_burst_and_keeps_only_the_newest_under_overload(
     put("b", "other")
     assert put("a", "new") == list(range(LIVE_DEPTH))
     assert batcher.take(1, lambda: 0) == ["new"], "it keeps its turn"
-    assert (put("a", 1), put("a", 2)) == ([], [1])
+    assert (put("a", 0), put("a", 1)) == ([], []), "a late decoder gives several at once"
+    clock.now += 1 / 30
+    assert put("a", 2) == [0, 1]
     assert batcher.take(2, lambda: 0) == ["other", 2]
     clock.now += 10
     assert (put("a", 3), put("a", 4)) == ([], [])
@@ -107,6 +109,20 @@ def test_a_decoder_far_behind_goes_on_at_a_fresh_keyframe():
         for lag, key in packets
     ]
     assert (admitted, len(passed), len(flushes)) == ([True, False, False, False, True, True], 3, 1)
+
+
+def test_an_overloaded_decoder_works_on_until_a_later_keyframe_has_come():
+    now, newest = time.monotonic(), [0.0]
+    gate = PacketGate(lambda: None, lambda: newest[0])
+
+    def admits(lag, is_keyframe=False):
+        packet = SimpleNamespace(pts=0, is_keyframe=is_keyframe)
+        return gate.admit(packet, now - lag, SimpleNamespace(flush_buffers=lambda: None))
+
+    newest[0] = now - 0.7
+    assert not admits(3) and admits(0.7, True) and admits(0.6) and gate.most_lag_s == 2
+    newest[0] = now - 0.4
+    assert gate.most_lag_s == 0.3 and not admits(0.5) and admits(0.4, True)
 
 
 def test_a_late_hls_segment_is_caught_up_gently(monkeypatch):

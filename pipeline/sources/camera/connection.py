@@ -95,6 +95,10 @@ class Connection:
     def is_reading(self) -> bool:
         return self._reader.is_alive()
 
+    def keyframe_at(self) -> float:
+        """When the newest came, which may not have been taken yet."""
+        return self._packets.keyframe_at
+
     def video(self) -> VideoInfo:
         try:
             return self._opened.get(2 * self._timeout_s)
@@ -236,7 +240,7 @@ class Connection:
             return
         assert isinstance(self._packets, PacketChannel)
         self._opened.put(video)
-        self._packets.fill(self._packets_of(container, address, video))
+        self._packets.fill(self._packets_of(container, address, video), stream.index)
 
     def _packets_of(
         self, container: InputContainer, address: Address, video: VideoInfo

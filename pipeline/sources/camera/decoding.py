@@ -49,7 +49,7 @@ class CameraDecoder:
     ) -> None:
         """`seen` has the latest packets of earlier connections, and gets this one's."""
         self.video = connection.video()
-        self.gate = PacketGate(stats.health.pass_over)
+        self.gate = PacketGate(stats.health.pass_over, connection.keyframe_at)
         self.orientation = Orientation()
         self.why_on_cpu: str | None = None
         self.left_out: deque[int] = deque()  # before each frame, if only keyframes are decoded
