@@ -86,7 +86,7 @@ class PacketRing:
         _python().PyThread_acquire_lock(bell, 0)
         weakref.finalize(self, _python().PyThread_free_lock, bell).atexit = False
         self._state[[loops.BELL, loops.TURNSTILE, loops.VIDEO]] = bell, self._turnstile, video.index
-        self._clock_offset = time.monotonic() - native.ffmpeg().av_gettime_relative() / 1e6
+        self._clock_offset: float = time.monotonic() - native.ffmpeg().av_gettime_relative() / 1e6
 
     @property
     def keyframe_at(self) -> float:

@@ -162,7 +162,7 @@ def test_the_small_stream_is_analysed_and_the_large_one_recorded_in_step(
     [segment], clips = tmp_path.glob("record/a/*"), list(tmp_path.glob("clips/a/*.mp4"))
     for path in (segment, *clips):
         with av.open(path) as container:
-            assert container.streams.video[0].width == 2 * media.WIDTH
+            assert container.streams.video[0].codec_context.width == 2 * media.WIDTH
     recorded = list(Pipeline(segment, toy, device="cpu"))
     for frame in frames:
         shown = min(recorded, key=lambda other: abs(other.time - frame.recording["time"]))
