@@ -36,7 +36,7 @@ def serving(command, folder):
             server.kill()
 
 
-def run_case(field, tmp_path, name, serve=None):
+def run_case(field, tmp_path, name, serve=None, flags=()):
     """Its report and its results. Whatever else it writes is in `tmp_path`."""
     case = json.loads((field / "manifest.json").read_text())[name]
     (tmp_path / "colours.onnx").symlink_to(field / "colours.onnx")
@@ -49,7 +49,7 @@ def run_case(field, tmp_path, name, serve=None):
             "-",
             *["--jsonl", "a.jsonl"] * ("--jsonl" not in words),
         ]
-        run = pipeline(*words, *more, cwd=tmp_path)
+        run = pipeline(*words, *more, *flags, cwd=tmp_path)
     assert run.returncode == 0, run.stderr
     return json.loads(run.stdout)["streams"][0], media.read_lines(*tmp_path.glob("*.jsonl"))
 
@@ -78,9 +78,15 @@ def test_a_wrong_clock_spoils_neither_the_duration_nor_the_recording(field, tmp_
 
 
 @pytest.mark.slow
-def test_mjpeg_needs_no_first_boundary(field, tmp_path):
-    stream, lines = run_case(field, tmp_path, "mjpeg_without_its_first_boundary")
-    assert stream["decoded"] == 50 and "person" in str(lines)
+@pytest.mark.parametrize(
+    ("most", "decoded", "ends_with_a_person"), [(99, 50, False), (20, 20, True)]
+)
+def test_mjpeg_needs_no_first_boundary(field, tmp_path, most, decoded, ends_with_a_person):
+    """Its pictures all come at once, so only the last is sure to be analysed."""
+    flags = ["--max-frames", str(most)]
+    stream, lines = run_case(field, tmp_path, "mjpeg_without_its_first_boundary", flags=flags)
+    assert (stream["decoded"], lines[-1]["frame"]) == (decoded, decoded - 1)
+    assert ("person" in str(lines[-1])) == ends_with_a_person
 
 
 @pytest.mark.slow
