@@ -1,5 +1,6 @@
 """The whole pipeline at work: its rate, and where its threads spend their time."""
 
+import math
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -51,12 +52,15 @@ def measure(bench: Bench, seconds: float, *, whole_passes: bool = False) -> Meas
     """Sources that end sooner are read again. With `whole_passes`, none is cut short."""
     measurement, warm_up_s = Measurement(), min(_LONGEST_WARM_UP_S, seconds / 4)
     while measurement.seconds < seconds:
+        if warm_up_s <= 0:  # before the threads start, as they may outrun this one
+            measurement.watch.open_window()
         with bench.running(measurement.watch) as (run, flow):
             one = _Pass(measurement, run, flow)
             if warm_up_s > 0:
                 warm_up_s -= one.warm_up(warm_up_s, bench.clock)
-                if whole_passes or one.has_ended:
+                if whole_passes or one.has_read_all:  # the rest would miss the first stages
                     continue
+                measurement.watch.open_window()
             one.measure(None if whole_passes else seconds)
         measurement.watch.collect()
         measurement.report = run.report()
@@ -89,6 +93,11 @@ class _Pass:
         if not hasattr(total, "load"):
             total.load = Load(plan.ready.gpu)
 
+    @property
+    def has_read_all(self) -> bool:
+        is_draining = not self._total.is_live and self._flow.files_read_at < math.inf
+        return self.has_ended or is_draining
+
     def warm_up(self, seconds: float, clock: StartClock) -> float:
         """Until a batch has come after that time, or the sources end. Returns how long it took."""
         has_results = False
@@ -110,7 +119,6 @@ class _Pass:
     def measure(self, until_s: float | None) -> None:
         total, flow = self._total, self._flow
         blocked_s, lost = flow.blocked_s(), lost_frames(self._run)
-        total.watch.open_window()
         self._clocks = clocks()
         for batch in self._batches:
             self._advance()

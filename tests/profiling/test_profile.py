@@ -263,5 +263,5 @@ def test_a_clip_that_is_read_whole_during_the_warm_up(toy, clip, monkeypatch):
     monkeypatch.setattr(Resources, "plan_producers", lambda *_: (1, 100))
     slow_down(monkeypatch, Postprocessor, "_batch")
     profile, *_ = profile_of(clip, toy, 0.3, device="cpu")
-    assert (profile["bottleneck"], profile["stages"]["decode"]["host_ms"]) == ("postprocess", None)
-    assert "postprocess" in page_of(profile)
+    assert profile["bottleneck"] == "postprocess" and "postprocess" in page_of(profile)
+    assert all(profile["stages"][name]["host_ms"] for name in ("decode", "preprocess", "infer"))
