@@ -7,7 +7,8 @@ from pipeline.errors import InputError
 from pipeline.runtime.host import core_count
 from pipeline.session.streams import StreamSet
 
-_CAMERAS_FOR_A_WORKER = 50  # of 30 frames/s: what a slow host holds in one
+_CAMERAS_FOR_ONE_WORKER = 50  # of 30 frames/s. Alone on its device, it makes the fullest batches
+_CAMERAS_FOR_EACH_OF_SEVERAL = 30  # what a slow host holds in each, within 50 ms
 _COST_OF_KEEPING = 1.5  # a camera with a store and recordings takes this much more time
 _CAMERAS_FOR_ANOTHER_GPU = 8
 _MOST_ON_A_DEVICE = 4  # they take turns on a GPU, so more would only add delay
@@ -39,9 +40,11 @@ def may_need_workers(settings: Settings, streams: StreamSet, *, by_itself: bool)
     return asks_for_workers(settings) or (by_itself and is_many and not (why or settings.workers))
 
 
-def cameras_for_a_worker(settings: Settings) -> int:
+def cameras_for(settings: Settings, workers: int) -> int:
+    """How many cameras that many workers on one device take together."""
+    most = max(_CAMERAS_FOR_ONE_WORKER, workers * _CAMERAS_FOR_EACH_OF_SEVERAL)
     is_kept = settings.store or settings.record or settings.clips
-    return math.ceil(_CAMERAS_FOR_A_WORKER / (_COST_OF_KEEPING if is_kept else 1))
+    return math.ceil(most / (_COST_OF_KEEPING if is_kept else 1))
 
 
 def worker_count(settings: Settings, cameras: int, devices: int) -> int:
@@ -51,5 +54,7 @@ def worker_count(settings: Settings, cameras: int, devices: int) -> int:
     if not asks_for_workers(settings):
         devices = max(1, min(devices, math.ceil(cameras / _CAMERAS_FOR_ANOTHER_GPU)))
     cores = math.inf if settings.ray else core_count()
-    each = min(math.ceil(cameras / devices / cameras_for_a_worker(settings)), _MOST_ON_A_DEVICE)
+    each = 1
+    while each < _MOST_ON_A_DEVICE and cameras > devices * cameras_for(settings, each):
+        each += 1
     return devices * max(1, int(min(each, cores / devices / _CORES_FOR_A_WORKER)))

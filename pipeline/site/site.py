@@ -33,7 +33,7 @@ from pipeline.site.edits import Edits
 from pipeline.site.links import Launcher, launcher_for
 from pipeline.site.outages import OutageOutput
 from pipeline.site.placement import (
-    cameras_for_a_worker,
+    cameras_for,
     may_need_workers,
     why_one_process,
     worker_count,
@@ -293,7 +293,7 @@ class Site:
         if name not in self.worker.names:
             self._grow_if_full()
             local = set(self.worker.names).intersection(self.streams.live_names())
-            is_local &= not self._supervisor or len(local) < cameras_for_a_worker(self.settings)
+            is_local &= not self._supervisor or len(local) < cameras_for(self.settings, 1)
         if self._supervisor:
             self._supervisor.tell_of(name)
         if is_local or not self._supervisor:
@@ -305,7 +305,7 @@ class Site:
     def _grow_if_full(self) -> None:
         settings, cameras, supervisor = self.settings, self.streams.live_names(), self._supervisor
         count = self.worker.has_started + (len(supervisor.workers) if supervisor else 0)
-        has_room = len(cameras) <= count * cameras_for_a_worker(settings)
+        has_room = len(cameras) <= cameras_for(settings, count)
         if has_room or settings.workers or settings.max_frames:
             return
         # This process's flow ends the run, so it must be one that goes on.

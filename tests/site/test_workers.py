@@ -54,12 +54,18 @@ def is_gone(pid):
         (1, 1, {}, 1),
         (50, 1, {}, 1),
         (51, 1, {}, 2),
+        (60, 1, {}, 2),
+        (61, 1, {}, 3),
+        (115, 1, {}, 4),
         (160, 1, {}, 4),
         (1000, 1, {}, 4),
         (8, 8, {}, 1),
         (20, 8, {}, 3),
         (140, 1, {"record": "recordings"}, 4),
-        (200, 2, {}, 4),
+        (34, 1, {"record": "recordings"}, 1),
+        (41, 1, {"record": "recordings"}, 3),
+        (100, 2, {}, 2),
+        (200, 2, {}, 4),  # the cores allow no more
         (2, 2, {"device": "cuda:0,cuda:1"}, 2),
         (160, 1, {"workers": 1}, 1),
     ],
@@ -385,7 +391,8 @@ def test_the_limit_on_recordings_is_for_all_workers_together(toy, url, tmp_path)
 @pytest.fixture
 def two_to_a_worker(monkeypatch):
     monkeypatch.setattr(placement, "core_count", lambda: 16)
-    monkeypatch.setattr(placement, "_CAMERAS_FOR_A_WORKER", 2)
+    monkeypatch.setattr(placement, "_CAMERAS_FOR_ONE_WORKER", 2)
+    monkeypatch.setattr(placement, "_CAMERAS_FOR_EACH_OF_SEVERAL", 2)
 
 
 @pytest.mark.slow
