@@ -43,6 +43,8 @@ def cases(clip: Path, folder: Path, reid: Path) -> dict[str, Case]:
         once = made(f"h264-{variant}.mp4", encode)
         return [made(f"h264-{variant}x{loops}.mp4", lambda path: looped(once, loops, path))]
 
+    (folder / "crops.yaml").write_text(json.dumps({"secondary": {"look": str(reid)}}))
+
     def different() -> list[Path]:
         return [path for variant in range(1, _FILES + 1) for path in h264(15, variant)]
 
@@ -56,6 +58,8 @@ def cases(clip: Path, folder: Path, reid: Path) -> dict[str, Case]:
         "tracked": Case(lambda: h264(3) * _FILES, ("--track",)),
         "objects": Case(lambda: h264(3) * _FILES, ("--objects", "objects.csv"), is_new=True),
         "reid": Case(lambda: h264(3) * _FILES, ("--reid", reid), is_new=True),
+        "people": Case(lambda: h264(30), ("--track", "--classes", "person")),
+        "crops": Case(lambda: h264(30), ("--track", "--classes", "person", "-c", "crops.yaml")),
         "function": Case(lambda: h264(3) * _FILES, ("--on-frame", "idle:idle"), is_new=True),
         "keyframes": Case(lambda: h264(1790), ("--keyframes",), is_new=True),
         "overlay": Case(lambda: h264(30), ("--overlay", "out.mkv")),

@@ -1,31 +1,30 @@
 """The `pipeline` command. Each subcommand has a file that only parses and prints."""
 
 import re
+import sys
+from collections.abc import Iterable
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
 import pipeline
-from pipeline.cli import (
-    batch,
-    build,
-    calibrate,
-    doctor,
-    evaluate,
-    history,
-    inspection,
-    objects,
-    profile,
-    redact,
-    render,
-    run,
-    search,
-    verify,
-)
 from pipeline.cli.help import Command
 from pipeline.cli.lifetime import Lifetime
 from pipeline.config.urls import without_secrets
+
+# Each command's module and function.
+_COMMANDS = {
+    **{name: (name, name) for name in ("run", "render", "redact", "search", "profile", "batch")},
+    "events": ("history", "events"),
+    "counts": ("history", "counts"),
+    "objects": ("objects", "objects"),
+    "inspect": ("inspection", "inspect"),
+    **{name: (name, name) for name in ("build", "calibrate", "verify")},
+    "eval": ("evaluate", "evaluate"),
+    "doctor": ("doctor", "doctor"),
+}
 
 
 class _Commands(TyperGroup):
@@ -41,29 +40,20 @@ class _Commands(TyperGroup):
             raise
 
 
-app = typer.Typer(
-    cls=_Commands,
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-app.command("run", cls=Command)(run.run)
-app.command("render", cls=Command)(render.render)
-app.command("redact", cls=Command)(redact.redact)
-app.command("search", cls=Command)(search.search)
-app.command("profile", cls=Command)(profile.profile)
-app.command("batch", cls=Command)(batch.batch)
-app.command("events", cls=Command)(history.events)
-app.command("counts", cls=Command)(history.counts)
-app.command("objects", cls=Command)(objects.objects)
-app.command("inspect", cls=Command)(inspection.inspect)
-app.command("build", cls=Command)(build.build)
-app.command("calibrate", cls=Command)(calibrate.calibrate)
-app.command("verify", cls=Command)(verify.verify)
-app.command("eval", cls=Command)(evaluate.evaluate)
-app.command("doctor", cls=Command)(doctor.doctor)
+def make_app(commands: Iterable[str] = _COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        cls=_Commands,
+        callback=_about,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for name in commands:
+        module, function = _COMMANDS[name]
+        app.command(name, cls=Command)(getattr(import_module(f"{__name__}.{module}"), function))
+    return app
 
 
 def _show_version(is_asked: bool) -> None:
@@ -72,7 +62,6 @@ def _show_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _about(
     version: Annotated[
         bool,
@@ -84,6 +73,8 @@ def _about(
 
 def main() -> None:
     Lifetime.is_own_process = True
+    # Setting up the other commands would take a tenth of a short run.
+    app = make_app(_COMMANDS.keys() & sys.argv[1:2] or _COMMANDS)
     try:
         app(prog_name="pipeline")
     except SystemExit as ending:

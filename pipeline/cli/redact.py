@@ -1,11 +1,13 @@
 """`pipeline redact`."""
 
 import re
+from contextlib import ExitStack
 from typing import Annotated, Any
 
 import typer
 from msgspec.structs import replace
 
+from pipeline.backends.tensorrt.preload import Preload
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Files, Verbose, settings_from, with_flags
 from pipeline.cli.messages import EXIT_DAMAGED, counted, reporting, say, say_written
@@ -13,7 +15,6 @@ from pipeline.cli.progress import frame_progress
 from pipeline.cli.signals import interrupt_on_sigterm
 from pipeline.core.hiding import MARGIN
 from pipeline.errors import InputError
-from pipeline.gpu.context import open_context_meanwhile
 
 
 @with_flags(
@@ -53,7 +54,7 @@ def redact(
     **flags: Any,
 ) -> None:
     """Hide faces or other objects in videos and pictures."""
-    with reporting(verbose, each_once=True):
+    with reporting(verbose, each_once=True), ExitStack() as stack:
         interrupt_on_sigterm()
         settings = settings_from(config, flags, sources=sources)
         ids = re.findall(r"[^\s,;#]+", keep)
@@ -67,7 +68,7 @@ def redact(
         if flags["conf"] is None:  # a run's threshold is for counting, and would miss people
             settings = replace(settings, conf=None)
         if not plan:
-            open_context_meanwhile(settings.device)
+            stack.enter_context(Preload(settings))
 
         from pipeline.transcode.redact import Redaction, RedactOptions
 

@@ -2,10 +2,12 @@
 
 import gc
 from collections import Counter
-from typing import Any
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
 
 import typer
 
+from pipeline.backends.tensorrt.preload import Preload
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Sources, Verbose, settings_from, with_flags
 from pipeline.cli.lifetime import Lifetime, seconds_since_start
@@ -19,10 +21,10 @@ from pipeline.cli.messages import (
     say,
     say_written,
 )
-from pipeline.cli.progress import CommandPipeline
 from pipeline.cli.signals import Signals
-from pipeline.core.heads import BoxHead
-from pipeline.gpu.context import open_context_meanwhile
+
+if TYPE_CHECKING:
+    from pipeline.cli.progress import CommandPipeline
 
 _MOST_STREAMS_LISTED = 8
 _OUTPUTS = (
@@ -67,13 +69,15 @@ def run(
     sources: Sources = None, *, config: Config = None, verbose: Verbose = False, **flags: Any
 ) -> None:
     """Run a model over videos, images and cameras."""
-    with reporting(verbose):
+    with reporting(verbose), ExitStack() as stack:
         signals = Signals()
-        settings = settings_from(config, flags, sources=sources)
-        if not settings.ray:
-            open_context_meanwhile(settings.device)
         if Lifetime.is_own_process:
             gc.disable()  # imports make many objects, and no garbage
+        settings = settings_from(config, flags, sources=sources)
+        stack.enter_context(Preload(settings))
+
+        from pipeline.cli.progress import CommandPipeline
+
         video = CommandPipeline(settings, config)
         video.site.scales_by_itself = True
         # The user's code may count on a proper end, to close its own files.
@@ -93,7 +97,9 @@ def run(
             raise typer.Exit(EXIT_DAMAGED)
 
 
-def _summarise(video: CommandPipeline, stats: dict[str, Any], objects: Counter[int]) -> None:
+def _summarise(video: "CommandPipeline", stats: dict[str, Any], objects: Counter[int]) -> None:
+    from pipeline.core.heads import BoxHead
+
     streams, settings = stats["streams"], video.site.settings
     frames = counted(delivered := sum(stream["delivered"] for stream in streams), "frame")
     say(f"Analysed {frames} in {stats['seconds']:.1f} s ({stats['fps']:,.1f} frames/s).", "bold")

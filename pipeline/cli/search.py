@@ -1,10 +1,12 @@
 """`pipeline search`."""
 
+from contextlib import ExitStack
 from typing import Annotated, Any
 
 import msgspec
 import typer
 
+from pipeline.backends.tensorrt.preload import Preload
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Verbose, settings_from, with_flags
 from pipeline.cli.messages import (
@@ -21,7 +23,6 @@ from pipeline.cli.signals import interrupt_on_sigterm
 from pipeline.config.phrases import check_find
 from pipeline.config.suffixes import check_format
 from pipeline.errors import InputError
-from pipeline.gpu.context import open_context_meanwhile
 from pipeline.outputs.files import STANDARD_OUTPUT, check_writable, write_whole
 
 
@@ -55,13 +56,13 @@ def search(
     **flags: Any,
 ) -> None:
     """Find the moments at which something is seen."""
-    with reporting(verbose):
+    with reporting(verbose), ExitStack() as stack:
         interrupt_on_sigterm()
         settings = settings_from(config, flags, sources=inputs, find=check_find(query, "search"))
         if html == STANDARD_OUTPUT:
             raise InputError("The page links to files from its own place. Give --html a file.")
         check_format("jsonl", jsonl or "", "--jsonl")
-        open_context_meanwhile(settings.device)
+        stack.enter_context(Preload(settings))
 
         from pipeline.search.moments import Moments
         from pipeline.search.page import page_of, span_of

@@ -4,9 +4,12 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
-from pipeline.cli.progress import CommandPipeline
 from pipeline.runtime.terminal import console
+
+if TYPE_CHECKING:
+    from pipeline.cli.progress import CommandPipeline
 
 _HANG_UP = [signal.SIGHUP] if hasattr(signal, "SIGHUP") else []
 
@@ -28,7 +31,7 @@ class Signals:
             signal.signal(number, self._note_hang_up)
 
     @contextmanager
-    def controlling(self, video: CommandPipeline) -> Iterator[None]:
+    def controlling(self, video: "CommandPipeline") -> Iterator[None]:
         files = video.site.outputs.files
         is_live = video.site.streams.has_live_streams
         console.may_wait = not is_live

@@ -3,7 +3,8 @@
 import ctypes
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _BLOCKING_SYNC = 4
@@ -24,8 +25,18 @@ def open_context(index: int) -> None:
             driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
 
 
-def open_context_meanwhile(device: str) -> None:
-    """For a command that is about to import its libraries. `device` is the setting."""
-    if device != "cpu":
-        index = int(device.split(",")[0].partition(":")[2] or 0)
-        threading.Thread(target=open_context, args=[index], name="cuda-start").start()
+@contextmanager
+def primary_context(index: int) -> Iterator[None]:
+    """Makes it current in this thread. Raises `OSError` if there is none."""
+    open_context(index)
+    driver, device, context = ctypes.CDLL(DRIVER), ctypes.c_int(), ctypes.c_void_p()
+    if (
+        driver.cuDeviceGet(ctypes.byref(device), index)
+        or driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)
+        or driver.cuCtxPushCurrent_v2(context)
+    ):
+        raise OSError(f"GPU {index} cannot be opened")
+    try:
+        yield
+    finally:
+        driver.cuCtxPopCurrent_v2(ctypes.byref(context))

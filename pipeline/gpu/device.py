@@ -105,13 +105,14 @@ class Gpu:
         memory[:] = 0
         return memory.view(dtype).reshape(shape)
 
-    def wait_for_pictures(self, stream: int) -> None:
+    def wait_for_pictures(self, stream: int, *, only_uploads: bool = False) -> None:
         """Order `stream` after every picture decoded or uploaded so far.
 
         FFmpeg finishes a frame with an asynchronous copy on the default stream. Threads may
         share the events: if another records one in between, the wait only covers more.
         """
-        for writer, event in self._written.items():
+        for writer in [self.upload_stream] if only_uploads else self._written:
+            event = self._written[writer]
             self.driver.record(event, writer)
             self.driver.make_stream_wait(stream, event)
 

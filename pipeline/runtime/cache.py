@@ -34,6 +34,13 @@ class Entry:
         digest = hashlib.sha256(json.dumps(key).encode()).hexdigest()
         self.path = cache_folder() / f"{kind}-{digest[:32]}{_SUFFIX}"
 
+    @classmethod
+    def named(cls, name: str) -> "Entry":
+        """The one whose `path` has this name."""
+        entry = cls("")
+        entry.path = entry.path.with_name(name)
+        return entry
+
     def read(self) -> bytes | None:
         try:
             with self.path.open("rb", buffering=0) as file:

@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from pipeline.analytics.blur import Blur
+from pipeline.backends.tensorrt.preload import Preload
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.settings import Settings
 from pipeline.core import events
@@ -273,6 +274,7 @@ class Site:
         count = worker_count(self.settings, len(self.streams.sources), len(launcher.devices))
         if count == 1 and not self.settings.ray:
             return None
+        Preload.end()
         log.info("Starting %d worker%s.", count, "s" * (count != 1))
         self.setup.resources.further.are_all_known = True
         cleanup.callback((supervisor := self._new_supervisor(launcher)).close)

@@ -119,9 +119,8 @@ def test_a_program_that_never_closes_still_ends_with_a_whole_video(toy, clip, tm
 
 
 def test_import_and_help_load_nothing_heavy():
-    program = (
-        "import sys, pipeline.cli\npipeline.cli.app(['run', '--help'], standalone_mode=False)\n"
-    )
+    program = "import sys, pipeline.cli\n"
+    program += "pipeline.cli.make_app()(['run', '--help'], standalone_mode=False)\n"
     program += "print(*sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", program], text=True)
     loaded = {name.split(".")[0] for name in output.splitlines()[-1].split()}

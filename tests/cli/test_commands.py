@@ -16,7 +16,7 @@ import typer
 from typer.testing import CliRunner
 
 from pipeline import Pipeline, RunError
-from pipeline.cli import app
+from pipeline.cli import make_app
 from pipeline.errors import install_command
 from tests.helpers import media
 from tests.helpers.command import command_line, pipeline
@@ -221,7 +221,7 @@ def test_a_terminal_gets_a_progress_bar(toy, clip):
 
 
 def test_each_commands_help_has_an_example_that_parses_and_every_flag():
-    group = typer.main.get_command(app)
+    group = typer.main.get_command(app := make_app())
     for name, command in group.commands.items():
         text = CliRunner().invoke(app, [name, "--help"]).output
         example = shlex.split(text.partition("Example:\n")[2].splitlines()[0])

@@ -11,7 +11,7 @@ import msgspec
 import typer
 
 import pipeline
-from pipeline.cli import app
+from pipeline.cli import make_app
 from pipeline.config.alerts import AlertSettings
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.options import OPTIONS
@@ -42,7 +42,7 @@ def python_names():
 
 
 def flags():
-    group = typer.main.get_command(app)
+    group = typer.main.get_command(make_app())
     for name, command in [("", group), *sorted(group.commands.items())]:
         for parameter in command.params:
             takes = "" if getattr(parameter, "is_flag", False) else "=VALUE"

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from pipeline import Pipeline
-from pipeline.media import native
+from pipeline.media import native, nvdec
 from pipeline.media.uploads import Uploader
 from pipeline.session.resources import Resources
 from pipeline.sources.file.video import VideoFile
@@ -91,9 +91,9 @@ def described(picture):
     return picture.time, picture.layout.size, picture.layout.colour, sums
 
 
-def read(path, decoders=None, threads=1):
+def read(path, decoders=None, threads=1, gpu=None):
     source, faults = VideoFile(str(path), "a"), []
-    source.use(None, threads)
+    source.use(gpu, threads)
     if decoders:
         source.borrow_from(decoders)
     return list(map(described, source.pictures(faults.append))), faults
@@ -161,14 +161,44 @@ def test_the_real_clip_s_open_gops_are_cut_too(data, made):
     assert len(made) > 1
 
 
-def test_files_that_differ_only_in_quality_share_decoders(tmp_path, made):
+def unlike(folder, pictures):
+    """Of one size. The first has the fewest references, and the last too many to share."""
+    ways = ["ref=1:b-pyramid=0", "ref=4:b-pyramid=0:cabac=0", "ref=3:b-pyramid=0:cqm=jvt:keyint=9"]
+    ways += ["ref=2:b-pyramid=0:8x8dct=0:crf=35:level=41", "ref=12:b-pyramid=0"]
+    return [
+        media.write_video(folder / f"{n}.mp4", pictures, options={"x264-params": way})
+        for n, way in enumerate(ways)
+    ]
+
+
+def test_files_of_other_encoder_settings_share_decoders(tmp_path, made):
+    paths = unlike(tmp_path, drifting(25))
+    with closing(stand_ins(cores=0)) as decoders:
+        assert [read(path, decoders) for path in paths] == list(map(read, paths))
+    assert len(made) == 2
+
+
+def test_hevc_files_that_differ_in_quality_share_decoders(tmp_path, made):
     paths = [
-        media.write_video(tmp_path / f"{crf}.mp4", drifting(25), options={"crf": crf})
-        for crf in ("15", "25", "35")
+        media.write_video(tmp_path / f"{n}.mp4", drifting(25), "libx265", options=options)
+        for n, more in enumerate(("crf=15", "crf=35:cbqpoffs=3"))
+        for options in [{"x265-params": X265 + more}]
     ]
     with closing(stand_ins(cores=0)) as decoders:
         assert [read(path, decoders) for path in paths] == list(map(read, paths))
     assert len(made) == 1
+
+
+def test_nvdec_is_reconfigured_for_files_of_other_encoder_settings(tmp_path, made):
+    need_gpu()
+    from pipeline.gpu.device import Gpu
+
+    paths = unlike(tmp_path, drifting(25))
+    with closing(Gpu(0)) as gpu, gpu.activate():
+        with closing(DecoderPool(nvdec.accelerator(gpu), 1, 0, 1 << 30)) as decoders:
+            found = [read(path, decoders, gpu=gpu) for path in paths]
+        assert found == list(map(read, paths))
+    assert len(made) == 2
 
 
 def test_a_broken_keyframe_is_no_cut(videos):

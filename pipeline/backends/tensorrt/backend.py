@@ -19,6 +19,7 @@ from pipeline.backends.tensorrt.engine import Engine, KernelsRefusedError
 from pipeline.backends.tensorrt.executor import Executor, executor_bytes
 from pipeline.backends.tensorrt.kernels import Kernels
 from pipeline.backends.tensorrt.library import load_library
+from pipeline.backends.tensorrt.preload import Preload
 from pipeline.backends.tensorrt.slot import GpuSlot, slot_bytes
 from pipeline.backends.tensorrt.thumbnails import Thumbnails
 from pipeline.backends.thumbnails import thumbnail_of
@@ -64,6 +65,8 @@ class TensorRtBackend:
         self.batch_wait_s = 0.05 if for_throughput else 0.01
         self._most_slots = 4 if for_throughput else 3
         self._library = load_library()
+        if preload := Preload.current:
+            preload.wait()
         self._small_batches = () if for_throughput else _SMALL_BATCHES
         self._checked = checked
         self._engines: list[Engine] = []
@@ -120,7 +123,7 @@ class TensorRtBackend:
         entry = self.cache_entry(size)
         with entry.read_or_lock() as plan:
             if plan is not None:
-                return self._slots_for(plan, size)
+                return self._slots_for(plan, size, entry)
             plan, slots = self._build(size)
             # Only an engine that has passed is cached, so none is ever used unchecked.
             if self._checked:
@@ -190,13 +193,16 @@ class TensorRtBackend:
         """Where memory is unified, CUDA counts the page cache as used."""
         return free_host_bytes() if self.gpu.shares_host_memory else self.gpu.free_bytes()
 
-    def _load(self, plan: bytes, size: Size) -> Engine:
-        self._engines.append(engine := Engine(self._library, self.gpu.name))
+    def _load(self, plan: bytes, size: Size, entry: Entry | None = None) -> Engine:
+        engine = Engine(self._library, self.gpu.name)
+        if entry and (preload := Preload.current):
+            engine = preload.engine_for(entry, plan, engine)
+        self._engines.append(engine)
         engine.load(plan, size)
         return engine
 
-    def _slots_for(self, plan: bytes, size: Size) -> list[GpuSlot]:
-        model, engine = self._model, self._load(plan, size)
+    def _slots_for(self, plan: bytes, size: Size, entry: Entry | None = None) -> list[GpuSlot]:
+        model, engine = self._model, self._load(plan, size, entry)
         capacity = max(engine.min_batch, min(engine.max_batch, self._batch))
         if not model.file.is_plan:
             announce_fixed_batch(model.name, capacity, self._batch)
@@ -212,9 +218,8 @@ class TensorRtBackend:
             executor.graph_for(batch_sizes[0])
         engine.save_kernels()
         slots = [GpuSlot(self.gpu, self._kernels, executor, io) for _ in range(slot_count)]
-        if self._small_batches is _SMALL_BATCHES_OF_CROPS:  # every stream waits for them
-            for stream in (executor.stream, *(slot.stream for slot in slots)):
-                self.gpu.prefer(stream)
+        for slot in slots if self._small_batches is _SMALL_BATCHES_OF_CROPS else ():
+            slot.take_crops()
         return slots
 
     def _build(self, size: Size) -> tuple[bytes, list[GpuSlot]]:

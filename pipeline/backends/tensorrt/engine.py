@@ -16,21 +16,34 @@ class Engine:
 
     def __init__(self, library: Library, gpu_name: str) -> None:
         self._library = library
-        self._gpu_name = gpu_name
+        self.gpu_name = gpu_name
         self._runtime: Any = None
         self._engine: Any = None
         self._contexts: list[Any] = []
+        self._spare_contexts: list[Any] = []
         self._context_options = library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
         self._kernels: Any = None
         self._has_stored_kernels = False
 
-    def load(self, plan: bytes, size: Size | None) -> None:
-        """`size` is for a plan with a free height and width; by default its optimum."""
+    def deserialize(self, plan: bytes) -> None:
         self._library.forget_errors()
         self._runtime = self._library.start(self._library.trt.Runtime)
-        self._engine = engine = self._runtime.deserialize_cuda_engine(plan)
-        if engine is None:
+        self._engine = self._runtime.deserialize_cuda_engine(plan)
+        if self._engine is None:
             raise self._refusal("load")
+        if self._library.is_rtx:
+            self._use_kernel_cache(plan)
+
+    def make_contexts_ahead(self, count: int) -> None:
+        """Unless that would compile kernels, which takes so long that users are told."""
+        for _ in range(0 if self.compiles_kernels else count):
+            self._spare_contexts.append(self._new_context())
+
+    def load(self, plan: bytes, size: Size | None) -> None:
+        """`size` is for a plan with a free height and width; by default its optimum."""
+        if self._engine is None:
+            self.deserialize(plan)
+        engine = self._engine
         self.input, outputs = self._check_tensors()
         smallest = best = largest = tuple(engine.get_tensor_shape(self.input))
         if min(best) < 0:
@@ -43,14 +56,17 @@ class Engine:
             sizes = low if low == high else f"{low} to {high}"
             raise InputError(f"The engine takes {sizes}, not {size}. Leave out --input-size.")
         self.scratch_bytes: int = engine.device_memory_size_v2
-        if self._library.is_rtx:
-            self._use_kernel_cache(plan)
         self.output_shapes = self._output_shapes(outputs)
 
     @property
     def compiles_kernels(self) -> bool:
         """Whether making the first context will be slow."""
         return self._library.is_rtx and not self._has_stored_kernels
+
+    @property
+    def context_count(self) -> int:
+        """Those that are in use."""
+        return len(self._contexts)
 
     def save_kernels(self) -> None:
         """They serve every batch size, so what was stored is complete."""
@@ -79,6 +95,7 @@ class Engine:
     def close(self) -> None:
         """Free in the order that TensorRT requires."""
         self._contexts.clear()
+        self._spare_contexts.clear()
         self._context_options = None
         self._kernels = None
         self._engine = None
@@ -108,7 +125,7 @@ class Engine:
         if any(-1 in shape for shape in shapes.values()):
             self._add_context(self.max_batch)
             shapes = {name: tuple(self._contexts[-1].get_tensor_shape(name))[1:] for name in names}
-            self._contexts.pop()
+            self._spare_contexts.append(self._contexts.pop())
         if varying := [name for name, shape in shapes.items() if -1 in shape]:
             raise InputError(
                 f"The length of the output {varying[0]} depends on the picture. "
@@ -116,10 +133,13 @@ class Engine:
             )
         return shapes
 
-    def _add_context(self, batch: int) -> int:
-        context = self._engine.create_execution_context(self._context_options)
-        if context is None:
+    def _new_context(self) -> Any:
+        if (context := self._engine.create_execution_context(self._context_options)) is None:
             raise self._refusal("run")
+        return context
+
+    def _add_context(self, batch: int) -> int:
+        context = self._spare_contexts.pop() if self._spare_contexts else self._new_context()
         self._contexts.append(context)
         if not context.set_input_shape(self.input, (batch, 3, self.size.height, self.size.width)):
             raise self._refusal(f"take a batch of {batch} in")
@@ -135,7 +155,7 @@ class Engine:
         # so a frame's result would depend on how full its batch happened to be.
         strategies = library.trt.DynamicShapesKernelSpecializationStrategy
         config.dynamic_shapes_kernel_specialization_strategy = strategies.NONE
-        key = (hashlib.sha256(plan).hexdigest(), self._gpu_name, library.version)
+        key = (hashlib.sha256(plan).hexdigest(), self.gpu_name, library.version)
         self._kernels_entry = Entry("kernels", *key)
         self._kernels = config.create_runtime_cache()
         stored = self._kernels_entry.read()
@@ -147,10 +167,10 @@ class Engine:
         library = self._library
         advice = (
             " TensorRT for RTX supports RTX cards only; for others install the extra 'gpu'."
-            if library.is_rtx and "RTX" not in self._gpu_name
+            if library.is_rtx and "RTX" not in self.gpu_name
             else ""
         )
-        cause = f"{library.name} {library.version} cannot {verb} the engine on {self._gpu_name}"
+        cause = f"{library.name} {library.version} cannot {verb} the engine on {self.gpu_name}"
         kind = KernelsRefusedError if verb == "run" else EngineRefusedError
         return kind(f"{cause}: {library.reason()}", advice)
 

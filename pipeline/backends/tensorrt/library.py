@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import threading
 from collections import deque
 from functools import cache
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 from pipeline.errors import GpuUnavailableError, install_command, reason
 
 log = logging.getLogger(__name__)
+
+_loading = threading.Lock()
 
 
 def install_advice() -> str:
@@ -72,8 +75,13 @@ def _release(version: str) -> tuple[int, ...]:
     return tuple(map(int, version.split(".")[:2]))
 
 
-@cache
 def load_library() -> Library:
+    with _loading:
+        return _library()
+
+
+@cache
+def _library() -> Library:
     faults = []
     for name in ("tensorrt", "tensorrt_rtx"):
         try:

@@ -87,6 +87,16 @@ class GpuSlot:
                 for frames in executor.batch_sizes
             }
         self._marks: list[int] = []
+        self._takes_crops = False
+
+    def take_crops(self) -> None:
+        """Every stream waits for them, so they go first, and wait for no picture of NVDEC's.
+
+        Theirs have been read already, by the main model or for `motion`.
+        """
+        self._takes_crops = True
+        for stream in (self.executor.stream, self.stream):
+            self._gpu.prefer(stream)
 
     def prepare(self, most_frames: int) -> None:
         with self.executor.turn:
@@ -105,7 +115,7 @@ class GpuSlot:
         self._table["address"][:count] = [region.buffer.address for region in regions]
         # The padding frames must read nothing: their old addresses may have been freed.
         self._table["placement"][count:] = 0
-        self._gpu.wait_for_pictures(self.stream)
+        self._gpu.wait_for_pictures(self.stream, only_uploads=self._takes_crops)
         self._mark(0, self.stream)
         self._steps[self._padded].preprocess()
         self._mark(1, self.stream)

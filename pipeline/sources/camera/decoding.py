@@ -11,7 +11,7 @@ from functools import partial
 
 import av
 
-from pipeline.media import native, nvdec
+from pipeline.media import nal, native, nvdec
 from pipeline.media.layouts import Orientation, orientation_of
 from pipeline.media.packet_queues import Arrival
 from pipeline.media.packets import Packet
@@ -19,7 +19,6 @@ from pipeline.runtime.statistics import StreamStatistics
 from pipeline.sources.camera.balancer import Balancer
 from pipeline.sources.camera.connection import Connection, ConnectionLostError
 from pipeline.sources.pacing import PacketGate, use_threads
-from pipeline.sources.parallel import nal
 from pipeline.sources.parallel.segments import CutScanner
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,7 @@ from av.container import InputContainer
 
 from pipeline.core.sampling import Sampling
 from pipeline.errors import SourceError, reason
-from pipeline.media import native, recorders
+from pipeline.media import nal, native, recorders
 from pipeline.media.containers import Unseekable, fraction, is_bare
 from pipeline.media.packets import Packet
 from pipeline.media.timing import JUMP_S, Clock, TimestampFiller
@@ -25,7 +25,6 @@ from pipeline.sources.file.damage import Damage, PacketAudit
 from pipeline.sources.file.passthrough import Passthrough
 from pipeline.sources.file.thinning import IndexedKeyframes, Keyframes, PacketFilter, UnwantedFrames
 from pipeline.sources.pacing import Pacer, PacketGate
-from pipeline.sources.parallel import nal
 from pipeline.sources.parallel.decoder import ParallelDecoder
 from pipeline.sources.parallel.pool import DecoderPool
 

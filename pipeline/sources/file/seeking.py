@@ -23,13 +23,12 @@ from av.video.frame import PictureType
 
 from pipeline.core.protocols import TIME_SLACK_S
 from pipeline.errors import SourceError
-from pipeline.media import native, recorders
+from pipeline.media import nal, native, recorders
 from pipeline.media.containers import fraction, is_bare, open_video
 from pipeline.media.packets import Packet
 from pipeline.media.timing import Clock
 from pipeline.sources.file.damage import Damage, PacketAudit, missing_bytes
 from pipeline.sources.file.decoding import FileDecoder, PacketId, SeekPoint
-from pipeline.sources.parallel import nal
 
 _HEAD_FRAMES = 5  # enough for a run of B-frames
 _KEYFRAMES_TRIED = 3

@@ -18,11 +18,10 @@ from numpy.typing import NDArray
 
 from pipeline.core.protocols import TIME_SLACK_S
 from pipeline.core.sampling import Sampling
-from pipeline.media import native
+from pipeline.media import nal, native
 from pipeline.media.containers import is_bare
 from pipeline.media.packets import Packet
 from pipeline.media.timing import Clock
-from pipeline.sources.parallel import nal
 
 _LONGEST_GROUP, _MOST_PACKETS, _MOST_BYTES = 320, 4096, 64 << 20
 _MOST_PROBED = 1000  # packets

@@ -16,7 +16,7 @@ from av.video.frame import PictureType
 from pipeline.core.protocols import TIME_SLACK_S, Source
 from pipeline.core.sampling import Sampling
 from pipeline.errors import SourceError
-from pipeline.media import native, nvdec
+from pipeline.media import nal, native, nvdec
 from pipeline.media.containers import (
     check_size,
     creation_time,
@@ -35,7 +35,6 @@ from pipeline.sources.file.passthrough import PreRoll
 from pipeline.sources.file.seeking import Seeker
 from pipeline.sources.file.thinning import is_refreshed_gradually
 from pipeline.sources.pacing import PacketGate, use_threads
-from pipeline.sources.parallel import nal
 from pipeline.sources.parallel.decoder import ParallelDecoder
 from pipeline.sources.parallel.pool import DecoderPool
 from pipeline.sources.pipe import Pipe

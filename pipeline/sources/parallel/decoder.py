@@ -16,10 +16,9 @@ import av
 from pipeline.media.native import Outcome
 from pipeline.media.packets import Packet
 from pipeline.media.uploads import DeviceCopy
-from pipeline.sources.parallel.nal import without_pps
+from pipeline.sources.parallel.parameters import CodecParameters
 from pipeline.sources.parallel.pool import (
     BIT_EXACT_FORMATS,
-    CodecParameters,
     Decoded,
     DecoderPool,
     PooledDecoder,
@@ -66,8 +65,7 @@ class ParallelDecoder:
         self.used_nvdec = self.used_cpu = False
         self.uploaded: dict[av.VideoFrame, DeviceCopy] = {}  # for the reader to take
         self._pool = pool
-        extradata, self._prefix = without_pps(codec.name, codec.extradata)
-        self._codec_parameters = CodecParameters.of(codec, extradata, picture_bytes)
+        self._codec_parameters, self._prefix = CodecParameters.of(codec, picture_bytes)
         self._suits_the_cpu = codec.pix_fmt in BIT_EXACT_FORMATS
         self._sent: deque[_Sent] = deque()
         self._in_flight: deque[Segment] = deque()  # begun, and not yet collected to their end

@@ -21,14 +21,10 @@ from pipeline.media.nvdec import STARTING
 from pipeline.media.packets import Packet, with_prefix
 from pipeline.media.uploads import DeviceCopy, Uploader
 from pipeline.runtime.threads import WorkerPool
+from pipeline.sources.parallel.parameters import CodecParameters
 
 _BACKLOG = 512  # chunks; more than the longest segment that is sent whole
 BIT_EXACT_FORMATS = {"yuv420p", "yuvj420p"}  # deeper pictures would be rounded differently
-# What a container may say, and the stream leave out.
-_SETTINGS = (
-    *("extradata", "width", "height", "reorder_depth"),
-    *("color_range", "colorspace", "color_primaries", "color_trc"),
-)
 
 REFERENCE_PICTURES = 20  # that a decoder keeps for itself
 _TO_SATURATE_AN_ENGINE = 2
@@ -36,21 +32,6 @@ _THREADS_FOR_A_FEW_FILES = 3  # or a segment on the CPU holds up the NVDEC segme
 # While the driver makes a decoder, all others slow down. So a file takes those that add little
 # only slowly, and a short one never.
 _SOON_FOR_AN_ENGINE, _THEN_ONE_IN_S = 1.5, 1.0
-
-
-class CodecParameters(NamedTuple):
-    """A decoder's settings. Streams with equal ones share decoders, which take 70 ms to make."""
-
-    codec: str
-    settings: tuple[Any, ...]
-    picture_bytes: int
-
-    @classmethod
-    def of(
-        cls, codec: av.VideoCodecContext, extradata: bytes | None, picture_bytes: int
-    ) -> "CodecParameters":
-        settings = (extradata, *(getattr(codec, name) for name in _SETTINGS[1:]))
-        return cls(codec.name, settings, picture_bytes)
 
 
 class SegmentStart(NamedTuple):
@@ -90,8 +71,7 @@ class PooledDecoder:
         self.most_held = 0  # FFmpeg keeps the memory of that many pictures for good
         codec = av.CodecContext.create(codec_parameters.codec, "r", None if cores else nvdec)
         assert isinstance(codec, av.VideoCodecContext)
-        for name, value in zip(_SETTINGS, codec_parameters.settings, strict=True):
-            setattr(codec, name, value)
+        codec_parameters.apply_to(codec)
         is_direct = native.can_call_directly()
         # Through PyAV, threads would lose the frames behind an error at a segment's end.
         codec.thread_count, codec.thread_type = max(1, cores * is_direct), "FRAME"

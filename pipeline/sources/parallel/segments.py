@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import av
 
+from pipeline.media.nal import Kind, UnitReader
 from pipeline.media.packets import Packet
-from pipeline.sources.parallel.nal import Kind, UnitReader
 from pipeline.sources.parallel.pool import PooledDecoder
 
 CHUNK_PACKETS = 20  # packets that go to a decoder's thread together

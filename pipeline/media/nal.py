@@ -1,7 +1,7 @@
 """What the headers of H.264's and HEVC's NAL units tell of a packet."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from pipeline.media.packets import Packet
@@ -56,11 +56,11 @@ class UnitReader:
         self._syntax, self._is_hevc = CODECS[codec], codec == "hevc"
         extradata, at = extradata or b"", self._syntax.length_size_at
         has_lengths = len(extradata) > at and not extradata.startswith((b"\0\0\1", b"\0\0\0\1"))
-        self._length_size = (extradata[at] & 3) + 1 if has_lengths else 0
+        self.length_size = (extradata[at] & 3) + 1 if has_lengths else 0
 
     def kind_of(self, packet: Packet) -> Kind:
         syntax, self._is_broken = self._syntax, False
-        units = self._length_prefixed_units if self._length_size else self._annex_b_units
+        units = self._length_prefixed_units if self.length_size else self._annex_b_units
         sets, first, drops_others, recovers = [], None, False, False
         for unit in units(memoryview(packet)):
             kind = unit[0] >> syntax.shift & syntax.mask
@@ -83,11 +83,17 @@ class UnitReader:
         is_open_keyframe = recovers and packet.is_keyframe and kind not in syntax.idr
         return Kind(tuple(sets), True, kind in syntax.idr, is_open_keyframe, not first[0] & 0x60)
 
+    def units_of(self, data: Packet | bytes) -> list[bytes]:
+        if self.length_size:
+            return list(map(bytes, self._length_prefixed_units(memoryview(data), shortest=1)))
+        units = (unit.rstrip(b"\0") for unit in bytes(data).split(b"\0\0\1")[1:])
+        return list(filter(None, units))
+
     def slices_of(self, packet: Packet) -> bytes:
         """The coded picture alone, which is the same in any container."""
         syntax, data = self._syntax, memoryview(packet)
         units = (
-            self._length_prefixed_units(data) if self._length_size else bytes(data).split(b"\0\0\1")
+            self._length_prefixed_units(data) if self.length_size else bytes(data).split(b"\0\0\1")
         )
         slices = (
             u for u in units if len(u) > 2 and u[0] >> syntax.shift & syntax.mask in syntax.slices
@@ -99,7 +105,7 @@ class UnitReader:
 
         With such intra refresh, no picture after the first decodes alone.
         """
-        units = self._length_prefixed_units if self._length_size else self._annex_b_units
+        units = self._length_prefixed_units if self.length_size else self._annex_b_units
         is_flagged = packet.is_keyframe and not self._is_hevc
         for unit in units(memoryview(packet)) if is_flagged else ():
             if unit[0] & self._syntax.mask in self._syntax.slices:
@@ -107,12 +113,12 @@ class UnitReader:
                 return f"{int.from_bytes(unit[1:3]):016b}".startswith(_PREDICTED_SLICES)
         return False
 
-    def _length_prefixed_units(self, data: memoryview) -> Iterator[memoryview]:
+    def _length_prefixed_units(self, data: memoryview, shortest: int = 3) -> Iterator[memoryview]:
         end = 0
-        while (start := end + self._length_size) < len(data):
+        while (start := end + self.length_size) < len(data):
             end = start + int.from_bytes(data[end:start])
             self._is_broken |= end > len(data)
-            if len(unit := data[start:end]) > 2:
+            if len(unit := data[start:end]) >= shortest:
                 yield unit
 
     def _annex_b_units(self, data: memoryview) -> Iterator[memoryview]:
@@ -125,19 +131,9 @@ class UnitReader:
                 yield unit
 
 
-def without_pps(codec: str, extradata: bytes | None) -> tuple[bytes | None, bytes]:
-    """H.264's avcC with no picture parameter sets, and those as the start of a packet.
+def type_of(codec: str, unit: bytes) -> int:
+    return unit[0] >> CODECS[codec].shift & CODECS[codec].mask
 
-    They hold the quality and other settings of an encoder, on which a decoder need not depend.
-    """
-    if codec != "h264" or not extradata or len(extradata) < 8 or extradata[0] != 1:
-        return extradata, b""
-    at, units, length_size = 6, b"", (extradata[4] & 3) + 1
-    for _ in range(extradata[5] & 0x1F):
-        at += 2 + int.from_bytes(extradata[at : at + 2])
-    head, count, at = extradata[:at], int.from_bytes(extradata[at : at + 1]), at + 1
-    for _ in range(count):
-        length = int.from_bytes(extradata[at : at + 2])
-        units += length.to_bytes(4) + extradata[at + 2 : at + 2 + length]
-        at += 2 + length
-    return (head + b"\0", units) if length_size == 4 and at <= len(extradata) else (extradata, b"")
+
+def length_prefixed(units: Iterable[bytes], length_size: int = 4) -> bytes:
+    return b"".join([part for unit in units for part in (len(unit).to_bytes(length_size), unit)])

@@ -1,0 +1,94 @@
+"""Starts the GPU, and loads the engines that a command used last time, while it imports.
+
+It is only a guess: an engine is handed out for exactly the plan that it was loaded from.
+"""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from pipeline.backends.tensorrt.library import load_library
+from pipeline.config.settings import Settings
+from pipeline.gpu.context import open_context, primary_context
+from pipeline.runtime.cache import Entry
+
+if TYPE_CHECKING:
+    from pipeline.backends.tensorrt.engine import Engine
+
+_MOST_ENGINES = 4
+
+
+class Preload:
+    """Lasts from when a command knows its settings until its first worker is ready."""
+
+    current: ClassVar["Preload | None"] = None
+
+    def __init__(self, settings: Settings) -> None:
+        self._is_wanted = settings.device != "cpu" and not settings.ray
+        self._index = int(settings.device.split(",")[0].partition(":")[2] or 0)
+        models = (settings.model, bool(settings.find), settings.secondary, settings.reid)
+        self._guess = Entry("preload", repr(models), self._index, bool(settings.cameras))
+        self._guessed: list[list[Any]] = []  # each engine's entry, its GPU and its contexts
+        self._used: list[tuple[str, Engine]] = []
+        self._engines: dict[bytes, Engine] = {}
+        self._loaded, self._ended = threading.Event(), threading.Event()
+
+    def __enter__(self) -> Self:
+        if self._is_wanted:
+            Preload.current = self
+            threading.Thread(target=self._run, name="preload").start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        Preload.current = None
+        self._ended.set()
+
+    def engine_for(self, entry: Entry, plan: bytes, blank: "Engine") -> "Engine":
+        """The engine of this cached plan if it was guessed, and else the blank one."""
+        self._used.append((entry.path.name, engine := self._engines.pop(plan, blank)))
+        return engine
+
+    def wait(self) -> None:
+        """Before the GPU is used: TensorRT would void a CUDA graph that is being captured."""
+        self._loaded.wait()
+
+    @classmethod
+    def end(cls) -> None:
+        """All engines are loaded: frees those that nobody took, and notes the others."""
+        if self := cls.current:
+            self.__exit__()
+            used = [[name, e.gpu_name, e.context_count] for name, e in self._used[:_MOST_ENGINES]]
+            if used != self._guessed:
+                self._guess.write(json.dumps(used).encode())
+
+    def _run(self) -> None:
+        try:
+            with ThreadPoolExecutor(_MOST_ENGINES, "preload") as threads:
+                self._guessed = json.loads(self._guess.read() or "[]")
+                for guess in self._guessed:
+                    threads.submit(self._load, *guess)
+                open_context(self._index)
+        except RuntimeError:
+            pass  # the command has ended already
+        finally:
+            self._loaded.set()
+        self._ended.wait()
+        for engine in self._engines.values():
+            with primary_context(self._index):
+                engine.close()
+
+    def _load(self, name: str, gpu_name: str, contexts: int) -> None:
+        """A fault is left for the backend to meet and explain."""
+        from pipeline.backends.tensorrt.engine import Engine
+
+        with suppress(Exception), ExitStack() as context, ExitStack() as undo:
+            if plan := Entry.named(name).read():
+                engine = Engine(load_library(), gpu_name)
+                context.enter_context(primary_context(self._index))
+                undo.callback(engine.close)
+                engine.deserialize(plan)
+                engine.make_contexts_ahead(contexts)
+                self._engines[plan] = engine
+                undo.pop_all()

@@ -1,0 +1,65 @@
+"""Which streams can share a decoder, as one takes 70 ms to make."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import av
+
+from pipeline.media.containers import fraction
+from pipeline.media.nal import UnitReader, length_prefixed, type_of
+from pipeline.media.parameter_sets import (
+    PPS,
+    header_of,
+    sequence_format,
+    sequence_sets,
+    sets_in_header,
+)
+
+# What a container may say, and the stream leave out.
+_SETTINGS = (
+    *("extradata", "width", "height", "reorder_depth"),
+    *("color_range", "colorspace", "color_primaries", "color_trc"),
+)
+_EMPTY_AVCC = bytes([1, 100, 0, 40, 0xFF, 0xE0, 0])
+_USUAL_REFERENCES = 4  # a stream with fewer counts as having these
+
+
+@dataclass(frozen=True)
+class CodecParameters:
+    """A decoder's settings. Streams with equal ones share decoders."""
+
+    codec: str
+    settings: tuple[Any, ...]
+    picture_bytes: int
+    format: tuple[Any, ...]  # what else FFmpeg would make a new decoder for
+    # FFmpeg counts NVDEC's surfaces by the first stream, and later ones may need this many more.
+    spare_surfaces: int = field(default=0, compare=False)
+
+    @classmethod
+    def of(cls, codec: av.VideoCodecContext, picture_bytes: int) -> tuple[Self, bytes]:
+        """With the parameter sets that they leave out, which reconfigure a decoder for a segment.
+
+        Those are all of H.264's. For another SPS of HEVC, FFmpeg would make a new decoder anyway.
+        """
+        name, settings = codec.name, {key: getattr(codec, key) for key in _SETTINGS}
+        kind: tuple[Any, ...] = codec.pix_fmt, fraction(codec.sample_aspect_ratio)
+        sets, sent, spare = sets_in_header(name, codec.extradata), list[bytes](), 0
+        sequences = sequence_sets(name, sets)
+        is_plain = UnitReader(name, codec.extradata).length_size == 4 and len(sequences) == 1
+        with suppress(ValueError, IndexError):  # the decoder will tell what is damaged
+            if is_plain and name == "hevc":
+                kept = [unit for unit in sets if type_of(name, unit) != PPS]
+                settings["extradata"] = header_of(name, kept)
+                sent = [unit for unit in sets if unit not in kept]
+            elif is_plain:
+                own = sequence_format(sequences[0])
+                shared = own._replace(references=max(own.references, _USUAL_REFERENCES))
+                settings["extradata"], spare = _EMPTY_AVCC, shared.references - own.references
+                kind, sent = (*kind, *shared), sets
+        return cls(name, (*settings.values(),), picture_bytes, kind, spare), length_prefixed(sent)
+
+    def apply_to(self, codec: av.VideoCodecContext) -> None:
+        for name, value in zip(_SETTINGS, self.settings, strict=True):
+            setattr(codec, name, value)
+        codec.options = {"extra_hw_frames": str(self.spare_surfaces)}
