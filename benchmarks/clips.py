@@ -1,10 +1,12 @@
 """Inputs for the benchmarks, made from any clip."""
 
 from fractions import Fraction
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 
 import av
+import cv2
+import numpy as np
 
 _CAMERA_RATE = 30
 
@@ -61,17 +63,42 @@ def as_small_stream(source: Path, target: Path) -> Path:
     return target
 
 
-def looped(source: Path, times: int, target: Path) -> Path:
-    """The video's packets, repeated."""
+def emptied(source: Path, target: Path) -> Path:
+    """Four seconds of the scene with a sensor's noise and nobody in it, encoded as by `as_h264`."""
     with av.open(str(source)) as reader, av.open(str(target), "w") as writer:
         video = reader.streams.video[0]
-        stream = writer.add_stream_from_template(video)
-        for turn in range(times):
-            reader.seek(0)
-            for packet in reader.demux(video):
-                if packet.size:
-                    packet.pts += turn * video.duration
-                    packet.dts += turn * video.duration
-                    packet.stream = stream
-                    writer.mux(packet)
+        some = [frame.to_ndarray() for frame in islice(reader.decode(video), 0, None, 40)]
+        # Blurred, or a model would still see those who stand in one place.
+        scene = cv2.blur(np.median(some, axis=0), (41, 41))
+        options = {"preset": "veryfast", "g": "60", "b": "4M"}
+        stream = writer.add_stream("libx264", video.average_rate, options=options)
+        stream.width, stream.height, stream.thread_type = video.width, video.height, "FRAME"
+        noise = np.random.default_rng(0).normal(0, 3, (7, *scene.shape))
+        pictures = np.uint8((scene + noise).clip(0, 255))
+        for picture in islice(cycle(pictures), 120):
+            writer.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "yuv420p")))
+        writer.mux(stream.encode(None))
+    return target
+
+
+def looped(source: Path, times: int, target: Path) -> Path:
+    """The video's packets, repeated."""
+    return joined([source] * times, target)
+
+
+def joined(sources: list[Path], target: Path) -> Path:
+    """The packets of videos that were encoded alike, one after another."""
+    stream, offset = None, 0
+    with av.open(str(target), "w") as writer:
+        for source in sources:
+            with av.open(str(source)) as reader:
+                video = reader.streams.video[0]
+                stream = stream or writer.add_stream_from_template(video)
+                assert stream.codec_context.extradata == video.codec_context.extradata
+                for packet in reader.demux(video):
+                    if packet.size:
+                        packet.pts, packet.dts = packet.pts + offset, packet.dts + offset
+                        packet.stream = stream
+                        writer.mux(packet)
+                offset += video.duration
     return target

@@ -19,7 +19,7 @@ def nvdec_alone(path: Path, streams: int) -> float:
 
         def decode(_: int) -> int:
             with gpu.activate():
-                container = av.open(str(path), hwaccel=nvdec.accelerator(gpu))
+                container = av.open(str(path), hwaccel=nvdec.accelerator(gpu.index))
                 containers.append(container)  # freed later, as the pipeline's decoders are
                 container.streams.video[0].codec_context.thread_count = 1
                 return sum(frame.format.name == "cuda" for frame in container.decode(video=0))

@@ -1,29 +1,27 @@
-"""One long H.264 file: this project beside the hardware's ceilings and beside its peers.
+"""One H.264 file, by the wall clock: this project, Ultralytics, and the hardware's limits.
 
-python -m benchmarks.peers CLIP YOLOX_NANO [--device cpu --minutes 0.3]
+python -m benchmarks.peers CLIP YOLOX_NANO [--device cpu --minutes 0.6]
 
-Ultralytics is run if it is installed. Both sides then use YOLO11n with random weights, which find
-nothing: that is good for timing only.
+Ultralytics is run if it is installed, with YOLO11n of random weights, which finds nothing. This
+project then runs the trained yolo11n.onnx from beside YOLOX_NANO, and has boxes to write and draw.
 """
 
 import argparse
 import math
 import os
-import statistics
+import subprocess
+import sys
 import tempfile
 import time
-from collections import defaultdict
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import chdir, closing
+from contextlib import closing
 from importlib.util import find_spec
-from multiprocessing import get_context
 from pathlib import Path
 
 import av
 
 from benchmarks import limits, plain_loop
 from benchmarks.clips import as_h264, looped
-from benchmarks.many_streams import whole_pipeline
+from benchmarks.store import seconds
 from pipeline.config.settings import Settings
 from pipeline.core.arrays import ArrayPicture
 from pipeline.core.pictures import Size
@@ -31,7 +29,15 @@ from pipeline.models.probe import probe_photographs
 from pipeline.profiling.ceilings import engine_fps
 from pipeline.session.backend import load_model, open_backend
 
-_OURS, _DECODING, _ENGINE = "this project", "decoding alone", "the engine alone"
+_NVDEC_STREAMS = 14  # two for each engine of these cards
+_ULTRALYTICS = """
+import sys
+from ultralytics import YOLO
+path, device, save = sys.argv[1:]
+best = {"half": True, "batch": 32, "device": 0} if device == "cuda" else {"device": "cpu"}
+results = YOLO("yolo11n.yaml").predict(path, stream=True, verbose=False, save=bool(save), **best)
+print(sum(1 for _ in results))
+"""
 
 
 def engine_alone(model: Path, device: str) -> float:
@@ -45,40 +51,27 @@ def engine_alone(model: Path, device: str) -> float:
         )
 
 
-def ultralytics(path: Path, device: str, seconds: float) -> float:
-    """Leaves yolo11n.onnx beside the file. It runs in a process of its own, as it sets threads."""
-    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_VERBOSE="false")
-    os.environ["YOLO_CONFIG_DIR"] = str(path.parent)
-    from ultralytics import YOLO
-
-    best = {"half": True, "batch": 32, "device": 0} if device == "cuda" else {"device": "cpu"}
-    results = YOLO("yolo11n.yaml").predict(str(path), stream=True, verbose=False, **best)
-    for _ in range(2 * best.get("batch", 1)):
-        next(results)
-    frames, start = 0, time.perf_counter()
-    for frames, _ in enumerate(results, 1):
-        if frames % best.get("batch", 1) == 0 and time.perf_counter() - start > seconds:
-            break
-    rate = frames / (time.perf_counter() - start)
-    with chdir(path.parent):
-        YOLO("yolo11n.yaml").export(format="onnx", dynamic=True, simplify=False)
-    return rate
+def ultralytics(path: Path, device: str, *, save: bool) -> float:
+    """The seconds of a whole program. It only counts its results, and saves Motion JPEG."""
+    quiet = {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false", "YOLO_VERBOSE": "false"}
+    command = [sys.executable, "-c", _ULTRALYTICS, path, device, "save" * save]
+    variables = os.environ | quiet | {"YOLO_CONFIG_DIR": str(path.parent)}
+    start = time.perf_counter()
+    counted = subprocess.check_output(command, cwd=path.parent, env=variables, text=True)
+    assert int(counted.split()[-1]) == frames_in(path)
+    return time.perf_counter() - start
 
 
-def for_throughput(clip: Path, path: Path, arguments: argparse.Namespace) -> dict[str, float]:
-    model, device, lines = arguments.model, arguments.device, path.with_suffix(".jsonl")
-    rates = {_OURS: whole_pipeline([path], model, lines, device=device)}
-    if device == "cuda":
-        rates["this project on NVDEC only"] = whole_pipeline([path], model, lines, decoder="nvdec")
-        rates["one NVDEC engine alone"] = limits.nvdec_alone(clip, 1)
-    else:
-        rates[_DECODING] = limits.cpu_alone(path)
-    rates[_ENGINE] = engine_alone(model, device)
-    if device == "cpu":
-        rates["both, taking turns on the cores"] = 1 / (1 / rates[_DECODING] + 1 / rates[_ENGINE])
-    with (plain_loop.our_engine if device == "cuda" else plain_loop.onnx_runtime)(model) as infer:
-        rates["a plain OpenCV loop"] = plain_loop.plain_loop(path, infer, arguments.seconds)
-    return rates
+def frames_in(path: Path) -> int:
+    with av.open(str(path)) as container:
+        return container.streams.video[0].frames
+
+
+def of_minutes(clip: Path, minutes: float, path: Path) -> Path:
+    with av.open(str(clip)) as container:
+        return looped(
+            clip, math.floor(60 * minutes * av.time_base / container.duration + 0.5), path
+        )
 
 
 def main() -> None:
@@ -87,32 +80,53 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--minutes", type=float, default=10)
-    parser.add_argument("--seconds", type=float, default=20, help="after which a peer is stopped")
-    parser.add_argument("--yolo11n", type=Path, help="an earlier export, whose engine is cached")
-    parser.add_argument("--rounds", type=int, default=3)
-    arguments = parser.parse_args()
+    parser.add_argument("--video-minutes", type=float, default=1, help="for annotated video")
+    given = parser.parse_args()
+    device, model, yolo11n = given.device, given.model, given.model.with_name("yolo11n.onnx")
     with tempfile.TemporaryDirectory() as name:
-        folder, rounds = Path(name), defaultdict(list)
-        clip = as_h264(arguments.clip, folder / "h264.mp4")
-        with av.open(str(clip)) as container:
-            loops = math.ceil(60 * arguments.minutes * av.time_base / container.duration)
-        path = looped(clip, loops, folder / "long.mp4")
-        for _ in range(arguments.rounds):
-            for what, rate in for_throughput(clip, path, arguments).items():
-                rounds[what].append(rate)
-        for what, rates in rounds.items():
-            ratio = statistics.median(a / b for a, b in zip(rounds[_OURS], rates, strict=True))
-            print(f"{what}: {statistics.median(rates):,.1f} frames/s; ours is {ratio:.2f} × that")
+        folder = Path(name)
+        clip = as_h264(given.clip, folder / "h264.mp4")
+        long = of_minutes(clip, given.minutes, folder / "long.mp4")
+        short = of_minutes(clip, given.video_minutes, folder / "short.mp4")
+        lines, video = ("--jsonl", folder / "out.jsonl"), ("-o", folder / "out.mp4")
+
+        def ours(path: Path, model: Path, *flags: object) -> float:
+            flags = ("run", path, "-m", model, "--device", device, *flags)
+            seconds(*flags, "--max-frames", 70)  # so that engines and kernels are cached
+            return seconds(*flags)
+
+        def show(what: str, path: Path, own_s: float, ours_s: float) -> None:
+            rate = frames_in(path) / own_s
+            print(
+                f"{what}: {own_s:.1f} s, {rate:,.0f} frames/s; ours is {own_s / ours_s:.2f} × that"
+            )
+
+        ours_s = ours(long, model, *lines)
+        show("Results, this project", long, ours_s, ours_s)
+        rates = {"cores decoding": limits.cpu_alone(short)}
+        if device == "cuda":
+            rates["NVDEC decoding"] = limits.nvdec_alone(short, _NVDEC_STREAMS)
+            rates["both decoding"] = sum(rates.values())
+        rates["the engine alone"] = engine_alone(model, device)
+        with (plain_loop.our_engine if device == "cuda" else plain_loop.onnx_runtime)(
+            model
+        ) as infer:
+            rates["a plain OpenCV loop"] = plain_loop.plain_loop(long, infer, 5)
+        for what, rate in rates.items():
+            show(f"  At the rate of {what}, without a start", long, frames_in(long) / rate, ours_s)
         if not find_spec("ultralytics"):
             print("Ultralytics is not installed, and was not run.")
             return
-        with ProcessPoolExecutor(1, get_context("spawn")) as other:
-            theirs = other.submit(ultralytics, path, arguments.device, arguments.seconds).result()
-        export, lines = arguments.yolo11n or folder / "yolo11n.onnx", folder / "out.jsonl"
-        ours = whole_pipeline([path], export, lines, device=arguments.device)
-        print(
-            f"YOLO11n with random weights: Ultralytics {theirs:,.1f} frames/s, ours {ours:,.1f}, "
-            f"which is {ours / theirs:.2f} × that"
+        ultralytics(clip, device, save=False)  # so that its files are in memory
+        for what, path, flags in (("Results", long, lines), ("Annotated video", short, video)):
+            ours_s = ours(path, yolo11n, *flags)
+            show(f"{what}, this project with YOLO11n", path, ours_s, ours_s)
+            show("  Ultralytics", path, ultralytics(path, device, save=flags is video), ours_s)
+        fastest_s = ours(short, yolo11n, *video, "--preset", "ultrafast")
+        show("  This project with --preset ultrafast", short, fastest_s, ours_s)
+        decoding = rates.get("both decoding", rates["cores decoding"])
+        show(
+            "  At the rate of decoding, without a start", short, frames_in(short) / decoding, ours_s
         )
 
 

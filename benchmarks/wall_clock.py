@@ -18,7 +18,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.clips import as_h264, looped
+from benchmarks.clips import as_h264, emptied, joined, looped
 
 HERE = Path(__file__).parents[1]
 _FILES = 28
@@ -29,6 +29,7 @@ class Case(NamedTuple):
     inputs: Callable[[], list[Path]]
     flags: tuple[str, ...] = ()
     is_new: bool = False  # the release cannot do it
+    new_flags: tuple[str, ...] = ()  # that the release lacks
 
 
 def cases(clip: Path, folder: Path, reid: Path) -> dict[str, Case]:
@@ -48,6 +49,12 @@ def cases(clip: Path, folder: Path, reid: Path) -> dict[str, Case]:
     def different() -> list[Path]:
         return [path for variant in range(1, _FILES + 1) for path in h264(15, variant)]
 
+    def quiet() -> list[Path]:
+        """Ten minutes, with people in three stretches of 20 s."""
+        [people], empty = h264(1), made("empty.mp4", partial(emptied, h264(1)[0]))
+        return [made("quiet.mp4", partial(joined, ([empty] * 22 + [people] + [empty] * 23) * 3))]
+
+    drawn = ("--classes", "person", "-o", "out.mp4")
     return {
         "clip": Case(lambda: h264(1)),
         "long": Case(lambda: h264(30)),
@@ -64,6 +71,7 @@ def cases(clip: Path, folder: Path, reid: Path) -> dict[str, Case]:
         "keyframes": Case(lambda: h264(1790), ("--keyframes",), is_new=True),
         "overlay": Case(lambda: h264(30), ("--overlay", "out.mkv")),
         "burnt": Case(lambda: h264(6), ("-o", "out.mp4", "--preset", "ultrafast")),
+        "quiet": Case(quiet, drawn, new_flags=("--reencode", "changed")),
     }
 
 
@@ -90,7 +98,8 @@ def measure(
     runs, results = {way: [] for way in checkouts}, set()
     for _ in range(rounds):
         for way, checkout in checkouts.items():
-            runs[way].append(command(checkout, folder, [*case.inputs(), *case.flags, *flags]))
+            own = case.flags + case.new_flags * (checkout == HERE)
+            runs[way].append(command(checkout, folder, [*case.inputs(), *own, *flags]))
             results.add(hash(frozenset((folder / "out.jsonl").read_bytes().splitlines())))
     for way, own in runs.items():
         seconds, report = statistics.median(s for s, _ in own), own[-1][1]

@@ -73,11 +73,18 @@ class TrackAnswers:
         self.tracks: dict[int, _Track] = {}
         self.place = (0, -math.inf)  # the number and time of the last frame
 
-    def votes(self, model: str, key: Key, time: float, class_id: int, label: str) -> Votes:
+    def known_votes(self, model: str, key: Key, time: float) -> Votes | None:
+        """Notes that the track is seen. None if this model has not been asked about it yet."""
+        if (track := self.tracks.get(key[0])) is None:
+            return None
+        if time > track.seen_at:
+            track.seen_at = time
+        return track.votes.get((model, key))
+
+    def new_votes(self, model: str, key: Key, time: float, class_id: int, label: str) -> Votes:
         if (track := self.tracks.get(key[0])) is None:
             track = self.tracks[key[0]] = _Track(events.Track(key[0], class_id, label), time)
-        track.seen_at = max(time, track.seen_at)
-        return track.votes.get((model, key)) or track.votes.setdefault((model, key), Votes())
+        return track.votes.setdefault((model, key), Votes())
 
     def advance(self, index: int, time: float, gone: list[int] | None) -> list[events.Event]:
         """Once all models have had this frame. Returns the events of tracks that have ended.

@@ -6,11 +6,11 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from operator import add, attrgetter, sub
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from pipeline.analytics.tracker import Tracklets
 from pipeline.core.detections import Detections, details_of
@@ -20,7 +20,7 @@ from pipeline.core.overlaps import iou
 from pipeline.core.pictures import Size
 from pipeline.core.results import Frame
 
-Corners = NDArray[np.float64]
+Corners = list[float]
 
 RUN_ON_S = 0.5
 _LONGEST_GAP_S = 2.0  # a tracklet ends sooner
@@ -28,6 +28,7 @@ LOOK_AHEAD_S = _LONGEST_GAP_S + RUN_ON_S
 _JOINS_WITHIN_S, _JOINING_IOU = 0.35, 0.3
 _NEARBY_S = 0.11
 _SURE_MASK = 0.4  # a weaker detection's mask may lack half of its object
+_time_of = attrgetter("time")
 
 
 class Area(NamedTuple):
@@ -37,6 +38,7 @@ class Area(NamedTuple):
     label: str
     track_id: int
     mask: Rle | None = None
+    seen: "Sighting | None" = None  # in this very picture
 
 
 class Planned(NamedTuple):
@@ -50,7 +52,7 @@ class Planned(NamedTuple):
     areas: list[Area]
 
 
-class _Sighting(NamedTuple):
+class Sighting(NamedTuple):
     """A track in one frame."""
 
     time: float
@@ -66,7 +68,7 @@ class _Track:
     number: int
     label: str
     is_confirmed: bool = False
-    seen: list[_Sighting] = field(default_factory=list)
+    seen: list[Sighting] = field(default_factory=list)
 
 
 class LookAhead:
@@ -122,9 +124,10 @@ class Planner:
         )
         ids = (seen["serial"] * seen["is_sure"]).tolist()
         masks, self.time = details_of(found).get("mask", [None] * len(found)), time
-        for row, (track_id, score) in enumerate(zip(ids, found.confidence.tolist(), strict=True)):
+        rows = zip(ids, found.xyxy.tolist(), found.confidence.tolist(), strict=True)
+        for row, (track_id, box, score) in enumerate(rows):
             if track_id > 0 or score >= self._conf:
-                sighting = _Sighting(time, found.xyxy[row].astype(float), score, masks[row])
+                sighting = Sighting(time, box, score, masks[row])
                 label = found.labels[found.class_id[row]]
                 self._track_for(track_id, label, sighting).seen.append(sighting)
 
@@ -137,7 +140,7 @@ class Planner:
             del track.seen[: bisect_left(track.seen, oldest, key=_time_of)]
         return [area for track in self._tracks if (area := self._hidden(track, time))]
 
-    def _track_for(self, track_id: int, label: str, sighting: _Sighting) -> _Track:
+    def _track_for(self, track_id: int, label: str, sighting: Sighting) -> _Track:
         """The tracker gives an id only after a few frames, and those before belong to it too."""
         if track := self._by_id.get(track_id):
             return track
@@ -147,10 +150,9 @@ class Planner:
             if not one.is_confirmed and one.label == label
             if 0 < sighting.time - one.seen[-1].time <= _JOINS_WITHIN_S
         ]
-        overlaps = iou(
-            sighting.box[None], np.reshape([one.seen[-1].box for one in young], (-1, 4))
-        )[0]
-        if overlaps.max(initial=0) >= _JOINING_IOU:
+        lasts = [one.seen[-1].box for one in young]
+        overlaps = iou(np.array([sighting.box]), np.array(lasts))[0] if young else None
+        if overlaps is not None and overlaps.max() >= _JOINING_IOU:
             track = young[overlaps.argmax()]
         else:
             self._tracks.append(track := _Track(next(self._numbers), label))
@@ -173,13 +175,13 @@ class Planner:
             rows, columns = window.place
             corners = columns.start, rows.start, columns.stop, rows.stop
             mask = Rle.of(window, own.mask.size)
-            return Area(corners, track.label, track.number, mask)
+            return Area(corners, track.label, track.number, mask, own)
         # A box may hold only the head of somebody who is half covered, so its neighbours count too.
-        near = [one for one in seen[max(0, at - 4) : at + 5] if abs(one.time - time) < _NEARBY_S]
-        boxes = [one.box for one in near] if own else []
+        near = seen[max(0, at - 4) : at + 5] if own else ()
+        boxes = [one.box for one in near if abs(one.time - time) < _NEARBY_S]
         if not own and before and after and after.time - before.time <= _LONGEST_GAP_S:
             share = (time - before.time) / (after.time - before.time)
-            boxes = [before.box + share * (after.box - before.box)]
+            boxes = [[a + share * (b - a) for a, b in zip(before.box, after.box, strict=True)]]
             boxes += [one.box for one in (before, after) if abs(one.time - time) <= RUN_ON_S / 2]
         elif not own:
             lost_s = self._lost_s if track.is_confirmed else RUN_ON_S
@@ -188,13 +190,21 @@ class Planner:
                     boxes += [end.box, _run_on(end, side, time)]
         if not boxes:
             return None
-        low, high = np.min(boxes, axis=0)[:2], np.max(boxes, axis=0)[2:]
-        largest = np.max(np.diff(np.reshape(boxes, (-1, 2, 2)), axis=1)[:, 0], axis=0)
-        margins = margins_of(largest, self._margin)
-        x1, y1 = np.floor(low - margins).clip(0, self.size).astype(int).tolist()
-        x2, y2 = np.ceil(high + margins).clip(0, self.size).astype(int).tolist()
+        lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+        across, down = margins_of(
+            max(map(sub, rights, lefts)), max(map(sub, bottoms, tops)), self._margin
+        )
+        width, height = self.size
+        x1, y1 = math.floor(min(lefts) - across), math.floor(min(tops) - down)
+        x2, y2 = math.ceil(max(rights) + across), math.ceil(max(bottoms) + down)
+        x1, x2 = min(max(x1, 0), width), min(max(x2, 0), width)
+        y1, y2 = min(max(y1, 0), height), min(max(y2, 0), height)
         # One that is all but outside the picture would be taken for fractions in a plan.
-        return Area((x1, y1, x2, y2), track.label, track.number) if max(x2, y2) > 1 else None
+        return (
+            Area((x1, y1, x2, y2), track.label, track.number, None, own)
+            if max(x2, y2) > 1
+            else None
+        )
 
     def _grown(self, window: Window) -> Window:
         reach = max(2, round(self._margin * min(window.pixels.shape)))
@@ -205,17 +215,13 @@ class Planner:
         return Window(max(0, left), max(0, top), pixels)
 
 
-def _time_of(sighting: _Sighting) -> float:
-    return sighting.time
-
-
-def _run_on(end: _Sighting, side: list[_Sighting], time: float) -> Corners:
+def _run_on(end: Sighting, side: list[Sighting], time: float) -> Corners:
     """Where it would be, at the speed that it had near that end."""
     near = [one for one in side if abs(one.time - end.time) <= RUN_ON_S]
     first, last = near[0], near[-1]
     if first is last:
         return end.box
-    moved = (last.box - first.box).reshape(2, 2).mean(axis=0)
+    x1, y1, x2, y2 = map(sub, last.box, first.box)
     # At least a fifth of a second, or two frames' jitter would send it far away.
-    speed = np.tile(moved, 2) / max(last.time - first.time, 0.2)
-    return np.asarray(end.box + speed * (time - end.time))
+    share = (time - end.time) / max(last.time - first.time, 0.2) / 2
+    return list(map(add, end.box, (share * (x1 + x2), share * (y1 + y2)) * 2))

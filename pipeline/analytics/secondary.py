@@ -4,11 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.analytics.answers import Key, TrackAnswers, Votes
+from pipeline.analytics.answers import Answer, Key, TrackAnswers, Votes
 from pipeline.analytics.crops import crop_of, infer, moved
 from pipeline.analytics.owners import Claim, owned
 from pipeline.config.models import Cropping
@@ -27,7 +28,7 @@ DISOWNED = "disowned"  # boxes that went to another parent, each with its frame
 
 
 class _Object(NamedTuple):
-    """A row that gets an answer."""
+    """A row that is looked at, or in which a detector has found something."""
 
     row: int
     frame: int
@@ -35,6 +36,10 @@ class _Object(NamedTuple):
     votes: Votes
     key: Key | None
     is_looked_at: bool
+
+
+_NOT_ASKED = Votes()  # of the rows that are not this model's parents
+_ANSWER = attrgetter("answer")
 
 
 @dataclass(eq=False)
@@ -71,26 +76,17 @@ class SecondModel(Step):
 
     def __call__(self, batch: Batch) -> Batch:
         repeated = batch.columns.setdefault("repeated", [set() for _ in range(len(batch))])
-        objects = list(self._choose(batch, repeated))
+        votes, objects = self._choose(batch, repeated)
         looks = self._look(batch, [own for own in objects if own.is_looked_at])
-        pairs: list[tuple[_Object, Any]] = []
-        for _, of_a_frame in groupby(objects, lambda own: own.frame):
-            answers, known = [], []
-            for own in of_a_frame:
-                before = own.votes.answer
-                if own.is_looked_at:
-                    self._vote(own, next(looks))
-                elif self.rule:
-                    repeated[own.frame].add(own.key)
-                if own.votes.answer:
-                    answers.append((own, own.votes.answer))
-                    known.append(before and before[0])
-            pairs += self._share_out(batch, answers, known) if self.rule else answers
-        if self.serves_blur:
-            answered = batch.columns.setdefault(ANSWERED, [[] for _ in range(len(batch))])
-            for own, _ in pairs:
-                answered[own.frame].append(own.box)
-        batch = self._add_boxes(batch, pairs) if self.rule else self._add_data(batch, pairs)
+        if self.rule:
+            batch = self._add_boxes(batch, self._boxes_in(batch, objects, looks, repeated))
+        else:
+            # Each row gets the answer as it stood then, as if every frame were a batch.
+            answers: list[Answer | None] = []
+            for own, result in zip(objects, looks, strict=True):
+                answers += map(_ANSWER, votes[len(answers) : own.row])
+                self._vote(own, result)
+            self._add_data(batch, answers + list(map(_ANSWER, votes[len(answers) :])))
         if self.ends_tracks:
             self._end_tracks(batch)
         return batch
@@ -110,43 +106,81 @@ class SecondModel(Step):
     def forget(self, stream: str) -> None:
         self.streams.pop(stream, None)
 
-    def _choose(self, batch: Batch, repeated: list[set[Key | None]]) -> Iterator[_Object]:
+    def _choose(
+        self, batch: Batch, repeated: list[set[Key | None]]
+    ) -> tuple[list[Votes], list[_Object]]:
+        """Each row's votes, and in their order the rows to look at, or for a detector all."""
         found, columns, cropping = batch.detections, batch.columns, self.cropping
-        boxes, scores, classes = (
-            found.xyxy.tolist(),
-            found.confidence.tolist(),
-            found.class_id.tolist(),
-        )
+        boxes, scores = found.xyxy.tolist(), found.confidence.tolist()
+        classes = found.class_id.tolist()
         parents = [-1] * len(found) if found.parent is None else found.parent.tolist()
         keys = _keys(found, classes, parents) if self._reuses else [None] * len(found)
+        name, wanted, smallest = self.name, self.parents, cropping.min_size
+        votes, objects = [_NOT_ASKED] * len(found), []
         for frame, rows in enumerate(pairwise(batch.offsets.tolist())):
             stream, time = self.streams[columns["stream"][frame]], columns["time"][frame]
-            counts = stream.counts.get(self.name) or stream.counts.setdefault(self.name, Counter())
-            due, known = [], []
+            counts = stream.counts.get(name) or stream.counts.setdefault(name, Counter())
+            due, known, small, guessed = [], [], 0, repeated[frame]
             for row in range(*rows):
-                if not (classes[row] in self.parents if self.parents else parents[row] < 0):
+                if not (classes[row] in wanted if wanted else parents[row] < 0):
                     continue
-                (x1, y1, x2, y2), key, root = boxes[row], keys[row], row
-                while parents[root] >= 0:
-                    root = parents[root]
-                who = classes[root], found.labels[classes[root]]
-                votes = stream.votes(self.name, key, time, *who) if key else Votes()
-                is_small = min(x2 - x1, y2 - y1) < cropping.min_size
+                (x1, y1, x2, y2), key = boxes[row], keys[row]
+                if (own := stream.known_votes(name, key, time) if key else Votes()) is None:
+                    root = row
+                    while parents[root] >= 0:
+                        root = parents[root]
+                    assert key
+                    own = stream.new_votes(
+                        name, key, time, classes[root], found.labels[classes[root]]
+                    )
+                votes[row], width, height = own, x2 - x1, y2 - y1
+                if width < smallest or height < smallest:
+                    small += 1
                 # A box that was only moved along with its parent may well miss its object.
-                is_guessed = key and key[:-2] in repeated[frame]
-                area = (x2 - x1) * (y2 - y1)
-                if is_small or is_guessed or not votes.is_due(time, area, scores[row]):
-                    known.append(_Object(row, frame, boxes[row], votes, key, False))
-                    counts["too_small" if is_small else "reused"] += 1
-                else:
-                    due.append((votes.due_at, row, area, votes))
-            due.sort(key=lambda entry: entry[:2])  # those that have waited longest come first
-            for place, (_, row, area, votes) in enumerate(due):
+                elif own.is_due(time, width * height, scores[row]) and not (
+                    key and key[:-2] in guessed
+                ):
+                    due.append((own.due_at, row, width * height))
+                    continue
+                known.append(row)
+            counts["too_small"] += small
+            counts["reused"] += len(known) - small
+            due.sort()  # those that have waited longest come first
+            looked = set()
+            for place, (_, row, area) in enumerate(due):
                 if has_room := place < cropping.max_crops:
-                    votes.look(time, area, scores[row])
+                    votes[row].look(time, area, scores[row])
+                    looked.add(row)
                 counts["crops" if has_room else "left_out"] += 1
-                known.append(_Object(row, frame, boxes[row], votes, keys[row], has_room))
-            yield from sorted(known, key=lambda own: own.row)
+                known.append(row)
+            for row in sorted(known if self.rule else looked):
+                objects.append(
+                    _Object(row, frame, boxes[row], votes[row], keys[row], row in looked)
+                )
+        return votes, objects
+
+    def _boxes_in(
+        self, batch: Batch, objects: list[_Object], looks: Iterator[Any], repeated: list[Any]
+    ) -> list[tuple[_Object, Detections]]:
+        """What a detector has found in each object, now or earlier."""
+        pairs: list[tuple[_Object, Detections]] = []
+        for _, of_a_frame in groupby(objects, lambda own: own.frame):
+            answers, known = [], []
+            for own in of_a_frame:
+                before = own.votes.answer
+                if own.is_looked_at:
+                    self._vote(own, next(looks))
+                else:
+                    repeated[own.frame].add(own.key)
+                if own.votes.answer:
+                    answers.append((own, own.votes.answer))
+                    known.append(before and before[0])
+            pairs += self._share_out(batch, answers, known)
+        if self.serves_blur:
+            answered = batch.columns.setdefault(ANSWERED, [[] for _ in range(len(batch))])
+            for own, _ in pairs:
+                answered[own.frame].append(own.box)
+        return pairs
 
     def _look(self, batch: Batch, objects: list[_Object]) -> Iterator[Any]:
         """One result for each."""
@@ -207,24 +241,18 @@ class SecondModel(Step):
             pairs.append((own, claim.found if kept is None else claim.found[kept]))
         return pairs
 
-    def _add_data(self, batch: Batch, pairs: list[tuple[_Object, Any]]) -> Batch:
-        found, rows = batch.detections, [own.row for own, _ in pairs]
-        values = [value for _, (value, _) in pairs]
+    def _add_data(self, batch: Batch, answers: list[Answer | None]) -> None:
+        found = batch.detections
         if isinstance(self.head, EmbedHead):
             # As bytes, since NumPy would give up the GIL for each row that it copies.
-            parts = [self._no_vector.data] * len(found)
-            for row, vector in zip(rows, values, strict=True):
-                parts[row] = vector.data
+            parts = [own[0] if own else self._no_vector for own in answers]
             table = np.frombuffer(bytearray().join(parts), np.float32)
             found.data = found.data | {self.name: table.reshape(len(found), self.vector_length)}
-            return batch
-        added = {self.name: np.full(len(found), None)}
-        added[self.name][rows] = as_objects(values)
+            return
+        added = {self.name: as_objects(own and own[0] for own in answers)}
         if isinstance(self.head, ClassHead | TextHead):
-            added[f"{self.name}_score"] = scores = np.full(len(found), np.nan)
-            scores[rows] = [score for _, (_, score) in pairs]
+            added[f"{self.name}_score"] = np.array([own and own[1] for own in answers], float)
         found.data = found.data | added
-        return batch
 
     def _add_boxes(self, batch: Batch, pairs: list[tuple[_Object, Any]]) -> Batch:
         assert isinstance(self.head, BoxHead)
@@ -250,7 +278,7 @@ def _keys(found: Detections, classes: list[int], parents: list[int]) -> list[Key
         return [None] * len(found)
     keys: list[Key | None] = [(i,) if i > 0 else None for i in found.tracker_id.tolist()]
     siblings: Counter[tuple[int, int]] = Counter()
-    for row, parent in enumerate(parents):
+    for row, parent in enumerate(() if found.parent is None else parents):
         if parent >= 0 and (outer := keys[parent]):
             keys[row] = (*outer, classes[row], siblings[parent, classes[row]])
             siblings[parent, classes[row]] += 1

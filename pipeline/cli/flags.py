@@ -39,6 +39,11 @@ Config = Annotated[
 JsonFile = Annotated[
     str | None, typer.Option("--json", help="The figures; - is standard output.", metavar="FILE")
 ]
+_TIME = "'2026-01-31 14:00', a date, today, yesterday, or a time ago such as 2h"
+Since = Annotated[str | None, typer.Option(help=f"From this time on: {_TIME}.", metavar="T")]
+Until = Annotated[
+    str | None, typer.Option(help="Up to, but not including, this time.", metavar="T")
+]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show debug logs and tracebacks.")]
 
 

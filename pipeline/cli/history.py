@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from pipeline.cli.flags import Verbose
+from pipeline.cli.flags import Since, Until, Verbose
 from pipeline.cli.messages import reporting, say
 from pipeline.cli.tables import Csv, Jsonl, export, option, show_table
 from pipeline.config.times import Zone, zone_of
@@ -15,12 +15,8 @@ from pipeline.errors import InputError, nearest
 
 _MOST_EVENTS_SHOWN, _MOST_COUNTS_SHOWN = 100, 10_000
 _EVENT_COLUMNS = ("utc", "stream", "type", "name", "direction", "state", "label", "track_id", "id")
-_TIME = "'2026-01-31 14:00', a date, today, yesterday, or a time ago such as 2h"
-
 
 Store = Annotated[str, typer.Argument(help="A run's --store.", metavar="FILE.db")]
-Since = Annotated[str | None, option(f"From this time on: {_TIME}.", "T")]
-Until = Annotated[str | None, option("Up to, but not including, this time.", "T")]
 Stream = Annotated[str | None, option("Only this camera or file.", "NAME")]
 Timezone = Annotated[str | None, option("Such as Europe/Berlin. Default: this machine's.", "NAME")]
 

@@ -10,8 +10,8 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from pipeline.cli.flags import Config, Verbose, settings_from, with_flags
-from pipeline.cli.history import Since, Stream, Timezone, Until
+from pipeline.cli.flags import Config, Since, Until, Verbose, settings_from, with_flags
+from pipeline.cli.history import Stream, Timezone
 from pipeline.cli.messages import described_labels, described_totals, reporting, say
 from pipeline.cli.tables import Csv, Jsonl, check_export, export, show_table
 from pipeline.config.filters import ClassList

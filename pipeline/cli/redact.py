@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import replace
 
-from pipeline.backends.tensorrt.preload import Preload
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Files, Verbose, settings_from, with_flags
 from pipeline.cli.messages import EXIT_DAMAGED, counted, reporting, say, say_written
@@ -15,6 +14,7 @@ from pipeline.cli.progress import frame_progress
 from pipeline.cli.signals import interrupt_on_sigterm
 from pipeline.core.hiding import MARGIN
 from pipeline.errors import InputError
+from pipeline.session.preload import preloading
 
 
 @with_flags(
@@ -68,7 +68,7 @@ def redact(
         if flags["conf"] is None:  # a run's threshold is for counting, and would miss people
             settings = replace(settings, conf=None)
         if not plan:
-            stack.enter_context(Preload(settings))
+            stack.enter_context(preloading(settings, is_bound_by_decoding=True))
 
         from pipeline.transcode.redact import Redaction, RedactOptions
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from pipeline.backends.tensorrt.preload import Preload
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Sources, Verbose, settings_from, with_flags
 from pipeline.cli.lifetime import Lifetime, seconds_since_start
@@ -22,6 +21,7 @@ from pipeline.cli.messages import (
     say_written,
 )
 from pipeline.cli.signals import Signals
+from pipeline.session.preload import preloading
 
 if TYPE_CHECKING:
     from pipeline.cli.progress import CommandPipeline
@@ -74,7 +74,11 @@ def run(
         if Lifetime.is_own_process:
             gc.disable()  # imports make many objects, and no garbage
         settings = settings_from(config, flags, sources=sources)
-        stack.enter_context(Preload(settings))
+        stack.enter_context(
+            preloading(
+                settings, is_bound_by_decoding=not settings.output or settings.reencode == "changed"
+            )
+        )
 
         from pipeline.cli.progress import CommandPipeline
 

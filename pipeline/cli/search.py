@@ -6,7 +6,6 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from pipeline.backends.tensorrt.preload import Preload
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Verbose, settings_from, with_flags
 from pipeline.cli.messages import (
@@ -24,6 +23,7 @@ from pipeline.config.phrases import check_find
 from pipeline.config.suffixes import check_format
 from pipeline.errors import InputError
 from pipeline.outputs.files import STANDARD_OUTPUT, check_writable, write_whole
+from pipeline.session.preload import preloading
 
 
 @with_flags(
@@ -62,7 +62,7 @@ def search(
         if html == STANDARD_OUTPUT:
             raise InputError("The page links to files from its own place. Give --html a file.")
         check_format("jsonl", jsonl or "", "--jsonl")
-        stack.enter_context(Preload(settings))
+        stack.enter_context(preloading(settings, is_bound_by_decoding=False))
 
         from pipeline.search.moments import Moments
         from pipeline.search.page import page_of, span_of

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from pipeline.config.filters import ClassList, check_classes
-from pipeline.config.text import check_name, place_of, plain, seconds_in
+from pipeline.config.text import check_name, converted, place_of, plain, seconds_in
 from pipeline.config.times import hours_in
 from pipeline.config.urls import quoted
 from pipeline.errors import InputError, nearest
@@ -131,7 +131,7 @@ def _check_value(name: str, key: Any, value: Any, place: str) -> Any:
             value = [value]
         elif key in ("direction", "faster_than") and isinstance(value, str):
             value = value.lower().removesuffix("km/h").strip()
-        if (value := msgspec.convert(plain(value), _TYPES[key], strict=False)) is not False:
+        if (value := converted(plain(value), _TYPES[key])) is not False:
             return value
     except (ValueError, msgspec.ValidationError):
         pass

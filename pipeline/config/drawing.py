@@ -10,7 +10,18 @@ from pipeline.config.text import plain
 from pipeline.config.urls import quoted
 from pipeline.errors import InputError, nearest
 
-PARTS = ("boxes", "labels", "masks", "keypoints", "trails", "zones", "counts", "clock", "heatmap")
+PARTS = (
+    "boxes",
+    "labels",
+    "masks",
+    "keypoints",
+    "trails",
+    "zones",
+    "counts",
+    "clock",
+    "heatmap",
+    "beside",
+)
 FIELDS = ("label", "class_id", "id", "score")
 
 _OTHER_WORDS = {"lines": "zones", "heat": "heatmap", "captions": "labels"}

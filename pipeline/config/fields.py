@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, inspect
 
-from pipeline.config.text import plain, seconds_in
+from pipeline.config.text import converted, plain, seconds_in
 from pipeline.config.urls import quoted, refuse_mistyped_url, refuse_urls
 from pipeline.errors import InputError, nearest
 
@@ -63,7 +63,7 @@ class Option(msgspec.Struct, frozen=True):
         elif not self.is_secret:
             refuse_urls(value, self.name, place)
         try:
-            checked = msgspec.convert(value, self.annotation, strict=False)
+            checked = converted(value, self.annotation)
         except msgspec.ValidationError:
             fault = f"{'this' if self.is_secret else quoted(value)} is not a valid {self.name}"
             fault = f"the {self.name} of {camera} is not valid" if camera else fault

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from pipeline.config.text import check_name, place_of, plain
+from pipeline.config.text import check_name, converted, place_of, plain
 from pipeline.errors import InputError
 
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -39,7 +39,7 @@ def check_classes(classes: Any, place: str) -> ClassList:
     if not isinstance(classes, list):
         classes = classes.split(",") if isinstance(classes, str) else [classes]
     try:
-        checked: ClassList = msgspec.convert(classes, ClassList, strict=False)
+        checked: ClassList = converted(classes, ClassList)
     except msgspec.ValidationError:
         raise InputError(f"{place}: for classes, give a list of names or numbers.") from None
     return checked
@@ -61,6 +61,6 @@ def _class(name: Any, place: str) -> str:
 
 def _share(value: Any, place: str) -> float:
     try:
-        return float(msgspec.convert(plain(value), Share, strict=False))
+        return float(converted(plain(value), Share))
     except msgspec.ValidationError:
         raise InputError(f"{place}: for the conf of a class, give a number from 0 to 1.") from None

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from pipeline.config.shapes import Point, fault_of_values
-from pipeline.config.text import plain
+from pipeline.config.text import converted, plain
 from pipeline.errors import InputError
 
 _FEWEST_POINTS, _MOST_POINTS = 4, 256
@@ -23,7 +23,7 @@ def check_ground(ground: Any, place: str) -> GroundSettings:
     if isinstance(ground, Mapping):
         ground = {{"meters": "metres"}.get(key, key): plain(own) for key, own in ground.items()}
     try:
-        checked = msgspec.convert(ground, GroundSettings, strict=False)
+        checked: GroundSettings = converted(ground, GroundSettings)
     except msgspec.ValidationError:
         raise InputError(
             f"{place}: give ground its points in the picture and their places in metres, like "

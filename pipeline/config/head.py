@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from pipeline.config.text import place_of
+from pipeline.config.text import converted, place_of
 from pipeline.config.urls import quoted
 from pipeline.errors import InputError, nearest
 
@@ -59,7 +59,7 @@ def _check(key: Any, value: Any, place: str) -> Any:
             return _CHOICES[key][_CHOICES[key].index(str(value).lower())]
         if key in _OTHERS:
             kind, advice = _OTHERS[key]
-            return msgspec.convert(value, kind, strict=False)
+            return converted(value, kind)
     except (ValueError, msgspec.ValidationError):
         raise InputError(f"{place}: {quoted(value)} is no valid {key}. Give {advice}.") from None
     keys = [*_COLUMNS, *_CHOICES, *_OTHERS]

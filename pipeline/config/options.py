@@ -25,7 +25,7 @@ TRACKING = ("track", "moving", "reid")
 COUNTING = ("zones", "lines", "ground", "alerts")
 CLOCK = ("recorded_at", "timezone")
 DRAWING = ("draw", "caption", "colours", "font")
-ENCODING = ("codec", "quality", "preset", "output_size")
+ENCODING = ("codec", "quality", "preset", "reencode", "output_size")
 
 
 def without(settings: Settings, *names: str) -> Settings:

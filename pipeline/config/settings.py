@@ -108,8 +108,8 @@ class Settings(ModelSettings, frozen=True, kw_only=True):
     blur: Annotated[ClassList, "Hide these classes in the annotated output.", Option("a,b")] = ()
     draw: Annotated[
         tuple[str, ...],
-        "Of boxes, labels, masks, keypoints, trails, zones, counts, clock and heatmap. "
-        "Default: all but the last two.",
+        "Of boxes, labels, masks, keypoints, trails, zones, counts, clock, heatmap and beside. "
+        "Default: all but the last three.",
         Option("a,b", check=check_draw),
     ] = ()
     caption: Annotated[
@@ -138,6 +138,9 @@ class Settings(ModelSettings, frozen=True, kw_only=True):
     preset: Annotated[
         Preset, "The encoder's speed, by x264's names from ultrafast to veryslow.", Option("NAME")
     ] = "veryfast"
+    reencode: Annotated[
+        Literal["all", "changed"], "changed encodes only the GOPs that are drawn on."
+    ] = "all"
     output_size: Annotated[
         SizeText | None, "Fit the annotated output into this, in its own shape.", SIZE
     ] = None

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from pipeline.config.text import check_name, place_of, plain
+from pipeline.config.text import check_name, converted, place_of, plain
 from pipeline.config.urls import quoted
 from pipeline.errors import InputError, nearest
 
@@ -57,7 +57,7 @@ def check_own_shapes(setting: str, shapes: Any, place: str) -> dict[str, ShapeSe
 
 def check_ignore(polygons: Any, place: str) -> Polygons:
     try:
-        checked: Polygons = msgspec.convert(plain(polygons), Polygons, strict=False)
+        checked: Polygons = converted(plain(polygons), Polygons)
     except msgspec.ValidationError:
         example = "[[[0, 0], [0.2, 0], [0.2, 0.4]]]"
         raise InputError(f"{place}: give ignore as a list of polygons, like {example}.") from None
@@ -72,7 +72,7 @@ def check_ignore(polygons: Any, place: str) -> Polygons:
 
 def check_region(region: Any, place: str) -> Corners:
     try:
-        (x1, y1), (x2, y2) = points = msgspec.convert(plain(region), Corners, strict=False)
+        (x1, y1), (x2, y2) = points = converted(plain(region), Corners)
     except msgspec.ValidationError:
         example = "[[0.25, 0.1], [1, 1]]"
         raise InputError(f"{place}: give region as two opposite corners, like {example}.") from None
@@ -104,7 +104,7 @@ def _check_shape(name: Any, shape: Any, kind: str, place: str) -> ShapeSettings:
         if key in ("classes", "streams") and isinstance(value, str | int):
             value = value.split(",") if key == "classes" and isinstance(value, str) else [value]
         try:
-            checked[key] = msgspec.convert(value, types[key], strict=False)
+            checked[key] = converted(value, types[key])
         except msgspec.ValidationError:
             raise InputError(f"{where}: for the {key} of {name}, give {_ADVICE[key]}.") from None
     points = checked.get("points", ())

@@ -14,6 +14,7 @@ VIDEO_SUFFIXES = {
     *(".mts", ".mxf", ".ogv", ".ts", ".vob", ".webm", ".wmv", ".y4m", ".3g2", ".divx", ".dv"),
     *(".f4v", ".m2t", ".m2v", ".nut", ".qt"),
 }
+RESULTS_SUFFIX = ".results.jsonl"  # beside a segment of a recording
 _OF_DATA = {
     *(".arrow", ".avro", ".csv", ".db", ".feather", ".h5", ".html", ".json", ".jsonl", ".ndjson"),
     *(".npy", ".npz", ".ods", ".orc", ".parquet", ".pdf", ".pkl", ".sqlite", ".tsv", ".xls"),

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import pytimeparse2
 
 from pipeline.config.urls import is_like_url
@@ -17,6 +18,8 @@ _LARGEST_BYTES = 16 << 20
 _LONGEST_NAME = 100
 # The parser alone would also take a sign or a bare number, and 1.2.3s as 0.
 _AMOUNTS = re.compile(r"([0-9]{1,12}(\.[0-9]+)? ?[a-z]+,? ?){1,8}")
+_DECIMAL = re.compile(r"\s*[-+]?([0-9]{1,18}\.?[0-9]*|\.[0-9]+)\s*")
+_BARE_POINT = re.compile(r"(?<![0-9])\.(?=[0-9])")
 _SIZE = re.compile(r"([0-9]{1,9}(?:\.[0-9]+)?) ?([kmgt])(i?)b?")
 _CLOCK = re.compile(r"(?:([0-9]{1,9}):(?=[0-5]?[0-9]:))?([0-9]{1,9}):([0-5][0-9](?:\.[0-9]+)?)")
 
@@ -80,16 +83,34 @@ def plain(value: Any) -> Any:
     return value
 
 
+def converted(value: Any, kind: Any) -> Any:
+    """As msgspec's `convert`, and it takes numbers that JSON does not, such as .3 and 08."""
+    try:
+        return msgspec.convert(value, kind, strict=False)
+    except msgspec.ValidationError:
+        return msgspec.convert(_with_numbers(value), kind, strict=False)
+
+
+def _with_numbers(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_with_numbers, value))
+    if isinstance(value, dict):
+        return {key: _with_numbers(own) for key, own in value.items()}
+    if isinstance(value, str) and _DECIMAL.fullmatch(value):
+        return str(float(value) if "." in value else int(value))
+    return value
+
+
 def bytes_in(text: str) -> int | None:
     """From 500MB, 1.5 TB or 2GiB. None for anything else."""
-    if not (size := _SIZE.fullmatch(text.strip().lower())):
+    if not (size := _SIZE.fullmatch(_BARE_POINT.sub("0.", text.strip().lower()))):
         return None
     return round(float(size[1]) * math.pow(1024 if size[3] else 1000, 1 + "kmgt".index(size[2])))
 
 
 def seconds_in(text: str) -> float | None:
     """From 90s, 30 sec, 1h30m, 7 days, 1w, 1:30 or 1:02:03.5. None for anything else."""
-    text = text.strip().lower()
+    text = _BARE_POINT.sub("0.", text.strip().lower())
     if clock := _CLOCK.fullmatch(text):
         return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
     seconds = pytimeparse2.parse(text) if _AMOUNTS.fullmatch(text) else None

@@ -64,3 +64,25 @@ def tint(
             own = ids[y - top, x - left]
             if own:
                 plane[y, x] = (plane[y, x] * 9 + values[own] * 7 + 8) // 16
+
+
+@cached_njit(nogil=True)
+def average(area: Bytes, means: Bytes, fills: bool) -> None:
+    """Writes the mean of each cell of a grid. If it `fills`, each cell gets that value too."""
+    (height, width), (rows, columns) = area.shape, means.shape
+    sums, line = np.empty(width, np.uint32), np.empty(width, np.uint8)
+    for row in range(rows):
+        top, bottom = row * height // rows, (row + 1) * height // rows
+        sums[:] = 0
+        for y in range(top, bottom):
+            samples = area[y]
+            for x in range(width):
+                sums[x] += samples[x]
+        for column in range(columns):
+            left, right = column * width // columns, (column + 1) * width // columns
+            mean = sums[left:right].sum() / ((right - left) * (bottom - top))
+            means[row, column] = line[left:right] = np.uint8(mean + 0.5)
+        for y in range(top, bottom if fills else top):
+            samples = area[y]
+            for x in range(width):
+                samples[x] = line[x]

@@ -3,9 +3,12 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from numba import njit
+from numba.core.caching import FunctionCache, NullCache
 from numba.core.runtime import rtsys
 
 log = logging.getLogger(__name__)
@@ -14,10 +17,8 @@ log = logging.getLogger(__name__)
 def cached_njit(**options: Any) -> Callable[[Any], Any]:
     def compile_when_called(function: Any) -> Any:
         dispatcher = njit(**options)(function)
-        # Numba raises if it has nowhere to write, and with its compiler off there is no cache.
-        with suppress(RuntimeError, OSError, AttributeError):
-            dispatcher.enable_caching()
-            dispatcher._cache = _Cache(dispatcher._cache)
+        with suppress(OSError, AttributeError):  # with Numba's compiler off, there is no cache
+            dispatcher._cache = _Cache(dispatcher.py_func)
         return dispatcher
 
     return compile_when_called
@@ -26,8 +27,18 @@ def cached_njit(**options: Any) -> Callable[[Any], Any]:
 class _Cache:
     """Numba's cache of one function. A fault in it costs a compilation, and nothing else."""
 
-    def __init__(self, cache: Any) -> None:
-        self._cache = cache
+    def __init__(self, function: Any) -> None:
+        self._function, self._source = function, Path(function.__code__.co_filename)
+        self._changed_at = self._source.stat().st_mtime_ns
+
+    @cached_property
+    def _cache(self) -> Any:
+        """Made on first use, as that tries its folder, and a run needs few of the kernels."""
+        with suppress(RuntimeError, OSError):  # it has nowhere to write
+            # After an upgrade, the code that is running would be stored as the new one.
+            if self._source.stat().st_mtime_ns == self._changed_at:
+                return FunctionCache(self._function)
+        return NullCache()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._cache, name)

@@ -14,10 +14,9 @@ from av.video.reformatter import Interpolation, VideoReformatter
 from numpy.typing import DTypeLike, NDArray
 
 from pipeline.kernels import tone_map
-from pipeline.media.layouts import CHANNELS, colour_of
+from pipeline.media.layouts import CHANNELS, HDR, colour_of, is_hdr
 from pipeline.runtime.threads import WorkerPool
 
-_HDR: dict[int, tone_map.Transfer] = {16: "pq", 18: "hlg"}  # FFmpeg's AVColorTransferCharacteristic
 _BT709 = _LIMITED_RANGE = 1
 _SCALER_MATRICES = {"bt709": 1, "fcc": 4, "smpte240m": 7, "bt2020": 9}
 _EXACTLY = Interpolation.BILINEAR | Interpolation.FULL_CHR_H_INT | Interpolation.ACCURATE_RND
@@ -25,10 +24,6 @@ _YUV = ("yuv", "yuyv", "nv", "p0", "p2", "p4", "uyvy", "yvyu", "y2")
 
 Timed = tuple[av.VideoFrame, float]
 _SMALLEST_SIDE = 16
-
-
-def is_hdr(frame: av.VideoFrame) -> bool:
-    return frame.color_trc in _HDR
 
 
 def scaler_rgb(frame: av.VideoFrame, pixel_format: str) -> NDArray[Any]:
@@ -73,7 +68,7 @@ class Converter:
         return self._scaler.reformat(frame, format=pixel_format, threads=self._threads, **colour)
 
     def _tone_mapped(self, frame: av.VideoFrame) -> av.VideoFrame:
-        transfer, is_wide_gamut = _HDR[frame.color_trc], frame.color_primaries != _BT709
+        transfer, is_wide_gamut = HDR[frame.color_trc], frame.color_primaries != _BT709
         colour = {"dst_colorspace": 9, "dst_color_range": "MPEG"} if frame.format.is_rgb else {}
         frame = self._as(frame, "yuv420p10le", **colour)
         tables = tone_map.tables(transfer, colour_of(frame, frame.format.name), is_wide_gamut)

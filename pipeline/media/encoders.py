@@ -27,6 +27,7 @@ _AT_ONCE = {
     "libsvtav1": {"svtav1-params": "pred-struct=1:lookahead=0"},
     "libvpx-vp9": {"lag-in-frames": "0"},
 }
+HIGHEST_RATE = Fraction(240)  # that every encoder takes; frames keep their own times whatever it is
 _CODECS_OF = {".webm": ("vp9", "av1"), ".mov": ("h264", "hevc")}
 
 # SVT-AV1 prints its settings unless told to report errors only.

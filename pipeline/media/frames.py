@@ -97,8 +97,5 @@ class AvPicture:
         """Of a picture on the host, by FFmpeg's own conversion: the kernels' reference."""
         rgb = scaler_rgb(self._frame, "rgb24")
         left, top, width, height = self._orientation.window(rgb.shape[1], rgb.shape[0])
-        rgb, (transpose, mirror, flip, _) = rgb[top:, left:][:height, :width], self._orientation
-        rgb = (rgb.swapaxes(0, 1) if transpose else rgb)[
-            :: -1 if flip else 1, :: -1 if mirror else 1
-        ]
+        rgb = self._orientation.upright(rgb[top:, left:][:height, :width])
         return np.asarray(cv2.resize(rgb, self.layout.size), np.uint8)

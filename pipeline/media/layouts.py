@@ -2,12 +2,12 @@
 
 import logging
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import av
 import numpy as np
 
-from pipeline.core.pictures import RGB, Colour, Gamut, Layout, Matrix, Plane, Size
+from pipeline.core.pictures import RGB, Bytes, Colour, Gamut, Layout, Matrix, Plane, Size
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,7 @@ _MATRICES: dict[int, Matrix] = {1: "bt709", 4: "fcc", 5: "bt601", 6: "bt601", 7:
 _MATRICES |= {9: "bt2020", 10: "bt2020"}
 _UNCONVERTED = {8: "YCgCo", 10: "BT.2020 with constant luminance", 11: "SMPTE 2085", 14: "ICtCp"}
 _UNCONVERTED |= {12: "chroma-derived", 13: "chroma-derived", 15: "IPT-C2", 16: "YCgCo", 17: "YCgCo"}
+HDR: dict[int, Literal["pq", "hlg"]] = {16: "pq", 18: "hlg"}  # by their transfer characteristics
 _LIMITED_RANGE, _FULL_RANGE = 1, 2
 _BT709, _UNSTATED = 1, (0, 2, 3)  # as primaries and as transfer characteristics
 
@@ -48,6 +49,11 @@ class Orientation(NamedTuple):
     mirror: bool = False
     flip: bool = False
     crop: tuple[int, int, int, int] = (0, 0, 0, 0)  # top, bottom, left, right
+
+    def upright(self, stored: Bytes) -> Bytes:
+        """A view of an array as a player turns it, without the crop."""
+        turned = stored.swapaxes(0, 1) if self.transpose else stored
+        return turned[:: -1 if self.flip else 1, :: -1 if self.mirror else 1]
 
     def window(self, width: int, height: int) -> tuple[int, int, int, int]:
         """Left, top, width and height of what the crop leaves. One that leaves nothing is void."""
@@ -81,6 +87,10 @@ def orientation_of(
     if abs(b) > abs(a):
         return Orientation(True, c < 0, b < 0, crop)
     return Orientation(False, a < 0, d < 0, crop)
+
+
+def is_hdr(frame: av.VideoFrame) -> bool:
+    return frame.color_trc in HDR
 
 
 def colour_of(frame: av.VideoFrame, pixel_format: str) -> Colour:

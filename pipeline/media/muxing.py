@@ -1,5 +1,6 @@
 """Writing a media file, with the source's tracks copied or re-encoded into it."""
 
+import io
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -165,6 +166,11 @@ class EncodedSound:
         self._samples = 0
         self._warned = False
 
+    def go_on_with(self, source: av.AudioStream) -> None:
+        """The next packets are this stream's. Its file may be closed before the last is taken."""
+        self._holder = av.open(io.BytesIO(), "w", format="null")
+        self._decoder = self._holder.add_stream_from_template(source, opaque=True).codec_context
+
     def take(self, packet: Packet | None, shift_s: float = 0.0) -> list[Packet]:
         try:
             frames = self._decoder.decode(packet and shifted(packet, shift_s))
@@ -225,13 +231,19 @@ class Muxer:
     """An output container, written so that a killed run leaves a file that plays."""
 
     def __init__(
-        self, path: str, pipe: Any = None, *, longest_s: float = 0.0, sound: Sound = "copied"
+        self,
+        path: str,
+        pipe: Any = None,
+        *,
+        longest_s: float = 0.0,
+        sound: Sound = "copied",
+        lead_s: float = 0.0,
     ) -> None:
         """With `pipe`, anything that can `write`, the path is only a name.
 
-        `longest_s` is how long a live video may become.
+        `longest_s` is how long a live video may become. `lead_s` is the time of its first picture.
         """
-        self.path, self._sound = path, sound
+        self.path, self._sound, self.lead_s = path, sound, lead_s
         kind = "nut" if pipe else CONTAINERS[Path(path).suffix.lower()]
         mp4 = _ENDLESS_MP4 if longest_s > _LONGEST_INDEXED_S else _MP4
         options = _PROMPTLY | {"mp4": mp4, "mov": mp4, "nut": _NUT}.get(kind, _MATROSKA)

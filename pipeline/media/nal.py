@@ -14,18 +14,20 @@ class _NalSyntax(NamedTuple):
     mask: int
     slices: range
     idr: tuple[int, ...]  # nothing after one refers to anything before
+    closed_keyframes: tuple[int, ...]  # those, and others at which a decoder starts anew
     parameter_sets: tuple[int, ...]
     length_size_at: int  # in avcC or hvcC
 
 
 CODECS = {
-    "h264": _NalSyntax(0, 0x1F, range(1, 6), (5,), (7, 8, 13, 15), 4),
-    "hevc": _NalSyntax(1, 0x3F, range(32), (19, 20), (32, 33, 34), 21),
+    "h264": _NalSyntax(0, 0x1F, range(1, 6), (5,), (5,), (7, 8, 13, 15), 4),
+    "hevc": _NalSyntax(1, 0x3F, range(32), (19, 20), (16, 17, 18, 19, 20), (32, 33, 34), 21),
 }
 _START_CODE = re.compile(b"\0\0\1")
 _HIDES_EARLIER_PICTURES = 0x40  # HEVC's no_output_of_prior_pics_flag
 _BROKEN_LINKS = (16, 17, 18)  # HEVC's BLA: a splice, after which some pictures are left out
-_CRA, _LAST_UNREFERENCED = 21, 14  # HEVC's: an open GOP's keyframe; even types up to this one
+BLA_WITHOUT_LEADING = 18
+CRA, _LAST_UNREFERENCED = 21, 14  # HEVC's: an open GOP's keyframe; even types up to this one
 _SEI, _RECOVERY_POINT, _AT_ONCE_AND_EXACT = 6, 6, 0xC0
 _PREDICTED_SLICES = ("11", "1010", "100110", "100111")  # the types 0, 1, 5 and 6
 
@@ -78,7 +80,7 @@ class UnitReader:
         if self._is_hevc:
             is_disposable = kind <= _LAST_UNREFERENCED and not kind % 2
             return Kind(
-                tuple(sets), True, kind in syntax.idr, kind == _CRA, is_disposable, first[1] & 7
+                tuple(sets), True, kind in syntax.idr, kind == CRA, is_disposable, first[1] & 7
             )
         is_open_keyframe = recovers and packet.is_keyframe and kind not in syntax.idr
         return Kind(tuple(sets), True, kind in syntax.idr, is_open_keyframe, not first[0] & 0x60)

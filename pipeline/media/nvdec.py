@@ -3,15 +3,11 @@
 import ctypes
 import sys
 import threading
-from typing import TYPE_CHECKING
 
 import av
 from av.codec.hwaccel import HWAccel, hwdevices_available
 
-from pipeline.media.conversion import is_hdr
-
-if TYPE_CHECKING:
-    from pipeline.gpu.device import Gpu
+from pipeline.media.layouts import is_hdr
 
 _CODECS = {"h264", "hevc", "vp8", "vp9", "av1", "mpeg2video", "vc1"}
 _FORMATS = {"yuv420p", "yuvj420p", "yuv420p10le", "nv12", "p010le"}
@@ -59,6 +55,6 @@ def engine_count() -> int:
     return 1 if _library().cuvidGetDecoderCaps(caps) else max(1, bytes(caps)[25])
 
 
-def accelerator(gpu: "Gpu") -> HWAccel:
+def accelerator(gpu_index: int) -> HWAccel:
     options: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
-    return HWAccel("cuda", device=str(gpu.index), options=options, is_hw_owned=True)
+    return HWAccel("cuda", device=str(gpu_index), options=options, is_hw_owned=True)

@@ -111,10 +111,27 @@ def sequence_format(sps: bytes) -> SequenceFormat:
     return SequenceFormat(references, (bits.number(), bits.number()), bool(bits.take(1)))
 
 
+def by_id(codec: str, sets: Iterable[bytes]) -> dict[tuple[int, int], bytes]:
+    """By their type and id, as a decoder keeps them: a later one replaces an earlier."""
+    return {(type_of(codec, unit), _id_of(codec, unit)): unit.rstrip(b"\0") for unit in sets}
+
+
+def _id_of(codec: str, unit: bytes) -> int:
+    """-1 for a unit that is cut short."""
+    kind = type_of(codec, unit)
+    try:
+        if codec == "h264":
+            return Bits(unit, 32 if kind == _AVC_SPS else 8).number()
+        if kind == VPS:
+            return Bits(unit, 16).take(4)
+        return (_at_sps_id(unit) if kind == SPS else Bits(unit, 16)).number()
+    except ValueError:
+        return -1
+
+
 def free_h264_id(sets: Iterable[bytes]) -> int | None:
     """One that neither a sequence nor a picture parameter set has."""
-    taken = {Bits(unit, 8 if type_of("h264", unit) == _AVC_PPS else 32).number() for unit in sets}
-    return min(set(range(31)) - taken, default=None)
+    return min(set(range(31)) - {number for _, number in by_id("h264", sets)}, default=None)
 
 
 class HevcIds(NamedTuple):
@@ -127,11 +144,11 @@ class HevcIds(NamedTuple):
     @classmethod
     def beside(cls, sets: Sequence[bytes]) -> "HevcIds | None":
         """Those that these sets leave free."""
-        free = (
-            set(range(16)) - {unit[2] >> 4 for unit in _of_type("hevc", sets, VPS)},
-            set(range(16)) - {_at_sps_id(unit).number() for unit in _of_type("hevc", sets, SPS)},
-            set(_ONE_BYTE_LONGER) - {Bits(u, 16).number() for u in _of_type("hevc", sets, PPS)},
-        )
+        taken = by_id("hevc", sets)
+        free = [
+            [number for number in numbers if (kind, number) not in taken]
+            for kind, numbers in ((VPS, range(16)), (SPS, range(16)), (PPS, _ONE_BYTE_LONGER))
+        ]
         return cls(*map(min, free)) if all(free) else None
 
     def given_to(self, unit: bytes) -> bytes:

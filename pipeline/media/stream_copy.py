@@ -153,7 +153,8 @@ class StreamCopy:
         muxer = Muxer(path)
         try:
             created = datetime.fromtimestamp(epoch_s, UTC).isoformat()
-            muxer.container.metadata.update(tags, creation_time=created)
+            # A .mov's creation time has only whole seconds.
+            muxer.container.metadata.update(tags, creation_time=created, date=created)
             if not self._describe_from(first.packet, muxer):
                 muxer.copy_video(self._video)
             sounds = _holder()  # a file that transcodes sound needs a decoder of its own

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -18,6 +18,7 @@ from pipeline.core.masks import Rle
 from pipeline.core.results import Batch, Classes, Counts, areas_of, column
 from pipeline.core.values import as_json
 from pipeline.errors import InputError, UserCodeError
+from pipeline.kernels.json_vectors import json_vectors
 from pipeline.kernels.rounding import rounded
 from pipeline.outputs.lines import LinesOutput
 
@@ -72,9 +73,11 @@ class Record(msgspec.Struct, omit_defaults=True, gc=False):
     recording: dict[str, Any] | None = None
 
 
-def load_kernel() -> None:
-    """So that no frame waits for it."""
+def load_kernels(*, has_data: bool) -> None:
+    """So that no frame waits for them."""
     rounded(np.zeros(1, np.float32), 0)
+    if has_data:
+        json_vectors(np.zeros((1, _LONG_VECTOR), np.float32))
 
 
 def json_of(batch: Batch) -> list[bytes]:
@@ -152,6 +155,9 @@ def box_data(batch: Batch) -> Iterable[dict[str, Any] | None]:
         columns = list(map(_json_column, data.values()))
     except InputError:
         raise _unwritable(batch) from None
+    if len(data) == 1:
+        [name] = data
+        return [None if value is None else {name: value} for value in columns[0]]
     return [
         {name: value for name, value in zip(data, row, strict=True) if value is not None} or None
         for row in zip(*columns, strict=True)
@@ -160,21 +166,11 @@ def box_data(batch: Batch) -> Iterable[dict[str, Any] | None]:
 
 def _json_column(values: NDArray[Any]) -> list[Any]:
     if values.dtype == np.float32 and values.ndim == 2 and values.shape[1] >= _LONG_VECTOR:
-        return [_vector(row.tobytes()) for row in values]
+        return [text and msgspec.Raw(text) for text in json_vectors(values)]
     items: list[Any] = as_json(values, "")
     if values.dtype.kind == "f" and values.ndim == 1:
         return [None if math.isnan(item) else item for item in items]
     return items
-
-
-@lru_cache(maxsize=4096)
-def _vector(content: bytes) -> msgspec.Raw | None:
-    """With five digits of its largest value. A track's embedding is the same in many frames."""
-    values = np.frombuffer(bytearray(content), np.float32)
-    if math.isnan(largest := np.fmax.reduce(np.abs(values))):
-        return None
-    digits = 4 - math.floor(math.log10(largest)) if 0 < largest < math.inf else 0
-    return msgspec.Raw(_ENCODER.encode(rounded(values, digits).tolist()))
 
 
 def frame_data(batch: Batch) -> Iterable[dict[str, Any] | None]:
@@ -229,4 +225,7 @@ class JsonLinesOutput(LinesOutput):
     name = "jsonl"
 
     def write(self, batch: Batch) -> None:
-        self.lines.write(batch, json_of(batch), lambda lines: b"\n".join([*lines, b""]))
+        if JSON in batch.columns:
+            self.lines.write(batch, json_of(batch), lambda lines: b"\n".join([*lines, b""]))
+        else:
+            self.lines.write(batch, records_of(batch), _ENCODER.encode_lines)

@@ -17,25 +17,36 @@ _BLACK = (16, 128, 128)
 class Canvas:
     """It takes its size and colour from a stream's first picture, and fits later ones to them."""
 
-    def __init__(self, first: Layout, bounds: Size | None = None, *, is_nv12: bool = False) -> None:
-        """`is_nv12` is the format of NVDEC, and the one that x264 works in."""
-        self.size = _even(first.size.within(bounds) if bounds else first.size)
+    def __init__(
+        self,
+        first: Layout,
+        bounds: Size | None = None,
+        *,
+        is_nv12: bool = False,
+        colour: Colour | None = None,
+        panels: int = 1,
+    ) -> None:
+        """`is_nv12` is the format of NVDEC, and the one that x264 works in.
+
+        With two `panels`, the picture takes the left one, and `beside` is its like on the right.
+        """
+        bounds = bounds and Size(max(1, bounds.width // panels), bounds.height)
+        self.size = width, height = _even(first.size.within(bounds) if bounds else first.size)
         # Browsers show limited-range BT.601 and BT.709 reliably, and little else.
-        self.colour = Colour("bt601" if first.colour.matrix == "bt601" else "bt709", False)
-        self.frame = av.VideoFrame(*self.size, "nv12" if is_nv12 else "yuv420p")
-        self._rows: list[Bytes] = [
-            np.frombuffer(p, np.uint8).reshape(p.height, p.line_size)[:, :width]
-            for p, width in zip(self.frame.planes, self._widths(is_nv12), strict=True)
-        ]
-        self._planes = self._rows
-        if is_nv12:
-            self._planes = [self._rows[0], self._rows[1][:, ::2], self._rows[1][:, 1::2]]
+        self.colour = colour or Colour(
+            "bt601" if first.colour.matrix == "bt601" else "bt709", False
+        )
+        self.frame = av.VideoFrame(panels * width, height, "nv12" if is_nv12 else "yuv420p")
+        self._rows = self._rows_of(0)
+        self._planes = _planes_in(self._rows)
+        self._right = _planes_in(self._rows_of(1)) if panels > 1 else []
+        self.beside = self._right
         self._filled_by = first.size
         self._memory = np.empty(0, np.uint8)
 
     def show(self, picture: Picture) -> list[Bytes]:
         """Returns the part of each plane that the picture takes."""
-        layout = picture.layout
+        layout, self.beside = picture.layout, self._right
         if (
             isinstance(picture, AvPicture)
             and self._is_like(layout)
@@ -45,22 +56,27 @@ class Canvas:
         if len(self._memory) < layout.byte_count:
             self._memory = np.empty(layout.byte_count, np.uint8)
         picture.copy_to(self._memory)
-        targets = self._planes if layout.size == self._filled_by else self._letterbox(layout.size)
-        same_matrix = layout.colour.matrix == self.colour.matrix
-        if same_matrix:
+        targets = self._planes
+        if layout.size != self._filled_by:
+            targets = self._letterbox(targets, layout.size)
+            self.beside = self._right and self._letterbox(self._right, layout.size)
+        is_narrowed = layout.colour == (self.colour.matrix, True) != self.colour
+        if is_narrowed or layout.colour == self.colour:
             sources = self._split(layout, targets)
         else:
             sources = list(to_planes(self._memory, layout, layout.size, self.colour))
         for index, (source, target) in enumerate(zip(sources, targets, strict=True)):
             if source is not target:
                 _fit(source, target)
-            if same_matrix and layout.colour.full_range:
+            if is_narrowed:
                 target[:] = cv2.LUT(target, _to_limited_range(is_luma=index == 0))
         return targets
 
-    def _widths(self, is_interleaved: bool) -> list[int]:
-        width = self.size.width
-        return [width, width] if is_interleaved else [width, width // 2, width // 2]
+    def _rows_of(self, panel: int) -> list[Bytes]:
+        width, planes = self.size.width, self.frame.planes
+        widths = [width, width] if len(planes) == 2 else [width, width // 2, width // 2]
+        rows = (np.frombuffer(p, np.uint8).reshape(p.height, p.line_size) for p in planes)
+        return [own[:, panel * w : (panel + 1) * w] for own, w in zip(rows, widths, strict=True)]
 
     def _is_like(self, layout: Layout) -> bool:
         """Whether a picture needs nothing but copying."""
@@ -83,14 +99,18 @@ class Canvas:
             return [luma.view(self._memory), *targets[1:]]
         return [plane.view(self._memory) for plane in layout.planes]
 
-    def _letterbox(self, picture: Size) -> list[Bytes]:
+    def _letterbox(self, planes: list[Bytes], picture: Size) -> list[Bytes]:
         width, height = _even(picture.within(self.size))
         left, top = (self.size.width - width) // 4 * 2, (self.size.height - height) // 4 * 2
         parts = []
-        for plane, black, k in zip(self._planes, _BLACK, (1, 2, 2), strict=True):
+        for plane, black, k in zip(planes, _BLACK, (1, 2, 2), strict=True):
             plane[:] = black
             parts.append(plane[top // k : (top + height) // k, left // k : (left + width) // k])
         return parts
+
+
+def _planes_in(rows: list[Bytes]) -> list[Bytes]:
+    return rows if len(rows) == 3 else [rows[0], rows[1][:, ::2], rows[1][:, 1::2]]
 
 
 def _even(size: Size) -> Size:

@@ -35,6 +35,28 @@ class Marker(NamedTuple):
     text_at: Points
 
 
+def draws_on(frame: Frame, style: Style) -> bool:
+    """Whether anything is drawn or hidden in this frame."""
+    parts, found = style.parts, frame.detections
+    if style.blurred and (
+        (frame._hidden is not None and len(frame._hidden))
+        or (len(found) and np.isin(found.class_id, style.blurred).any())
+    ):
+        return True
+    shown = {"clock", "heatmap"}
+    if len(found):
+        shown |= {"boxes", "labels", *details_of(found).keys() & {"keypoints"}}
+        shown |= {"masks"} if "mask" in details_of(found) else set()
+        shown |= {"trails"} if found.tracker_id is not None else set()
+    if frame.outlines:
+        shown |= {"zones", "counts"}
+    if frame.text or frame.classes:
+        shown |= {"labels"}
+    if frame.depth is not None or frame.class_map is not None:
+        shown |= {"masks", "labels"}
+    return not parts.isdisjoint(shown)
+
+
 def captions(found: Detections, style: Style) -> list[str]:
     tracks = [-1] * len(found) if found.tracker_id is None else found.tracker_id.tolist()
     if style.caption:

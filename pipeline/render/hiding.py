@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeline.core.masks import Pixels
 from pipeline.core.pictures import Bytes, Size
+from pipeline.kernels import draw_cpu
 from pipeline.render.style import Hiding
 
 _CELLS = 6  # along a box's longer side: too few to tell a face or read a plate
@@ -22,13 +23,16 @@ def hide(areas: Sequence[Bytes], how: Hiding, black: Sequence[int], mask: Pixels
     cells = whole.within(Size(most, most))
     for area, value in zip(areas, black, strict=True):
         size = Size(*area.shape[::-1])
-        cover: Bytes | cv2.typing.MatLike | int = value
-        if how != "fill":
-            means = cv2.resize(area, cells, interpolation=cv2.INTER_AREA)
-            enlarging = cv2.INTER_LINEAR if how == "blur" else cv2.INTER_NEAREST_EXACT
-            cover = cv2.resize(means, size, interpolation=enlarging)
-        if mask is None:
-            area[:] = cover
+        covered = area if mask is None else area.copy()
+        if how == "fill":
+            covered[:] = value
         else:
+            means = np.empty(
+                (min(cells.height, size.height), min(cells.width, size.width)), np.uint8
+            )
+            draw_cpu.average(covered, means, how == "pixelate")
+            if how == "blur":
+                covered[:] = cv2.resize(means, size)
+        if mask is not None:
             touched = cv2.resize(mask * np.uint8(255), size, interpolation=cv2.INTER_AREA) > 0
-            np.copyto(area, cover, where=touched)
+            np.copyto(area, covered, where=touched)

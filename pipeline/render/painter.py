@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
-from itertools import compress, zip_longest
+from itertools import compress, starmap, zip_longest
 
 import cv2
 import numpy as np
@@ -41,15 +41,24 @@ class Painter:
         self._from_rgb = colour.from_rgb()[:3]
         self._steps = (1, 1, 1) if colour.matrix == "rgb" else (1, 2, 2)
         self.history = TrackHistory()
-        self._style = style
+        self._style, self.panels = style, style.panels
         self._atlas = GlyphAtlas(style.font)
         self._black = self._values_of((0, 0, 0))
         self._values = lru_cache(maxsize=1024)(self._class_values)
         self._ink = lru_cache(maxsize=1024)(self._ink_for)
         self._marker_values = self._values_of(MARKER_RGB)
 
-    def paint(self, planes: Sequence[Bytes], frame: Frame, time: float | None = None) -> None:
-        """`time` is the picture's, where that may be later than the frame's."""
+    def paint(
+        self,
+        planes: Sequence[Bytes],
+        frame: Frame,
+        time: float | None = None,
+        beside: Sequence[Bytes] = (),
+    ) -> None:
+        """`time` is the picture's, where that may be later than the frame's.
+
+        With planes `beside`, the drawing goes on a copy there. What is hidden, is hidden in both.
+        """
         self.history.add(frame)
         self._planes = planes
         self._strokes: list[figures.Points] = []
@@ -60,6 +69,10 @@ class Painter:
         parts = self._style.parts
         if self._style.blurred:
             self._hide(frame)
+        if beside:
+            for copy, plane in zip(beside, planes, strict=True):
+                copy[:] = plane
+            self._planes = planes = beside
         if "heatmap" in parts:
             self._paint_heat(frame)
         if frame.depth is not None and "masks" in parts:
@@ -82,6 +95,13 @@ class Painter:
     def paint_bgr(self, bgr: Bytes, frame: Frame) -> None:
         """In place, on an array as OpenCV has it. The painter's colour must be RGB."""
         self.paint([bgr[..., channel] for channel in (2, 1, 0)], frame)
+
+    def painted(self, bgr: Bytes, frame: Frame, time: float | None = None) -> Bytes:
+        """As `paint_bgr`, and returns the array, or a new one that has two panels."""
+        whole = np.hstack([bgr, bgr]) if self.panels > 1 else bgr
+        own, *beside = ([p[..., c] for c in (2, 1, 0)] for p in np.hsplit(whole, self.panels))
+        self.paint(own, frame, time, *beside)
+        return whole
 
     def pass_over(self, frame: Frame) -> None:
         """Its picture is not shown, but later trails and heat depend on it."""
@@ -181,7 +201,8 @@ class Painter:
         masks: Iterable[Rle | None] = details_of(found[rows]).get("mask", ())
         whole = (frame.width, frame.height) * 2
         if style.hiding == "blur":  # a plan of `redact` has its margins already
-            margins = margins_of(boxes[:, 2:] - boxes[:, :2])
+            sizes = (boxes[:, 2:] - boxes[:, :2]).tolist()
+            margins = np.reshape(list(starmap(margins_of, sizes)), (-1, 2))
             boxes, masks = boxes + np.hstack([-margins, margins]), ()
         fractions = (boxes / whole).clip(0, 1)
         if frame._hidden is not None:
@@ -233,8 +254,10 @@ def _outermost(boxes: figures.Points, slack: float) -> figures.Points:
     return boxes[~np.tril(is_within, -1).any(axis=1)]
 
 
-def warm_up() -> None:
-    """Compiles the kernel for planes with and without gaps, so that no live stream waits for it."""
+def warm_up(*, hides: bool) -> None:
+    """Compiles the kernels for planes with and without gaps, so that no live stream waits."""
     plane, marks = np.zeros((4, 4), np.uint8), np.zeros((0, draw_cpu.MARK_COLUMNS), np.int32)
     for view in (plane, plane[:, ::2]):
         draw_cpu.draw(view, 0, 1, marks, plane.ravel())
+        if hides:
+            hide([view], "blur", [0], None)

@@ -36,6 +36,11 @@ class Style(NamedTuple):
     timezone: str | None = None  # of the clock
     hiding: Hiding = "blur"
 
+    @property
+    def panels(self) -> int:
+        """How many pictures stand side by side."""
+        return 2 if "beside" in self.parts else 1
+
     def with_choices(self, choices: "DrawOptions", labels: Sequence[str]) -> "Style":
         colours: str | tuple[tuple[str, int], ...]
         if isinstance(choices.colours, str):
@@ -47,7 +52,8 @@ class Style(NamedTuple):
                 log.warning(
                     "colours has %s, and no class is called so. %s", name, nearest(name, labels)
                 )
-        parts = frozenset(choices.draw) or USUAL_PARTS
+        parts = frozenset(choices.draw)
+        parts |= frozenset() if parts - {"beside"} else USUAL_PARTS
         return self._replace(
             parts=parts, caption=choices.caption, colours=colours, timezone=choices.timezone
         )

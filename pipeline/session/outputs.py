@@ -17,7 +17,7 @@ from pipeline.outputs.annotated.output import AnnotatedOutput
 from pipeline.outputs.base import Content, Opener, Output
 from pipeline.outputs.csv import CsvOutput
 from pipeline.outputs.files import STANDARD_OUTPUT, OutputFiles, check_outputs
-from pipeline.outputs.jsonl import JsonLinesOutput, load_kernel
+from pipeline.outputs.jsonl import JsonLinesOutput, load_kernels
 from pipeline.outputs.mot import MotOutput
 from pipeline.outputs.mqtt import MqttOutput
 from pipeline.outputs.objects import ObjectsOutput
@@ -107,9 +107,9 @@ class Outputs:
 
     def load_kernels(self) -> None:
         if self._draws:
-            painter.warm_up()
+            painter.warm_up(hides=bool(self._settings.blur))
         if self._has_any:
-            load_kernel()
+            load_kernels(has_data=self._settings.may_add_classes or bool(self._settings.on_frame))
         if self._takes_live_pictures:
             preprocess_cpu.warm_up()
 

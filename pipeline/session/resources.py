@@ -17,6 +17,7 @@ from pipeline.session.backend import LoadedBackend, load_model, open_backend
 from pipeline.session.models import FurtherModels
 from pipeline.sources.parallel.decoder import READ_AHEAD
 from pipeline.sources.parallel.pool import REFERENCE_PICTURES, DecoderPool
+from pipeline.sources.parallel.spares import SpareDecoders
 from pipeline.stages.flow import share_of_slots
 
 if TYPE_CHECKING:
@@ -73,12 +74,13 @@ class Resources:
             with gpu.activate():
                 room = self._ready.backend.free_bytes() // 4
                 self._decoders = DecoderPool(
-                    nvdec.accelerator(gpu),
+                    nvdec.accelerator(gpu.index),
                     nvdec.engine_count(),
                     cores,
                     # The pictures that cores decode take both kinds of memory.
                     min(room, free_host_bytes() // 2) if cores else room,
                     Uploader(gpu, room // 2) if cores else None,
+                    SpareDecoders.current,
                 )
         return self._decoders
 

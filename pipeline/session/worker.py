@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.backends.tensorrt.preload import Preload
+from pipeline.backends.tensorrt.preload import EnginePreload
 from pipeline.config.cameras import CameraSettings
 from pipeline.core.events import Event, stamped
 from pipeline.core.pictures import Size
@@ -108,7 +108,7 @@ class Worker:
         files = [source for source in sources if not source.is_live]
         if not files:  # whose results must not depend on how full a batch is
             self._prepare_for_the_load(ready, sources, wanted)
-        Preload.end()
+        EnginePreload.end()
         picture_bytes = [file.first.byte_count for file in files]
         producers, quota = self._resources.plan_producers(ready, picture_bytes)
         # Cameras and encoders need the cores more.

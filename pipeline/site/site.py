@@ -11,18 +11,20 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from pipeline.analytics.blur import Blur
-from pipeline.backends.tensorrt.preload import Preload
+from pipeline.backends.tensorrt.preload import EnginePreload
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.settings import Settings
 from pipeline.core import events
 from pipeline.core.results import Batch, with_nobody_inside
 from pipeline.errors import InputError
+from pipeline.media import native
 from pipeline.outputs.base import Output
 from pipeline.outputs.overlay import OverlayOutput
 from pipeline.outputs.report import ReportOutput
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.queues import Channel
 from pipeline.runtime.statistics import StreamStatistics
+from pipeline.runtime.threads import meanwhile
 from pipeline.session.first_pass import plan_blur
 from pipeline.session.outputs import OUTPUTS, Outputs
 from pipeline.session.previews import Preview, PreviewRequest
@@ -96,7 +98,8 @@ class Site:
         arrays: Arrays | None = None,
     ) -> "Site":
         """Over the sources that the settings name, or over arrays."""
-        streams = StreamSet.of(settings, arrays)
+        with meanwhile(native.can_call_directly):  # FFmpeg gives up the GIL while it opens files
+            streams = StreamSet.of(settings, arrays)
         inputs: Iterable[str] = filter(None, [*streams.files, *settings.input_files, config])
         outputs = Outputs(settings, list(streams.sources.values()), inputs, SITE_OUTPUTS)
         if overlays := outputs.find(OverlayOutput):
@@ -274,7 +277,7 @@ class Site:
         count = worker_count(self.settings, len(self.streams.sources), len(launcher.devices))
         if count == 1 and not self.settings.ray:
             return None
-        Preload.end()
+        EnginePreload.end()
         log.info("Starting %d worker%s.", count, "s" * (count != 1))
         self.setup.resources.further.are_all_known = True
         cleanup.callback((supervisor := self._new_supervisor(launcher)).close)

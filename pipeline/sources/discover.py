@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from pipeline.config.cameras import CameraSettings
-from pipeline.config.suffixes import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from pipeline.config.suffixes import IMAGE_SUFFIXES, RESULTS_SUFFIX, VIDEO_SUFFIXES
 from pipeline.config.text import printable
 from pipeline.config.urls import without_secrets
 from pipeline.errors import InputError, SourceError, reason
@@ -65,7 +65,7 @@ def find_streams(
             if not loose_images:
                 found.append(SourceSpec(argument, loose_images))
             loose_images.append(argument)
-        else:
+        elif len(arguments) == 1 or not argument.endswith(RESULTS_SUFFIX):  # as of recordings/*
             found.append(SourceSpec(argument, [argument]))
     if len(loose_images) > 1:
         found = [f._replace(name="images") if f.paths is loose_images else f for f in found]

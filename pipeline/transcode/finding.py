@@ -10,6 +10,7 @@ from typing import BinaryIO
 import msgspec
 from msgspec.structs import replace
 
+from pipeline.analytics.planner import Area
 from pipeline.config.filters import DEFAULT
 from pipeline.config.settings import Settings
 from pipeline.config.text import printable
@@ -26,6 +27,7 @@ from pipeline.session.worker import Worker
 from pipeline.sources.discover import find_streams
 from pipeline.transcode.replay import file_of
 from pipeline.transcode.saved import Box, Line, fingerprint_of
+from pipeline.transcode.strays import SEEN
 
 
 def write_plan(
@@ -63,7 +65,7 @@ def write_plan(
         for stream, index, time, size, picture, hidden in planned_frames(
             worker, conf, margin, advance
         ):
-            boxes = [Box(**area._asdict()) for area in hidden]
+            boxes = list(map(_entry_for, hidden))
             line = Line(stream, index, round(time, 6), *size, boxes, picture and printable(picture))
             line.detections += areas(line)
             line.fingerprint = fingerprint(stream, picture)
@@ -74,3 +76,10 @@ def write_plan(
                 shutil.copyfileobj(source, file)
     if not file.tell():
         raise InputError("No frame was analysed. Check --start and --end.")
+
+
+def _entry_for(area: Area) -> Box:
+    entry = Box(box=area.box, label=area.label, track_id=area.track_id, mask=area.mask)
+    if area.seen:
+        entry.score, entry.data = round(area.seen.score, 2), {SEEN: list(map(round, area.seen.box))}
+    return entry

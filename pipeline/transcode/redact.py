@@ -25,6 +25,7 @@ from pipeline.sources.discover import FileSource
 from pipeline.transcode.replay import Cursor, Replay
 from pipeline.transcode.saved import Box, Line, SavedResults, base_name, frame_of
 from pipeline.transcode.sheet import ContactSheet
+from pipeline.transcode.strays import Strays
 
 _HIDDEN, _LEFT_ALONE = 0, 1
 _LABELS = ("hidden", "kept")
@@ -65,6 +66,7 @@ class Redaction:
             raise InputError("Each file has its own ids, so --keep takes one file at a time.")
         assert self.replay.video
         self.replay.video.sound = "none" if options.mute else "untagged"
+        self.replay.video.keeps_early_sound = True
         self.track_count = self.blank_frames = 0
         self.hides_something = bool(self._areas)
 
@@ -94,7 +96,9 @@ class Redaction:
 
         def script_for(source: FileSource) -> _Script:
             cursor = Cursor(source, plan.path, _lines(plan, streams[source.name]))
-            return _Script(cursor, partial(self._frames, plan, sheet))
+            lines = _lines(plan, streams[source.name] if self._options.keep else None)
+            strays = Strays((line for _, line in lines), self._options.keep)
+            return _Script(cursor, partial(self._frames, plan, sheet, strays))
 
         self.replay.run(style, script_for, advance)
         if content := sheet.encoded(Path(self.sheet_path).suffix):
@@ -134,6 +138,7 @@ class Redaction:
         self,
         plan: SavedResults,
         sheet: ContactSheet,
+        strays: Strays,
         picture: Picture,
         index: int,
         line: Line | None,
@@ -143,8 +148,8 @@ class Redaction:
             self.blank_frames += 1
             whole = Detections([[0, 0, *size]], [1], [_HIDDEN], labels=_LABELS)
             return Frame("", index, picture.time, *size, whole)
-        boxes = [*line.detections, *self._boxes_of_areas(line)]
-        for one in boxes:
+        line.detections += self._boxes_of_areas(line)
+        for one in line.detections:
             if one.mask:  # a box that somebody has changed counts, and its mask no longer
                 rows, columns = one.mask.window().place
                 one.mask = (
@@ -152,6 +157,9 @@ class Redaction:
                     if one.box == (columns.start, rows.start, columns.stop, rows.stop)
                     else None
                 )
+        boxes = strays.cleared(line) if self._options.keep else line.detections
+        for one in boxes:
+            one.data = None
         line.detections, line.classes = boxes, None
         ids = dict.fromkeys((*plan.labels, "area"), _HIDDEN)
         marked = frame_of(line, _LABELS, ids, is_tracked=True)
@@ -166,6 +174,8 @@ class Redaction:
 
     def _boxes_of_areas(self, line: Line) -> list[Box]:
         """Those that the line lacks."""
+        if not self._areas:
+            return []
         size, there = Size(line.width, line.height), {one.box for one in line.detections}
         corners = [Shape(area).in_pixels(size).round(2).ravel().tolist() for area in self._areas]
         boxes = [(x1, y1, x2, y2) for x1, y1, x2, y2 in corners]

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from pipeline.analytics.planner import LOOK_AHEAD_S, RUN_ON_S, Planner
 from pipeline.config.filters import USUAL_CONF
+from pipeline.config.options import without
 from pipeline.config.settings import Settings
 from pipeline.config.text import printable
 from pipeline.core.detections import Detections
@@ -24,10 +25,12 @@ from pipeline.outputs.annotated.highlights import HighlightsWriter, Span
 from pipeline.render.style import DrawOptions, Style
 from pipeline.render.text import checked_font
 from pipeline.session.resolver import NOTHING_STATED
-from pipeline.transcode.highlights import Highlights
+from pipeline.transcode.highlights import spans_of
+from pipeline.transcode.options import Highlights, RenderOptions
 from pipeline.transcode.replay import Cursor, Replay
 from pipeline.transcode.saved import Extent, Line, SavedResults, base_name, frame_of
 from pipeline.transcode.selection import Classes, Selector
+from pipeline.transcode.still import Still, picture_path
 
 log = logging.getLogger(__name__)
 
@@ -35,17 +38,12 @@ log = logging.getLogger(__name__)
 class Rendering:
     """Making one checks the video, the results and the outputs, and writes nothing."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        results: str,
-        config: str | None,
-        stream: str | None,
-        highlights: Highlights | None,
-    ) -> None:
-        if not (settings.output or settings.overlay):
-            raise InputError("Give -o for a video, or --overlay.")
-        self.replay = replay = Replay(settings, [results, config], with_subfolders=False)
+    def __init__(self, settings: Settings, results: str, options: RenderOptions) -> None:
+        config, stream, highlights, self._at = options
+        self._picture = picture_path(settings, options)
+        outputs = without(settings, "output", "blur") if self._picture else settings
+        more = [self._picture] if self._picture else []
+        self.replay = replay = Replay(outputs, [results, config], more, with_subfolders=False)
         if len(replay.sources) > 1 or replay.faults:
             raise InputError("Give one video, or one folder of pictures, with its results.")
         self._source, self._saved = replay.sources[0], SavedResults(results)
@@ -74,6 +72,7 @@ class Rendering:
             log.warning(
                 "Results do not say where %s is. To draw it, add the run's -c.", min(lacking)
             )
+        self.frame_count = 0
         self.spans = self._keep_only(highlights) if highlights else None
 
     def run(self, advance: Callable[[], None]) -> None:
@@ -81,7 +80,13 @@ class Rendering:
         is_dense = 2 * self._extent.neighbours > self._extent.count
         blur = _Blur(map(self._to_hide, self._lines())) if self._style.blurred else None
         script = _Script(cursor, self._select, blur, is_dense=is_dense)
-        self.replay.run(self._style, lambda _: script, advance)
+        if self._picture:
+            frames = map(self._new_selector(), (line for _, line in self._lines()))
+            still = Still(self.replay, self._style, script, frames)
+            self.frame_count = still.write(self._picture, self._at)
+        else:
+            self.replay.run(self._style, lambda _: script, advance)
+            self.frame_count = self.replay.frame_count
 
     def _to_hide(self, numbered: tuple[int, Line]) -> Frame:
         """With every saved box of the blurred classes, whatever the filters say."""
@@ -128,8 +133,8 @@ class Rendering:
         if replay.settings.overlay or not (replay.video and replay.video.videos):
             raise InputError("--highlights makes a new video. Give -o a video, and no --overlay.")
         frames = map(self._new_selector(), (line for _, line in self._lines()))
-        spans = highlights.spans(
-            frames, replay.settings.start or 0, replay.settings.end or math.inf
+        spans = spans_of(
+            highlights, frames, replay.settings.start or 0, replay.settings.end or math.inf
         )
         if not spans:
             what = "event" if highlights.only_events else "event, and nothing that moves"

@@ -124,9 +124,9 @@ class Replay:
             None, (output.picture_writer(source, core_count()) for output in self._outputs)
         )
         packets: Packets = []
-        with closing(Tee(list(openers), self._note)) as recorder:
+        with closing(Tee(list(openers), self.note)) as recorder:
             try:
-                with closing(source.pictures(self._note, packets.extend)) as pictures:
+                with closing(source.pictures(self.note, packets.extend)) as pictures:
                     for index, picture in enumerate(pictures):
                         if end and picture.time >= end - TIME_SLACK_S:
                             break
@@ -138,14 +138,14 @@ class Replay:
                             self.frame_count += 1
                             advance()
             except SourceError as error:
-                self._note(str(error))
+                self.note(str(error))
             recorder.carry(packets)
         if len(self.faults) > faults:
             self._damaged.add(source.name)
         elif self.frame_count and not end:
             script.end()
 
-    def _note(self, fault: str) -> None:
+    def note(self, fault: str) -> None:
         log.warning("%s", fault)
         self.faults.append(fault)
 

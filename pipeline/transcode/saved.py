@@ -117,8 +117,9 @@ class Extent:
 class SavedResults:
     """Making one reads the whole file once, so that a bad line is known before any output."""
 
-    def __init__(self, path: str, what: str = "results") -> None:
-        self.path, self._what = path, what
+    def __init__(self, path: str, what: str = "results", *, may_be_cut_off: bool = False) -> None:
+        """`may_be_cut_off` is for a file that a run is writing, or was when it was killed."""
+        self.path, self._what, self._may_be_cut_off = path, what, may_be_cut_off
         self.streams: dict[str, Extent] = {}
         self.segments: dict[str, Extent] = {}  # by the file's own name
         self.notes: dict[str, None] = {}  # columns that are second models' answers
@@ -136,7 +137,7 @@ class SavedResults:
             if line.recording:
                 name = base_name(line.recording.file)
                 self._enter(self.segments.setdefault(name, Extent(offset, number)), line, number)
-        if not self.streams:
+        if not (self.streams or may_be_cut_off):
             raise InputError(f"{path} holds no {what}. Give a file that --jsonl has written.")
         self.labels = _labels_of(pairs)
 
@@ -159,6 +160,8 @@ class SavedResults:
                 file.seek(offset)
                 texts = iter(partial(file.readline, _LONGEST_LINE_BYTES), b"")
                 for number, text in enumerate(texts, first_number):
+                    if self._may_be_cut_off and not text.endswith(b"\n"):
+                        return
                     if own := text.removeprefix(codecs.BOM_UTF8).strip():
                         yield number, offset, self._decode(own, number)
                     offset += len(text)

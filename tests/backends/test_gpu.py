@@ -1,13 +1,17 @@
 """What only a real GPU shows."""
 
+import json
 import logging
 import os
+import shutil
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
 from pipeline import Pipeline
 from tests.helpers import media
+from tests.helpers.command import pipeline
 from tests.helpers.needs import need_gpu
 
 
@@ -51,3 +55,34 @@ def test_busy_cameras_are_right_with_an_engine_for_full_batches(
         assert {frame.stream for frame in frames} == set(cameras)
         for frame in frames:
             media.assert_shows_scene(frame, frame.index)
+
+
+def test_what_a_command_loads_ahead_changes_no_result(gpu, toy, tmp_path):
+    """The second run finds the engine that was guessed. The others guess wrongly."""
+    large = media.write_video(tmp_path / "a.mp4", map(media.scene, range(600)))
+    turned = (media.scene(index).swapaxes(0, 1) for index in range(300))
+    other = media.write_video(tmp_path / "b.mp4", turned, "libx265")
+    model, results = shutil.copy(toy, tmp_path / "own.onnx"), []
+    for flags in ((large,), (large,), (other, large, "--batch", 5), (large, "--precision", "fp32")):
+        run = pipeline("run", *flags, "-m", model, "--device", "cuda", "--jsonl", "-")
+        assert not run.returncode and "Warning" not in run.stderr, run.stderr
+        lines = (json.loads(line) for line in run.stdout.splitlines())
+        results.append([line["detections"] for line in lines if line["stream"] == "a.mp4"])
+    for frames in results:
+        boxes = [box["box"] for [box] in frames]
+        np.testing.assert_allclose(boxes, list(map(media.box_in, range(600))), atol=1)
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
+def test_changed_gops_are_drawn_on_after_nvdec_has_read_them(gpu, toy, tmp_path, codec):
+    pictures = (media.scene(index) * np.uint8(index == 205) for index in range(400))
+    options = {"g": "20", "sc_threshold": "0", "x265-params": "log-level=none:scenecut=0"}
+    source, output = (
+        media.write_video(tmp_path / "a.mp4", pictures, codec, options=options),
+        tmp_path / "b.mp4",
+    )
+    report = Pipeline(source, toy, device="cuda", output=output, reencode="changed").run()
+    pairs = zip(media.read_video(source), media.read_video(output), strict=True)
+    changed = [i for i, ((t, a), (u, b)) in enumerate(pairs) if t != u or np.abs(a - b).any()]
+    assert 205 in changed and set(changed) <= set(range(195, 220))
+    assert "nvdec" in report["streams"][0]["decoder"]

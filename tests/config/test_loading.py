@@ -118,3 +118,20 @@ def test_what_is_typed_on_windows_gets_its_own_advice(tmp_path, line, message):
     (tmp_path / "a.yaml").write_text(line)
     with pytest.raises(InputError, match=f"a.yaml:1: .*{message}"):
         load_settings(str(tmp_path / "a.yaml"), {})
+
+
+@pytest.mark.parametrize(
+    ("name", "typed", "value"),
+    [
+        ("conf", ".3", 0.3),
+        ("iou", "+.5", 0.5),
+        ("quality", "08", 8),
+        ("start", ".5m", 30),
+        ("max_fps", "5.", 5),
+        ("record_size", ".5GB", 500_000_000),
+        ("region", [[".1", "0"], [".5", "1."]], ((0.1, 0), (0.5, 1))),
+        ("jsonl", ".3", ".3"),
+    ],
+)
+def test_numbers_as_people_type_them(name, typed, value):
+    assert getattr(load_settings(None, {name: typed}), name) == value

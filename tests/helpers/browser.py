@@ -136,9 +136,9 @@ class Page:
 
 
 @contextmanager
-def chromium(folder):
+def chromium(folder, *more_flags):
     flags = ["headless", "no-first-run", "remote-debugging-pipe", f"user-data-dir={folder}/profile"]
-    flags += ["host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    flags += ["host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", *more_flags]
     flags += [f"disable-{feature}" for feature in _QUIET] + ["no-sandbox"] * (os.geteuid() == 0)
     # It takes its orders on descriptor 3, and answers on 4.
     command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >/dev/null 2>&1', "sh"]

@@ -83,7 +83,7 @@ def test_segments_and_a_clip_of_a_camera(toy, mediamtx, tmp_path, kind):
     assert [output["errors"] for output in video.stats()["outputs"]] == [0, 0]
     alerts = [(f, event) for f in frames for event in f.events if event["type"] == "alert"]
     check_clip(clips, [e for _, e in alerts], alerts[0][0].image(), has_sound=kind != "hevc")
-    segments = {f"door/{path.name}": media.read_video(path) for path in record.glob("door/*")}
+    segments = {f"door/{path.name}": media.read_video(path) for path in record.glob("door/*.m*")}
     assert [len(segments[name]) for name in sorted(segments)][1:3] == [30, 30]
     for frame in frames:
         place = frame.recording
@@ -131,7 +131,7 @@ def test_retention_deletes_only_its_own_oldest(toy, mediamtx, camera_clip, tmp_p
     settings = {"model": toy, "cameras": {"door": mediamtx.publish("door", camera_clip)}}
     settings |= {"record": tmp_path / "r", "segment": 1, "max_frames": 25}
     Pipeline(**settings).run()
-    old, *kept = sorted((tmp_path / "r/door").iterdir())
+    old, *kept = sorted(tmp_path.glob("r/door/*.mkv"))
     old.write_bytes(old.read_bytes() + bytes(200_000))
     renamed, foreign = old.with_name("burglar.mkv"), old.with_name("door-20200101T000000Z.mkv")
     renamed.write_bytes(old.read_bytes())
@@ -222,7 +222,7 @@ def test_b_frames_with_sound_keep_their_times(toy, mediamtx, tmp_path, sound):
     subprocess.run(command, check=True)
     cameras, lines = {"door": mediamtx.publish("door", tmp_path / "a.mov")}, tmp_path / "r.jsonl"
     Pipeline(model=toy, cameras=cameras, record=tmp_path, jsonl=lines, max_frames=30).run()
-    [segment] = tmp_path.glob("door/*")
+    [segment] = tmp_path.glob("door/*.m*")
     named = [line["recording"]["time"] for line in media.read_lines(lines) if "recording" in line]
     assert np.diff(named[1:]).min() > 0.045
     assert np.diff(media.times_of(segment)[1:30]) == pytest.approx(0.05, abs=0.002)
@@ -245,7 +245,7 @@ def test_no_picture_of_an_open_gop_is_lost_between_two_segments(toy, mediamtx, t
     )
     cameras = {"door": mediamtx.publish("door", clip)}
     frames = list(Pipeline(model=toy, cameras=cameras, record=tmp_path, segment=1, max_frames=35))
-    segments = {f"door/{path.name}": media.read_video(path) for path in tmp_path.glob("door/*")}
+    segments = {f"door/{path.name}": media.read_video(path) for path in tmp_path.glob("door/*.m*")}
     assert len(segments) >= 3
     for frame in frames:
         place = frame.recording

@@ -195,7 +195,7 @@ def test_nvdec_is_reconfigured_for_files_of_other_encoder_settings(tmp_path, mad
 
     paths = unlike(tmp_path, drifting(25))
     with closing(Gpu(0)) as gpu, gpu.activate():
-        with closing(DecoderPool(nvdec.accelerator(gpu), 1, 0, 1 << 30)) as decoders:
+        with closing(DecoderPool(nvdec.accelerator(gpu.index), 1, 0, 1 << 30)) as decoders:
             found = [read(path, decoders, gpu=gpu) for path in paths]
         assert found == list(map(read, paths))
     assert len(made) == 2

@@ -6,7 +6,8 @@ import pytest
 from pipeline import Detections, Frame, Pipeline
 from pipeline.core.pictures import Size
 from pipeline.render.heat import HeatMap
-from pipeline.transcode.highlights import Highlights
+from pipeline.transcode.highlights import spans_of
+from pipeline.transcode.options import Highlights
 
 
 def street(is_tracked):
@@ -26,7 +27,7 @@ def street(is_tracked):
 
 @pytest.mark.parametrize("is_tracked", [False, True])
 def test_highlights_keep_only_the_walker(is_tracked):
-    spans = Highlights(1, only_events=False).spans(street(is_tracked), 0)
+    spans = spans_of(Highlights(1, only_events=False), street(is_tracked), 0)
     assert spans == [pytest.approx((29, 50.9), abs=0.01)]
 
 

@@ -8,8 +8,9 @@ import pytest
 
 from pipeline import Pipeline
 from pipeline.config.loading import load_settings
+from pipeline.transcode.options import Highlights, RenderOptions
 from pipeline.transcode.redact import Redaction, RedactOptions
-from pipeline.transcode.render import Highlights, Rendering
+from pipeline.transcode.render import Rendering
 from tests.helpers import media
 from tests.helpers.needs import DATA, need
 from tests.transcode.helpers import write_lines
@@ -60,7 +61,7 @@ def test_they_keep_their_timestamps_and_their_sound(toy, tmp_path):
             tmp_path / f"{kind}/{source.stem}.mp4" for kind in ("run", "render", "redact", "cut")
         )
         settings = load_settings(None, {"sources": source, "output": drawn, **quickly})
-        Rendering(settings, str(results), None, None, None).run(lambda: None)
+        Rendering(settings, str(results), RenderOptions()).run(lambda: None)
         assert media.times_of(drawn) == media.times_of(hidden) == media.times_of(ran), source
         if (sound := loudness(ran)) is None:
             continue
@@ -75,8 +76,8 @@ def test_they_keep_their_timestamps_and_their_sound(toy, tmp_path):
             own["detections"] = [{"box": [0, 0, 9, 9]}] * (own is lines[30])
         write_lines(one := tmp_path / "one.jsonl", lines)
         settings = load_settings(None, {"sources": source, "output": cut, **quickly})
-        Rendering(settings, str(one), None, None, Highlights(0.6, only_events=False)).run(
-            lambda: None
-        )
+        Rendering(
+            settings, str(one), RenderOptions(highlights=Highlights(0.6, only_events=False))
+        ).run(lambda: None)
         assert lag_s(sound, loudness(cut)) == pytest.approx(lines[15]["time"], abs=0.025), source
     assert with_sound >= 3

@@ -1,6 +1,7 @@
 """`redact` and `render` on public footage, judged from their outputs' pixels."""
 
 import subprocess
+from collections import Counter
 
 import av
 import cv2
@@ -77,6 +78,24 @@ def test_every_face_that_opencv_finds_at_full_size_is_hidden(tmp_path):
             covered.append((picture[max(0, y) : y + height, max(0, x) : x + width] <= 8).mean())
     print(len(covered), np.sort(covered)[:5])
     assert len(covered) > 450 and min(covered) > 0.9
+
+
+@pytest.mark.slow
+def test_a_kept_face_is_covered_in_no_frame(tmp_path):
+    clip, model = DATA / "clips/faces.mp4", DATA / "models/yunet_2023mar.onnx"
+    flags = ("-o", tmp_path / "out.mp4", "--fill", *QUICKLY)
+    assert not pipeline("redact", clip, *flags, "-m", model).returncode
+    plan = media.read_lines(tmp_path / "out.plan.jsonl")
+    seen = [
+        {b["track_id"]: b["data"]["seen"] for b in own["detections"] if "data" in b} for own in plan
+    ]
+    [(longest, count)] = Counter(track for own in seen for track in own).most_common(1)
+    run = pipeline("redact", clip, *flags, "--plan", tmp_path / "out.plan.jsonl", "--keep", longest)
+    assert not run.returncode and count > 120
+    for own, picture, before in zip(seen, greys(tmp_path / "out.mp4"), greys(clip), strict=True):
+        if longest in own:
+            x1, y1, x2, y2 = np.maximum(own[longest], 0)
+            assert ((picture <= 8) & (before > 30))[y1:y2, x1:x2].mean() < 0.1
 
 
 @pytest.mark.parametrize("turns", [1, 2, 3])

@@ -70,7 +70,7 @@ def test_a_corrected_plan_is_followed_and_a_frame_that_it_lacks_is_hidden_whole(
     first, second, area = [10, 10, 110, 110], [130, 10, 230, 110], [0, 144, 128, 192]
     boxes = [{"box": first, "track_id": 1}, {"box": second, "track_id": 2}]
     plan = write_lines(tmp_path / "plan.jsonl", (line(i, *boxes) for i in (0, 1, 3, 4)))
-    flags = ("--plan", plan, "--keep", 2, "--hide", "0,0.75,0.5,1", "--quality", 5)
+    flags = ("--plan", plan, "--keep", 2, "--hide", "0,.75,.5,1.", "--quality", 5)
     assert "lacks them: 2 frames" in succeed(
         "redact", video, "-o", tmp_path / "out.mp4", *flags, status=3
     )
@@ -84,6 +84,38 @@ def test_a_corrected_plan_is_followed_and_a_frame_that_it_lacks_is_hidden_whole(
     assert "no id 7" in refused and not (tmp_path / "b.mp4").exists()
 
 
+def test_no_stray_box_covers_what_is_kept_and_somebody_else_still_does(video, tmp_path):
+    def entry(track, box, is_seen, score=0.9):
+        seen = {"score": score, "data": {"seen": box}} if is_seen else {}
+        return {"box": box, "track_id": track, **seen}
+
+    face, stray, other = [60, 40, 160, 140], [20, 20, 110, 160], [140, 20, 240, 160]
+    lines = (
+        line(i, entry(1, face, i != 4), entry(2, stray, i == 0, 0.4), entry(3, other, True, 0.4))
+        for i in range(6)
+    )
+    flags = ("--plan", write_lines(tmp_path / "plan.jsonl", lines), "--keep", 1, "--quality", 5)
+    succeed("redact", video, "-o", tmp_path / "out.mp4", *flags)
+    for index, picture in enumerate(pictures(tmp_path / "out.mp4")):
+        assert (detail(picture, [62, 42, 108, 138]) > 30) == (index != 4)
+        assert detail(picture, [20, 20, 58, 160]) < 2 > detail(picture, [140, 40, 160, 140])
+
+
+@pytest.mark.parametrize("reencode", ["all", "changed"])
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
+def test_the_sound_is_whole_also_before_and_after_the_pictures(toy, tmp_path, reencode, suffix):
+    late = {"times_ms": range(800, 1400, 100), "sound": {"codec": "aac"}}
+    source, out = (
+        media.write_video(tmp_path / "a.mp4", [NOISE] * 6, **late),
+        tmp_path / f"b{suffix}",
+    )
+    succeed("redact", source, "-m", toy, "--classes", "red", "-o", out, "--reencode", reencode)
+    assert media.payloads(out, "audio")[-90:] == media.payloads(source, "audio")[-90:]
+    assert media.times_of(out) == pytest.approx(media.times_of(source), abs=0.03)
+    (_, [beep], end), (_, [own_beep], own_end) = map(media.read_sound, (source, out))
+    assert (own_beep, own_end) == pytest.approx((beep, end), abs=0.003)
+
+
 def test_a_mask_is_hidden_with_a_margin_and_the_rest_of_its_box_is_not(video, tmp_path):
     triangle = np.zeros((1, media.HEIGHT, media.WIDTH), bool)
     triangle[0, 40:160, 40:160] = np.tri(120, dtype=bool)
@@ -91,7 +123,7 @@ def test_a_mask_is_hidden_with_a_margin_and_the_rest_of_its_box_is_not(video, tm
     found._details = {"mask": np.array([from_array(triangle[0])], object)}
     planner = LookAhead(0.3, 0.1)
     lines = [*planner.add(Frame("a.mp4", 0, 0.0, 256, 192, found), is_cut=True), *planner.rest()]
-    planned = line(0, *(area._asdict() for area in lines[0].areas))
+    planned = line(0, *({"box": area.box, "mask": area.mask} for area in lines[0].areas))
     (plan := tmp_path / "plan.jsonl").write_bytes(msgspec.json.encode(planned))
     succeed("redact", video, "-o", tmp_path / "out.mp4", "--plan", plan, "--fill", "--end", 0.1)
     [picture] = pictures(tmp_path / "out.mp4")

@@ -11,7 +11,7 @@ import pytest
 from pipeline import InputError, Pipeline
 from pipeline.config.loading import load_settings
 from pipeline.render.style import class_rgb
-from pipeline.transcode.highlights import Highlights
+from pipeline.transcode.options import Highlights, RenderOptions
 from pipeline.transcode.render import Rendering
 from tests.helpers import media, site
 from tests.helpers.watching import watching
@@ -26,7 +26,7 @@ def render(video, results, out, stream=None, highlights=None, **settings):
     given = load_settings(
         settings.pop("config", None), {"sources": video, "output": out, "quality": 5} | settings
     )
-    Rendering(given, str(results), None, stream, highlights).run(lambda: None)
+    Rendering(given, str(results), RenderOptions(None, stream, highlights)).run(lambda: None)
     return pictures(out)
 
 
@@ -118,7 +118,7 @@ def test_a_cameras_segment_gets_its_own_boxes(toy, mediamtx, camera_clip, tmp_pa
     cameras, results = {"door": mediamtx.publish("a", camera_clip)}, tmp_path / "a.jsonl"
     with watching(model=toy, cameras=cameras, record=tmp_path, segment=1, jsonl=results) as run:
         run.more("door", 35)
-    segment = sorted((tmp_path / "door").iterdir())[1]
+    segment = sorted(tmp_path.glob("door/*.mkv"))[1]
     shown = render(segment, results, tmp_path / "out.mp4", draw="boxes", colours="white")
     whites = [np.argwhere(picture.min(axis=2) > 150).mean(axis=0) for picture in shown]
     squares = [np.argwhere(picture.max(axis=2) > 128).mean(axis=0) for picture in pictures(segment)]

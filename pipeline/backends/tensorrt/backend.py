@@ -19,7 +19,7 @@ from pipeline.backends.tensorrt.engine import Engine, KernelsRefusedError
 from pipeline.backends.tensorrt.executor import Executor, executor_bytes
 from pipeline.backends.tensorrt.kernels import Kernels
 from pipeline.backends.tensorrt.library import load_library
-from pipeline.backends.tensorrt.preload import Preload
+from pipeline.backends.tensorrt.preload import EnginePreload
 from pipeline.backends.tensorrt.slot import GpuSlot, slot_bytes
 from pipeline.backends.tensorrt.thumbnails import Thumbnails
 from pipeline.backends.thumbnails import thumbnail_of
@@ -65,7 +65,7 @@ class TensorRtBackend:
         self.batch_wait_s = 0.05 if for_throughput else 0.01
         self._most_slots = 4 if for_throughput else 3
         self._library = load_library()
-        if preload := Preload.current:
+        if preload := EnginePreload.current:
             preload.wait()
         self._small_batches = () if for_throughput else _SMALL_BATCHES
         self._checked = checked
@@ -195,7 +195,7 @@ class TensorRtBackend:
 
     def _load(self, plan: bytes, size: Size, entry: Entry | None = None) -> Engine:
         engine = Engine(self._library, self.gpu.name)
-        if entry and (preload := Preload.current):
+        if entry and (preload := EnginePreload.current):
             engine = preload.engine_for(entry, plan, engine)
         self._engines.append(engine)
         engine.load(plan, size)
@@ -216,7 +216,6 @@ class TensorRtBackend:
         compiling = activity("Compiling the engine's kernels for this GPU (once).")
         with compiling if engine.compiles_kernels else nullcontext(), executor.turn:
             executor.graph_for(batch_sizes[0])
-        engine.save_kernels()
         slots = [GpuSlot(self.gpu, self._kernels, executor, io) for _ in range(slot_count)]
         for slot in slots if self._small_batches is _SMALL_BATCHES_OF_CROPS else ():
             slot.take_crops()

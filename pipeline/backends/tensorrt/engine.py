@@ -23,7 +23,7 @@ class Engine:
         self._spare_contexts: list[Any] = []
         self._context_options = library.trt.ExecutionContextAllocationStrategy.USER_MANAGED
         self._kernels: Any = None
-        self._has_stored_kernels = False
+        self._stored = 0  # bytes of kernels
 
     def deserialize(self, plan: bytes) -> None:
         self._library.forget_errors()
@@ -61,7 +61,7 @@ class Engine:
     @property
     def compiles_kernels(self) -> bool:
         """Whether making the first context will be slow."""
-        return self._library.is_rtx and not self._has_stored_kernels
+        return self._library.is_rtx and not self._stored
 
     @property
     def context_count(self) -> int:
@@ -69,9 +69,10 @@ class Engine:
         return len(self._contexts)
 
     def save_kernels(self) -> None:
-        """They serve every batch size, so what was stored is complete."""
-        if self.compiles_kernels:
-            self._kernels_entry.write(bytes(self._kernels.serialize()))
+        """If there are new ones, as some models need for another batch size."""
+        if self._library.is_rtx and len(new := bytes(self._kernels.serialize())) > self._stored:
+            self._kernels_entry.write(new)
+            self._stored = len(new)
 
     def bind(
         self, batch: int, addresses: dict[str, int], scratch: int, stream: int
@@ -159,7 +160,7 @@ class Engine:
         self._kernels_entry = Entry("kernels", *key)
         self._kernels = config.create_runtime_cache()
         stored = self._kernels_entry.read()
-        self._has_stored_kernels = stored is not None and self._kernels.deserialize(stored)
+        self._stored = len(stored) if stored and self._kernels.deserialize(stored) else 0
         if not config.set_runtime_cache(self._kernels):
             raise self._refusal("cache the kernels of")
 

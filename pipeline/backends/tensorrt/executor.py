@@ -11,6 +11,7 @@ import numpy as np
 from pipeline.backends.tensorrt.engine import Engine
 from pipeline.gpu.device import Gpu
 
+_COMPILING_S = 0.25  # a graph that is made sooner has had its kernels from the cache
 _TIMINGS = 3  # the best counts, as other workers may be using the GPU
 
 
@@ -71,4 +72,8 @@ class Executor:
     def _capture(self, engine: Engine, frames: int, scratch: int) -> Callable[[], None]:
         addresses = {name: array.address for name, array in self.outputs.items()}
         addresses[engine.input] = self.input.address
-        return self._gpu.capture(self.stream, engine.bind(frames, addresses, scratch, self.stream))
+        began, compiles = time.monotonic(), engine.compiles_kernels
+        graph = self._gpu.capture(self.stream, engine.bind(frames, addresses, scratch, self.stream))
+        if compiles or time.monotonic() - began > _COMPILING_S:
+            engine.save_kernels()
+        return graph

@@ -37,7 +37,6 @@ def from_plan(file: ModelFile, options: ModelOptions, running: EngineOptions) ->
         io = ModelIo(takes, size, engine.output_shapes, RawHead(), Selection())
         slot = GpuSlot(gpu, Kernels(gpu), Executor(gpu, engine, [engine.min_batch]), io)
         slot.prepare(1)
-        engine.save_kernels()
         picture = ArrayPicture(probe_photographs(1)[0][..., ::-1])
         return try_slot(slot, lambda: DeviceBuffer(gpu, deque()), [picture], 1).outputs[0]
 

@@ -20,29 +20,29 @@ if TYPE_CHECKING:
 _MOST_ENGINES = 4
 
 
-class Preload:
+class EnginePreload:
     """Lasts from when a command knows its settings until its first worker is ready."""
 
-    current: ClassVar["Preload | None"] = None
+    current: ClassVar["EnginePreload | None"] = None
 
-    def __init__(self, settings: Settings) -> None:
-        self._is_wanted = settings.device != "cpu" and not settings.ray
-        self._index = int(settings.device.split(",")[0].partition(":")[2] or 0)
+    def __init__(self, settings: Settings, gpu_index: int) -> None:
+        self._index = gpu_index
         models = (settings.model, bool(settings.find), settings.secondary, settings.reid)
         self._guess = Entry("preload", repr(models), self._index, bool(settings.cameras))
-        self._guessed: list[list[Any]] = []  # each engine's entry, its GPU and its contexts
+        # Each engine's entry in the cache, its GPU, and how many contexts it had.
+        self._guessed: list[list[Any]] = json.loads(self._guess.read() or "[]")
+        self.has_a_guess = bool(self._guessed)
         self._used: list[tuple[str, Engine]] = []
         self._engines: dict[bytes, Engine] = {}
         self._loaded, self._ended = threading.Event(), threading.Event()
 
     def __enter__(self) -> Self:
-        if self._is_wanted:
-            Preload.current = self
-            threading.Thread(target=self._run, name="preload").start()
+        EnginePreload.current = self
+        threading.Thread(target=self._run, name="preload").start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        Preload.current = None
+        EnginePreload.current = None
         self._ended.set()
 
     def engine_for(self, entry: Entry, plan: bytes, blank: "Engine") -> "Engine":
@@ -66,7 +66,6 @@ class Preload:
     def _run(self) -> None:
         try:
             with ThreadPoolExecutor(_MOST_ENGINES, "preload") as threads:
-                self._guessed = json.loads(self._guess.read() or "[]")
                 for guess in self._guessed:
                     threads.submit(self._load, *guess)
                 open_context(self._index)

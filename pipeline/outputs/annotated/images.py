@@ -13,6 +13,22 @@ from pipeline.render.painter import Painter
 from pipeline.render.style import Style
 
 
+def annotated_image(
+    picture: Picture, frame: Frame, painter: Painter, output_size: str | None, path: str
+) -> bytes:
+    """The content of a file in the format that `path` names. The painter's colour must be RGB."""
+    bgr = picture.snapshot()()
+    if output_size:
+        width, height = Size.parse(output_size)
+        size = picture.layout.size.within(Size(max(1, width // painter.panels), height))
+        bgr = cv2.resize(bgr, size, interpolation=cv2.INTER_AREA).astype(bgr.dtype, copy=False)
+    time = None if picture.file else picture.time
+    encoded, content = cv2.imencode(Path(path).suffix, painter.painted(bgr, frame, time))
+    if not encoded:
+        raise RunError(f"cannot encode {path}. Write it as .png.")
+    return content.tobytes()
+
+
 class ImageWriter(PictureWriter):
     """Draws on each source image, and writes it under a name of its own."""
 
@@ -21,31 +37,25 @@ class ImageWriter(PictureWriter):
         paths: Mapping[str, str],
         claim: Callable[[str], None],
         style: Style,
-        bounds: Size | None,
+        output_size: str | None,
     ) -> None:
         """`paths` has the output for each source image."""
         self._paths = paths
         self._claim = claim
         self._painter = Painter(RGB, style)
-        self._bounds = bounds
+        self._output_size = output_size
         self._file, self._page = "", 0
 
     def write(self, picture: Picture, frame: Frame) -> None:
         assert picture.file
-        path, bgr = self._paths[picture.file], picture.snapshot()()
+        path = self._paths[picture.file]
         self._file, self._page = picture.file, self._page + 1 if picture.file == self._file else 1
         if self._page > 1:
             path = str(Path(path).with_stem(f"{Path(path).stem}-page{self._page}"))
-        if self._bounds:
-            size = picture.layout.size.within(self._bounds)
-            bgr = cv2.resize(bgr, size, interpolation=cv2.INTER_AREA).astype(bgr.dtype, copy=False)
-        self._painter.paint_bgr(bgr, frame)
-        encoded, content = cv2.imencode(Path(path).suffix, bgr)
-        if not encoded:
-            raise RunError(f"cannot encode {path}. Write it as .png.")
+        content = annotated_image(picture, frame, self._painter, self._output_size, path)
         self._claim(path)
         with writing(path):
-            Path(path).write_bytes(content.data)
+            Path(path).write_bytes(content)
 
     def close(self) -> None:
         """Each file is whole once written."""

@@ -3,18 +3,20 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from pipeline.config.settings import Settings
 from pipeline.config.urls import is_url
-from pipeline.core.heads import EmbedHead
-from pipeline.core.pictures import Size
+from pipeline.core.heads import BoxHead, EmbedHead
 from pipeline.core.protocols import PictureWriter, Source
-from pipeline.errors import InputError
+from pipeline.errors import InputError, SourceError
 from pipeline.media.encoders import EncoderOptions, Encoding
 from pipeline.media.muxing import CONTAINERS, Muxer, Sound
+from pipeline.media.splicing import CannotSpliceError, SourceVideo
 from pipeline.outputs import paths
+from pipeline.outputs.annotated.changed import ChangedGopsWriter
 from pipeline.outputs.annotated.images import ImageWriter
 from pipeline.outputs.annotated.live import LiveVideos
 from pipeline.outputs.annotated.segments import RotatedWriter
@@ -25,6 +27,8 @@ from pipeline.runtime.health import OutputHealth
 
 log = logging.getLogger(__name__)
 
+_CODEC_DELAY_S, _LONGEST_LEAD_S = 0.1, 300.0  # more comes of a wrong clock
+
 
 class AnnotatedOutput(Output):
     """For each stream: a video file, images, segments or a published stream."""
@@ -32,7 +36,7 @@ class AnnotatedOutput(Output):
     name = "output"
     draws = True
     sound: Sound = "copied"
-    writer: Callable[..., PictureWriter] = VideoWriter
+    writer: Callable[..., VideoWriter] = VideoWriter
 
     def __init__(self, settings: Settings, sources: Sequence[Source], files: OutputFiles) -> None:
         super().__init__(settings, sources, files)
@@ -40,6 +44,8 @@ class AnnotatedOutput(Output):
         self.videos: dict[str, str] = {}  # paths, by stream
         self._images: dict[str, dict[str, str]] = {}
         self._live: LiveVideos | None = None
+        self._has_advised = False
+        self.keeps_early_sound = settings.reencode == "changed"  # from before the first picture
         self._plan_files(settings.output, self._plan_live(settings.output, sources))
         images = [path for stream in self._images.values() for path in stream.values()]
         self.paths = [*self.videos.values(), *images]
@@ -58,7 +64,11 @@ class AnnotatedOutput(Output):
             raise InputError("An embedding cannot be drawn. Use --jsonl.")
 
     def open(self) -> None:
-        if encoding := self._encoding or (self._live and self._live.encoding_in_use):
+        copies = self.settings.reencode == "changed"
+        if copies and self._live and self._live.encoding_in_use:
+            log.warning("Every frame of a live stream is encoded. --record copies a camera's.")
+        files = None if copies else self._encoding
+        if encoding := files or (self._live and self._live.encoding_in_use):
             why = encoding.why_not_nvenc() if self.on_gpu else None
             log.info("Encoding with %s%s.", encoding.encoders[0], f", as {why}" if why else "")
 
@@ -74,8 +84,7 @@ class AnnotatedOutput(Output):
             return self._live.writer_for(source, self.content.style, threads)
         if images := self._images.get(source.name):
             size = self.settings.output_size
-            bounds = Size.parse(size) if size else None
-            return partial(ImageWriter, images, self.files.claim, self.content.style, bounds)
+            return partial(ImageWriter, images, self.files.claim, self.content.style, size)
         path = self.videos.get(source.name)
         if path is None:
             return None
@@ -96,8 +105,52 @@ class AnnotatedOutput(Output):
         encoding = self._encoding._replace(is_live=source.is_live)
         self.files.claim(path)
         longest_s = (self.settings.duration or math.inf) if source.is_camera else 0
-        muxer = partial(Muxer, path, longest_s=longest_s, sound=self.sound)
-        return self.writer(muxer, source, encoding, self.content.style, threads)
+        is_whole = self.keeps_early_sound and source.path and not self.settings.start
+        lead_s = _early_sound_s(source) if is_whole and self.sound in ("copied", "untagged") else 0
+        muxer = partial(Muxer, path, longest_s=longest_s, sound=self.sound, lead_s=lead_s)
+        arguments = muxer, source, encoding, self.content.style, threads
+        if self.settings.reencode == "all":
+            writer = self.writer(*arguments)
+            writer.on_mostly_empty = partial(self._advise_copying, path, source)
+            return writer
+        try:
+            self._check_for_copying(path, source)
+            return ChangedGopsWriter(*arguments)
+        except CannotSpliceError as why:
+            log.warning("Every frame of %s is encoded, as %s.", source.name, why)
+            return self.writer(*arguments)
+
+    def _check_for_copying(self, path: str, source: Source) -> None:
+        settings, head = self.settings, self.content.head
+        if source.is_live or not (source.path and source.open_header):
+            raise CannotSpliceError("only a video file can be copied")
+        for is_asked, why in (
+            (self.writer is not VideoWriter, "highlights are cut between keyframes"),
+            (settings.keyframes, "--keyframes leaves out the others"),
+            (settings.output_size, "--output-size changes them all"),
+            (self.content.style.parts & {"clock", "heatmap"}, "a clock or heat map is on each"),
+            ("beside" in self.content.style.parts, "each is shown twice"),
+            (head and not isinstance(head, BoxHead), "this model draws on each"),
+            (path.lower().endswith(".webm"), "a .webm file holds neither H.264 nor HEVC"),
+        ):
+            if is_asked:
+                raise CannotSpliceError(why)
+        header, stream = source.open_header()
+        with header:
+            codec = SourceVideo(stream, source.rate).codec
+        if settings.codec not in ("auto", codec):
+            raise CannotSpliceError(f"it is {codec}, and --codec asks for {settings.codec}")
+
+    def _advise_copying(self, path: str, source: Source) -> None:
+        with suppress(CannotSpliceError, SourceError):
+            if not self._has_advised:
+                self._check_for_copying(path, source)
+                self._has_advised = True
+                log.info(
+                    "Most of %s has nothing drawn on it. --reencode changed would copy those "
+                    "parts, which is much faster.",
+                    source.name,
+                )
 
     def _plan_live(self, output: str, sources: Sequence[Source]) -> list[Source]:
         """Returns the sources that get one ordinary file each."""
@@ -143,3 +196,17 @@ class AnnotatedOutput(Output):
             else:
                 paths.check_suffixes("video", [path], CONTAINERS)
                 self.videos[source.name] = path
+
+
+def _early_sound_s(source: Source) -> float:
+    """How long a file's sound plays before its first picture."""
+    assert source.open_header
+    header, video = source.open_header()
+    with header:
+        starts = [
+            float(stream.start_time * stream.time_base)
+            for stream in (video, *header.streams.audio)
+            if stream.start_time is not None
+        ]
+        lead_s = starts[0] - min(starts) if video.start_time is not None else 0.0
+    return lead_s if _CODEC_DELAY_S < lead_s < _LONGEST_LEAD_S else 0.0

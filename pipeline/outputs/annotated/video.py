@@ -19,10 +19,11 @@ from pipeline.core.pictures import Gamut, Layout
 from pipeline.core.protocols import Packets, Picture, PictureWriter
 from pipeline.core.results import Frame
 from pipeline.errors import RunError, reason
-from pipeline.media.encoders import Encoding, thread_count
+from pipeline.media.encoders import HIGHEST_RATE, Encoding, thread_count
 from pipeline.media.muxing import Muxer
 from pipeline.media.nvenc import SESSION_LIMIT
 from pipeline.render.canvas import Canvas
+from pipeline.render.figures import draws_on
 from pipeline.render.painter import Painter
 from pipeline.render.style import Style
 from pipeline.runtime.threads import WorkerPool
@@ -39,7 +40,7 @@ _LIMITED_RANGE = 1
 _CANVASES = 10  # an encoder takes pictures in bursts
 _FEWEST_REORDERED = 3  # frames
 _KEYFRAME_EVERY_S = 0.99  # of a published stream: a new viewer waits for one
-_HIGHEST_RATE = 240  # that every encoder takes; frames keep their own times whatever it is
+_USUAL_GOP_S, _FEWEST_GOPS_FOR_ADVICE = 2, 5
 
 
 class SourceInfo(Protocol):
@@ -80,6 +81,7 @@ class VideoWriter(PictureWriter):
     """Writes an annotated video. The caller's thread draws, while another encodes and muxes."""
 
     cut_s = 0.0  # how much of the source has been left out so far
+    on_mostly_empty: Callable[[], None] | None = None  # called at the end, if little was drawn
 
     def __init__(
         self,
@@ -92,10 +94,12 @@ class VideoWriter(PictureWriter):
         takes_nv12 = all(name == "libx264" or "nvenc" in name for name in encoding.encoders)
         is_nv12 = takes_nv12 and source.decoder == "nvdec"
         canvases = [
-            Canvas(source.first, encoding.bounds, is_nv12=is_nv12) for _ in range(_CANVASES)
+            Canvas(source.first, encoding.bounds, is_nv12=is_nv12, panels=style.panels)
+            for _ in range(_CANVASES)
         ]
         self._canvases = cycle(canvases)
-        self._painter = Painter(canvases[0].colour, style)
+        self._painter, self._style = Painter(canvases[0].colour, style), style
+        self._stretch, self._stretches_drawn_on = -1, 0  # the last that was drawn on, and all
         self._source, is_file = source, bool(source.open_header) and not encoding.is_live
         duration_s = source.duration_s or _PIPED_S * is_file
         scale = next(
@@ -129,9 +133,12 @@ class VideoWriter(PictureWriter):
     def write(self, picture: Picture, frame: Frame) -> None:
         self._wait(_CANVASES - 1 - self._most_held)
         canvas = next(self._canvases)
-        self._painter.paint(canvas.show(picture), frame, picture.time)
+        self._painter.paint(canvas.show(picture), frame, picture.time, canvas.beside)
         self._last_pts = max(round(self._time_of(picture) / self._tick), self._last_pts + 1)
         canvas.frame.pts, canvas.frame.time_base = self._last_pts, self._tick
+        if self._stretch < self._stretch_now and draws_on(frame, self._style):
+            self._stretch = self._stretch_now
+            self._stretches_drawn_on += 1
         if self._keyframe_at is not None:
             is_due = picture.time >= self._keyframe_at
             canvas.frame.pict_type = PictureType.I if is_due else PictureType.NONE
@@ -153,12 +160,19 @@ class VideoWriter(PictureWriter):
                 self._submit(frame)
             self._submit(None)
             self._wait(0)
+        fewest = max(_FEWEST_GOPS_FOR_ADVICE, 2 * self._stretches_drawn_on)
+        if self.on_mostly_empty and self._stretch_now >= fewest:
+            self.on_mostly_empty()
+
+    @property
+    def _stretch_now(self) -> int:
+        return self._last_pts // (_USUAL_GOP_S * self._tick.denominator)
 
     def _time_of(self, picture: Picture) -> float:
         """The video starts at its own first picture, and its sound is moved with it."""
         time = picture.time - self.cut_s
         if self._origin is None:
-            self._origin = self._sound_origin = time
+            self._origin = self._sound_origin = time - self._muxer.lead_s
         latest = self._last_pts / self._tick.denominator + self._longest_still_s
         if time - self._origin > latest:
             minutes = self._longest_still_s // 60
@@ -206,11 +220,11 @@ def _open_encoder(
     """NVENC may refuse this size, or one more session; then the CPU's encoder takes over."""
     for encoder in encoding.encoders:
         muxer = open_muxer()
-        rate = min(source.rate, Fraction(_HIGHEST_RATE))
+        rate = min(source.rate, HIGHEST_RATE)
         stream = muxer.container.add_stream(encoder, rate, encoding.options(encoder))
         assert isinstance(stream, av.VideoStream)
         codec = stream.codec_context
-        codec.width, codec.height = canvas.size
+        codec.width, codec.height = canvas.frame.width, canvas.frame.height
         codec.pix_fmt = canvas.frame.format.name
         codec.time_base = stream.time_base = tick
         muxer.set_time_scale(tick.denominator)

@@ -7,13 +7,19 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+from pipeline.config.suffixes import RESULTS_SUFFIX
 from pipeline.outputs.paths import time_stamp
 from pipeline.outputs.recording.sweeper import Marks, Sweeper
 
 _ENDINGS = {
-    "recording": r"(_[0-9]+)?\.(mkv|mov)",
+    "recording": r"(_[0-9]+)?\.(mkv|mov|results\.jsonl)",
     "clip": r"((_[0-9]+)?\.mp4|_[0-9a-f]{16}\.jpg)",
 }
+
+
+def mark_of(kind: str) -> str:
+    """How each file's comment starts. Files on users' disks carry it, so it must never change."""
+    return f"trt-video-pipeline {kind} of"
 
 
 class RecordingFolder:
@@ -25,8 +31,7 @@ class RecordingFolder:
         self.path, self.most_bytes = Path(folder), most_bytes
         what = "recording" if kind == "recording" else "clip file"
         self.sweeper = Sweeper(self.path, what, retention, most_bytes)
-        # In each file's comment. Files on users' disks carry it, so it must never change.
-        self._mark = f"trt-video-pipeline {kind} of"
+        self._mark = mark_of(kind)
         self._endings = _ENDINGS[kind]
         self._last: dict[str, tuple[str, int]] = {}
         self._lock = threading.Lock()
@@ -63,4 +68,7 @@ class RecordingFolder:
 
 def _files_in(folder: Path, endings: str, marks: Marks) -> Iterator[tuple[Path, Marks]]:
     named = re.compile(rf"{re.escape(folder.name)}-[0-9]{{8}}T[0-9]{{6}}Z{endings}")
-    return ((path, marks) for path in folder.iterdir() if named.fullmatch(path.name))
+    names = {path.name for path in folder.iterdir() if named.fullmatch(path.name)}
+    # Results go with their segment, and by themselves only if that is gone.
+    names -= {Path(name).stem + RESULTS_SUFFIX for name in names}
+    return ((folder / name, marks) for name in names)

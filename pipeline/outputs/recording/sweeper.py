@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import av
 
+from pipeline.config.suffixes import RESULTS_SUFFIX
 from pipeline.errors import reason
 from pipeline.runtime.retention import Retention
 
@@ -28,12 +29,24 @@ Finder = Callable[[], Iterable[tuple[Path, Marks]]]
 _TICK_S = 0.25
 _PARTING_S = 1.0
 _ABANDONED_AFTER_S = 300.0  # a writer closes its file long before that, unless it is killed
+_STAMPED = re.compile(r".*[0-9]{8}T[0-9]{6}Z(_[0-9]+)?")
 _FIRST_NAME = re.compile(r".*Z(_[2-9])?")
+
+
+def results_beside(segment: Path) -> Path:
+    return segment.with_suffix(RESULTS_SUFFIX)
 
 
 def tags_of(path: str, mark: str) -> dict[str, str]:
     """The tags that let a video be deleted. Its title tells whether it has been renamed."""
     return {"comment": mark, "title": Path(path).name}
+
+
+def tags_in(video: Path) -> dict[str, str]:
+    """By their names in lower case. A file that cannot be read has none."""
+    with suppress(av.FFmpegError, UnicodeError), av.open(f"file:{video}") as container:
+        return {key.lower(): value for key, value in container.metadata.items()}
+    return {}
 
 
 class _Growing(NamedTuple):
@@ -117,7 +130,7 @@ class Sweeper:
         now, self._growing_bytes = time.monotonic(), 0
         for path, (mark, size, changed_at) in list(self._growing.items()):
             with suppress(OSError):
-                if (latest := path.stat().st_size) != size:
+                if (latest := path.stat().st_size + _size_of_results(path)) != size:
                     self._growing[path] = _Growing(mark, size := latest, changed_at := now)
             self._growing_bytes += size
             if now - changed_at > _ABANDONED_AFTER_S:
@@ -134,8 +147,9 @@ class Sweeper:
         elif path not in self._growing:
             with suppress(OSError):
                 if stat.S_ISREG((status := path.lstat()).st_mode):
-                    heapq.heappush(self._oldest, (status.st_mtime, status.st_size, path))
-                    self._marks[path], self._bytes = marks, self._bytes + status.st_size
+                    size = status.st_size + _size_of_results(path)
+                    heapq.heappush(self._oldest, (status.st_mtime, size, path))
+                    self._marks[path], self._bytes = marks, self._bytes + size
 
     def _is_due(self, cutoff: float) -> bool:
         is_full = self._bytes + self._growing_bytes > self._most_bytes
@@ -145,14 +159,19 @@ class Sweeper:
         written, size, path = heapq.heappop(self._oldest)
         self._bytes, marks = self._bytes - size, self._marks.pop(path)
         try:
+            if path.name.endswith(RESULTS_SUFFIX):
+                _follow_or_delete(path)
+            elif not path.exists():  # it was renamed to keep it, or deleted
+                _follow_or_delete(results_beside(path))
             # A picture has no tags, but its name ends in an id that nobody types.
-            if not path.stat().st_size or path.suffix == ".jpg" or self._is_ours(path, marks):
+            elif not path.stat().st_size or path.suffix == ".jpg" or self._is_ours(path, marks):
                 path.unlink()
+                results_beside(path).unlink(missing_ok=True)
                 log.debug("Deleted %s.", path)
                 self._retention.note_deleted(1, written, written)
                 self._remove_empty_folder(path.parent)
         except FileNotFoundError:
-            pass  # it was renamed, to keep it
+            pass
         except OSError as error:
             log.warning("Cannot delete the old file %s: %s.", path, reason(error))
 
@@ -165,9 +184,7 @@ class Sweeper:
 
     def _is_ours(self, path: Path, marks: Marks) -> bool:
         """Whether a video has its camera's mark, and still has the name that it was given."""
-        tags: dict[str, str] = {}
-        with suppress(av.FFmpegError, UnicodeError), av.open(f"file:{path}") as container:
-            tags = {key.lower(): value for key, value in container.metadata.items()}
+        tags = tags_in(path)
         if tags.get("comment") not in marks:
             level = logging.DEBUG if self._has_warned else logging.WARNING
             log.log(level, "%s is old, but not marked as this camera's. Such files stay.", path)
@@ -179,6 +196,24 @@ class Sweeper:
             if "title" in tags
             else bool(_FIRST_NAME.fullmatch(path.stem))
         )
+
+
+def _follow_or_delete(results: Path) -> None:
+    """Results whose segment has lost its name. If that was renamed, so are they."""
+    for video in results.parent.glob("*.m[ko]v") if results.exists() else ():
+        title = "" if _STAMPED.fullmatch(video.stem) else tags_in(video).get("title")
+        if title and Path(title).stem + RESULTS_SUFFIX == results.name:
+            if not results_beside(video).exists():
+                results.rename(results_beside(video))
+            return
+    results.unlink()
+
+
+def _size_of_results(video: Path) -> int:
+    try:
+        return results_beside(video).stat().st_size
+    except OSError:
+        return 0
 
 
 def _last_change(folder: Path) -> float | None:

@@ -21,12 +21,15 @@ from pipeline.outputs.paths import FileStems, time_stamp
 from pipeline.outputs.recording.clips import CameraClips, FileClips, Span
 from pipeline.outputs.recording.files import CopyFile
 from pipeline.outputs.recording.folder import RecordingFolder
+from pipeline.outputs.recording.results import SegmentResults
 from pipeline.outputs.recording.router import PacketRouter
+from pipeline.outputs.recording.sweeper import results_beside
 from pipeline.runtime.health import OutputHealth
 
 log = logging.getLogger(__name__)
 
 _TICK_S = 0.25
+_RESULTS_EVERY_S = 1.0
 _MOST_PICTURES = 64  # that wait
 _TOO_SLOW = "the disk cannot keep up"
 
@@ -57,6 +60,7 @@ class RecordingWriter(Step):
         self._faults: dict[RecordingFolder, dict[str, str]] = {folder: {} for folder in self.health}
         self._loss: str | None = None
         self._stems = FileStems()
+        self._results, self._results_due_at = SegmentResults(), 0.0
         self._streams: dict[str, _Stream] = {}
         self._gone: deque[_Stream] = deque()
         self._pictures: deque[tuple[str, _Stream, Callable[[], Bytes]]] = deque()
@@ -107,6 +111,8 @@ class RecordingWriter(Step):
         if self._segments:
             frames = zip(streams, column(batch, "arrived"), strict=True)
             columns["recording"] = [own.router and own.router.place_of(at) for own, at in frames]
+            if not self._results.add(batch):
+                self._report(self._segments, streams[0].stem, _TOO_SLOW)
         if self._clips:
             for frame, (own, happened) in enumerate(
                 zip(streams, column(batch, "events"), strict=True)
@@ -180,6 +186,12 @@ class RecordingWriter(Step):
         is_last = False
         while not is_last:
             is_last = self._closing.wait(_TICK_S)
+            # Taken first, so that the segments that they name are written before them.
+            is_due = is_last or time.monotonic() > self._results_due_at
+            results = self._results.take() if is_due else ()
+            self._results_due_at = (
+                time.monotonic() + _RESULTS_EVERY_S if is_due else self._results_due_at
+            )
             gone = [self._gone.popleft() for _ in range(len(self._gone))]
             streams = list(self._streams.values())
             for own in (*gone, *streams):
@@ -188,6 +200,8 @@ class RecordingWriter(Step):
                     self._write_stream(own, is_over=is_over)
                 except Exception as error:  # or every other camera's recording would end unseen
                     self._report(next(iter(self.health)), own.stem, reason(error))
+            for name, lines in results:
+                self._write_results(name, lines)
             for own, folder in product(gone, self.health):
                 self._report(folder, own.stem, None)
             while self._pictures:
@@ -198,6 +212,16 @@ class RecordingWriter(Step):
             own.router.write(is_over=is_over)
         elif isinstance(own.clips, FileClips):
             own.clips.write(is_over=is_over)
+
+    def _write_results(self, name: str, lines: bytes) -> None:
+        assert self._segments
+        segment = self._segments.path / name
+        try:
+            if segment.exists():
+                with results_beside(segment).open("ab") as file:
+                    file.write(lines)
+        except OSError as error:
+            self._report(self._segments, segment.parent.name, reason(error).lower())
 
     def _largest_segment(self) -> float:
         """So that those being written, which cannot be deleted, take a quarter of the limit."""

@@ -237,7 +237,7 @@ class CameraDecoder:
 
     def _new_decoder(self, *, on_nvdec: bool) -> av.VideoCodecContext:
         gpu = self._balancer.gpu
-        accelerator = nvdec.accelerator(gpu) if gpu and on_nvdec else None
+        accelerator = nvdec.accelerator(gpu.index) if gpu and on_nvdec else None
         decoder = av.CodecContext.create(self.decoder.name, "r", accelerator)
         assert isinstance(decoder, av.VideoCodecContext)
         decoder.extradata, decoder.thread_count = self.video.extradata, 1

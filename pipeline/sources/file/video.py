@@ -21,7 +21,6 @@ from pipeline.media.containers import (
     check_size,
     creation_time,
     fraction,
-    is_bare,
     open_video,
     rate_of,
 )
@@ -36,6 +35,7 @@ from pipeline.sources.file.seeking import Seeker
 from pipeline.sources.file.thinning import is_refreshed_gradually
 from pipeline.sources.pacing import PacketGate, use_threads
 from pipeline.sources.parallel.decoder import ParallelDecoder
+from pipeline.sources.parallel.parameters import can_be_segmented
 from pipeline.sources.parallel.pool import DecoderPool
 from pipeline.sources.pipe import Pipe
 
@@ -88,9 +88,7 @@ class VideoFile(Source):
             self.size = self.first.size
             check_size(origin, *self.size)
             self._unsuited = nvdec.why_unsuited(stream.codec_context.name, frame)
-            # AVI and bare streams get their times from the order in which one decoder answers.
-            is_timed = not is_bare(container) and container.format.name != "avi"
-            self._can_be_segmented = is_timed and stream.codec_context.name in nal.CODECS
+            self._can_be_segmented = can_be_segmented(stream)
 
     def use(self, gpu: "Gpu | None", threads: int) -> None:
         self._gpu = None if self._unsuited else gpu
@@ -264,7 +262,7 @@ class VideoFile(Source):
     ) -> tuple[FileDecoder, Iterator[Timed]] | None:
         """Starts decoding on NVDEC. None if the first picture shows that the card refuses it."""
         with suppress(SourceError), ExitStack() as cleanup:
-            own = nvdec.accelerator(self._gpu) if self._gpu and not self._pool else None
+            own = nvdec.accelerator(self._gpu.index) if self._gpu and not self._pool else None
             # NVDEC works in parallel by itself; threads would only hold more surfaces.
             decoding = cleanup.enter_context(closing(self._open(own, 1, on_packets)))
             parallel = self._pool and decoding.decode_in_parallel(self._pool, self.first.byte_count)

@@ -73,7 +73,8 @@ class ParallelDecoder:
         self._with_decoder: dict[Segment, Future[Decoded] | None] = {}
         self._outcomes: deque[Outcome] = deque()
         self._flushed: Outcome = [], 0  # of the last segment that was collected
-        self._parallelism = 1  # decoders at once; it grows only while the reader has to wait
+        # Decoders at once. Beyond those that are there, it grows only while the reader has to wait.
+        self._parallelism = max(1, pool.spare_count(self._codec_parameters))
         self._wait_share, self._collected_at = 1.0, time.monotonic()
         pool.enter(self._codec_parameters)
 

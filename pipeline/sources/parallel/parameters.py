@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import av
+from av.codec.hwaccel import HWAccel
 
-from pipeline.media.containers import fraction
-from pipeline.media.nal import UnitReader, length_prefixed, type_of
+from pipeline.media.containers import fraction, is_bare
+from pipeline.media.nal import CODECS, UnitReader, length_prefixed, type_of
 from pipeline.media.parameter_sets import (
     PPS,
     header_of,
@@ -31,7 +32,7 @@ class CodecParameters:
 
     codec: str
     settings: tuple[Any, ...]
-    picture_bytes: int
+    picture_bytes: int = field(compare=False)
     format: tuple[Any, ...]  # what else FFmpeg would make a new decoder for
     # FFmpeg counts NVDEC's surfaces by the first stream, and later ones may need this many more.
     spare_surfaces: int = field(default=0, compare=False)
@@ -59,7 +60,17 @@ class CodecParameters:
                 kind, sent = (*kind, *shared), sets
         return cls(name, (*settings.values(),), picture_bytes, kind, spare), length_prefixed(sent)
 
-    def apply_to(self, codec: av.VideoCodecContext) -> None:
+    def new_decoder(self, nvdec: HWAccel | None, threads: int) -> av.VideoCodecContext:
+        codec = av.CodecContext.create(self.codec, "r", nvdec)
+        assert isinstance(codec, av.VideoCodecContext)
         for name, value in zip(_SETTINGS, self.settings, strict=True):
             setattr(codec, name, value)
         codec.options = {"extra_hw_frames": str(self.spare_surfaces)}
+        codec.thread_count, codec.thread_type = threads, "FRAME"
+        return codec
+
+
+def can_be_segmented(stream: av.VideoStream) -> bool:
+    """AVI and bare streams get their times from the order in which one decoder answers."""
+    is_timed = not is_bare(stream.container) and stream.container.format.name != "avi"
+    return is_timed and stream.codec_context.name in CODECS

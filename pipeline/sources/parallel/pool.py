@@ -22,6 +22,7 @@ from pipeline.media.packets import Packet, with_prefix
 from pipeline.media.uploads import DeviceCopy, Uploader
 from pipeline.runtime.threads import WorkerPool
 from pipeline.sources.parallel.parameters import CodecParameters
+from pipeline.sources.parallel.spares import SpareDecoders
 
 _BACKLOG = 512  # chunks; more than the longest segment that is sent whole
 BIT_EXACT_FORMATS = {"yuv420p", "yuvj420p"}  # deeper pictures would be rounded differently
@@ -61,6 +62,7 @@ class PooledDecoder:
         cores: int,
         nvdec: HWAccel | None,
         uploads: Uploader | None,
+        spare: av.VideoCodecContext | None = None,
     ) -> None:
         self.codec_parameters, self.parameter_sets, self.cores = (
             codec_parameters,
@@ -69,17 +71,17 @@ class PooledDecoder:
         )
         self.held = 0  # pictures that are asked for and not yet collected
         self.most_held = 0  # FFmpeg keeps the memory of that many pictures for good
-        codec = av.CodecContext.create(codec_parameters.codec, "r", None if cores else nvdec)
-        assert isinstance(codec, av.VideoCodecContext)
-        codec_parameters.apply_to(codec)
         is_direct = native.can_call_directly()
         # Through PyAV, threads would lose the frames behind an error at a segment's end.
-        codec.thread_count, codec.thread_type = max(1, cores * is_direct), "FRAME"
+        threads = max(1, cores * is_direct)
+        codec = spare or codec_parameters.new_decoder(None if cores else nvdec, threads)
         self._codec, self._uploads = codec, uploads if cores else None
         self._run = (
             native.BulkDecoder(codec).decode if is_direct else partial(native.decode_each, codec)
         )
-        self._starting: AbstractContextManager[object] = nullcontext() if cores else STARTING
+        self._starting: AbstractContextManager[object] = (
+            nullcontext() if cores or spare else STARTING
+        )
         self._is_skipping = False
         self._start = SegmentStart()
         self._primed_until: int | None = None  # the timestamp of the last picture not to give
@@ -174,8 +176,9 @@ class DecoderPool:
         cores: int,
         byte_count: int,
         uploads: Uploader | None = None,
+        spares: SpareDecoders | None = None,
     ) -> None:
-        self.nvdec, self._uploads = nvdec, uploads
+        self.nvdec, self._uploads, self._spares = nvdec, uploads, spares
         self._saturating = _TO_SATURATE_AN_ENGINE * engines
         # Some always wait for their readers.
         self._most_on_nvdec = self._saturating + engines
@@ -187,6 +190,8 @@ class DecoderPool:
         self._readers: Counter[CodecParameters] = Counter()
         self._idle: list[PooledDecoder] = []
         self._lock = threading.Condition(threading.Lock())
+        if spares:
+            spares.stop()
         native.can_call_directly()  # now, while no decoder waits for it
 
     @property
@@ -194,6 +199,9 @@ class DecoderPool:
         """How many segments one file may have in flight."""
         in_all = self._most_on_nvdec + self._cores // _THREADS_FOR_A_FEW_FILES
         return math.ceil(in_all / max(1, self._readers.total()))
+
+    def spare_count(self, codec_parameters: CodecParameters) -> int:
+        return self._spares.count((codec_parameters, frozenset())) if self._spares else 0
 
     def enter(self, codec_parameters: CodecParameters) -> None:
         with self._lock:
@@ -237,6 +245,8 @@ class DecoderPool:
                 return decoder
             self._free_bytes -= REFERENCE_PICTURES * codec_parameters.picture_bytes
             self._made_at = self._made_at if cores else time.monotonic()
+            kind = codec_parameters, parameter_sets
+            spare = self._spares.take(kind) if self._spares and not cores else None
             unused = [idle for idle in self._idle if idle.codec_parameters not in self._readers]
             outdated = unused[:1] if has_room else unused
             self._idle = [idle for idle in self._idle if idle not in outdated]
@@ -245,7 +255,7 @@ class DecoderPool:
             self._destroy(idle)
         try:
             decoder = PooledDecoder(
-                codec_parameters, parameter_sets, cores, self.nvdec, self._uploads
+                codec_parameters, parameter_sets, cores, self.nvdec, self._uploads, spare
             )
         except BaseException as error:
             self._release(cores, REFERENCE_PICTURES * codec_parameters.picture_bytes)
@@ -298,6 +308,8 @@ class DecoderPool:
         self, codec_parameters: CodecParameters, parameter_sets: frozenset[bytes]
     ) -> bool:
         if self._find_idle(codec_parameters, parameter_sets, 0):
+            return True
+        if self._spares and self._spares.count((codec_parameters, parameter_sets)):
             return True
         is_due = time.monotonic() > self._made_at + _THEN_ONE_IN_S
         is_driver_busy = any(decoder.is_starting for decoder in self._lent)

@@ -1,0 +1,184 @@
+"""Finds the segments of one camera that lie between two times, and the gaps between them."""
+
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+import av
+from av.container import InputContainer
+
+from pipeline.core.pictures import Size
+from pipeline.errors import InputError, SourceError, reason
+from pipeline.media.containers import creation_time, open_video, rate_of
+from pipeline.outputs.recording.folder import mark_of
+from pipeline.outputs.recording.sweeper import tags_in
+
+_NAME = re.compile(r"(.+)-([0-9]{8}T[0-9]{6})Z(?:_([0-9]+))?\.(?:mkv|mov)")
+_SHORTEST_GAP_S = 1.5  # a segment's start is when its first packet came, which may be late
+_ON_DISK_AFTER_S = 3.0
+_MOST_CAMERAS_NAMED = 5
+
+
+class Segment(NamedTuple):
+    """One file of a recording."""
+
+    path: Path
+    name: str  # that it was given, and by which results name it
+    start: float  # in seconds since 1970
+    seconds: float
+    period: float  # of its frames
+    codec: str
+    size: Size
+    header: bytes | None  # the codec's
+    sound: tuple[object, ...] | None  # equal for sound that fits into one track
+
+
+class Part(NamedTuple):
+    """What is wanted of a segment, in its own time."""
+
+    segment: Segment
+    since_s: float
+    until_s: float
+
+
+class Gap(NamedTuple):
+    """A time of which nothing is recorded, in seconds since 1970."""
+
+    start: float
+    end: float
+
+
+class _Entry(NamedTuple):
+    """A segment as its name tells."""
+
+    start: float
+    number: int
+    name: str
+    path: Path
+
+
+class Catalogue:
+    """The segments in one camera's folder. One that was renamed is known by its tags."""
+
+    def __init__(self, folder: Path) -> None:
+        try:
+            paths = [p for p in folder.iterdir() if p.suffix.lower() in (".mkv", ".mov")]
+        except OSError as error:
+            raise InputError(f"Cannot read the recordings {folder}: {reason(error)}.") from None
+        names = {path.name: path for path in paths if _NAME.fullmatch(path.name)}
+        for path in sorted(set(paths) - set(names.values())):
+            names.setdefault(_first_name(path), path)
+        matches = [match for name in names if (match := _NAME.fullmatch(name))]
+        entries = (_entry(match, names[match[0]]) for match in matches)
+        self._entries = sorted(filter(None, entries))
+        if not self._entries:
+            raise InputError(f"{folder} holds no segments of --record.{_advice_for(folder)}")
+        self.camera, *others = sorted({match[1] for match in matches})
+        if others:
+            raise InputError(
+                f"{folder} has segments of {self.camera} and of {others[0]}. "
+                "Give each camera a folder of its own."
+            )
+
+    @property
+    def paths(self) -> list[Path]:
+        return [entry.path for entry in self._entries]
+
+    @property
+    def starts(self) -> tuple[float, float]:
+        """Of the first and the last segment."""
+        return self._entries[0].start, self._entries[-1].start
+
+    def between(
+        self, since: float | None, until: float | None, on_fault: Callable[[str], None]
+    ) -> list[Part | Gap]:
+        """None is where the recordings begin or end. An unreadable segment counts as a gap."""
+        first, last = since or 0.0, until or float("inf")
+        # A name has only whole seconds.
+        before = sum(entry.start + 1 <= first for entry in self._entries)
+        pieces: list[Part | Gap] = []
+        reached, slack = since, _SHORTEST_GAP_S
+        for entry in (e for e in self._entries[max(0, before - 1) :] if e.start < last):
+            try:
+                segment = _segment(entry)
+            except SourceError as error:
+                if not _is_being_written(entry.path):
+                    on_fault(str(error))
+                continue
+            end, slack = segment.start + segment.seconds, _SHORTEST_GAP_S + segment.period
+            if end <= first + segment.period / 2 or segment.start >= last:
+                continue
+            if reached is not None and segment.start - reached > slack:
+                pieces.append(Gap(reached, segment.start))
+            pieces.append(Part(segment, max(0.0, first - segment.start), last - segment.start))
+            reached = end
+        if until and reached and pieces:
+            until = min(until, time.time() - _ON_DISK_AFTER_S)
+            pieces += [Gap(reached, until)] * (until - reached > slack)
+        return pieces
+
+
+def _entry(name: re.Match[str], path: Path) -> _Entry | None:
+    try:
+        start = datetime.fromisoformat(name[2]).replace(tzinfo=UTC).timestamp()
+    except ValueError:
+        return None
+    return _Entry(start, int(name[3] or 1), name[0], path)
+
+
+def _first_name(path: Path) -> str:
+    tags = tags_in(path)
+    return tags.get("title", "") if tags.get("comment", "").startswith(mark_of("recording")) else ""
+
+
+def _advice_for(folder: Path) -> str:
+    with suppress(OSError):
+        inner = sorted(p for p in folder.iterdir() if p.is_dir() and any(p.glob("*Z*.m[ko]v")))
+        if inner:
+            return f" Give one camera's: {', '.join(map(str, inner[:_MOST_CAMERAS_NAMED]))}."
+    return ""
+
+
+def _is_being_written(path: Path) -> bool:
+    with suppress(OSError):
+        return abs(time.time() - path.stat().st_mtime) < _ON_DISK_AFTER_S
+    return False
+
+
+def _segment(entry: _Entry) -> Segment:
+    container, video = open_video(str(entry.path))
+    with container:
+        picture, period = video.codec_context, float(1 / rate_of(video))
+        sound = next((own.codec_context for own in container.streams.audio), None)
+        start = creation_time(container) or entry.start
+        with suppress(ValueError):
+            start = datetime.fromisoformat(container.metadata.get("date", "")).timestamp()
+        seconds = (container.duration or 0) / av.time_base
+        # A file that was never closed states no length, and FFmpeg may guess one.
+        if not seconds or not (video.duration or "DURATION" in video.metadata):
+            seconds = _length_by_reading(container, video, period)
+        if not (seconds and picture.width):
+            raise SourceError(f"{entry.path} holds no picture.")
+        return Segment(
+            entry.path,
+            entry.name,
+            start if abs(start - entry.start) < 2 else entry.start,
+            seconds,
+            period,
+            picture.name,
+            Size(picture.width, picture.height),
+            picture.extradata,
+            (sound.name, sound.extradata, sound.sample_rate, sound.channels) if sound else None,
+        )
+
+
+def _length_by_reading(container: InputContainer, video: av.VideoStream, period: float) -> float:
+    latest = None
+    with suppress(av.FFmpegError):
+        for packet in container.demux(video):
+            latest = latest if packet.pts is None else max(packet.pts, latest or 0)
+    return 0.0 if latest is None else float(latest * (video.time_base or 0)) + period

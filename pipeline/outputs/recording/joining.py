@@ -1,0 +1,263 @@
+"""Copies parts of segments into one file, with a card for each gap between them."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from fractions import Fraction
+from itertools import pairwise
+from typing import NamedTuple
+
+import av
+import cv2
+import numpy as np
+from av.container import InputContainer
+
+from pipeline.config.times import Zone
+from pipeline.core.pictures import Bytes, Size
+from pipeline.errors import SourceError
+from pipeline.media import native
+from pipeline.media.containers import open_video, rate_of
+from pipeline.media.encoders import Encoding
+from pipeline.media.gops import CodedPicture, as_broken_link
+from pipeline.media.muxing import EncodedSound, Muxer, Track, sound_track
+from pipeline.media.nal import UnitReader
+from pipeline.media.packets import Packet
+from pipeline.media.parameter_sets import header_of
+from pipeline.media.splicing import CannotSpliceError, SourceVideo, SpliceEncoder, packet_of
+from pipeline.outputs.recording.catalogue import Gap, Part
+
+LONGEST_CARD_S = 60.0
+_TICKS = 90_000
+_TICK = Fraction(1, _TICKS)
+_MOST_REORDERED = 16  # pictures
+_AT_ONCE = 256  # packets
+_SEEK_BEFORE_S = 1.0
+
+
+class Placed(NamedTuple):
+    """Where a piece lies in the joined file, in seconds."""
+
+    piece: Part | Gap
+    start: float
+    end: float
+    offset: float = 0.0  # that is added to a segment's own times
+
+
+def described(gap: Gap, zone: Zone) -> str:
+    start, end = (datetime.fromtimestamp(round(moment), zone) for moment in gap)
+    return (
+        f"{start:%Y-%m-%d %H:%M:%S} to {end:{'%Y-%m-%d ' * (end.date() != start.date())}%H:%M:%S}"
+    )
+
+
+def card_times(gap: Gap) -> tuple[list[float], float]:
+    """When each of its pictures is shown, and when it ends."""
+    seconds = min(gap.end - gap.start, LONGEST_CARD_S)
+    count = max(2, round(seconds))
+    return [seconds * place / count for place in range(count)], seconds
+
+
+def card_for(gap: Gap, zone: Zone, size: Size) -> Bytes:
+    """A grey picture that tells what is missing."""
+    card = np.zeros(size[::-1], np.uint8)
+    for text, share, row in (("No recording", 0.4, 0.47), (described(gap, zone), 0.7, 0.62)):
+        scale = share * size.width / cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 1, 1)[0][0]
+        corner = round((1 - share) / 2 * size.width), round(row * size.height)
+        thickness = max(1, round(2 * scale))
+        cv2.putText(
+            card, text, corner, cv2.FONT_HERSHEY_SIMPLEX, scale, [230], thickness, cv2.LINE_AA
+        )
+    return card
+
+
+class JoinedSound:
+    """One track of all parts' sound. Where some of it is missing, it is encoded, with silence."""
+
+    def __init__(self, muxer: Muxer, pieces: Sequence[Part | Gap], *, may_copy: bool) -> None:
+        self._track: Track | None = None
+        kinds = {piece.segment.sound if isinstance(piece, Part) else None for piece in pieces}
+        for part in (p for p in pieces if isinstance(p, Part) and p.segment.sound):
+            with open_video(path := str(part.segment.path))[0] as container:
+                stream, copies = container.streams.audio[0], may_copy and len(kinds) == 1
+                self._track = sound_track(muxer.container, stream, path, may_copy=copies)
+                self.follow(container)
+            break
+
+    def follow(self, segment: InputContainer) -> None:
+        if isinstance(self._track, EncodedSound) and segment.streams.audio:
+            self._track.go_on_with(segment.streams.audio[0])
+
+    def take(self, packet: Packet | None, offset: float = 0.0) -> list[Packet]:
+        return self._track.take(packet, offset) if self._track else []
+
+
+class Joiner:
+    """Making one raises `CannotSpliceError` if the pieces do not fit into one track."""
+
+    def __init__(self, pieces: Sequence[Part | Gap], encoding: Encoding, zone: Zone) -> None:
+        self._pieces, self._zone = pieces, zone
+        self._parts = parts = [piece for piece in pieces if isinstance(piece, Part)]
+        if len({(own.codec, own.size, own.header) for own, *_ in parts}) > 1:
+            raise CannotSpliceError("the camera's size or encoding changes")
+        self._source: SourceVideo | None = None
+        self._encoder: SpliceEncoder | None = None
+        if len(parts) < len(pieces):
+            container, video = open_video(str(parts[0].segment.path))
+            with container:
+                self._source = SourceVideo(video, rate_of(video))
+            self._encoder = SpliceEncoder(self._source, encoding, 1)
+            for before, part in pairwise(pieces):
+                if (
+                    isinstance(before, Gap)
+                    and isinstance(part, Part)
+                    and not _can_follow_a_card(part)
+                ):
+                    raise CannotSpliceError("H.264 with open GOPs cannot go on after a gap")
+        self._held: list[int] = []  # times at which pictures are shown, and none is decoded yet
+        self._last_dts, self._end = -(2**40), 0
+        self._ready: list[Packet] = []
+        self._doubled: tuple[bytes, int] | None = None  # a keyframe that the next segment has too
+
+    def write(self, muxer: Muxer, advance: Callable[[int], None]) -> list[Placed]:
+        container, video = open_video(str(self._parts[0].segment.path))
+        with container:
+            self._begin(muxer, video)
+        placed = []
+        for piece in self._pieces:
+            start = self._end / _TICKS
+            offset = self._copy(piece, advance) if isinstance(piece, Part) else self._show(piece)
+            placed.append(Placed(piece, start, self._end / _TICKS, offset))
+        muxer.write(self._ready + self._sound.take(None))
+        return placed
+
+    def _begin(self, muxer: Muxer, video: av.VideoStream) -> None:
+        context, self._muxer = video.codec_context, muxer
+        self._stream = muxer.container.add_stream_from_template(video, opaque=True)
+        if self._source and self._encoder:
+            sets = [*self._source.sets, *self._encoder.sets]
+            self._stream.codec_context.extradata = header_of(context.name, sets)
+        self._stream.time_base = _TICK
+        muxer.set_time_scale(_TICKS)
+        if context.name == "hevc":
+            muxer.tag_as_hvc1(self._stream)
+        period = round(self._parts[0].segment.period * _TICKS) or 1
+        self._held = list(range(-context.reorder_depth * period, 0, period))
+        self._sound = JoinedSound(muxer, self._pieces, may_copy=True)
+
+    def _show(self, gap: Gap) -> float:
+        assert self._source and self._encoder
+        size = Size(self._source.first.width, self._source.first.height)
+        planes = np.full((size.height * 3 // 2, size.width), 128, np.uint8)
+        planes[: size.height] = card_for(gap, self._zone, size).clip(16, 235)
+        frame, (times, seconds) = av.VideoFrame.from_ndarray(planes, "yuv420p"), card_times(gap)
+        pictures = []
+        for place in range(len(times)):
+            pictures += self._encoder.encode(frame, place, as_keyframe=False)
+        for time, picture in zip(times, pictures + self._encoder.finish(), strict=True):
+            self._add(
+                packet_of(picture), self._end + round(time * _TICKS), round(times[1] * _TICKS)
+            )
+        self._end, self._doubled = self._end + round(seconds * _TICKS), None
+        return 0.0
+
+    def _copy(self, part: Part, advance: Callable[[int], None]) -> float:
+        """Returns what is added to the segment's times."""
+        with ExitStack() as cleanup:
+            container, video, first = _at_keyframe(part, cleanup)
+            self._sound.follow(container)
+            scale, period = (
+                float((video.time_base or 0) * _TICKS),
+                round(part.segment.period * _TICKS),
+            )
+            start, until = round((first.pts or 0) * scale), part.until_s * _TICKS
+            doubled, self._doubled = self._doubled, None
+            if doubled and doubled[0] == bytes(first):
+                shift = doubled[1] - start
+            else:
+                shift = self._end - start
+                self._add(_as_a_new_start(first, video), start + shift, period)
+            keyframe, keyframe_at, latest, after_keyframe = first, start, start, 0
+            beyond: list[tuple[Packet, int]] = []  # later pictures, which earlier ones may need
+            index = video.index
+            for packet in _readable(container, video):
+                if (pts := packet.pts) is None:
+                    continue
+                if packet.stream_index != index:
+                    if start <= pts * float(packet.time_base) * _TICKS < until:
+                        self._ready += self._sound.take(packet, shift / _TICKS)
+                    continue
+                if (pts := round(pts * scale)) < start:  # it refers to what is left out
+                    continue
+                beyond.append((packet, pts))
+                if pts >= until:
+                    if len(beyond) > _MOST_REORDERED:
+                        break
+                    continue
+                for own, at in beyond:
+                    after_keyframe, latest = after_keyframe + 1, max(latest, at)
+                    if own.is_keyframe:
+                        keyframe, keyframe_at, after_keyframe = av.Packet(own), at, 0
+                    self._add(own, at + shift, period)
+                beyond.clear()
+                if len(self._ready) >= _AT_ONCE:
+                    advance(len(self._ready))
+                    self._muxer.write(self._ready)
+                    self._ready = []
+            if after_keyframe and keyframe_at == latest:
+                self._doubled = bytes(keyframe), keyframe_at + shift
+            self._end = latest + shift + period
+            return shift / _TICKS
+
+    def _add(self, packet: Packet, pts: int, duration: int) -> None:
+        """Matroska stores no decoding times, so they are made from the order of showing."""
+        dts = heapq.heappushpop(self._held, pts)
+        self._last_dts = dts = dts if dts > self._last_dts else self._last_dts + 1
+        packet.pts, packet.dts, packet.duration = max(pts, dts), dts, duration
+        packet.stream, packet.time_base = self._stream, _TICK
+        self._ready.append(packet)
+
+
+def _readable(container: InputContainer, video: av.VideoStream) -> Iterator[Packet]:
+    """Damage ends it. That shows as a part that is too short."""
+    with suppress(av.FFmpegError):
+        yield from native.demux(container, [video, *container.streams.audio[:1]])
+
+
+def _at_keyframe(part: Part, cleanup: ExitStack) -> tuple[InputContainer, av.VideoStream, Packet]:
+    """Opens the segment, and reads it as far as the last keyframe up to the part's start."""
+
+    def opened() -> tuple[InputContainer, av.VideoStream, Iterator[Packet]]:
+        container, video = open_video(str(part.segment.path))
+        cleanup.enter_context(container)
+        if part.since_s > _SEEK_BEFORE_S:
+            with suppress(av.FFmpegError):  # then reading on gets there
+                container.seek(round((part.since_s - _SEEK_BEFORE_S) * av.time_base))
+        packets = (p for p in _readable(container, video) if p.stream_index == video.index)
+        return container, video, (p for p in packets if p.is_keyframe and p.pts is not None)
+
+    wanted = -math.inf
+    for keyframe in opened()[2] if part.since_s else ():
+        if (keyframe.pts or 0) * keyframe.time_base > part.since_s:
+            break
+        wanted = keyframe.pts or 0
+    container, video, keyframes = opened()
+    for keyframe in keyframes:
+        if (keyframe.pts or 0) >= wanted:
+            return container, video, keyframe
+    raise SourceError(f"{part.segment.path} has no keyframe. Move it away, to join the others.")
+
+
+def _as_a_new_start(keyframe: Packet, video: av.VideoStream) -> Packet:
+    if video.codec_context.name != "hevc":
+        return keyframe
+    units = UnitReader("hevc", video.codec_context.extradata).units_of(keyframe)
+    return packet_of(as_broken_link(CodedPicture(units, keyframe.pts, is_keyframe=True)))
+
+
+def _can_follow_a_card(part: Part) -> bool:
+    with ExitStack() as cleanup:
+        _, video, keyframe = _at_keyframe(part, cleanup)
+        codec, extradata = video.codec_context.name, video.codec_context.extradata
+        return codec != "h264" or UnitReader(codec, extradata).kind_of(keyframe).is_idr

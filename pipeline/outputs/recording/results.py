@@ -1,0 +1,57 @@
+"""Keeps each segment's results in a file beside it."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pipeline.core.results import Batch, batch_of, column
+from pipeline.errors import UserCodeError
+from pipeline.outputs.jsonl import json_of
+
+_MOST_WAITING_BYTES = 64 << 20
+
+
+class SegmentResults:
+    """The lines wait here for the thread that writes the segments."""
+
+    def __init__(self) -> None:
+        self._waiting: defaultdict[str, list[bytes]] = defaultdict(list)  # by their segment
+        self._bytes = 0
+        self._lock = threading.Lock()
+
+    def add(self, batch: Batch) -> bool:
+        """False if they are lost, as too many wait."""
+        places = list(column(batch, "recording"))
+        if not any(places):
+            return True
+        lines = _lines_of(batch)
+        with self._lock:
+            if self._bytes > _MOST_WAITING_BYTES:
+                return False
+            self._bytes += sum(map(len, lines))
+            for place, line in zip(places, lines, strict=True):
+                if place:
+                    self._waiting[place["file"]].append(line)
+        return True
+
+    def take(self) -> Iterator[tuple[str, bytes]]:
+        """Each segment's name, with the lines that have come for it."""
+        with self._lock:
+            waiting, self._waiting, self._bytes = self._waiting, defaultdict(list), 0
+        return ((name, b"\n".join([*lines, b""])) for name, lines in waiting.items())
+
+
+def _lines_of(batch: Batch) -> list[bytes]:
+    """Without embeddings, which would take more room than the video."""
+    found, columns = batch.detections, batch.columns
+    if any(values.ndim > 1 for values in found.data.values()):
+        found = found[:]
+        found.data = {name: values for name, values in found.data.items() if values.ndim == 1}
+    columns = {name: own for name, own in columns.items() if name != "embedding"}
+    with suppress(UserCodeError):
+        return json_of(batch_of(columns, found, batch.offsets))
+    # A function may keep values in `data` that JSON cannot hold, and recording must go on.
+    found = found[:]
+    found.data = {}
+    return json_of(batch_of(columns | {"data": [None] * len(batch)}, found, batch.offsets))
