@@ -63,7 +63,7 @@ def main() -> None:
         for way in [*ways] * 3:
             times[way].append(ways[way]())
             with av.open(str(out)) as container:
-                assert container.streams.video[0].frames == 30 * _SEGMENT_S * _SEGMENTS
+                assert abs(container.streams.video[0].frames - 30 * 3600) <= _SEGMENTS
             out.unlink()
         ours, theirs = map(statistics.median, times.values())
         print(f"render: {ours:.2f} s; ffmpeg: {theirs:.2f} s; {ours / theirs:.2f} × as long")

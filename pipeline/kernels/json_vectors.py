@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
 
 from pipeline.core.pictures import Bytes
@@ -60,10 +61,9 @@ def _write(table: NDArray[np.float32], rows: NDArray[np.int64], text: Bytes) -> 
                     at += 1
                 continue
             number = int(np.rint(abs(value) * scale))
-            if value < 0:
-                text[at] = ord("-")
-                at += 1
-            at = _put(text, at, number, decimals * is_plain)
+            text[at] = ord("-")  # and not a branch, which would be mispredicted half of the time
+            at += value < 0
+            at = _put(text, at, number, decimals * is_plain if number else 1)
             if not is_plain:
                 text[at], text[at + 1] = ord("e"), ord("-") if decimals > 0 else ord("+")
                 at = _put(text, at + 2, abs(decimals), 0)
@@ -74,18 +74,15 @@ def _write(table: NDArray[np.float32], rows: NDArray[np.int64], text: Bytes) -> 
     return ends
 
 
-@cached_njit()
+@njit(inline="always")
 def _put(text: Bytes, at: int, number: int, decimals: int) -> int:
-    """Without the zeros at the end of its decimals, but for the first."""
-    while decimals > 1 and not number % 10:
-        number, decimals = number // 10, decimals - 1
-    length, rest = 1, number // 10
-    while rest or length <= decimals:
-        length, rest = length + 1, rest // 10
-    end = at + length + (decimals > 0)
+    """A number of up to six digits, with a point before so many of them."""
+    length = 1 + (number > 9) + (number > 99) + (number > 999) + (number > 9999) + (number > 99_999)
+    end = at + max(length, decimals + 1) + (decimals > 0)
+    point, rest, ten = end - 1 - decimals if decimals else -1, np.uint64(number), np.uint64(10)
     for place in range(end - 1, at - 1, -1):
-        if decimals and place == end - 1 - decimals:
-            text[place] = ord(".")
+        if place == point:
+            text[np.uint64(place)] = ord(".")
         else:
-            text[place], number = ord("0") + number % 10, number // 10
+            text[np.uint64(place)], rest = np.uint64(ord("0")) + rest % ten, rest // ten
     return end

@@ -5,13 +5,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pipeline.media.nal import BLA_WITHOUT_LEADING, CODECS, CRA, UnitReader, type_of
+import av
+
+from pipeline.media.nal import (
+    BLA_WITHOUT_LEADING,
+    CODECS,
+    CRA,
+    UnitReader,
+    length_prefixed,
+    type_of,
+)
 from pipeline.media.packets import Packet
 from pipeline.media.parameter_sets import by_id, sets_in_header
 
 _MOST_PICTURES, _MOST_BYTES = 2000, 128 << 20
 _MOST_IDS = 256
 _TOO_LONG = f"it has no keyframe in {_MOST_PICTURES:,} frames or {_MOST_BYTES >> 20} MiB"
+
+
+class CannotSpliceError(Exception):
+    """Its text says why, as the end of a sentence about the source."""
 
 
 class CodedPicture(NamedTuple):
@@ -94,6 +107,14 @@ class GopSplitter:
             last.obstacle = _TOO_LONG
             self.gops.append(Gop(False, _TOO_LONG))
         return self.gops[-1]
+
+
+def packet_of(picture: CodedPicture) -> Packet:
+    data = length_prefixed(picture.units)
+    packet: Packet = av.Packet(len(data))
+    packet.update(data)
+    packet.pts, packet.is_keyframe = picture.pts, picture.is_keyframe
+    return packet
 
 
 def as_broken_link(keyframe: CodedPicture) -> CodedPicture:

@@ -11,14 +11,14 @@ from types import TracebackType
 from typing import Any, Literal, Protocol, Self
 
 import av
+import numpy as np
 from av.bitstream import BitStreamFilterContext
 from av.container import InputContainer, OutputContainer
+from numpy.typing import NDArray
 
 from pipeline.core.pictures import Bytes
 from pipeline.core.protocols import Packets
 from pipeline.errors import RecordingError, reason, writing
-from pipeline.kernels.native_loops import Addresses
-from pipeline.media import native
 from pipeline.media.packets import Packet
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ G711 = {"pcm_mulaw", "pcm_alaw"}
 _MOV_SOUND = {"aac", "mp3", "ac3", "eac3", "alac", "pcm_s16le", "pcm_s16be", "pcm_s24le", *G711}
 _PLAYABLE_SOUND = {"mp4": _MP4_SOUND, "mov": _MOV_SOUND}
 # A sound codec needs what comes just before. An MP4's edit list hides it.
-_PRE_ROLL_S = Fraction(1, 10)
+_PRE_ROLL_S = 0.1
 _CARRIES_CODEC_DELAY = av.library_versions["libavformat"] >= (63,)
 _SAMPLE_RATE = 48_000
 _LAYOUTS = {1: "mono", 6: "5.1", 8: "7.1"}
@@ -113,7 +113,7 @@ class CopiedSound:
         self._stream = container.add_stream_from_template(source)
         _keep_tags(source, self._stream)
         self._is_mp4 = container.format.name in _PLAYABLE_SOUND
-        self._last_time: Fraction | None = None
+        self._last_time: float | None = None
         is_adts = source.codec_context.name == "aac" and not source.codec_context.extradata
         # FFmpeg does this by itself, except in a fragmented MP4.
         self._unwrap = BitStreamFilterContext("aac_adtstoasc", source) if is_adts else None
@@ -122,9 +122,10 @@ class CopiedSound:
         if packet is None:
             return []
         clone = _clone(packet, self._stream, shift_s)
-        if clone.pts is None or not self._is_next(clone, clone.pts * clone.time_base):
+        pts, unit = clone.pts, clone.time_base
+        if pts is None or not self._is_next(clone, time := pts * unit.numerator / unit.denominator):
             return []
-        self._last_time, clone.dts = clone.pts * clone.time_base, clone.pts
+        self._last_time, clone.dts = time, pts
         if self._unwrap is None:
             return [clone]
         try:
@@ -135,7 +136,7 @@ class CopiedSound:
             each.stream, each.time_base = self._stream, packet.time_base
         return unwrapped
 
-    def _is_next(self, packet: Packet, time: Fraction) -> bool:
+    def _is_next(self, packet: Packet, time: float) -> bool:
         """Sound that overlaps, or comes before the picture, would push the rest out of step."""
         if self._last_time is not None:
             return time > self._last_time
@@ -145,7 +146,7 @@ class CopiedSound:
         skipped = 0
         if _CARRIES_CODEC_DELAY and packet.has_sidedata("skip_samples"):
             skipped = int.from_bytes(bytes(packet.get_sidedata("skip_samples"))[:4], "little")
-        return bool(time + Fraction(skipped, self._stream.codec_context.sample_rate) >= 0)
+        return bool(time + skipped / self._stream.codec_context.sample_rate > -1e-9)
 
 
 class EncodedSound:
@@ -238,6 +239,7 @@ class Muxer:
         longest_s: float = 0.0,
         sound: Sound = "copied",
         lead_s: float = 0.0,
+        survives_a_kill: bool = True,
     ) -> None:
         """With `pipe`, anything that can `write`, the path is only a name.
 
@@ -247,6 +249,8 @@ class Muxer:
         kind = "nut" if pipe else CONTAINERS[Path(path).suffix.lower()]
         mp4 = _ENDLESS_MP4 if longest_s > _LONGEST_INDEXED_S else _MP4
         options = _PROMPTLY | {"mp4": mp4, "mov": mp4, "nut": _NUT}.get(kind, _MATROSKA)
+        if not survives_a_kill and mp4 is _MP4:
+            options = {}  # which is nearly twice as fast
         self.container = av.open(
             pipe or f"file:{path}", "w", format=kind, container_options=options
         )
@@ -298,8 +302,12 @@ class Muxer:
         if packets:
             self._attempt(partial(self.container.mux, packets))
 
-    def write_pieces(self, stream: av.stream.Stream, data: Bytes, pieces: Addresses) -> None:
+    def write_pieces(
+        self, stream: av.stream.Stream, data: Bytes, pieces: NDArray[np.int64]
+    ) -> None:
         """Many small packets, as `native.mux_pieces` takes them."""
+        from pipeline.media import native  # with Numba, which mere copying can spare
+
         if len(pieces):
             self._attempt(partial(native.mux_pieces, self.container, stream, data, pieces))
 

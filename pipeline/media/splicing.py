@@ -18,10 +18,10 @@ from pipeline.errors import reason
 from pipeline.media import native
 from pipeline.media.containers import fraction
 from pipeline.media.encoders import HIGHEST_RATE, Encoding, thread_count
-from pipeline.media.gops import CodedPicture, GopSplitter
+from pipeline.media.gops import CannotSpliceError, CodedPicture, GopSplitter, packet_of
 from pipeline.media.layouts import is_hdr, orientation_of
 from pipeline.media.muxing import Muxer
-from pipeline.media.nal import CODECS, UnitReader, length_prefixed, type_of
+from pipeline.media.nal import CODECS, UnitReader, type_of
 from pipeline.media.packets import Packet
 from pipeline.media.parameter_sets import (
     HevcIds,
@@ -39,10 +39,6 @@ _FEWEST_TICKS = 10_000  # a second, so that a picture with a repeated timestamp 
 _MOST_DECODER_THREADS = 16
 _END_OF_SEQUENCE = {"h264": 10, "hevc": 36}
 _SEI = {"h264": (6,), "hevc": (39, 40)}
-
-
-class CannotSpliceError(Exception):
-    """Its text says why, as the end of a sentence about the source."""
 
 
 class SourceVideo:
@@ -123,14 +119,6 @@ def _first_picture(video: av.VideoStream) -> tuple[Packet, av.VideoFrame]:
 
 def _is_complete(codec: str, sets: Sequence[bytes]) -> bool:
     return len({type_of(codec, unit) for unit in sets}) >= (3 if codec == "hevc" else 2)
-
-
-def packet_of(picture: CodedPicture) -> Packet:
-    data = length_prefixed(picture.units)
-    packet: Packet = av.Packet(len(data))
-    packet.update(data)
-    packet.pts, packet.is_keyframe = picture.pts, picture.is_keyframe
-    return packet
 
 
 class SpliceEncoder:

@@ -19,5 +19,6 @@ def preloading(settings: Settings, *, is_bound_by_decoding: bool) -> Iterator[No
             uses_nvdec = engines.has_a_guess and settings.decoder != "cpu" and settings.sources
             if uses_nvdec and is_bound_by_decoding and not (reads_less or settings.end):
                 files = settings.sources
-                stack.enter_context(SpareDecoders(files[0], len(files), index))
+                # TensorRT refuses its cached kernels if a decoder is made while it reads them.
+                stack.enter_context(SpareDecoders(files[0], len(files), index, engines.wait))
         yield

@@ -13,13 +13,13 @@ from pipeline.config.settings import Settings
 from pipeline.config.times import moment_of, zone_of
 from pipeline.errors import InputError, writing
 from pipeline.media.encoders import EncoderOptions, Encoding
+from pipeline.media.gops import CannotSpliceError
 from pipeline.media.muxing import Muxer
 from pipeline.media.nal import CODECS
-from pipeline.media.splicing import CannotSpliceError
 from pipeline.outputs import paths
 from pipeline.outputs.files import OutputFiles, check_outputs
 from pipeline.outputs.recording.catalogue import Catalogue, Gap, Part
-from pipeline.outputs.recording.joining import LONGEST_CARD_S, Joiner, Placed, card_times, described
+from pipeline.outputs.recording.joining import Joiner, Placed
 from pipeline.outputs.recording.sweeper import results_beside
 from pipeline.transcode.saved import Line, Recorded, SavedResults, base_name
 
@@ -47,7 +47,7 @@ class Recordings:
         self.pieces = catalogue.between(first, last, self._note)
         self.parts = [piece for piece in self.pieces if isinstance(piece, Part)]
         if not self.parts:
-            starts = described(Gap(*catalogue.starts), self._zone)
+            starts = Gap(*catalogue.starts).described(self._zone)
             raise InputError(f"Nothing was recorded then. The segments there start from {starts}.")
         self._placed: list[Placed] = []
         [self.output] = paths.paths_for("-o", settings.output or ".", [(self.camera, ".mp4")])
@@ -75,8 +75,8 @@ class Recordings:
         """Of what was joined, in words."""
         first, last = self._placed[0], self._placed[-1]
         start, end = _moment_at(first, first.start), _moment_at(last, last.end)
-        return described(
-            Gap(start, last.piece.end if isinstance(last.piece, Gap) else end), self._zone
+        return Gap(start, last.piece.end if isinstance(last.piece, Gap) else end).described(
+            self._zone
         )
 
     @property
@@ -114,13 +114,13 @@ class Recordings:
                 self.pieces, path, encoding, self._zone, advance, self._note
             )
         else:
-            with Muxer(path, longest_s=seconds) as muxer:
+            with Muxer(path, longest_s=seconds, survives_a_kill=False) as muxer:
                 self._placed = joiner.write(muxer, advance)
         for piece, _, end, offset in self._placed:
             if isinstance(piece, Gap):
-                is_cut = piece.end - piece.start > LONGEST_CARD_S
-                shown = f" It is shown for {LONGEST_CARD_S:.0f} s." * is_cut
-                log.warning("Nothing was recorded from %s.%s", described(piece, self._zone), shown)
+                is_cut = piece.end - piece.start > piece.card_s
+                shown = f" It is shown for {piece.card_s:.0f} s." * is_cut
+                log.warning("Nothing was recorded from %s.%s", piece.described(self._zone), shown)
             elif (missing := piece.since_s + _seconds_of(piece) + offset - end) > _MISSING_S:
                 self._note(f"{piece.segment.path} is damaged: {missing:,.0f} s of it are missing.")
 
@@ -144,7 +144,7 @@ class Recordings:
         without: list[Path] = []
         for placed in self._placed:
             piece, start, end, offset = placed
-            times = [start + own for own in card_times(piece)[0]] if isinstance(piece, Gap) else []
+            times = [start + own for own in piece.card_times] if isinstance(piece, Gap) else []
             if isinstance(piece, Part):
                 count = 0
                 for line in _saved_lines(piece, shared):

@@ -11,8 +11,9 @@ from pipeline.core.results import Frame
 from pipeline.media.encoders import Encoding
 from pipeline.media.muxing import Muxer
 from pipeline.outputs.annotated.video import SilentSource, VideoWriter
+from pipeline.outputs.recording.cards import card_for
 from pipeline.outputs.recording.catalogue import Gap, Part
-from pipeline.outputs.recording.joining import JoinedSound, Placed, card_for, card_times
+from pipeline.outputs.recording.joining import JoinedSound, Placed
 from pipeline.render.style import Style
 from pipeline.runtime.host import core_count
 from pipeline.sources.file.video import VideoFile
@@ -45,10 +46,10 @@ def encode_joined(
         sound = writer.add_sound(pieces)
         for piece in pieces:
             if isinstance(piece, Gap):
-                card, (times, seconds) = card_for(piece, zone, first.first.size), card_times(piece)
-                for time in times:
+                card = card_for(piece, zone, first.first.size)
+                for time in piece.card_times:
                     writer.write(ArrayPicture(card, end + time), _NOTHING)
-                placed.append(Placed(piece, end, end + seconds))
+                placed.append(Placed(piece, end, end + piece.card_s))
             else:
                 placed.append(_encode(piece, end, writer, sound, advance, on_fault))
             end = placed[-1].end

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import re
+import resource
 from pathlib import Path
 
 import cv2
@@ -13,6 +14,7 @@ import pytest
 from pipeline import Detections, InputError, Pipeline, Predictor, RunError
 from pipeline.analytics.answers import Votes
 from tests.helpers import layouts, media, toy_model
+from tests.helpers.command import pipeline
 from tests.helpers.needs import ROOT, need
 from tests.models.test_real_models import plain_run
 
@@ -70,6 +72,40 @@ def test_embeddings_are_those_of_a_plain_loop_in_any_batch(data, yolox, device):
             rgb = cv2.resize(picture[y1:y2, x1:x2, ::-1], (128, 256)) / 255
             expected = plain_run(osnet, (rgb - layouts.IMAGENET[0]) / layouts.IMAGENET[1])
             assert vector @ expected / np.linalg.norm(expected) >= 0.98
+
+
+def test_the_command_writes_the_embeddings_that_python_gets(data, yolox, device, tmp_path):
+    clip, path = data / "clips/Retail02_short.mp4", tmp_path / "out.jsonl"
+    settings = {"secondary": {"look": str(data / "models/osnet_x0_25_msmt17.onnx")}, "track": True}
+    settings |= {"classes": "person", "device": device} | ({"end": 1} if device == "cpu" else {})
+    (config := tmp_path / "a.yaml").write_text(json.dumps(settings))
+    frames = list(Pipeline(clip, yolox, config=config))
+    assert not pipeline("run", clip, "-m", yolox, "-c", config, "--jsonl", path).returncode
+    for frame, line in zip(frames, media.read_lines(path), strict=True):
+        written = np.array([box["data"]["look"] for box in line["detections"]])
+        assert (written * frame.detections.data["look"]).sum(axis=1).min() > 0.9999
+
+
+def test_lines_that_cannot_be_written_end_the_command(toy, clip, colour, tmp_path):
+    (config := tmp_path / "a.yaml").write_text(
+        json.dumps({"secondary": {"c": colour}}, default=str)
+    )
+    command = (
+        "run",
+        clip,
+        "-m",
+        toy,
+        "-c",
+        config,
+        "--device",
+        "cpu",
+        "--jsonl",
+        tmp_path / "a.jsonl",
+    )
+    assert not pipeline(*command).returncode
+    limit = (size := (tmp_path / "a.jsonl").stat().st_size - 1), size
+    run = pipeline(*command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, limit))
+    assert run.returncode == 1 and "cannot write" in run.stderr.lower(), run.stderr
 
 
 def test_a_chain_reaches_every_output(toy, clip, colour, device, tmp_path):

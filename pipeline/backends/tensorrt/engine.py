@@ -161,6 +161,8 @@ class Engine:
         self._kernels = config.create_runtime_cache()
         stored = self._kernels_entry.read()
         self._stored = len(stored) if stored and self._kernels.deserialize(stored) else 0
+        if stored and not self._stored:  # it may have read a part, which is not to be trusted
+            self._kernels = config.create_runtime_cache()
         if not config.set_runtime_cache(self._kernels):
             raise self._refusal("cache the kernels of")
 

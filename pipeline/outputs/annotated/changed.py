@@ -19,11 +19,11 @@ from pipeline.media import native
 from pipeline.media.conversion import Converter
 from pipeline.media.encoders import Encoding
 from pipeline.media.frames import AvPicture
-from pipeline.media.gops import CodedPicture, Gop, as_broken_link
+from pipeline.media.gops import CodedPicture, Gop, as_broken_link, packet_of
 from pipeline.media.layouts import Orientation
 from pipeline.media.muxing import Muxer
 from pipeline.media.packets import Packet
-from pipeline.media.splicing import SourceVideo, SplicedTrack, SpliceEncoder, packet_of
+from pipeline.media.splicing import SourceVideo, SplicedTrack, SpliceEncoder
 from pipeline.outputs.annotated.video import SourceInfo
 from pipeline.render.canvas import Canvas
 from pipeline.render.figures import draws_on

@@ -13,8 +13,9 @@ from pipeline.core.heads import BoxHead, EmbedHead
 from pipeline.core.protocols import PictureWriter, Source
 from pipeline.errors import InputError, SourceError
 from pipeline.media.encoders import EncoderOptions, Encoding
+from pipeline.media.gops import CannotSpliceError
 from pipeline.media.muxing import CONTAINERS, Muxer, Sound
-from pipeline.media.splicing import CannotSpliceError, SourceVideo
+from pipeline.media.splicing import SourceVideo
 from pipeline.outputs import paths
 from pipeline.outputs.annotated.changed import ChangedGopsWriter
 from pipeline.outputs.annotated.images import ImageWriter

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import av
 from av.container import InputContainer
 
+from pipeline.config.times import Zone
 from pipeline.core.pictures import Size
 from pipeline.errors import InputError, SourceError, reason
 from pipeline.media.containers import creation_time, open_video, rate_of
@@ -19,6 +20,7 @@ from pipeline.outputs.recording.sweeper import tags_in
 
 _NAME = re.compile(r"(.+)-([0-9]{8}T[0-9]{6})Z(?:_([0-9]+))?\.(?:mkv|mov)")
 _SHORTEST_GAP_S = 1.5  # a segment's start is when its first packet came, which may be late
+_LONGEST_CARD_S = 60.0
 _ON_DISK_AFTER_S = 3.0
 _MOST_CAMERAS_NAMED = 5
 
@@ -50,6 +52,22 @@ class Gap(NamedTuple):
 
     start: float
     end: float
+
+    @property
+    def card_s(self) -> float:
+        """How long a joined video shows it."""
+        return min(self.end - self.start, _LONGEST_CARD_S)
+
+    @property
+    def card_times(self) -> list[float]:
+        """When the pictures of its card are shown."""
+        count = max(2, round(self.card_s))
+        return [self.card_s * place / count for place in range(count)]
+
+    def described(self, zone: Zone) -> str:
+        start, end = (datetime.fromtimestamp(round(moment), zone) for moment in self)
+        day = f"{end:%Y-%m-%d} " * (end.date() != start.date())
+        return f"{start:%Y-%m-%d %H:%M:%S} to {day}{end:%H:%M:%S}"
 
 
 class _Entry(NamedTuple):

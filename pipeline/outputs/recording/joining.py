@@ -4,35 +4,30 @@ import heapq
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from datetime import datetime
 from fractions import Fraction
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import av
-import cv2
-import numpy as np
 from av.container import InputContainer
 
 from pipeline.config.times import Zone
-from pipeline.core.pictures import Bytes, Size
 from pipeline.errors import SourceError
-from pipeline.media import native
-from pipeline.media.containers import open_video, rate_of
+from pipeline.media.containers import open_video
 from pipeline.media.encoders import Encoding
-from pipeline.media.gops import CodedPicture, as_broken_link
+from pipeline.media.gops import CannotSpliceError, CodedPicture, as_broken_link, packet_of
 from pipeline.media.muxing import EncodedSound, Muxer, Track, sound_track
 from pipeline.media.nal import UnitReader
 from pipeline.media.packets import Packet
-from pipeline.media.parameter_sets import header_of
-from pipeline.media.splicing import CannotSpliceError, SourceVideo, SpliceEncoder, packet_of
 from pipeline.outputs.recording.catalogue import Gap, Part
 
-LONGEST_CARD_S = 60.0
+if TYPE_CHECKING:
+    from pipeline.outputs.recording.cards import CardEncoder
+
 _TICKS = 90_000
 _TICK = Fraction(1, _TICKS)
 _MOST_REORDERED = 16  # pictures
-_AT_ONCE = 256  # packets
+_AT_ONCE = 16  # packets. With more, their memory would go back to the system each time
 _SEEK_BEFORE_S = 1.0
 
 
@@ -43,33 +38,6 @@ class Placed(NamedTuple):
     start: float
     end: float
     offset: float = 0.0  # that is added to a segment's own times
-
-
-def described(gap: Gap, zone: Zone) -> str:
-    start, end = (datetime.fromtimestamp(round(moment), zone) for moment in gap)
-    return (
-        f"{start:%Y-%m-%d %H:%M:%S} to {end:{'%Y-%m-%d ' * (end.date() != start.date())}%H:%M:%S}"
-    )
-
-
-def card_times(gap: Gap) -> tuple[list[float], float]:
-    """When each of its pictures is shown, and when it ends."""
-    seconds = min(gap.end - gap.start, LONGEST_CARD_S)
-    count = max(2, round(seconds))
-    return [seconds * place / count for place in range(count)], seconds
-
-
-def card_for(gap: Gap, zone: Zone, size: Size) -> Bytes:
-    """A grey picture that tells what is missing."""
-    card = np.zeros(size[::-1], np.uint8)
-    for text, share, row in (("No recording", 0.4, 0.47), (described(gap, zone), 0.7, 0.62)):
-        scale = share * size.width / cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 1, 1)[0][0]
-        corner = round((1 - share) / 2 * size.width), round(row * size.height)
-        thickness = max(1, round(2 * scale))
-        cv2.putText(
-            card, text, corner, cv2.FONT_HERSHEY_SIMPLEX, scale, [230], thickness, cv2.LINE_AA
-        )
-    return card
 
 
 class JoinedSound:
@@ -97,17 +65,15 @@ class Joiner:
     """Making one raises `CannotSpliceError` if the pieces do not fit into one track."""
 
     def __init__(self, pieces: Sequence[Part | Gap], encoding: Encoding, zone: Zone) -> None:
-        self._pieces, self._zone = pieces, zone
+        self._pieces = pieces
         self._parts = parts = [piece for piece in pieces if isinstance(piece, Part)]
         if len({(own.codec, own.size, own.header) for own, *_ in parts}) > 1:
             raise CannotSpliceError("the camera's size or encoding changes")
-        self._source: SourceVideo | None = None
-        self._encoder: SpliceEncoder | None = None
+        self._cards: CardEncoder | None = None
         if len(parts) < len(pieces):
-            container, video = open_video(str(parts[0].segment.path))
-            with container:
-                self._source = SourceVideo(video, rate_of(video))
-            self._encoder = SpliceEncoder(self._source, encoding, 1)
+            from pipeline.outputs.recording import cards  # which takes half a second to import
+
+            self._cards = cards.CardEncoder(parts[0].segment, encoding, zone)
             for before, part in pairwise(pieces):
                 if (
                     isinstance(before, Gap)
@@ -135,9 +101,8 @@ class Joiner:
     def _begin(self, muxer: Muxer, video: av.VideoStream) -> None:
         context, self._muxer = video.codec_context, muxer
         self._stream = muxer.container.add_stream_from_template(video, opaque=True)
-        if self._source and self._encoder:
-            sets = [*self._source.sets, *self._encoder.sets]
-            self._stream.codec_context.extradata = header_of(context.name, sets)
+        if self._cards:
+            self._stream.codec_context.extradata = self._cards.header
         self._stream.time_base = _TICK
         muxer.set_time_scale(_TICKS)
         if context.name == "hevc":
@@ -147,19 +112,11 @@ class Joiner:
         self._sound = JoinedSound(muxer, self._pieces, may_copy=True)
 
     def _show(self, gap: Gap) -> float:
-        assert self._source and self._encoder
-        size = Size(self._source.first.width, self._source.first.height)
-        planes = np.full((size.height * 3 // 2, size.width), 128, np.uint8)
-        planes[: size.height] = card_for(gap, self._zone, size).clip(16, 235)
-        frame, (times, seconds) = av.VideoFrame.from_ndarray(planes, "yuv420p"), card_times(gap)
-        pictures = []
-        for place in range(len(times)):
-            pictures += self._encoder.encode(frame, place, as_keyframe=False)
-        for time, picture in zip(times, pictures + self._encoder.finish(), strict=True):
-            self._add(
-                packet_of(picture), self._end + round(time * _TICKS), round(times[1] * _TICKS)
-            )
-        self._end, self._doubled = self._end + round(seconds * _TICKS), None
+        assert self._cards
+        times = [round(time * _TICKS) for time in gap.card_times]
+        for time, packet in zip(times, self._cards.packets(gap), strict=True):
+            self._add(packet, self._end + time, times[1])
+        self._end, self._doubled = self._end + round(gap.card_s * _TICKS), None
         return 0.0
 
     def _copy(self, part: Part, advance: Callable[[int], None]) -> float:
@@ -180,12 +137,13 @@ class Joiner:
                 self._add(_as_a_new_start(first, video), start + shift, period)
             keyframe, keyframe_at, latest, after_keyframe = first, start, start, 0
             beyond: list[tuple[Packet, int]] = []  # later pictures, which earlier ones may need
-            index = video.index
+            index, sound = video.index, container.streams.audio
+            sound_scale = float((sound[0].time_base or 0) * _TICKS) if sound else 0.0
             for packet in _readable(container, video):
                 if (pts := packet.pts) is None:
                     continue
                 if packet.stream_index != index:
-                    if start <= pts * float(packet.time_base) * _TICKS < until:
+                    if start <= pts * sound_scale < until:
                         self._ready += self._sound.take(packet, shift / _TICKS)
                     continue
                 if (pts := round(pts * scale)) < start:  # it refers to what is left out
@@ -222,7 +180,7 @@ class Joiner:
 def _readable(container: InputContainer, video: av.VideoStream) -> Iterator[Packet]:
     """Damage ends it. That shows as a part that is too short."""
     with suppress(av.FFmpegError):
-        yield from native.demux(container, [video, *container.streams.audio[:1]])
+        yield from container.demux(video, *container.streams.audio[:1])
 
 
 def _at_keyframe(part: Part, cleanup: ExitStack) -> tuple[InputContainer, av.VideoStream, Packet]:

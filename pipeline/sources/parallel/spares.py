@@ -1,6 +1,7 @@
 """NVDEC decoders for a command's first file, made while the command imports its libraries."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     Kind = tuple[CodecParameters, frozenset[bytes]]  # with the parameter sets inside the stream
 
 _FOR_AN_ENGINE = 2
-_FRAMES_FOR_EACH = 120  # fewer are decoded in less time than it takes to free their decoder
+_FRAMES_FOR_EACH = 60  # fewer are decoded in less time than it takes to free their decoder
 
 
 class SpareDecoders:
@@ -23,7 +24,11 @@ class SpareDecoders:
 
     current: ClassVar["SpareDecoders | None"] = None
 
-    def __init__(self, path: str, file_count: int, gpu_index: int) -> None:
+    def __init__(
+        self, path: str, file_count: int, gpu_index: int, wait: Callable[[], None]
+    ) -> None:
+        """None is made until `wait` has returned."""
+        self._wait = wait
         self._path, self._file_count, self._index = path, file_count, gpu_index
         self._kind: Kind | None = None
         self._made: list[av.VideoCodecContext] = []
@@ -72,6 +77,7 @@ class SpareDecoders:
             seconds = (container.duration or 0) / 1e6
             frames = self._file_count * (stream.frames or seconds * (stream.guessed_rate or 0))
             wanted = min(_FOR_AN_ENGINE * nvdec.engine_count(), int(frames / _FRAMES_FOR_EACH))
+            self._wait()
             for _ in range(wanted):
                 if self._stopping.is_set():
                     return
