@@ -14,7 +14,7 @@ import numpy as np
 
 from pipeline.analytics.tracker import Tracklets
 from pipeline.core.detections import Detections, details_of
-from pipeline.core.hiding import MARGIN, margins_of
+from pipeline.core.hiding import LONGEST_GAP_S, LOOK_AHEAD_S, MARGIN, RUN_ON_S, margins_of
 from pipeline.core.masks import Rle, Window
 from pipeline.core.overlaps import iou
 from pipeline.core.pictures import Size
@@ -22,9 +22,6 @@ from pipeline.core.results import Frame
 
 Corners = list[float]
 
-RUN_ON_S = 0.5
-_LONGEST_GAP_S = 2.0  # a tracklet ends sooner
-LOOK_AHEAD_S = _LONGEST_GAP_S + RUN_ON_S
 _JOINS_WITHIN_S, _JOINING_IOU = 0.35, 0.3
 _NEARBY_S = 0.11
 _SURE_MASK = 0.4  # a weaker detection's mask may lack half of its object
@@ -179,7 +176,7 @@ class Planner:
         # A box may hold only the head of somebody who is half covered, so its neighbours count too.
         near = seen[max(0, at - 4) : at + 5] if own else ()
         boxes = [one.box for one in near if abs(one.time - time) < _NEARBY_S]
-        if not own and before and after and after.time - before.time <= _LONGEST_GAP_S:
+        if not own and before and after and after.time - before.time <= LONGEST_GAP_S:
             share = (time - before.time) / (after.time - before.time)
             boxes = [[a + share * (b - a) for a, b in zip(before.box, after.box, strict=True)]]
             boxes += [one.box for one in (before, after) if abs(one.time - time) <= RUN_ON_S / 2]

@@ -116,6 +116,7 @@ def _render_recordings(
     since: str | None,
     until: str | None,
 ) -> list[str]:
+    from pipeline.transcode.joined_results import JoinedResults
     from pipeline.transcode.recordings import Recordings
 
     if Path(settings.sources[0]).is_file():
@@ -126,16 +127,18 @@ def _render_recordings(
         raise InputError("The folder says which camera it is. Leave out --stream.")
     recordings = Recordings(settings, since, until, [results, options.config])
     only_copies = recordings.needs_only_copying and not options.highlights and options.at is None
+    saved = None if only_copies else JoinedResults(settings, recordings.parts, results)
     with TemporaryDirectory(prefix="pipeline-joined-") as folder:
         joined, lines = Path(folder, f"{recordings.camera}.mkv"), Path(folder, "results.jsonl")
         with frame_progress("Joining", recordings.expected_frames) as advance:
             recordings.copy(advance) if only_copies else recordings.join(str(joined), advance)
         say(f"Joined {counted(len(recordings.parts), 'segment')}, from {recordings.span}.", "bold")
-        if only_copies:
+        if saved is None:
             say_written([recordings.output])
             return recordings.faults
-        recordings.write_results(lines, joined.name, results)
+        saved.write(lines, joined.name, recordings.placed)
         start, end = recordings.asked_s
-        settings = replace(settings, sources=(str(joined),), start=start or None, end=end)
-        options = options._replace(at=None if options.at is None else start + options.at)
+        settings = replace(settings, sources=(str(joined),), start=start, end=end)
+        if options.at is not None:
+            options = options._replace(at=recordings.time_after(options.at))
         return recordings.faults + _render(settings, str(lines), options)

@@ -4,6 +4,9 @@
 # keeps a track going.
 STARTING_SHARE, WEAK_SHARE = 0.6, 0.36
 MARGIN = 0.15
+RUN_ON_S = 0.5  # at both ends of a track
+LONGEST_GAP_S = 2.0  # that is filled. A tracklet ends sooner
+LOOK_AHEAD_S = LONGEST_GAP_S + RUN_ON_S
 MOST_BOXES = 2000  # a frame with that many may have more, and is hidden whole
 
 

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
@@ -31,6 +32,8 @@ _MP4_SOUND = {"aac", "mp3", "ac3", "eac3", "opus", "flac", "alac"}
 G711 = {"pcm_mulaw", "pcm_alaw"}
 _MOV_SOUND = {"aac", "mp3", "ac3", "eac3", "alac", "pcm_s16le", "pcm_s16be", "pcm_s24le", *G711}
 _PLAYABLE_SOUND = {"mp4": _MP4_SOUND, "mov": _MOV_SOUND}
+# In ticks of an MP4: from one packet to the next, and for older players from decoding to showing.
+LONGEST_STEP, LONGEST_DELAY = 2**31 - 2**24, 2**28 - 2**22
 # A sound codec needs what comes just before. An MP4's edit list hides it.
 _PRE_ROLL_S = 0.1
 _CARRIES_CODEC_DELAY = av.library_versions["libavformat"] >= (63,)
@@ -112,6 +115,7 @@ class CopiedSound:
     def __init__(self, container: OutputContainer, source: av.AudioStream) -> None:
         self._stream = container.add_stream_from_template(source)
         _keep_tags(source, self._stream)
+        self._path = container.name.removeprefix("file:")
         self._is_mp4 = container.format.name in _PLAYABLE_SOUND
         self._last_time: float | None = None
         is_adts = source.codec_context.name == "aac" and not source.codec_context.extradata
@@ -125,6 +129,9 @@ class CopiedSound:
         pts, unit = clone.pts, clone.time_base
         if pts is None or not self._is_next(clone, time := pts * unit.numerator / unit.denominator):
             return []
+        step = (time - (self._last_time or 0)) * self._stream.codec_context.sample_rate
+        if self._is_mp4 and step > LONGEST_STEP:  # FFmpeg would abort the process
+            raise RecordingError(f"{self._path} ends early, at a pause that only .mkv can hold.")
         self._last_time, clone.dts = time, pts
         if self._unwrap is None:
             return [clone]
@@ -282,6 +289,13 @@ class Muxer:
                 log.warning(
                     "Track %d of %s is unreadable sound, and is left out.", stream.index, name
                 )
+
+    @property
+    def longest_pause_s(self) -> float:
+        """That its sound can have."""
+        is_mp4 = self.container.format.name in _PLAYABLE_SOUND
+        rates = [own.codec_context.sample_rate for own in self.container.streams.audio if is_mp4]
+        return 0.9 * LONGEST_STEP / max(rates) if rates else math.inf
 
     def takes(self, packet: Packet) -> bool:
         return packet.stream_index in self._tracks

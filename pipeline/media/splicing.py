@@ -20,7 +20,7 @@ from pipeline.media.containers import fraction
 from pipeline.media.encoders import HIGHEST_RATE, Encoding, thread_count
 from pipeline.media.gops import CannotSpliceError, CodedPicture, GopSplitter, packet_of
 from pipeline.media.layouts import is_hdr, orientation_of
-from pipeline.media.muxing import Muxer
+from pipeline.media.muxing import LONGEST_DELAY, LONGEST_STEP, Muxer
 from pipeline.media.nal import CODECS, UnitReader, type_of
 from pipeline.media.packets import Packet
 from pipeline.media.parameter_sets import (
@@ -36,6 +36,7 @@ from pipeline.media.parameter_sets import (
 _COLOUR_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
 _X264_PROFILES = {66: "baseline", 88: "baseline", 77: "main"}
 _FEWEST_TICKS = 10_000  # a second, so that a picture with a repeated timestamp gets its own
+_MILLISECOND = Fraction(1, 1000)
 _MOST_DECODER_THREADS = 16
 _END_OF_SEQUENCE = {"h264": 10, "hevc": 36}
 _SEI = {"h264": (6,), "hevc": (39, 40)}
@@ -54,6 +55,10 @@ class SourceVideo:
         inside = UnitReader(self.codec, self._extradata).kind_of(keyframe).parameter_sets
         stated = sets_in_header(self.codec, self._extradata)
         self.sets = list(by_id(self.codec, [*stated, *inside]).values())
+        # What its header crops away, which is only padding if it is less than a block.
+        self.margin = max(
+            context.coded_width - context.width, context.coded_height - context.height
+        )
         self.reorder_depth = context.reorder_depth
         self.pixel_aspect = fraction(context.sample_aspect_ratio) or Fraction(1)
         self.orientation = orientation_of(self.first)
@@ -127,9 +132,14 @@ class SpliceEncoder:
     It makes no B-frames, so that its pictures need no more reordering than the source's.
     """
 
-    def __init__(self, source: SourceVideo, encoding: Encoding, threads: int) -> None:
+    def __init__(
+        self, source: SourceVideo, encoding: Encoding, threads: int, seconds: float = 0
+    ) -> None:
+        """`seconds` is how long the video is."""
         self._source, self._encoding, self._threads = source, encoding, threads
         self.tick = source.tick / math.ceil(_FEWEST_TICKS * source.tick)
+        if seconds / self.tick >= LONGEST_STEP:  # all of which may be one pause
+            self.tick = _MILLISECOND
         self.count = 0  # of the pictures since the last joint
         self._h264_id = free_h264_id(source.sets) if source.codec == "h264" else None
         self._hevc_ids = HevcIds.beside(source.sets) if source.codec == "hevc" else None
@@ -223,10 +233,11 @@ class SplicedTrack:
     def packets(self, pictures: Sequence[CodedPicture]) -> list[Packet]:
         """All of them are shown after those of the call before."""
         shown = sorted(picture.pts or 0 for picture in pictures)
-        if not self._decoding_times:  # the first are decoded before any is shown
-            self._decoding_times += range(
-                shown[0] - self._depth * self._period, shown[0], self._period
-            )
+        waiting = self._decoding_times
+        # The first are decoded just before any is shown, and so are those after a long pause.
+        if not waiting or shown[0] - waiting[-1] > LONGEST_DELAY // 32:
+            waiting.clear()
+            waiting += range(shown[0] - self._depth * self._period, shown[0], self._period)
         self._decoding_times += shown
         packets = []
         for picture in pictures:

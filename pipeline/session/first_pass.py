@@ -12,13 +12,13 @@ import msgspec
 import numpy as np
 
 from pipeline.analytics.blur import IS_CROWDED, TO_HIDE, Blur
-from pipeline.analytics.planner import LOOK_AHEAD_S, LookAhead, Planned
+from pipeline.analytics.planner import LookAhead, Planned
 from pipeline.analytics.scenes import Cuts
 from pipeline.analytics.turns import with_turns
 from pipeline.config.cameras import CameraSettings
 from pipeline.config.options import DECODING, FILTERS, MODEL, only
 from pipeline.config.settings import Settings
-from pipeline.core.hiding import MARGIN, MOST_BOXES, STARTING_SHARE
+from pipeline.core.hiding import LOOK_AHEAD_S, MARGIN, MOST_BOXES, STARTING_SHARE
 from pipeline.core.results import column
 from pipeline.errors import writing
 from pipeline.models.model import Model

@@ -112,7 +112,12 @@ class Recording:
                     recorder.rest()
                 continue
             packets += item.packets
-            frame = item.picture and self._result_for(item, item.picture)
+            try:
+                frame = item.picture and self._result_for(item, item.picture)
+            except Closed:
+                if recorder:  # they belong to the pictures before
+                    recorder.carry(packets)
+                raise
             self.activity.begin(self._task)
             with self._meter.span("record", 1 if frame else 0):
                 # Opening only now, a file that never gets a result leaves no empty output.

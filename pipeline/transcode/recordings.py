@@ -1,27 +1,24 @@
-"""A stretch of one camera's recordings as one video, with the results that lie beside them."""
+"""A stretch of one camera's recordings as one video."""
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from datetime import UTC, datetime
 from pathlib import Path
-
-import msgspec
 
 from pipeline.config.settings import Settings
 from pipeline.config.times import moment_of, zone_of
-from pipeline.errors import InputError, writing
+from pipeline.core.hiding import LOOK_AHEAD_S
+from pipeline.errors import InputError
 from pipeline.media.encoders import EncoderOptions, Encoding
 from pipeline.media.gops import CannotSpliceError
-from pipeline.media.muxing import Muxer
+from pipeline.media.muxing import CONTAINERS, Muxer
 from pipeline.media.nal import CODECS
 from pipeline.outputs import paths
 from pipeline.outputs.files import OutputFiles, check_outputs
 from pipeline.outputs.recording.catalogue import Catalogue, Gap, Part
 from pipeline.outputs.recording.joining import Joiner, Placed
 from pipeline.outputs.recording.sweeper import results_beside
-from pipeline.transcode.saved import Line, Recorded, SavedResults, base_name
 
 log = logging.getLogger(__name__)
 
@@ -38,19 +35,25 @@ class Recordings:
         if settings.start or settings.end:
             raise InputError("Recordings go by the clock. Give --since and --until.")
         self._settings, self._zone = settings, zone_of(settings.timezone)
-        self._catalogue = catalogue = Catalogue(Path(settings.sources[0]))
+        catalogue = Catalogue(Path(settings.sources[0]))
         self.camera, self.faults = catalogue.camera, list[str]()
         first = moment_of(since, self._zone, "--since") if since else None
         last = moment_of(until, self._zone, "--until") if until else None
         if first is not None and last is not None and last <= first:
             raise InputError("--until has to be later than --since.")
-        self.pieces = catalogue.between(first, last, self._note)
+        self._since, self._until = first or -math.inf, last or math.inf
+        # What is hidden depends on the boxes just before and after.
+        more_s = LOOK_AHEAD_S if settings.blur else 0
+        self.pieces = catalogue.between(
+            first and first - more_s, last and last + more_s, self._note
+        )
         self.parts = [piece for piece in self.pieces if isinstance(piece, Part)]
-        if not self.parts:
+        if not any(self._is_asked(own.start, own.start + own.seconds) for own, *_ in self.parts):
             starts = Gap(*catalogue.starts).described(self._zone)
             raise InputError(f"Nothing was recorded then. The segments there start from {starts}.")
-        self._placed: list[Placed] = []
+        self.placed: list[Placed] = []
         [self.output] = paths.paths_for("-o", settings.output or ".", [(self.camera, ".mp4")])
+        paths.check_suffixes("video", [self.output], (*CONTAINERS, *paths.IMAGE_FORMATS))
         read = [*catalogue.paths, *map(results_beside, catalogue.paths), *filter(None, inputs)]
         written = [self.output if settings.output else None, settings.overlay]
         check_outputs(
@@ -73,19 +76,29 @@ class Recordings:
     @property
     def span(self) -> str:
         """Of what was joined, in words."""
-        first, last = self._placed[0], self._placed[-1]
-        start, end = _moment_at(first, first.start), _moment_at(last, last.end)
-        return Gap(start, last.piece.end if isinstance(last.piece, Gap) else end).described(
-            self._zone
-        )
+        first, last = self.placed[0], self.placed[-1]
+        start, end = first.moment_at(first.start), last.moment_at(last.end)
+        if not self.needs_only_copying:
+            start, end = max(start, self._since), min(end, self._until)
+        return Gap(start, end).described(self._zone)
 
     @property
-    def asked_s(self) -> tuple[float, float | None]:
-        """Where the time that was asked for lies in the joined file, which starts at a keyframe."""
-        first, last = self._placed[0], self._placed[-1]
-        start = first.piece.since_s + first.offset if isinstance(first.piece, Part) else 0.0
-        end = last.piece.until_s + last.offset if isinstance(last.piece, Part) else math.inf
-        return max(0.0, start), end if end < last.end else None
+    def asked_s(self) -> tuple[float | None, float | None]:
+        """Where the time that was asked for lies in the joined file, which may have more."""
+        end = self._time_of(self._until)
+        return self._time_of(self._since) or None, end if end < self.placed[-1].end else None
+
+    def time_after(self, seconds: float) -> float:
+        """Where the moment lies that is so long after the start that was asked for."""
+        start = self._since if math.isfinite(self._since) else self.placed[0].moment_at(0)
+        return self._time_of(start + seconds)
+
+    def _time_of(self, moment: float) -> float:
+        begun = [own for own in self.placed if own.moment_at(own.start) <= moment]
+        return begun[-1].time_of(moment) if begun else 0.0
+
+    def _is_asked(self, start: float, end: float) -> bool:
+        return start < self._until and end > self._since
 
     def copy(self, advance: Callable[[int], None]) -> None:
         """Joins them into the output."""
@@ -107,73 +120,24 @@ class Recordings:
         try:
             joiner = Joiner(self.pieces, encoding, self._zone)
         except CannotSpliceError as why:
-            from pipeline.transcode.unlike_segments import encode_joined
+            from pipeline.transcode.unlike_segments import UnlikeSegments
 
             log.warning("The segments cannot be joined by copying, as %s. They are encoded.", why)
-            self._placed = encode_joined(
-                self.pieces, path, encoding, self._zone, advance, self._note
-            )
+            unlike = UnlikeSegments(self._zone, advance, self._note, not self.needs_only_copying)
+            self.placed = unlike.encode(self.pieces, path, encoding)
         else:
             with Muxer(path, longest_s=seconds, survives_a_kill=False) as muxer:
-                self._placed = joiner.write(muxer, advance)
-        for piece, _, end, offset in self._placed:
+                self.placed = joiner.write(muxer, advance)
+        for piece, _, end, offset in self.placed:
             if isinstance(piece, Gap):
                 is_cut = piece.end - piece.start > piece.card_s
                 shown = f" It is shown for {piece.card_s:.0f} s." * is_cut
-                log.warning("Nothing was recorded from %s.%s", piece.described(self._zone), shown)
+                if self._is_asked(*piece):
+                    log.warning(
+                        "Nothing was recorded from %s.%s", piece.described(self._zone), shown
+                    )
             elif (missing := piece.since_s + _seconds_of(piece) + offset - end) > _MISSING_S:
                 self._note(f"{piece.segment.path} is damaged: {missing:,.0f} s of it are missing.")
-
-    def write_results(self, path: Path, video: str, results: str | None) -> None:
-        """For the joined file. They come from `results` if that is given."""
-        shared = SavedResults(results) if results else None
-        stream, size = self._stream_and_size(shared)
-        time = -math.inf
-        with writing(str(path)), path.open("wb") as file:
-            for number, (placed, line) in enumerate(self._lines(shared, stream, size)):
-                if line.time > time:  # one picture may be in two segments
-                    time = line.time
-                    line.frame, line.recording = number, Recorded(video, time)
-                    line.utc = line.utc or datetime.fromtimestamp(_moment_at(placed, time), UTC)
-                    file.write(msgspec.json.encode(line) + b"\n")
-
-    def _lines(
-        self, shared: SavedResults | None, stream: str, size: tuple[int, int]
-    ) -> Iterator[tuple[Placed, Line]]:
-        """A card, and a segment without results, get empty ones that end the boxes before."""
-        without: list[Path] = []
-        for placed in self._placed:
-            piece, start, end, offset = placed
-            times = [start + own for own in piece.card_times] if isinstance(piece, Gap) else []
-            if isinstance(piece, Part):
-                count = 0
-                for line in _saved_lines(piece, shared):
-                    assert line.recording
-                    line.stream, line.time = stream, round(line.recording.time + offset, 3)
-                    count += 1
-                    if start - 0.002 <= line.time < end:
-                        yield placed, line
-                if not count:
-                    times, without = [start], [*without, piece.segment.path]
-            yield from ((placed, Line(stream, 0, round(time, 3), *size, [])) for time in times)
-        if without and self._settings.blur:
-            raise InputError(f"{without[0]} has no results, so --blur would hide nobody there.")
-        if without:
-            more = f" and {len(without) - 1:,} more" * (len(without) > 1)
-            log.warning(
-                "There are no results for %s%s, so no boxes are drawn there.", without[0], more
-            )
-
-    def _stream_and_size(self, shared: SavedResults | None) -> tuple[str, tuple[int, int]]:
-        for part in self.parts:
-            for line in _saved_lines(part, shared):
-                return line.stream, (line.width, line.height)
-        if self._settings.draw and set(self._settings.draw) <= {"none", "clock"}:
-            return self.camera, self.parts[0].segment.size
-        raise InputError(
-            "These segments have no results. Give those of the run's --jsonl after the folder, "
-            "or use --draw none."
-        )
 
     def _note(self, fault: str) -> None:
         log.warning("%s", fault)
@@ -182,22 +146,3 @@ class Recordings:
 
 def _seconds_of(part: Part) -> float:
     return min(part.until_s, part.segment.seconds) - part.since_s
-
-
-def _moment_at(placed: Placed, time: float) -> float:
-    """When a time of the joined file was, in seconds since 1970."""
-    if isinstance(placed.piece, Gap):
-        return placed.piece.start + time - placed.start
-    return placed.piece.segment.start + time - placed.offset
-
-
-def _saved_lines(part: Part, shared: SavedResults | None) -> Iterator[Line]:
-    segment, saved = part.segment, shared
-    if saved is None:
-        beside = map(results_beside, (segment.path, segment.path.with_name(segment.name)))
-        path = next(filter(Path.is_file, beside), None)
-        saved = SavedResults(str(path), may_be_cut_off=True) if path else None
-    if saved and (extent := saved.segments.get(segment.name)):
-        for _, line in saved.lines(extent):
-            if line.recording and base_name(line.recording.file) == segment.name:
-                yield line

@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.analytics.planner import LOOK_AHEAD_S, RUN_ON_S, Planner
+from pipeline.analytics.planner import Planner
 from pipeline.config.filters import USUAL_CONF
 from pipeline.config.options import without
 from pipeline.config.settings import Settings
 from pipeline.config.text import printable
 from pipeline.core.detections import Detections
+from pipeline.core.hiding import LOOK_AHEAD_S, RUN_ON_S
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import TIME_SLACK_S, Picture
 from pipeline.core.results import Frame
@@ -209,7 +210,7 @@ class _Script:
         if self._blur and (is_blank or (frame and picture.time - frame.time > RUN_ON_S)):
             raise InputError(
                 f"There are no results for {picture.file or f'the frame at {picture.time:g} s'}, "
-                "so --blur would show it. Leave it out with --start or --end, or use redact."
+                "so --blur would show it. Leave that time out, or use redact."
             )
         if self._blur and frame and not picture.file:
             frame = replace(frame, _hidden=self._blur.hidden_at(picture.time))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from statistics import median_low
 
 from pipeline.config.settings import Settings
 from pipeline.config.suffixes import IMAGE_SUFFIXES
@@ -21,6 +22,7 @@ from pipeline.runtime.host import core_count
 from pipeline.transcode.options import RenderOptions
 from pipeline.transcode.replay import Replay, Script
 
+_APART_S = 1.0
 _ON_A_HEAT_MAP = frozenset({"heatmap", "zones", "counts"})
 
 
@@ -59,17 +61,20 @@ class Still:
             picture, index = self._picture_at(at)
             end = picture.time + 2 * TIME_SLACK_S
         painter, first, last, count = Painter(RGB, style), None, None, 0
+        busy: list[float] = []  # times at which something is in view
         for frame in self._frames:
             if frame.time >= end - TIME_SLACK_S:
                 break
             if frame.time >= start - TIME_SLACK_S:
                 painter.pass_over(frame)
                 first, last, count = first or frame, frame, count + 1
+                if len(frame.detections) and (not busy or frame.time > busy[-1] + _APART_S):
+                    busy.append(frame.time)
         if at is None:
             if not (first and last):
                 raise InputError("No frame of that time has results. Check --start and --end.")
-            # A video may begin and end with a fade.
-            picture, index = self._picture_at((first.time + last.time) / 2)
+            # Any other frame may be a fade, or the card of a gap.
+            picture, index = self._picture_at(median_low(busy or [first.time]))
         shown = self._script.frame_for(picture, index)
         if at is None and last:
             shown = replace(shown, index=last.index, counts=last.counts, outlines=last.outlines)

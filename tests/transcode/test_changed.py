@@ -204,10 +204,12 @@ def test_it_says_why_it_encodes_more(toy, tmp_path, caplog, options, more, why):
     assert why in caplog.text and len(decoded(output)[1]) == 30
 
 
-def mostly_black(path, count, **options):
+def mostly_black(path, count, options=None):
     """A square in frames 25 and 26."""
     pictures = (media.scene(i) * np.uint8(i in (25, 26)) for i in range(count))
-    return media.write_video(path, pictures, options={"g": "10", "sc_threshold": "0"}, **options)
+    return media.write_video(
+        path, pictures, options={"g": "10", "sc_threshold": "0"} | (options or {})
+    )
 
 
 def test_run_and_batch_take_it_and_a_plain_run_mentions_it(toy, tmp_path):
@@ -258,6 +260,50 @@ def test_redact_copies_no_metadata_and_nothing_that_was_not_analysed(toy, tmp_pa
     assert encoded_frames(source, output) == spans((10 - leading, 20), (50 - leading, 60))
     for text in (secret.encode(), b"crf="):
         assert text in source.read_bytes() and text not in output.read_bytes()
+
+
+@pytest.mark.parametrize(("options", "codec"), [(X264, "h264"), (X265, "hevc")], ids=short)
+def test_redact_copies_no_pixels_that_a_header_crops_away(toy, tmp_path, caplog, options, codec):
+    source = make(tmp_path / "a.ts", f"{options} -bsf:v {codec}_metadata=crop_bottom=64", 20)
+    plan = str(results_for(source, toy, (), tmp_path))
+    redact(source, tmp_path / "out.mp4", RedactOptions(plan=plan))
+    assert "crops away" in caplog.text and len(encoded_frames(source, tmp_path / "out.mp4")) == 20
+
+
+@pytest.mark.parametrize("pause_s", [4000, 30_000])
+def test_a_pause_of_hours_is_kept(toy, tmp_path, pause_s):
+    first = make(tmp_path / "a.ts", X264, 30)
+    second = make(tmp_path / "b.ts", f"{X264} -output_ts_offset {pause_s}", 30)
+    (source := tmp_path / "c.ts").write_bytes(first.read_bytes() + second.read_bytes())
+    for drawn in ((), (29, 30)):
+        results = results_for(source, toy, drawn, tmp_path)
+        render(source, results, tmp_path / "out.mp4")
+        saved = [line["time"] for line in media.read_lines(results)]
+        assert media.times_of(tmp_path / "out.mp4") == pytest.approx(saved, abs=0.001)
+        assert saved[-1] > pause_s
+
+
+@pytest.mark.parametrize(("reencode", "told"), [("all", "is cut to"), ("changed", "only .mkv")])
+def test_a_pause_that_sound_cannot_have_aborts_nothing(toy, tmp_path, reencode, told):
+    sound = ("-f", "lavfi", "-i", "sine=d=1:r=48000")
+    first = make(tmp_path / "a.ts", f"{X264} -c:a aac", 25, *sound)
+    second = make(tmp_path / "b.ts", f"{X264} -c:a aac -output_ts_offset 60000", 25, *sound)
+    (source := tmp_path / "c.ts").write_bytes(first.read_bytes() + second.read_bytes())
+    run = pipeline("run", source, "-m", toy, "-o", tmp_path / "out.mp4", "--reencode", reencode)
+    assert run.returncode == 3, run.stderr  # the joint counts as damage
+    assert told in run.stderr and "nothing drawn" not in run.stderr
+    assert len(media.times_of(tmp_path / "out.mp4")) >= (50 if reencode == "all" else 20)
+
+
+def test_a_run_that_is_stopped_lacks_no_frame(toy, tmp_path):
+    source = mostly_black(tmp_path / "a.mp4", 1500, options={"bf": "0"})
+    for last in range(20, 28):
+        with Pipeline(source, toy, output=tmp_path / "out.mp4", reencode="changed") as video:
+            for frame in video:
+                if frame.index == last:
+                    video.stop()
+        assert not any(output["errors"] for output in video.stats()["outputs"])
+        assert last < len(decoded(tmp_path / "out.mp4")[1]) < 1500
 
 
 def test_redact_hides_the_same_as_when_it_encodes_all(toy, tmp_path):

@@ -7,6 +7,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import av
+import cv2
 import numpy as np
 import pytest
 
@@ -159,14 +160,14 @@ def test_renamed_damaged_and_older_segments(record, tmp_path):
     camera, output = record(black(tmp_path / "a.mp4", X264, 250)), tmp_path / "out.mp4"
     segments = sorted(camera.glob("*.mkv"))
     shutil.copy(segments[0], camera / "a copy.mkv")
-    segments[1].rename(camera / "theft.mkv")
+    segments[1].rename(camera / f"keep-{segments[1].name}")
     with results_beside(segments[2]).open("a") as file:
         file.write('{"stream": "do')
     everything = tmp_path / "all.jsonl"
     everything.write_text(results_beside(segments[3]).read_text())
     results_beside(segments[3]).unlink()
     told = join(camera, output, 0, 10, "--draw", "boxes")
-    assert f"no results for {segments[3]}" in told
+    assert f"missing for all or the end of {segments[3]}" in told
     has_box = [left_of_the_box(picture) is not None for _, picture in media.read_video(output)]
     assert has_box == [True] * 150 + [False] * 50 + [True] * 50
     assert "--blur would hide nobody" in join(camera, output, 0, 10, "--blur", "object", status=2)
@@ -176,6 +177,67 @@ def test_renamed_damaged_and_older_segments(record, tmp_path):
     os.utime(segments[2], (1, 1))
     told = join(camera, output, 0, 10, "--draw", "none", status=3)
     assert segments[2].name in told and "12:00:04 to 12:00:06" in told
+
+
+def test_what_a_segment_has_lost_is_a_gap(record, tmp_path):
+    camera, output = record(make(tmp_path / "a.mp4", X264, 250)), tmp_path / "out.mp4"
+    _, empty, _, short_one, _ = sorted(camera.glob("*.mkv"))
+    for path, size in ((empty, 1500), (short_one, short_one.stat().st_size // 8)):
+        os.truncate(path, size)
+        os.utime(path, (1, 1))
+    told = join(camera, output, 0, 10, "--draw", "none", status=3)
+    assert told.count("Nothing was recorded") == 2 and f"{short_one} is damaged" in told
+    assert decoded(output)[0][-1] == pytest.approx(9.96, abs=0.05)
+
+
+def keep_lines(camera, is_kept, change=lambda line: line):
+    for path in camera.glob("*.jsonl"):
+        write_lines(path, (change(own) for own in media.read_lines(path) if is_kept(own["time"])))
+
+
+def test_boxes_end_with_a_segments_results(record, tmp_path):
+    camera = record(black(tmp_path / "a.mp4", X264, 150))
+    keep_lines(camera, lambda time: not 2.19 < time < 3.99)
+    assert "the end of" in join(camera, tmp_path / "out.mp4", 0, 6, "--draw", "boxes")
+    has_box = [
+        left_of_the_box(own) is not None for _, own in media.read_video(tmp_path / "out.mp4")
+    ]
+    assert has_box == [True] * 55 + [False] * 45 + [True] * 50
+
+
+def test_blur_knows_the_boxes_around_its_time_and_fits_every_shape(record, tmp_path):
+    def noise(name, size):
+        return make(
+            tmp_path / name,
+            f"{X264} -crf 5 -vf scale={size},setsar=1,geq=random(1)*255:128:128",
+            100,
+        )
+
+    def in_a_corner(line):
+        box = {"box": [0, 0, line["width"] / 4, line["height"] / 4], "label": "face"}
+        return line | {"detections": [box] * (not 1.97 < line["time"] < 3)}
+
+    record(noise("a.mp4", "256:144"))
+    keep_lines(camera := record(noise("b.mp4", "192:192"), 4), lambda _: True, in_a_corner)
+    for until in (2.8, 8):
+        flags = ("--blur", "face", "--draw", "none", "--quality", "5")
+        assert "12:00:02 to" in join(camera, tmp_path / "out.mp4", 2, until, *flags)
+        frames = media.read_video(tmp_path / "out.mp4")
+        assert len(frames) == round(25 * (until - 2))
+        for _, picture in frames:
+            assert picture[:34, :60].std() < 20 < picture[80:, 128:].std()
+
+
+def test_pictures_go_by_the_clock_across_a_long_gap(record, tmp_path):
+    record(source := black(tmp_path / "a.mp4", X264, 100))
+    camera = record(source, 200)
+    join(camera, tmp_path / "a.png", 0, 204, "--at", "202", "--draw", "boxes")
+    assert left_of_the_box(cv2.imread(str(tmp_path / "a.png"))) == (202 * 25) % 200
+    join(camera, tmp_path / "heat.png", 0, 204)
+    assert np.ptp(cv2.imread(str(tmp_path / "heat.png"))[:120]) < 5  # a card has text there
+    assert "overlaps" in join(
+        record(source, 199.59), tmp_path / "b.mp4", 199, 206, "--draw", "none"
+    )
 
 
 def test_what_is_refused(record, tmp_path):
@@ -202,7 +264,7 @@ def test_a_run_over_all_files_of_a_camera_leaves_out_their_results(record, toy, 
 def test_results_last_as_long_as_their_segment(record, tmp_path):
     camera = record(make(tmp_path / "a.mp4", X264, 250))
     old, kept, deleted, _, new = sorted(camera.glob("*.mkv"))
-    kept.rename(camera / "theft.mkv")
+    kept = kept.rename(camera / f"keep-{kept.name}")
     deleted.unlink()
     (own := old.with_suffix(".jsonl")).write_text("the user's own")
     for path in set(camera.iterdir()) - {new, results_beside(new)}:
@@ -210,7 +272,7 @@ def test_results_last_as_long_as_their_segment(record, tmp_path):
     folder = RecordingFolder(str(camera.parent), "recording", timedelta(hours=1))
     folder.adopt("door", "door")
     folder.sweeper.start()
-    left = {own, new, results_beside(new), camera / "theft.mkv", camera / "theft.results.jsonl"}
+    left = {own, new, results_beside(new), kept, results_beside(kept)}
     try:
         eventually(lambda: set(camera.iterdir()) == left)
     finally:

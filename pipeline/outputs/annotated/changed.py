@@ -21,7 +21,7 @@ from pipeline.media.encoders import Encoding
 from pipeline.media.frames import AvPicture
 from pipeline.media.gops import CodedPicture, Gop, as_broken_link, packet_of
 from pipeline.media.layouts import Orientation
-from pipeline.media.muxing import Muxer
+from pipeline.media.muxing import LONGEST_DELAY, Muxer
 from pipeline.media.packets import Packet
 from pipeline.media.splicing import SourceVideo, SplicedTrack, SpliceEncoder
 from pipeline.outputs.annotated.video import SourceInfo
@@ -38,7 +38,6 @@ _MOST_WAITING_FRAMES, _MOST_WAITING_BYTES = 8192, 256 << 20
 _MOST_GOPS_AHEAD = 128  # of their pictures
 _MOST_SOUND_HELD = 16_384  # packets
 _WORTH_TELLING = 0.1  # of the frames
-_IRREGULAR = "its timestamps are irregular, or some frames are damaged or cut away"
 _NO_IDR = "its GOPs are open, and H.264 can be joined only at a closed one"
 
 
@@ -75,7 +74,7 @@ class ChangedGopsWriter(PictureWriter):
             header, stream = source.open_header()
             cleanup.enter_context(header)
             self._video = video = SourceVideo(stream, source.rate)
-            encoder = SpliceEncoder(video, encoding, threads)
+            encoder = SpliceEncoder(video, encoding, threads, source.duration_s or 0)
             self._muxer = muxer = cleanup.enter_context(open_muxer())
             track = SplicedTrack(muxer, stream, video, encoder, keeps_sei=not style.blurred)
             muxer.add_sound(header, source.name)
@@ -225,7 +224,10 @@ class _Splicer:
         if gop.obstacle:
             return gop.obstacle
         if not self._shows(pictures, shots):
-            return _IRREGULAR
+            is_cut = len(shots) < len(pictures)
+            return "they are only a part of their GOP" if is_cut else "its timestamps are irregular"
+        if shots[-1].time - shots[0].time > LONGEST_DELAY / 2 * self._track.tick:
+            return "it has a long pause"
         if not self._track.can_take([picture.pts or 0 for picture in pictures]):
             return "its frames are reordered further than its header says"
         if self._video.codec == "h264":
@@ -248,9 +250,11 @@ class _Splicer:
         self._end_encoding()
         for shot in shots:
             self._painter.pass_over(shot.frame)
-        finer = int(self._video.tick / self._track.tick)
-        first = round((self.origin or 0) / self._tick)
-        moved = [own._replace(pts=((own.pts or 0) - first) * finer) for own in pictures]
+        finer, first = (
+            float(self._video.tick / self._track.tick),
+            round((self.origin or 0) / self._tick),
+        )
+        moved = [own._replace(pts=round(((own.pts or 0) - first) * finer)) for own in pictures]
         self._last_pts = max(own.pts or 0 for own in moved)
         self._write(self._track.packets(moved))
         self._copied_before, self.copied = gop, self.copied + len(shots)
@@ -271,8 +275,8 @@ class _Splicer:
         self._decoder, self._decoded_until = None, -math.inf
         self.lost += len(self._wanted)
         self._wanted.clear()
-        if pictures := self._encoder.finish():
-            self._write(self._track.packets(pictures))
+        for picture in self._encoder.finish():
+            self._write(self._track.packets([picture]))
 
     def _decode(self, packets: Iterator[Packet | None]) -> None:
         self._decoder = self._decoder or self._video.decoder(self._threads)
@@ -295,8 +299,8 @@ class _Splicer:
         pts = round((shot.time - (self.origin or 0)) / self._track.tick)
         self._last_pts, self.encoded = max(pts, self._last_pts + 1), self.encoded + 1
         frame = self._canvas.frame
-        if pictures := self._encoder.encode(frame, self._last_pts, as_keyframe=starts_a_gop):
-            self._write(self._track.packets(pictures))
+        for picture in self._encoder.encode(frame, self._last_pts, as_keyframe=starts_a_gop):
+            self._write(self._track.packets([picture]))
 
     def _write(self, packets: Sequence[Packet]) -> None:
         held, self._held = self._held, list(packets)

@@ -28,6 +28,7 @@ from pipeline.runtime.health import OutputHealth
 
 log = logging.getLogger(__name__)
 
+_BLOCK = 16  # pixels
 _CODEC_DELAY_S, _LONGEST_LEAD_S = 0.1, 300.0  # more comes of a wrong clock
 
 
@@ -138,7 +139,10 @@ class AnnotatedOutput(Output):
                 raise CannotSpliceError(why)
         header, stream = source.open_header()
         with header:
-            codec = SourceVideo(stream, source.rate).codec
+            video = SourceVideo(stream, source.rate)
+        if self.content.style.blurred and video.margin >= _BLOCK:
+            raise CannotSpliceError("its header crops away pixels that nobody has looked at")
+        codec = video.codec
         if settings.codec not in ("auto", codec):
             raise CannotSpliceError(f"it is {codec}, and --codec asks for {settings.codec}")
 

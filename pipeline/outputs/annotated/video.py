@@ -20,7 +20,7 @@ from pipeline.core.protocols import Packets, Picture, PictureWriter
 from pipeline.core.results import Frame
 from pipeline.errors import RunError, reason
 from pipeline.media.encoders import HIGHEST_RATE, Encoding, thread_count
-from pipeline.media.muxing import Muxer
+from pipeline.media.muxing import LONGEST_DELAY, LONGEST_STEP, Muxer
 from pipeline.media.nvenc import SESSION_LIMIT
 from pipeline.render.canvas import Canvas
 from pipeline.render.figures import draws_on
@@ -33,7 +33,6 @@ log = logging.getLogger(__name__)
 # Ticks a second. Long files get fewer, as any pause may lie between a frame's decoding and its
 # showing, and one at the start twice. Older players take only 28 bits for that in an MP4.
 _TIME_SCALES = (90_000, 30_000, 6000, 1000, 100)
-_MOST_TICKS, _MOST_TICKS_IN_ORDER = 2**28 - 2**22, 2**31 - 2**24
 _PIPED_S = 6 * 3600  # is allowed for, if a video does not state its length
 _MATRIX_TAGS = {"bt709": 1, "bt601": 6}  # FFmpeg's numbers
 _LIMITED_RANGE = 1
@@ -99,14 +98,15 @@ class VideoWriter(PictureWriter):
         ]
         self._canvases = cycle(canvases)
         self._painter, self._style = Painter(canvases[0].colour, style), style
-        self._stretch, self._stretches_drawn_on = -1, 0  # the last that was drawn on, and all
+        self._gop_frames = max(1, round(_USUAL_GOP_S * source.rate))
+        self._written, self._last_drawn, self._gops_drawn_on = 0, -1, 0
         self._source, is_file = source, bool(source.open_header) and not encoding.is_live
         duration_s = source.duration_s or _PIPED_S * is_file
         scale = next(
-            (s for s in _TIME_SCALES if s * 2 * duration_s < _MOST_TICKS), _TIME_SCALES[-1]
+            (s for s in _TIME_SCALES if s * 2 * duration_s < LONGEST_DELAY), _TIME_SCALES[-1]
         )
         self._tick = Fraction(1, scale)
-        self._longest_still_s = (_MOST_TICKS_IN_ORDER if encoding.is_live else _MOST_TICKS) / scale
+        self._longest_still_s = (LONGEST_STEP if encoding.is_live else LONGEST_DELAY) / scale
         self._frame_ticks = max(1, round(scale / source.rate))
         self._last_pts = -1
         self._frame_count = 0
@@ -126,6 +126,7 @@ class VideoWriter(PictureWriter):
             cleanup.enter_context(self._muxer)
             if header:
                 self._muxer.add_sound(header, source.name)
+                self._longest_still_s = min(self._longest_still_s, self._muxer.longest_pause_s)
             self._encoder = WorkerPool("encode", 1, _CANVASES)
             cleanup.callback(self._encoder.close)
             self._cleanup = cleanup.pop_all()
@@ -136,9 +137,9 @@ class VideoWriter(PictureWriter):
         self._painter.paint(canvas.show(picture), frame, picture.time, canvas.beside)
         self._last_pts = max(round(self._time_of(picture) / self._tick), self._last_pts + 1)
         canvas.frame.pts, canvas.frame.time_base = self._last_pts, self._tick
-        if self._stretch < self._stretch_now and draws_on(frame, self._style):
-            self._stretch = self._stretch_now
-            self._stretches_drawn_on += 1
+        gop, self._written = self._written // self._gop_frames, self._written + 1
+        if gop > self._last_drawn and draws_on(frame, self._style):
+            self._last_drawn, self._gops_drawn_on = gop, self._gops_drawn_on + 1
         if self._keyframe_at is not None:
             is_due = picture.time >= self._keyframe_at
             canvas.frame.pict_type = PictureType.I if is_due else PictureType.NONE
@@ -160,13 +161,9 @@ class VideoWriter(PictureWriter):
                 self._submit(frame)
             self._submit(None)
             self._wait(0)
-        fewest = max(_FEWEST_GOPS_FOR_ADVICE, 2 * self._stretches_drawn_on)
-        if self.on_mostly_empty and self._stretch_now >= fewest:
+        fewest = max(_FEWEST_GOPS_FOR_ADVICE, 2 * self._gops_drawn_on)
+        if self.on_mostly_empty and self._written >= fewest * self._gop_frames:
             self.on_mostly_empty()
-
-    @property
-    def _stretch_now(self) -> int:
-        return self._last_pts // (_USUAL_GOP_S * self._tick.denominator)
 
     def _time_of(self, picture: Picture) -> float:
         """The video starts at its own first picture, and its sound is moved with it."""

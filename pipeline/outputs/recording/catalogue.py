@@ -1,16 +1,19 @@
 """Finds the segments of one camera that lie between two times, and the gaps between them."""
 
+import logging
 import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 import av
 from av.container import InputContainer
 
+from pipeline.config.text import seconds_in
 from pipeline.config.times import Zone
 from pipeline.core.pictures import Size
 from pipeline.errors import InputError, SourceError, reason
@@ -18,9 +21,12 @@ from pipeline.media.containers import creation_time, open_video, rate_of
 from pipeline.outputs.recording.folder import mark_of
 from pipeline.outputs.recording.sweeper import tags_in
 
+log = logging.getLogger(__name__)
+
 _NAME = re.compile(r"(.+)-([0-9]{8}T[0-9]{6})Z(?:_([0-9]+))?\.(?:mkv|mov)")
 _SHORTEST_GAP_S = 1.5  # a segment's start is when its first packet came, which may be late
 _LONGEST_CARD_S = 60.0
+_END_S, _ROUNDING_S = 1.0, 0.5  # of a file's stated length: what is read, and how far it may be off
 _ON_DISK_AFTER_S = 3.0
 _MOST_CAMERAS_NAMED = 5
 
@@ -87,7 +93,9 @@ class Catalogue:
             paths = [p for p in folder.iterdir() if p.suffix.lower() in (".mkv", ".mov")]
         except OSError as error:
             raise InputError(f"Cannot read the recordings {folder}: {reason(error)}.") from None
-        names = {path.name: path for path in paths if _NAME.fullmatch(path.name)}
+        stems = {path: match[1] for path in paths if (match := _NAME.fullmatch(path.name))}
+        usual = folder.name if folder.name in stems.values() else mode(stems.values() or [""])
+        names = {path.name: path for path, stem in stems.items() if stem == usual}
         for path in sorted(set(paths) - set(names.values())):
             names.setdefault(_first_name(path), path)
         matches = [match for name in names if (match := _NAME.fullmatch(name))]
@@ -122,7 +130,7 @@ class Catalogue:
         reached, slack = since, _SHORTEST_GAP_S
         for entry in (e for e in self._entries[max(0, before - 1) :] if e.start < last):
             try:
-                segment = _segment(entry)
+                segment = _segment(entry, on_fault)
             except SourceError as error:
                 if not _is_being_written(entry.path):
                     on_fault(str(error))
@@ -132,6 +140,11 @@ class Catalogue:
                 continue
             if reached is not None and segment.start - reached > slack:
                 pieces.append(Gap(reached, segment.start))
+            if pieces and reached is not None and reached - segment.start > slack:
+                log.warning(
+                    "%s overlaps the segment before, as if a clock was set back. Both are shown.",
+                    segment.path,
+                )
             pieces.append(Part(segment, max(0.0, first - segment.start), last - segment.start))
             reached = end
         if until and reached and pieces:
@@ -167,7 +180,7 @@ def _is_being_written(path: Path) -> bool:
     return False
 
 
-def _segment(entry: _Entry) -> Segment:
+def _segment(entry: _Entry, on_fault: Callable[[str], None]) -> Segment:
     container, video = open_video(str(entry.path))
     with container:
         picture, period = video.codec_context, float(1 / rate_of(video))
@@ -175,12 +188,18 @@ def _segment(entry: _Entry) -> Segment:
         start = creation_time(container) or entry.start
         with suppress(ValueError):
             start = datetime.fromisoformat(container.metadata.get("date", "")).timestamp()
-        seconds = (container.duration or 0) / av.time_base
-        # A file that was never closed states no length, and FFmpeg may guess one.
-        if not seconds or not (video.duration or "DURATION" in video.metadata):
-            seconds = _length_by_reading(container, video, period)
+        # A file that was never closed states no length, and one that was cut a wrong one.
+        stated = seconds_in(video.metadata.get("DURATION", ""))
+        stated = stated or float((video.duration or 0) * (video.time_base or 0))
+        seconds = _length_from(stated - _END_S, container, video, period)
+        if not seconds and stated > _END_S:
+            again, its_video = open_video(str(entry.path))
+            with again:
+                seconds = _length_from(0, again, its_video, period)
         if not (seconds and picture.width):
             raise SourceError(f"{entry.path} holds no picture.")
+        if stated - seconds > max(_ROUNDING_S, 3 * period) and not _is_being_written(entry.path):
+            on_fault(f"{entry.path} is damaged: its last {stated - seconds:,.1f} s are missing.")
         return Segment(
             entry.path,
             entry.name,
@@ -194,9 +213,15 @@ def _segment(entry: _Entry) -> Segment:
         )
 
 
-def _length_by_reading(container: InputContainer, video: av.VideoStream, period: float) -> float:
-    latest = None
+def _length_from(
+    start_s: float, container: InputContainer, video: av.VideoStream, period: float
+) -> float:
+    """By reading on from the keyframe before this time. 0 if no whole keyframe is found."""
+    end, tick = 0.0, float(video.time_base or 0)
     with suppress(av.FFmpegError):
+        if start_s > 0:
+            container.seek(round(start_s * av.time_base))
         for packet in container.demux(video):
-            latest = latest if packet.pts is None else max(packet.pts, latest or 0)
-    return 0.0 if latest is None else float(latest * (video.time_base or 0)) + period
+            if packet.pts is not None and not packet.is_corrupt and (end or packet.is_keyframe):
+                end = max(end, packet.pts * tick + period)
+    return end

@@ -39,6 +39,18 @@ class Placed(NamedTuple):
     end: float
     offset: float = 0.0  # that is added to a segment's own times
 
+    def moment_at(self, time: float) -> float:
+        """When a time of the joined file was, in seconds since 1970."""
+        if isinstance(piece := self.piece, Gap):
+            return piece.start + (time - self.start) * (piece.end - piece.start) / piece.card_s
+        return piece.segment.start + time - self.offset
+
+    def time_of(self, moment: float) -> float:
+        """The reverse, up to its end."""
+        first, last = self.moment_at(self.start), self.moment_at(self.end)
+        share = min(1.0, (moment - first) / max(last - first, 1e-9))
+        return self.start + share * (self.end - self.start)
+
 
 class JoinedSound:
     """One track of all parts' sound. Where some of it is missing, it is encoded, with silence."""

@@ -29,7 +29,7 @@ Finder = Callable[[], Iterable[tuple[Path, Marks]]]
 _TICK_S = 0.25
 _PARTING_S = 1.0
 _ABANDONED_AFTER_S = 300.0  # a writer closes its file long before that, unless it is killed
-_STAMPED = re.compile(r".*[0-9]{8}T[0-9]{6}Z(_[0-9]+)?")
+_STAMP = "-[0-9]{8}T[0-9]{6}Z(_[0-9]+)?"
 _FIRST_NAME = re.compile(r".*Z(_[2-9])?")
 
 
@@ -200,8 +200,9 @@ class Sweeper:
 
 def _follow_or_delete(results: Path) -> None:
     """Results whose segment has lost its name. If that was renamed, so are they."""
+    unchanged = re.compile(re.escape(results.parent.name) + _STAMP)
     for video in results.parent.glob("*.m[ko]v") if results.exists() else ():
-        title = "" if _STAMPED.fullmatch(video.stem) else tags_in(video).get("title")
+        title = "" if unchanged.fullmatch(video.stem) else tags_in(video).get("title")
         if title and Path(title).stem + RESULTS_SUFFIX == results.name:
             if not results_beside(video).exists():
                 results.rename(results_beside(video))
