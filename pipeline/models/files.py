@@ -99,6 +99,9 @@ def parse_model(name: str, data: bytes, folder: Path | None = None) -> ModelFile
         raise InputError(
             f"The network in {name} is empty: no layers or no outputs. Export it again."
         )
+    # Protobuf gives bytes for a name that is not UTF-8.
+    if any(isinstance(n, bytes) for node in graph.graph.node for n in (*node.input, *node.output)):
+        raise InputError(f"{name} is damaged: a tensor's name is no text. Export it again.")
     for weights in _load_outside_weights(name, graph, folder):
         digest.update(weights.raw_data)
     return ModelFile(name, digest.hexdigest(), graph, _metadata(graph))

@@ -110,7 +110,7 @@ def test_a_slow_decoder_skips_the_ends_of_gops_and_counts_them(
     [stream], times = run.video.stats()["streams"], [frame.time for frame in run.frames["a"]]
     missing = round(25 * (times[-1] - times[0])) + 1 - len(times)
     assert 0 < missing <= stream["undecoded"] + stream["dropped"] <= missing + 24
-    for path in tmp_path.glob("record/a/*"):
+    for path in tmp_path.glob("record/a/*.m*"):
         assert len(media.times_of(path)) >= len(times) + missing
 
 

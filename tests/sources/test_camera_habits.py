@@ -93,7 +93,7 @@ def test_mjpeg_needs_no_first_boundary(field, tmp_path, most, decoded, ends_with
 def test_a_snapshot_url_is_polled_as_one_stream(field, tmp_path):
     stream, lines = run_case(field, tmp_path, "snapshot_url")
     assert (stream["gaps"], stream["errors"]) == ([], 0) and 12 <= len(lines) <= 21
-    [recording] = tmp_path.glob("snapshots/*/*")
+    [recording] = tmp_path.glob("snapshots/*/*.m*")
     assert len(media.times_of(recording)) >= len(lines)
 
 
@@ -165,7 +165,7 @@ def test_the_small_stream_is_analysed_and_the_large_one_recorded_in_step(
         run.more("a", 30)
         frames = run.more("a", 40)[:35]
     assert {(frame.width, frame.height) for frame in frames} == {(media.WIDTH, media.HEIGHT)}
-    [segment], clips = tmp_path.glob("record/a/*"), list(tmp_path.glob("clips/a/*.mp4"))
+    [segment], clips = tmp_path.glob("record/a/*.m*"), list(tmp_path.glob("clips/a/*.mp4"))
     for path in (segment, *clips):
         with av.open(path) as container:
             assert container.streams.video[0].codec_context.width == 2 * media.WIDTH
