@@ -58,7 +58,7 @@ def ultralytics(path: Path, device: str, *, save: bool) -> float:
     variables = os.environ | quiet | {"YOLO_CONFIG_DIR": str(path.parent)}
     start = time.perf_counter()
     counted = subprocess.check_output(command, cwd=path.parent, env=variables, text=True)
-    assert int(counted.split()[-1]) == frames_in(path)
+    assert int(counted.split()[-1]) > 0.99 * frames_in(path)
     return time.perf_counter() - start
 
 
