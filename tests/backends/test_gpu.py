@@ -76,7 +76,7 @@ def test_what_a_command_loads_ahead_changes_no_result(gpu, toy, tmp_path):
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
 def test_changed_gops_are_drawn_on_after_nvdec_has_read_them(gpu, toy, tmp_path, codec):
     pictures = (media.scene(index) * np.uint8(index == 205) for index in range(400))
-    options = {"g": "20", "sc_threshold": "0", "x265-params": "log-level=none:scenecut=0"}
+    options = {"g": "20", f"{codec[3:]}-params": "scenecut=0"}
     source, output = (
         media.write_video(tmp_path / "a.mp4", pictures, codec, options=options),
         tmp_path / "b.mp4",

@@ -9,7 +9,6 @@ import pytest
 from pipeline import Detections, Pipeline
 from tests.helpers import media, site
 from tests.helpers.needs import DATA
-from tests.transcode.test_real_footage import derived
 
 CHECKS = np.uint8(np.indices((media.HEIGHT, media.WIDTH)).sum(axis=0) // 2 % 2)[..., None] * 60
 LEFT_HALF = [[0, 0], [0.5, 0], [0.5, 1], [0, 1]]
@@ -74,7 +73,8 @@ def test_the_results_are_those_of_a_run_without_it(yolox, tmp_path, device, more
         frames = Pipeline(clip, yolox, device=device, **settings, **more)
         return [frame.detections.xyxy.tolist() for frame in frames]
 
-    clip = derived(tmp_path / "a.mp4", "trim=end_frame=8")
+    video = cv2.VideoCapture(str(DATA / "clips/vtest.avi"))
+    clip = media.write_video(tmp_path / "a.mp4", [video.read()[1][..., ::-1] for _ in range(8)])
     for plain, blurred in zip(
         results(), results(blur="person", output=tmp_path / "o.mp4"), strict=True
     ):

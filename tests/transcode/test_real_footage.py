@@ -10,7 +10,7 @@ import pytest
 
 from tests.helpers import media
 from tests.helpers.command import pipeline
-from tests.helpers.needs import DATA, need
+from tests.helpers.needs import DATA, need, need_program
 
 pytestmark = pytest.mark.timeout(300)
 NANO = DATA / "models/yolox_nano.onnx"
@@ -37,7 +37,7 @@ def people():
 
 def derived(path, filters):
     quickly = ["-c:v", "libx264", "-preset", "ultrafast", "-crf", "10", "-fps_mode", "passthrough"]
-    source = ["ffmpeg", "-v", "error", "-i", DATA / "clips/vtest.avi"]
+    source = [need_program("ffmpeg"), "-v", "error", "-i", DATA / "clips/vtest.avi"]
     subprocess.run([*source, "-vf", filters, *quickly, path], check=True)
     return path
 
