@@ -81,7 +81,8 @@ def render(
             Highlights(around_s, only_events) if highlights or only_events else None,
             None if at is None else _seconds(at, "--at"),
         )
-        if since or until or (results is None and Path(video).is_dir()):
+        has_segments = len(list(Path(video).glob("*-*T*Z*.m[ko]v"))) > 1
+        if since or until or has_segments or (results is None and Path(video).is_dir()):
             faults = _render_recordings(settings, results, options, since, until)
         elif results is None:
             raise InputError(f"Give the results after {video}, as --jsonl has written them.")

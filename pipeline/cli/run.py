@@ -81,12 +81,9 @@ def run(
         )
 
         from pipeline.cli.progress import CommandPipeline
-        from pipeline.outputs.jsonl import JsonLinesOutput
 
         video = CommandPipeline(settings, config)
         video.site.scales_by_itself = True
-        if lines := video.site.outputs.find(JsonLinesOutput):
-            lines.allow_lag()
         # The user's code may count on a proper end, to close its own files.
         if not (settings.on_detect or settings.on_frame) and Lifetime.may_end_at_once():
             video.site.worker.frees_resources = False

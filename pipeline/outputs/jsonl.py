@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future
-from contextlib import closing
 from datetime import datetime
 from functools import partial
 from itertools import repeat
@@ -13,20 +11,16 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.config.settings import Settings
 from pipeline.config.text import printable
 from pipeline.core.detections import DETAILS, Detections, details_of
 from pipeline.core.events import Event
 from pipeline.core.masks import Rle
-from pipeline.core.protocols import Source
 from pipeline.core.results import Batch, Classes, Counts, areas_of, column
 from pipeline.core.values import as_json
 from pipeline.errors import InputError, UserCodeError
 from pipeline.kernels.json_vectors import json_vectors
 from pipeline.kernels.rounding import rounded
-from pipeline.outputs.files import OutputFiles, is_borrowed
 from pipeline.outputs.lines import LinesOutput
-from pipeline.runtime.threads import WorkerPool
 
 JSON = "json"  # the column
 _LONG_VECTOR = 64
@@ -230,47 +224,7 @@ class JsonLinesOutput(LinesOutput):
 
     name = "jsonl"
 
-    def __init__(self, settings: Settings, sources: Sequence[Source], files: OutputFiles) -> None:
-        super().__init__(settings, sources, files)
-        self._helper: WorkerPool | None = None
-        self._pending: Future[None] | None = None
-        self._may_lag = False
-        self._has_only_files = bool(sources) and not any(source.is_live for source in sources)
-
-    def allow_lag(self) -> None:
-        """For a caller that changes no batch: each may be written during the steps of the next.
-
-        That pays with second models, whose steps mostly wait, and whose answers are long.
-        """
-        settings = self.settings
-        may_change = settings.on_detect or settings.on_frame or settings.address_to_serve
-        is_plain = self._has_only_files and not is_borrowed(self.pattern())
-        self._may_lag = bool(settings.secondary and is_plain and not may_change)
-
     def write(self, batch: Batch) -> None:
-        if not self._may_lag:
-            self._write(batch)
-            return
-        self._helper = self._helper or WorkerPool("jsonl", 1, 1)
-        self._wait()
-        self._pending = self._helper.submit(partial(self._write, batch))
-
-    def forget(self, stream: str) -> None:
-        self._wait()
-        super().forget(stream)
-
-    def close(self) -> None:
-        with closing(self.lines):
-            if self._helper:
-                self._helper.close()
-            self._wait()
-
-    def _wait(self) -> None:
-        pending, self._pending = self._pending, None
-        if pending:
-            pending.result()
-
-    def _write(self, batch: Batch) -> None:
         if JSON in batch.columns:
             self.lines.write(batch, json_of(batch), lambda lines: b"\n".join([*lines, b""]))
         else:

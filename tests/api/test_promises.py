@@ -90,6 +90,17 @@ def test_stored_results_of_0_2_are_drawn_and_a_stored_plan_is_followed(folder):
     assert max(picture.max() for _, picture in media.read_video("b.mp4")) < 30
 
 
+@pytest.mark.parametrize(
+    "stored", [("recordings-0.2/door", "recordings-0.2/all.jsonl"), ("recordings-0.3/door",)]
+)
+def test_stored_recordings_are_joined_and_drawn(folder, stored):
+    run = pipeline("render", *stored, "-o", "a.mp4", "--draw", "boxes", "--colours", "white")
+    assert not run.returncode and "Warning" not in run.stderr, run.stderr
+    frames = media.read_video("a.mp4")
+    assert len(frames) == sum(len(media.times_of(path)) for path in (folder / stored[0]).glob("*.mkv"))
+    assert all(picture.min(axis=2).max() > 150 for _, picture in frames[5:15])
+
+
 def test_stored_logins_give_their_camera(folder):
     _, logins = SavedEdits("store-1.db").load()
     assert check_camera("gate", logins["gate"], "The store").user == "viewer"
