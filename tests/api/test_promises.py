@@ -97,7 +97,9 @@ def test_stored_recordings_are_joined_and_drawn(folder, stored):
     run = pipeline("render", *stored, "-o", "a.mp4", "--draw", "boxes", "--colours", "white")
     assert not run.returncode and "Warning" not in run.stderr, run.stderr
     frames = media.read_video("a.mp4")
-    assert len(frames) == sum(len(media.times_of(path)) for path in (folder / stored[0]).glob("*.mkv"))
+    assert len(frames) == sum(
+        len(media.times_of(path)) for path in (folder / stored[0]).glob("*.mkv")
+    )
     assert all(picture.min(axis=2).max() > 150 for _, picture in frames[5:15])
 
 
