@@ -3,6 +3,7 @@
 import ctypes
 import os
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -45,5 +46,7 @@ def fails_for_bad(frame):
 
 def breaks_a_stage_once(frame):
     """As a fault of the GPU would: the next batch fails outside the user's code."""
-    if frame.stream == "a" and frame.index == 5:
+    mark = Path(os.environ["BROKEN_ONCE"])  # a busy machine may drop any one frame
+    if frame.stream == "a" and frame.index >= 5 and not mark.exists():
+        mark.touch()
         runner.copy_out = None

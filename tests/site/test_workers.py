@@ -245,7 +245,8 @@ def test_a_camera_that_keeps_crashing_its_worker_is_set_aside(toy, url, caplog):
 
 
 @pytest.mark.slow
-def test_a_worker_whose_stage_fails_is_started_again(device, toy, url):
+def test_a_worker_whose_stage_fails_is_started_again(device, toy, url, tmp_path, monkeypatch):
+    monkeypatch.setenv("BROKEN_ONCE", str(tmp_path / "mark"))
     settings = {"workers": 2, "on_frame": f"{STEPS}:breaks_a_stage_once", "device": device}
     with watching(model=toy, cameras=dict.fromkeys("ab", url), **settings) as run:
         eventually(lambda: len(run.frames["a"]) > 20, 90)

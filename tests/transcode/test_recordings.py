@@ -55,7 +55,9 @@ def record(tmp_path, monkeypatch):
                 if copied := copy.copy(packet, arrived):
                     take(copied)
                 if is_video and (place := packets.place_of(arrived)):
-                    size = {"width": video.width, "height": video.height}
+                    size = {
+                        side: getattr(video.codec_context, side) for side in ("width", "height")
+                    }
                     line = {"stream": "door", "frame": round(shown * 25), "time": shown, **size}
                     box = [x := line["frame"] % 200, 100, x + 40, 160]
                     lines.append(line | {"detections": [{"box": box}], "recording": place})
