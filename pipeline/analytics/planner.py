@@ -169,10 +169,8 @@ class Planner:
             and (window := own.mask.window()).pixels.size
         ):
             window = self._grown(window)
-            rows, columns = window.place
-            corners = columns.start, rows.start, columns.stop, rows.stop
             mask = Rle.of(window, own.mask.size)
-            return Area(corners, track.label, track.number, mask, own)
+            return Area(window.box, track.label, track.number, mask, own)
         # A box may hold only the head of somebody who is half covered, so its neighbours count too.
         near = seen[max(0, at - 4) : at + 5] if own else ()
         boxes = [one.box for one in near if abs(one.time - time) < _NEARBY_S]

@@ -27,6 +27,11 @@ class Window(NamedTuple):
         height, width = self.pixels.shape
         return np.s_[self.top : self.top + height, self.left : self.left + width]
 
+    @property
+    def box(self) -> tuple[int, int, int, int]:
+        rows, columns = self.place
+        return columns.start, rows.start, columns.stop, rows.stop
+
 
 class Rle(msgspec.Struct, frozen=True, gc=False):
     """The lengths of the runs down each column in turn, starting with one that is not set."""

@@ -65,6 +65,11 @@ def sound_track(
     return EncodedSound(container, source, name)
 
 
+def stream_holder() -> OutputContainer:
+    """For descriptions of streams that must outlive their file. Nothing is written to it."""
+    return av.open(io.BytesIO(), "w", format="null")
+
+
 def _clone(packet: Packet, stream: av.stream.Stream | None, shift_s: float = 0.0) -> Packet:
     """It shares the data. Writing changes a packet, and several outputs get the same one."""
     clone: Packet = av.Packet(packet)
@@ -176,7 +181,7 @@ class EncodedSound:
 
     def go_on_with(self, source: av.AudioStream) -> None:
         """The next packets are this stream's. Its file may be closed before the last is taken."""
-        self._holder = av.open(io.BytesIO(), "w", format="null")
+        self._holder = stream_holder()
         self._decoder = self._holder.add_stream_from_template(source, opaque=True).codec_context
 
     def take(self, packet: Packet | None, shift_s: float = 0.0) -> list[Packet]:

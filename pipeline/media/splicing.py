@@ -149,6 +149,11 @@ class SpliceEncoder:
         self.sets = self._renumbered(sets_in_header(source.codec, self._encoder.extradata))
         self._reader = UnitReader(source.codec, None)
 
+    @property
+    def header(self) -> bytes:
+        """For a track that holds both the source's pictures and these."""
+        return header_of(self._source.codec, [*self._source.sets, *self.sets])
+
     def encode(self, frame: av.VideoFrame, pts: int, *, as_keyframe: bool) -> list[CodedPicture]:
         self._encoder = self._encoder or self._open()
         frame.pts, frame.time_base = pts, self.tick
@@ -216,7 +221,7 @@ class SplicedTrack:
     ) -> None:
         codec = self._codec = source.codec
         self._stream = muxer.container.add_stream_from_template(template, opaque=True)
-        self._stream.codec_context.extradata = header_of(codec, [*source.sets, *encoder.sets])
+        self._stream.codec_context.extradata = encoder.header
         self._stream.time_base = self.tick = encoder.tick
         muxer.set_time_scale(self.tick.denominator)
         if codec == "hevc":

@@ -11,9 +11,8 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import av
-from av.container import OutputContainer
 
-from pipeline.media.muxing import G711, Muxer
+from pipeline.media.muxing import G711, Muxer, stream_holder
 from pipeline.media.packets import Packet, with_prefix
 from pipeline.media.timing import ClockCheck
 
@@ -86,18 +85,13 @@ class _DecodingTimes:
         return decoder.reorder_depth
 
 
-def _holder() -> OutputContainer:
-    """For descriptions of streams. Nothing is written to it."""
-    return av.open(io.BytesIO(), "w", format="null")
-
-
 class StreamCopy:
     """One connection's video and sound. Closing it frees its streams, so these are copies."""
 
     def __init__(
         self, video: av.VideoStream, sound: av.AudioStream | None, *, has_timestamps: bool
     ) -> None:
-        self._holder = _holder()
+        self._holder = stream_holder()
         self._has_timestamps = has_timestamps
         self._video = self._holder.add_stream_from_template(video, opaque=True)
         self._clocks, self._video_index = {video.index: _Clock()}, video.index
@@ -157,7 +151,7 @@ class StreamCopy:
             muxer.container.metadata.update(tags, creation_time=created, date=created)
             if not self._describe_from(first.packet, muxer):
                 muxer.copy_video(self._video)
-            sounds = _holder()  # a file that transcodes sound needs a decoder of its own
+            sounds = stream_holder()  # a file that transcodes sound needs a decoder of its own
             for sound in self._holder.streams.audio:
                 sounds.add_stream_from_template(self._video, opaque=True)
                 sounds.add_stream_from_template(sound, opaque=True)

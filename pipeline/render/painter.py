@@ -92,12 +92,11 @@ class Painter:
             for index, (plane, step) in enumerate(zip(planes, self._steps, strict=True)):
                 draw_cpu.draw(plane, index, step, marks, self._atlas.glyphs)
 
-    def paint_bgr(self, bgr: Bytes, frame: Frame) -> None:
-        """In place, on an array as OpenCV has it. The painter's colour must be RGB."""
-        self.paint([bgr[..., channel] for channel in (2, 1, 0)], frame)
+    def paint_bgr(self, bgr: Bytes, frame: Frame, time: float | None = None) -> Bytes:
+        """Paints on an array as OpenCV has it and returns it, or a new one for two panels.
 
-    def painted(self, bgr: Bytes, frame: Frame, time: float | None = None) -> Bytes:
-        """As `paint_bgr`, and returns the array, or a new one that has two panels."""
+        The painter's colour must be RGB.
+        """
         whole = np.hstack([bgr, bgr]) if self.panels > 1 else bgr
         own, *beside = ([p[..., c] for c in (2, 1, 0)] for p in np.hsplit(whole, self.panels))
         self.paint(own, frame, time, *beside)

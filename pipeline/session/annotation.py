@@ -31,4 +31,4 @@ def annotated(image: Bytes, results: Frame | Detections, settings: Settings) -> 
     style = Style(blurred, checked_font(settings.font, ()))
     painter = Painter(RGB, style.with_choices(settings.part(DrawOptions), ()))
     bgr = np.array(ArrayPicture(image).snapshot()())
-    return painter.painted(bgr, replace(results, detections=found))
+    return painter.paint_bgr(bgr, replace(results, detections=found))

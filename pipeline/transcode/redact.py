@@ -150,13 +150,8 @@ class Redaction:
             return Frame("", index, picture.time, *size, whole)
         line.detections += self._boxes_of_areas(line)
         for one in line.detections:
-            if one.mask:  # a box that somebody has changed counts, and its mask no longer
-                rows, columns = one.mask.window().place
-                one.mask = (
-                    one.mask
-                    if one.box == (columns.start, rows.start, columns.stop, rows.stop)
-                    else None
-                )
+            if one.mask and one.box != one.mask.window().box:
+                one.mask = None  # a box that somebody has changed counts, and its mask no longer
         boxes = strays.cleared(line) if self._options.keep else line.detections
         for one in boxes:
             one.data = None

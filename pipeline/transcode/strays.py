@@ -60,6 +60,5 @@ def _cut(stray: Box, holes: list[Box], line: Line) -> bool:
         rest[y1:y2, x1:x2] = False
     if rest.any() and not np.array_equal(rest, pixels):
         stray.mask = Rle.of(Window(left, top, rest), (line.height, line.width))
-        rows, columns = stray.mask.window().place
-        stray.box = columns.start, rows.start, columns.stop, rows.stop
+        stray.box = stray.mask.window().box
     return bool(rest.any())

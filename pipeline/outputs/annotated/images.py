@@ -23,7 +23,7 @@ def annotated_image(
         size = picture.layout.size.within(Size(max(1, width // painter.panels), height))
         bgr = cv2.resize(bgr, size, interpolation=cv2.INTER_AREA).astype(bgr.dtype, copy=False)
     time = None if picture.file else picture.time
-    encoded, content = cv2.imencode(Path(path).suffix, painter.painted(bgr, frame, time))
+    encoded, content = cv2.imencode(Path(path).suffix, painter.paint_bgr(bgr, frame, time))
     if not encoded:
         raise RunError(f"cannot encode {path}. Write it as .png.")
     return content.tobytes()

@@ -10,7 +10,6 @@ from pipeline.media.containers import open_video, rate_of
 from pipeline.media.encoders import Encoding
 from pipeline.media.gops import packet_of
 from pipeline.media.packets import Packet
-from pipeline.media.parameter_sets import header_of
 from pipeline.media.splicing import SourceVideo, SpliceEncoder
 from pipeline.outputs.recording.catalogue import Gap, Segment
 
@@ -23,7 +22,7 @@ class CardEncoder:
         with container:
             source = SourceVideo(video, rate_of(video))
         self._encoder, self._size, self._zone = SpliceEncoder(source, encoding, 1), like.size, zone
-        self.header = header_of(source.codec, [*source.sets, *self._encoder.sets])  # of that track
+        self.header = self._encoder.header
 
     def packets(self, gap: Gap) -> list[Packet]:
         """One for each of the gap's `card_times`."""
