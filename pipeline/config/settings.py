@@ -65,6 +65,11 @@ def _as_devices(devices: Any, _: str) -> Any:
     return ",".join(dict.fromkeys(part.strip() for part in parts))
 
 
+def gpu_index(device: str) -> int:
+    """The number of the first GPU in a `device` setting, or 0 if it gives none."""
+    return int(device.split(",")[0].partition(":")[2] or 0)
+
+
 class Settings(ModelSettings, frozen=True, kw_only=True):
     """Every setting of a run. The annotations drive the checks, the flags and their help."""
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import av
 
-from pipeline.config.settings import PRESETS
+from pipeline.config.settings import PRESETS, gpu_index
 from pipeline.core.pictures import Size
 from pipeline.errors import InputError
 from pipeline.media import nvenc
@@ -67,7 +67,7 @@ class Encoding(NamedTuple):
             raise InputError(
                 f"A {suffix} file cannot hold {codec}. Use .mp4, or --codec {' or '.join(allowed)}."
             )
-        gpu = int(wanted.device.partition(":")[2] or 0)
+        gpu = gpu_index(wanted.device)
         encoders = tuple(encoder for encoder in _ENCODERS[codec] if opens(encoder, gpu))
         if not encoders:
             raise InputError(f"This FFmpeg has no {codec} encoder. Choose another --codec.")

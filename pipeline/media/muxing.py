@@ -277,10 +277,11 @@ class Muxer:
         if self.container.format.name in ("mp4", "mov"):
             self.container.container_options["video_track_timescale"] = str(ticks)
 
-    def tag_as_hvc1(self, hevc: av.VideoStream) -> None:
-        """In MP4 and MOV, Apple's players take HEVC under no other tag."""
-        if self.container.format.name in ("mp4", "mov"):
-            hevc.codec_context.codec_tag = "hvc1"
+    def set_codec_tag(self, video: av.VideoStream) -> None:
+        """Tags HEVC in MP4 and MOV as hvc1, since Apple's players take it under no other tag."""
+        codec = video.codec_context
+        if codec.codec.canonical_name == "hevc" and self.container.format.name in ("mp4", "mov"):
+            codec.codec_tag = "hvc1"
 
     def add_sound(self, source: InputContainer | OutputContainer, name: str) -> None:
         for stream in source.streams.audio if self._sound != "none" else ():

@@ -224,8 +224,7 @@ class SplicedTrack:
         self._stream.codec_context.extradata = encoder.header
         self._stream.time_base = self.tick = encoder.tick
         muxer.set_time_scale(self.tick.denominator)
-        if codec == "hevc":
-            muxer.tag_as_hvc1(self._stream)
+        muxer.set_codec_tag(self._stream)
         self._kept = {*CODECS[codec].slices, _END_OF_SEQUENCE[codec], *_SEI[codec] * keeps_sei}
         self._depth, self._period = source.reorder_depth, round(1 / (source.rate * self.tick)) or 1
         self._decoding_times: deque[int] = deque()

@@ -157,8 +157,7 @@ class StreamCopy:
                 sounds.add_stream_from_template(sound, opaque=True)
             muxer.add_sound(sounds, path)
             stream = muxer.container.streams.video[0]
-            if stream.codec_context.codec.canonical_name == "hevc":
-                muxer.tag_as_hvc1(stream)
+            muxer.set_codec_tag(stream)
         except BaseException:
             muxer.container.close()
             raise

@@ -24,11 +24,6 @@ class EngineOptions(NamedTuple):
     opt_batch: int | None
     workspace: int | None
 
-    @property
-    def gpu_index(self) -> int:
-        """The first, if there are several."""
-        return int(self.device.split(",")[0].partition(":")[2] or 0)
-
 
 def choose_precision(options: EngineOptions, usual: str) -> str:
     if options.precision == "auto":

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from pipeline.backends.tensorrt.preload import EnginePreload
-from pipeline.config.settings import Settings
+from pipeline.config.settings import Settings, gpu_index
 from pipeline.sources.parallel.spares import SpareDecoders
 
 
@@ -13,7 +13,7 @@ def preloading(settings: Settings, *, is_bound_by_decoding: bool) -> Iterator[No
     """Spare decoders are only for a run that will use all that it can get."""
     with ExitStack() as stack:
         if settings.device != "cpu" and not settings.ray:
-            index = int(settings.device.split(",")[0].partition(":")[2] or 0)
+            index = gpu_index(settings.device)
             engines = stack.enter_context(EnginePreload(settings, index))
             reads_less = settings.realtime or settings.max_frames or settings.duration
             uses_nvdec = engines.has_a_guess and settings.decoder != "cpu" and settings.sources

@@ -98,11 +98,10 @@ def test_it_says_why_nvenc_is_not_used(monkeypatch, version, cause):
     assert cause in nvenc.why_refused("h264_nvenc") and "Arm" in nvenc.why_refused("hevc_nvenc")
 
 
-def test_nvenc_encodes_on_the_chosen_gpu(monkeypatch):
+@pytest.mark.parametrize("device", ["cuda:2", "cuda:2,cuda:0"])
+def test_nvenc_encodes_on_the_first_chosen_gpu(monkeypatch, device):
     monkeypatch.setattr(encoders, "opens", lambda encoder, gpu: gpu == 2)
-    encoding = encoders.Encoding.of(
-        Settings(device="cuda:2").part(encoders.EncoderOptions), "a.mp4"
-    )
+    encoding = encoders.Encoding.of(Settings(device=device).part(encoders.EncoderOptions), "a.mp4")
     assert encoding.options(encoding.encoders[0])["gpu"] == "2"
 
 

@@ -270,6 +270,14 @@ def test_redact_copies_no_pixels_that_a_header_crops_away(toy, tmp_path, caplog,
     assert "crops away" in caplog.text and len(encoded_frames(source, tmp_path / "out.mp4")) == 20
 
 
+@pytest.mark.parametrize("reencode", ["all", "changed"])
+def test_hevc_has_the_tag_that_apple_takes(toy, tmp_path, reencode):
+    source, output = make(tmp_path / "a.mkv", X265, 20), tmp_path / "out.mp4"
+    render(source, results_for(source, toy, (), tmp_path), output, reencode=reencode, codec="hevc")
+    with av.open(str(output)) as video:
+        assert video.streams.video[0].codec_tag == "hvc1"
+
+
 @pytest.mark.parametrize("pause_s", [4000, 30_000])
 def test_a_pause_of_hours_is_kept(toy, tmp_path, pause_s):
     first = make(tmp_path / "a.ts", X264, 30)

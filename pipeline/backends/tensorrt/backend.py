@@ -23,6 +23,7 @@ from pipeline.backends.tensorrt.preload import EnginePreload
 from pipeline.backends.tensorrt.slot import GpuSlot, slot_bytes
 from pipeline.backends.tensorrt.thumbnails import Thumbnails
 from pipeline.backends.thumbnails import thumbnail_of
+from pipeline.config.settings import gpu_index
 from pipeline.core.heads import Selection
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Picture, Slot
@@ -71,7 +72,7 @@ class TensorRtBackend:
         self._checked = checked
         self._engines: list[Engine] = []
         self._spare_stagings: deque[Staging] = deque()
-        self.gpu = Gpu(options.gpu_index)
+        self.gpu = Gpu(gpu_index(options.device))
         self._kernels = Kernels(self.gpu)
         self._thumbnails = Thumbnails(self.gpu, self._kernels)
         # From the card's size and not from what is free now, so that the cached engine fits.

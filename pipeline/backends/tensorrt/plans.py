@@ -10,6 +10,7 @@ from pipeline.backends.tensorrt.executor import Executor
 from pipeline.backends.tensorrt.kernels import Kernels
 from pipeline.backends.tensorrt.library import load_library
 from pipeline.backends.tensorrt.slot import GpuSlot
+from pipeline.config.settings import gpu_index
 from pipeline.core.arrays import ArrayPicture
 from pipeline.core.heads import RawHead, Selection
 from pipeline.core.pictures import InputFormat, Size
@@ -30,7 +31,7 @@ def from_plan(file: ModelFile, options: ModelOptions, running: EngineOptions) ->
             f"The precision of {file.name} was fixed when it was built. "
             "Leave out --precision and --calibration, or give the ONNX file."
         )
-    library, gpu = load_library(), Gpu(running.gpu_index)
+    library, gpu = load_library(), Gpu(gpu_index(running.device))
     engine = Engine(library, gpu.name)
 
     def run(size: Size, takes: InputFormat) -> Sample:

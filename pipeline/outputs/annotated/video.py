@@ -228,8 +228,7 @@ def _open_encoder(
         codec.thread_count, codec.thread_type = thread_count(encoder, threads), "FRAME"
         if encoding.is_live:
             codec.thread_type = "SLICE"
-        if encoding.codec == "hevc":
-            muxer.tag_as_hvc1(stream)
+        muxer.set_codec_tag(stream)
         codec.colorspace, codec.color_range = _MATRIX_TAGS[canvas.colour.matrix], _LIMITED_RANGE
         codec.color_primaries, codec.color_trc = source.gamut
         try:

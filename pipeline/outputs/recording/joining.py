@@ -117,8 +117,7 @@ class Joiner:
             self._stream.codec_context.extradata = self._cards.header
         self._stream.time_base = _TICK
         muxer.set_time_scale(_TICKS)
-        if context.name == "hevc":
-            muxer.tag_as_hvc1(self._stream)
+        muxer.set_codec_tag(self._stream)
         period = round(self._parts[0].segment.period * _TICKS) or 1
         self._held = list(range(-context.reorder_depth * period, 0, period))
         self._sound = JoinedSound(muxer, self._pieces, may_copy=True)
