@@ -8,6 +8,7 @@ from pathlib import Path
 import av
 
 from pipeline.media import nvdec
+from pipeline.runtime.host import core_count
 
 
 def nvdec_alone(path: Path, streams: int) -> float:
@@ -32,8 +33,14 @@ def nvdec_alone(path: Path, streams: int) -> float:
 
 
 def cpu_alone(path: Path) -> float:
-    """With FFmpeg's threads on all cores."""
-    start = time.perf_counter()
-    with av.open(str(path)) as container:
-        container.streams.video[0].codec_context.thread_type = "AUTO"
-        return sum(1 for _ in container.decode(video=0)) / (time.perf_counter() - start)
+    """A decoder for each core, as FFmpeg's threads in one decoder leave most of 16 cores idle."""
+
+    def decode(_: int) -> int:
+        with av.open(str(path)) as container:
+            container.streams.video[0].codec_context.thread_count = 1
+            return sum(1 for _ in container.decode(video=0))
+
+    cores = core_count()
+    with ThreadPoolExecutor(cores) as threads:
+        start = time.perf_counter()
+        return sum(threads.map(decode, range(cores))) / (time.perf_counter() - start)
