@@ -189,6 +189,7 @@ class Gpu:
         if not captured or status != cu.CUresult.CUDA_SUCCESS:
             log.info("The engine cannot be a CUDA graph, and is launched layer by layer.")
             return enqueue
+        _forbid_early_launches(graph)
         executable = check(cu.cuGraphInstantiate(graph, 0))
         check(cu.cuGraphDestroy(graph))
         self._graphs.append(executable)
@@ -222,6 +223,22 @@ def device_count() -> int:
     except (RunError, RuntimeError, OSError) as error:
         cause = reason(error) if isinstance(error, RunError) else "the driver is not installed."
         raise GpuUnavailableError(f"no NVIDIA GPU was found: {cause} Check nvidia-smi.") from None
+
+
+def _forbid_early_launches(graph: Any) -> None:
+    """Makes each kernel wait for the end of those that it depends on.
+
+    TensorRT lets some start sooner (programmatic dependent launch). While the GPU has other work,
+    they now and then give a wrong result for the first pictures of a batch.
+    """
+    if not (count := check(cu.cuGraphGetEdges(graph))[-1]):
+        return
+    sources, targets, edges, _ = check(cu.cuGraphGetEdges(graph, count))
+    for source, target, edge in zip(sources, targets, edges, strict=True):
+        if edge.type:
+            # A second path, since a graph that allocates memory lets no edge be replaced.
+            after = check(cu.cuGraphAddEmptyNode(graph, [source], 1))
+            check(cu.cuGraphAddDependencies(graph, [after], [target], None, 1))
 
 
 def _find_device(index: int) -> Any:

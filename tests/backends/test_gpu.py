@@ -1,5 +1,6 @@
 """What only a real GPU shows."""
 
+import hashlib
 import json
 import logging
 import os
@@ -9,6 +10,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
+from benchmarks.clips import looped
 from pipeline import Pipeline
 from tests.helpers import media
 from tests.helpers.command import pipeline
@@ -71,6 +73,20 @@ def test_what_a_command_loads_ahead_changes_no_result(gpu, toy, tmp_path):
     for frames in results:
         boxes = [box["box"] for [box] in frames]
         np.testing.assert_allclose(boxes, list(map(media.box_in, range(600))), atol=1)
+
+
+def test_two_engines_at_once_give_the_same_bytes_in_every_run(gpu, data, yolox, tmp_path):
+    """Where kernels may start early, about one batch of crops in 200 is wrong."""
+    clip = looped(data / "clips/Retail02_short.mp4", 30, tmp_path / "long.mp4")
+    config, lines, digests = tmp_path / "a.yaml", tmp_path / "a.jsonl", set()
+    second = {"look": str(data / "models/osnet_x0_25_msmt17.onnx")}
+    config.write_text(json.dumps({"secondary": second, "track": True, "classes": "person"}))
+    for _ in range(2):
+        run = pipeline("run", clip, "-m", yolox, "--device", "cuda", "-c", config, "--jsonl", lines)
+        assert not run.returncode, run.stderr
+        with lines.open("rb") as file:
+            digests.add(hashlib.file_digest(file, "sha256").digest())
+    assert len(digests) == 1 and lines.stat().st_size > 1e8
 
 
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])

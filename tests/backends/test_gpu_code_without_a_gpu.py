@@ -67,6 +67,7 @@ def test_a_capture_collects_no_garbage_and_may_fail(numba_cuda, monkeypatch, fai
     driver.cuStreamEndCapture.return_value = driver.CUresult.CUDA_SUCCESS, None
     monkeypatch.setattr(device, "cu", driver)
     monkeypatch.setattr(device, "check", lambda _: 1)
+    monkeypatch.setattr(device, "_forbid_early_launches", lambda _: None)
 
     def enqueue():
         collecting.append(gc.isenabled())

@@ -245,6 +245,10 @@ class Driver:
         return OK, graph
 
     @_call
+    def cuGraphGetEdges(self, graph):
+        return OK, [], [], [], 0
+
+    @_call
     def cuGraphInstantiate(self, graph, flags):
         return self._add(self._graphs, graph)
 
