@@ -96,10 +96,15 @@ def measure(
     name: str, case: Case, checkouts: dict[str, Path], folder: Path, flags: list, rounds: int
 ) -> None:
     runs, results = {way: [] for way in checkouts}, set()
+    arguments = {
+        way: [*case.inputs(), *case.flags, *case.new_flags * (checkout == HERE), *flags]
+        for way, checkout in checkouts.items()
+    }
+    for way, checkout in checkouts.items():  # so that this case's engines and kernels are cached
+        command(checkout, folder, [*arguments[way], "--max-frames", "70"])
     for _ in range(rounds):
         for way, checkout in checkouts.items():
-            own = case.flags + case.new_flags * (checkout == HERE)
-            runs[way].append(command(checkout, folder, [*case.inputs(), *own, *flags]))
+            runs[way].append(command(checkout, folder, arguments[way]))
             results.add(hash(frozenset((folder / "out.jsonl").read_bytes().splitlines())))
     for way, own in runs.items():
         seconds, report = statistics.median(s for s, _ in own), own[-1][1]
@@ -128,8 +133,6 @@ def main() -> None:
         (folder / "idle.py").write_text("def idle(frame): pass\n")
         known = cases(arguments.clip, folder, arguments.model.with_name(_REID))
         both = {"now": HERE} | ({} if arguments.alone else {"release": arguments.release})
-        for checkout in both.values():  # so that engines and kernels are cached
-            command(checkout, folder, [*known["clip"].inputs(), *flags, "--max-frames", "70"])
         for name in arguments.cases or known:
             own = {"now": HERE} if known[name].is_new else both
             measure(name, known[name], own, folder, flags, arguments.rounds)
