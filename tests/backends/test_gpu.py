@@ -76,7 +76,7 @@ def test_what_a_command_loads_ahead_changes_no_result(gpu, toy, tmp_path):
 
 
 def test_two_engines_at_once_give_the_same_bytes_in_every_run(gpu, data, yolox, tmp_path):
-    """Where kernels may start early, about one batch of crops in 200 is wrong."""
+    """Where kernels may start early, about one batch of crops in 270 is wrong."""
     clip = looped(data / "clips/Retail02_short.mp4", 30, tmp_path / "long.mp4")
     config, lines, digests = tmp_path / "a.yaml", tmp_path / "a.jsonl", set()
     second = {"look": str(data / "models/osnet_x0_25_msmt17.onnx")}
