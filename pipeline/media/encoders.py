@@ -1,12 +1,15 @@
 """Video encoders, behind one scale of quality and one of speed: x264's."""
 
 import os
+import sys
+from contextlib import suppress
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import av
+import psutil
 
 from pipeline.config.settings import PRESETS, gpu_index
 from pipeline.core.pictures import Size
@@ -113,6 +116,26 @@ def thread_count(encoder: str, cores: int) -> int:
     return 0 if encoder == "libx265" else min(32, cores * 3 // 2)
 
 
+def open_codec(codec: av.CodecContext) -> None:
+    """Opens an encoder, and leaves its threads and the caller with the caller's priority.
+
+    For root, SVT-AV1 gives them the highest real-time priority, which later threads inherit.
+    They starve every other program, and freeze the machine if they spin while they wait.
+    """
+    if codec.name != "libsvtav1" or sys.platform != "linux":
+        codec.open()
+        return
+    policy, priority = os.sched_getscheduler(0), os.sched_getparam(0)
+    older = {thread.id for thread in psutil.Process().threads()}
+    try:
+        codec.open()
+    finally:
+        os.sched_setscheduler(0, policy, priority)
+        for started in {thread.id for thread in psutil.Process().threads()} - older:
+            with suppress(ProcessLookupError):
+                os.sched_setscheduler(started, policy, priority)
+
+
 @cache
 def opens(encoder: str, gpu: int = 0) -> bool:
     """FFmpeg lists NVENC on every machine; only opening it tells whether the card has one."""
@@ -123,7 +146,7 @@ def opens(encoder: str, gpu: int = 0) -> bool:
         codec.time_base = Fraction(1, 25)
         codec.options = {"x265-params": "log-level=none"} if encoder == "libx265" else {}
         codec.options |= {"gpu": str(gpu)} if encoder.endswith("nvenc") else {}
-        codec.open()
+        open_codec(codec)
     except (ValueError, av.FFmpegError):
         return False
     return True

@@ -1,14 +1,18 @@
 import json
 import os
 import subprocess
+import sys
+from contextlib import suppress
 
 import av
 import cv2
 import numpy as np
+import psutil
 import pytest
 
 from pipeline import InputError, Pipeline, RunError
 from pipeline.media import encoders
+from pipeline.outputs.annotated.video import VideoWriter
 from pipeline.render.style import class_rgb
 from tests.helpers import media
 from tests.helpers.command import pipeline
@@ -75,6 +79,31 @@ def test_other_codecs_at_another_size(toy, clip, tmp_path, name, codec, written)
     assert frames[19][1].shape == (96, 128, 3)
     x1, y1, x2, y2 = np.array(media.box_in(19)) // 2
     assert frames[19][1][y1 + 6 : y2 - 6, x1 + 6 : x2 - 6].mean((0, 1)).argmax() == 19 % 3
+
+
+def scheduling_policies():
+    policies = set()
+    for thread in psutil.Process().threads():
+        with suppress(ProcessLookupError):
+            policies.add(os.sched_getscheduler(thread.id))
+    return policies
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a thread's policy")
+@pytest.mark.parametrize("codec", ["h264", "hevc", "av1", "vp9"])
+def test_no_thread_gets_real_time_priority_from_an_encoder(toy, clip, tmp_path, monkeypatch, codec):
+    """SVT-AV1 takes it where it may, as for root."""
+    before, while_open, close = scheduling_policies(), [], VideoWriter.close
+
+    def look_and_close(writer):
+        while_open.append(scheduling_policies())
+        close(writer)
+
+    monkeypatch.setattr(VideoWriter, "close", look_and_close)
+    encoders.opens.cache_clear()
+    Pipeline(clip, toy, output=tmp_path / "a.mkv", codec=codec).run()
+    assert while_open == [before]
+    assert scheduling_policies() == before
 
 
 @pytest.mark.parametrize("count", [1, 2])

@@ -19,7 +19,7 @@ from pipeline.core.pictures import Gamut, Layout
 from pipeline.core.protocols import Packets, Picture, PictureWriter
 from pipeline.core.results import Frame
 from pipeline.errors import RunError, reason
-from pipeline.media.encoders import HIGHEST_RATE, Encoding, thread_count
+from pipeline.media.encoders import HIGHEST_RATE, Encoding, open_codec, thread_count
 from pipeline.media.muxing import LONGEST_DELAY, LONGEST_STEP, Muxer
 from pipeline.media.nvenc import SESSION_LIMIT
 from pipeline.render.canvas import Canvas
@@ -232,7 +232,7 @@ def _open_encoder(
         codec.colorspace, codec.color_range = _MATRIX_TAGS[canvas.colour.matrix], _LIMITED_RANGE
         codec.color_primaries, codec.color_trc = source.gamut
         try:
-            codec.open()
+            open_codec(codec)
         except av.FFmpegError as error:
             muxer.container.close()
             refusal = f"{encoder} cannot encode {muxer.path} at {canvas.size}: {reason(error)}."
