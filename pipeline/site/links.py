@@ -9,7 +9,7 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing import get_context, parent_process
+from multiprocessing import current_process, get_context, parent_process
 from typing import Any, NamedTuple, Protocol
 
 from pipeline.config.settings import Settings
@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _FOR_THE_SITE = [getattr(signal, n) for n in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, n)]
 _SIGNAL_AT_THE_PARENTS_DEATH = 1  # for Linux's prctl
+_PROCESS_NAME = "pipeline-worker"
 
 
 class WorkerLostError(Exception):
@@ -103,6 +104,10 @@ class LocalLauncher:
     def __init__(self, device: str) -> None:
         from pipeline.session.backend import gpu_count
 
+        # A worker imports the user's script before it knows its parent. If that starts a run, it
+        # lacks its guard, and the site says so.
+        if current_process().name == _PROCESS_NAME and parent_process() is None:
+            sys.exit(1)
         gpus = gpu_count() if device in ("auto", "cuda") else 0
         self.devices = [f"cuda:{index}" for index in range(gpus)] if gpus > 1 else device.split(",")
 
@@ -119,7 +124,8 @@ class ProcessLink:
     def __init__(self, serve: Serve, sharers: int, log_level: int) -> None:
         context = get_context("spawn")  # CUDA does not survive a fork
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_main, args=(theirs, serve, sharers, log_level))
+        arguments = (theirs, serve, sharers, log_level)
+        self._process = context.Process(target=_main, name=_PROCESS_NAME, args=arguments)
         self._process.start()
         theirs.close()
         self.pid, self._sending = self._process.pid or 0, threading.Lock()

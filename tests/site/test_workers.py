@@ -386,7 +386,7 @@ def test_the_limit_on_recordings_is_for_all_workers_together(toy, url, tmp_path)
         first = tmp_path / run.more("a", 5)[-1].recording["file"]
         eventually(first.exists)
         eventually(lambda: not first.exists(), 120)
-    assert 50_000 < sum(path.stat().st_size for path in tmp_path.glob("*/*.mkv")) <= 100_000
+    assert 50_000 < sum(path.stat().st_size for path in tmp_path.glob("*/*")) <= 100_000
 
 
 @pytest.fixture
@@ -435,6 +435,7 @@ def test_a_script_without_a_guard_is_told_so(toy, clip, tmp_path):
     command = [command_line()[0], tmp_path / "a.py"]
     run = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert run.returncode == 1 and '__name__ == "__main__"' in run.stderr.splitlines()[-1]
+    assert run.stderr.count("Traceback") == 1, run.stderr
 
 
 @pytest.mark.slow
