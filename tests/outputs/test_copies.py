@@ -153,6 +153,19 @@ def test_the_size_limit_holds_within_one_segments_time(toy, mediamtx, tmp_path):
     assert 40_000 < sum(path.stat().st_size for path in tmp_path.glob("r/door/*")) <= 100_000
 
 
+def test_results_that_come_after_their_segments_end_count_toward_the_limit(
+    toy, mediamtx, camera_clip, tmp_path
+):
+    def late_and_wordy(frame):
+        time.sleep(2 * (frame.index == 0))
+        frame.data["words"] = "a" * 200_000 * (frame.index == 0)
+
+    cameras = {"door": mediamtx.publish("door", camera_clip)}
+    settings = {"record": tmp_path / "r", "segment": 1, "record_size": "100kB", "max_frames": 40}
+    Pipeline(model=toy, cameras=cameras, on_frame=late_and_wordy, **settings).run()
+    assert 0 < sum(path.stat().st_size for path in tmp_path.glob("r/door/*")) <= 100_000
+
+
 def test_an_alert_just_before_a_reconnect_gets_its_own_video(toy, mediamtx, camera_clip, tmp_path):
     def slow(frame):
         if frame.index >= 20 and not alerts:

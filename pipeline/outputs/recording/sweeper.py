@@ -71,10 +71,12 @@ class Sweeper:
         self._retention = Retention(retention, what, str(folder), last_written, folder / ".clock")
         self._finders: deque[Finder] = deque()
         self._finished: deque[tuple[Path, Marks]] = deque()
+        self._grown: deque[Path] = deque()
         self._growing: dict[Path, _Growing] = {}
         self._growing_bytes = 0
         self._marks: dict[Path, Marks] = {}
-        self._oldest: list[tuple[float, int, Path]] = []  # a heap: time, size and path
+        self._sizes: dict[Path, int] = {}  # with the results beside them
+        self._oldest: list[tuple[float, Path]] = []  # a heap, by the time of the last change
         self._bytes, self._has_warned = 0, False
         self._closing, self._ends_at = threading.Event(), math.inf
         self._thread = threading.Thread(target=self._run, name="pipeline-sweeper", daemon=True)
@@ -105,6 +107,11 @@ class Sweeper:
         if self._is_done_here(Sweeper.add, path, mark):
             self._finished.append((path, (mark,)))
 
+    def measure_again(self, segments: list[Path]) -> None:
+        """Their results have grown, which those of a finished segment still may."""
+        if self._is_done_here(Sweeper.measure_again, segments):
+            self._grown.extend(segments)
+
     def _run(self) -> None:
         is_last = False
         while not is_last:
@@ -119,12 +126,24 @@ class Sweeper:
                 path, marks = self._finished.popleft()
                 self._growing.pop(path, None)
                 self._enter(path, marks)
+            self._measure_grown()
             self._measure_growing()
             cutoff = self._retention.cutoff()
             while self._is_due(cutoff) and time.monotonic() < self._ends_at:
                 self._delete_oldest()
                 self._retention.log_deleted(is_last=False)
             self._retention.log_deleted(is_last=is_last)
+
+    def _measure_grown(self) -> None:
+        while self._grown:
+            if (path := self._grown.popleft()) in self._sizes:
+                with suppress(OSError):
+                    self._count(path, path.stat().st_size)
+
+    def _count(self, path: Path, video_bytes: int) -> None:
+        size = video_bytes + _size_of_results(path)
+        self._bytes += size - self._sizes.get(path, 0)
+        self._sizes[path] = size
 
     def _measure_growing(self) -> None:
         now, self._growing_bytes = time.monotonic(), 0
@@ -147,17 +166,17 @@ class Sweeper:
         elif path not in self._growing:
             with suppress(OSError):
                 if stat.S_ISREG((status := path.lstat()).st_mode):
-                    size = status.st_size + _size_of_results(path)
-                    heapq.heappush(self._oldest, (status.st_mtime, size, path))
-                    self._marks[path], self._bytes = marks, self._bytes + size
+                    heapq.heappush(self._oldest, (status.st_mtime, path))
+                    self._marks[path] = marks
+                    self._count(path, status.st_size)
 
     def _is_due(self, cutoff: float) -> bool:
         is_full = self._bytes + self._growing_bytes > self._most_bytes
         return bool(self._oldest) and (is_full or self._oldest[0][0] < cutoff)
 
     def _delete_oldest(self) -> None:
-        written, size, path = heapq.heappop(self._oldest)
-        self._bytes, marks = self._bytes - size, self._marks.pop(path)
+        written, path = heapq.heappop(self._oldest)
+        self._bytes, marks = self._bytes - self._sizes.pop(path), self._marks.pop(path)
         try:
             if path.name.endswith(RESULTS_SUFFIX):
                 _follow_or_delete(path)

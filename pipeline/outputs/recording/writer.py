@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -200,8 +200,7 @@ class RecordingWriter(Step):
                     self._write_stream(own, is_over=is_over)
                 except Exception as error:  # or every other camera's recording would end unseen
                     self._report(next(iter(self.health)), own.stem, reason(error))
-            for name, lines in results:
-                self._write_results(name, lines)
+            self._write_results(results)
             for own, folder in product(gone, self.health):
                 self._report(folder, own.stem, None)
             while self._pictures:
@@ -213,15 +212,19 @@ class RecordingWriter(Step):
         elif isinstance(own.clips, FileClips):
             own.clips.write(is_over=is_over)
 
-    def _write_results(self, name: str, lines: bytes) -> None:
-        assert self._segments
-        segment = self._segments.path / name
-        try:
-            if segment.exists():
-                with results_beside(segment).open("ab") as file:
-                    file.write(lines)
-        except OSError as error:
-            self._report(self._segments, segment.parent.name, reason(error).lower())
+    def _write_results(self, results: Iterable[tuple[str, bytes]]) -> None:
+        if not self._segments:
+            return
+        lines_of = {self._segments.path / name: lines for name, lines in results}
+        for segment, lines in lines_of.items():
+            try:
+                if segment.exists():
+                    with results_beside(segment).open("ab") as file:
+                        file.write(lines)
+            except OSError as error:
+                self._report(self._segments, segment.parent.name, reason(error).lower())
+        if lines_of:
+            self._segments.sweeper.measure_again(list(lines_of))
 
     def _largest_segment(self) -> float:
         """So that those being written, which cannot be deleted, take a quarter of the limit."""
