@@ -15,6 +15,7 @@ from pipeline.backends.cpu import CpuSlot
 from pipeline.config.settings import Settings
 from pipeline.outputs.annotated.video import VideoWriter
 from pipeline.outputs.jsonl import JsonLinesOutput
+from pipeline.outputs.lines import LineFile
 from pipeline.profiling import camera_server, capacity, compare
 from pipeline.profiling.bench import Bench
 from pipeline.profiling.page import page_of
@@ -66,6 +67,7 @@ def test_a_planted_delay_is_named(device, toy, clip, monkeypatch, stage, method,
         from pipeline.backends.tensorrt.slot import GpuSlot as slot
     owners = {"decode": FileDecoder, "postprocess": Postprocessor, "sink": JsonLinesOutput}
     slow_down(monkeypatch, (owners | {"encode": VideoWriter}).get(stage, slot), method)
+    monkeypatch.setattr(LineFile, "write", lambda *_: None)  # a busy disk would be a second delay
     output = "a.mp4" if stage == "encode" else None
     settings = {"device": device, "batch": 1, "jsonl": "a.jsonl", "output": output}
     profile, *_ = profile_of(clip, toy, copies=copies, **settings)
