@@ -149,3 +149,8 @@ def chromium(folder, *more_flags):
             yield Page(process)
         finally:
             process.terminate()
+
+
+def log_in(page):
+    page.fill("#login input", "sesame")
+    page.press("Enter")

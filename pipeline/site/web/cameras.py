@@ -20,6 +20,14 @@ class Cameras:
     def __init__(self, control: Control, *, has_store: bool) -> None:
         self._control, self._has_store = control, has_store
 
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/cameras", self.add),
+            web.get("/cameras/{name:.+}", self.read),
+            web.patch("/cameras/{name:.+}", self.update),
+            web.delete("/cameras/{name:.+}", self.remove),
+        ]
+
     async def read(self, request: web.Request) -> web.Response:
         name = request.match_info["name"]
         camera = await to_thread(self._control.edits.describe, name)

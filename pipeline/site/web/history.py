@@ -38,6 +38,7 @@ class Archive(NamedTuple):
     """Where a run keeps its past."""
 
     store: str | None
+    record: str | None
     clips: str | None
     clip_after: float
     timezone: str | None
@@ -50,6 +51,14 @@ class History:
         self._archive, self._recent = archive, recent
         self._zone = zone_of(archive.timezone)
         self._reading = asyncio.Semaphore(_READS_AT_ONCE)
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get("/history/events", self.events),
+            web.get("/history/counts", self.counts),
+            web.get("/history/streams", self.streams),
+            web.get("/clips/{name:.+}", self.clip),
+        ]
 
     async def events(self, request: web.Request) -> web.Response:
         size, before = whole_number(request, "limit", 50), request.query.get("before")

@@ -1,14 +1,9 @@
 """Every route, behind the guard, and those that tell how the run is doing."""
 
-import time
-from datetime import datetime
-from typing import Any
-
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from pipeline.config.times import zone_of
 from pipeline.errors import ConflictError, InputError, PipelineError, UnknownStreamError
 from pipeline.site.web.cameras import Cameras
 from pipeline.site.web.control import Control
@@ -17,17 +12,12 @@ from pipeline.site.web.feed import Feed
 from pipeline.site.web.guard import Guard
 from pipeline.site.web.history import Archive, History
 from pipeline.site.web.metrics import metrics_text
+from pipeline.site.web.overview import Overview, faults_of
 from pipeline.site.web.previews import PreviewRoutes
 from pipeline.site.web.recent import Recent
 
 _LARGEST_BODY_BYTES = 64 << 10
 _PUBLIC = ("/", "/healthz")  # the page holds no data, and a stranger gets only the status
-_OVERVIEW_LASTS_S = 0.25  # so that many pages cost no more than a few
-_OF_THE_RUN = ("model", "device", "precision", "seconds", "stuck", "overloaded")
-_OF_A_STREAM = (
-    *("name", "state", "fault", "live", "delivered", "dropped", "reconnects"),
-    *("recent_latency_ms", "counts"),
-)
 
 
 class Routes:
@@ -41,15 +31,9 @@ class Routes:
         recent: Recent,
         archive: Archive,
     ) -> None:
-        self._control, self._guard, self._recent = control, guard, recent
+        self._control, self._guard = control, guard
         self._page, self._policy = page_and_policy()
-        self._zone = zone_of(archive.timezone)
-        self._features = {
-            "allows_changes": guard.allows_changes,
-            "has_store": bool(archive.store),
-            "clip_after": archive.clip_after if archive.clips else None,
-        }
-        self._last_overview = 0.0, b""
+        self._overview = Overview(control, recent, archive, allows_changes=guard.allows_changes)
         previews, history = PreviewRoutes(control), History(archive, recent)
         cameras = Cameras(control, has_store=bool(archive.store))
         self.app = web.Application(middlewares=[self._guarded], client_max_size=_LARGEST_BODY_BYTES)
@@ -60,19 +44,13 @@ class Routes:
                 web.get("/healthz", self._health),
                 web.get("/stats", self._stats),
                 web.get("/metrics", self._metrics),
-                web.get("/overview", self._overview),
+                web.get("/overview", self._overview.serve),
                 web.get("/events", feed.serve, allow_head=False),
                 web.get("/preview", previews.preview),
                 web.get("/picture", previews.picture),
                 web.post("/trial", previews.trial),
-                web.post("/cameras", cameras.add),
-                web.get("/cameras/{name:.+}", cameras.read),
-                web.patch("/cameras/{name:.+}", cameras.update),
-                web.delete("/cameras/{name:.+}", cameras.remove),
-                web.get("/history/events", history.events),
-                web.get("/history/counts", history.counts),
-                web.get("/history/streams", history.streams),
-                web.get("/clips/{name:.+}", history.clip),
+                *cameras.routes(),
+                *history.routes(),
             ]
         )
 
@@ -88,7 +66,7 @@ class Routes:
                 return web.Response(text=str(error), status=_status_of(error))
             finally:
                 if request.method != "GET":
-                    self._last_overview = 0.0, b""
+                    self._overview.expire()
         advice = "Send the header 'Authorization: Bearer TOKEN'."
         return web.Response(text=advice, status=401, headers={"WWW-Authenticate": "Bearer"})
 
@@ -104,7 +82,7 @@ class Routes:
         report = self._control.report()
         states = [stream["state"] for stream in report["streams"]]
         counts = {state: states.count(state) for state in ("running", "down")}
-        faults = _faults_of(report)
+        faults = faults_of(report)
         status = "stuck" if report["stuck"] else "degraded" if faults or counts["down"] else "ok"
         details = counts | ({"faults": faults} if faults else {})
         answer = {"status": status} | (details if self._guard.may_read(request) else {})
@@ -117,32 +95,6 @@ class Routes:
     async def _metrics(self, _: web.Request) -> web.Response:
         kind = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=metrics_text(self._control.report()), headers=kind)
-
-    async def _overview(self, _: web.Request) -> web.Response:
-        if time.monotonic() > self._last_overview[0]:
-            body = msgspec.json.encode(self._new_overview())
-            self._last_overview = time.monotonic() + _OVERVIEW_LASTS_S, body
-        return web.Response(body=self._last_overview[1], content_type="application/json")
-
-    def _new_overview(self) -> dict[str, Any]:
-        report, instances = self._control.report(), self._control.instances()
-        streams = [
-            {key: stream.get(key) for key in _OF_A_STREAM}
-            | {
-                "life": instances.get(stream["name"]),
-                "alerts": self._recent.open_alerts(stream["name"]),
-            }
-            for stream in report["streams"]
-            if stream["state"] != "removed"
-        ]
-        about = {key: report[key] for key in _OF_THE_RUN} | self._features
-        about |= {"now": time.time(), "today": datetime.now(self._zone).date()}
-        return about | {"faults": _faults_of(report), "streams": streams}
-
-
-def _faults_of(report: dict[str, Any]) -> list[str]:
-    faults = [report["stuck"]] if report["stuck"] else []
-    return faults + [f"{one['name']}: {one['fault']}" for one in report["outputs"] if one["fault"]]
 
 
 def _status_of(error: PipelineError) -> int:

@@ -14,7 +14,7 @@ import yaml
 
 from pipeline import Detections, Pipeline
 from tests.helpers import media, servers, site
-from tests.helpers.browser import chromium
+from tests.helpers.browser import log_in
 from tests.helpers.command import command_line
 from tests.helpers.http import ask
 from tests.helpers.servers import MARKER, assert_no_secret, eventually
@@ -25,41 +25,6 @@ HTML = "<img src=x onerror=\"document.title='x'\"> & é/#?"
 ALL = [[0, 0], [1, 0], [1, 1], [0, 1]]
 STAGE = "#large .stage"
 PICTURES = "[...document.querySelectorAll('.tile canvas')].map(canvas => canvas.width)"
-
-
-@pytest.fixture
-def page(tmp_path):
-    with chromium(tmp_path) as page:
-        yield page
-        assert not [problem for problem in page.problems if "exceptionDetails" in problem]
-        assert not [problem for problem in page.problems if "Content Security" in problem]
-
-
-@pytest.fixture(scope="module")
-def minutes(tmp_path_factory):
-    return site.recording(tmp_path_factory.mktemp("clip") / "a.mp4", 120)
-
-
-@pytest.fixture
-def editing(toy, minutes, page):
-    @contextmanager
-    def edit(own=None, clip=minutes, *, as_phone=False, **settings):
-        cameras = {"a": {"url": clip, **(own or {})}}
-        settings = {"token": "sesame", "realtime": True, "serve": 0} | settings
-        with watching(model=toy, cameras=cameras, **settings) as run:
-            run.url = run.video.stats()["serving"]
-            page.visit(f"{run.url}#camera=a&edit", as_phone=as_phone)
-            if settings["token"]:
-                log_in(page)
-            page.wait_for("+ line")
-            yield run
-
-    return edit
-
-
-def log_in(page):
-    page.fill("#login input", "sesame")
-    page.press("Enter")
 
 
 def settings_of(run, name="a"):
@@ -180,7 +145,8 @@ def test_the_keyboard_alone_reaches_everything_and_draws_a_line(editing, page, m
         page.visit(f"{run.url}?again")
         eventually(lambda: page.count(".tile") == 2)
         assert [text.split("\n")[0] for text in tab_to("b\n")] == [
-            *("Cameras", "Alerts", "Events", "History", "Filter by name", "Which cameras"),
+            *("Cameras", "Alerts", "Events", "Objects", "History"),
+            *("Filter by name", "Which cameras"),
             *("Add camera", "a", "b"),
         ]
         page.press("Enter")

@@ -1,9 +1,7 @@
-// Events, newest first, and the clips of alerts.
+// Events, newest first.
 
-const EVENTS_ON_A_PAGE = 30, CLIP_CLOSES_S = 2, LONGEST_CLIP_S = 180;
+const EVENTS_ON_A_PAGE = 30;
 const ALERT_ENDS = {stopped: "the run stopped", restart: "the run was restarted", changed: "it was changed"};
-
-const clipPath = name => `clips/${String(name).split("/").map(encodeURIComponent).join("/")}`;
 
 function describeEvent(event) {
   const who = event.label ? `${event.label} #${event.track_id}` : "";
@@ -27,63 +25,6 @@ function describeEvent(event) {
   if (event.type === "gap") return `No picture for ${number(event.seconds, 1)} s: ${event.cause}`;
   const {stream, type, id, utc, frame, time, ...own} = event;
   return `${type} ${JSON.stringify(own)}`;
-}
-
-// Files come through `request`, as an <img> or a <video> could not send the token.
-async function showFile(target, name, patience) {
-  const file = await request(clipPath(name), {patience});
-  forgetFile(target);
-  target.src = URL.createObjectURL(file);
-}
-
-function forgetFile(target) {
-  URL.revokeObjectURL(target.src);
-  target.removeAttribute("src");
-}
-
-// A file's clip is cut only when the last alert that shares it is over.
-async function clipOnceThere(event) {
-  const late = run.about.now - Date.parse(event.utc) / 1000 - run.about.clip_after - CLIP_CLOSES_S;
-  if (late < 0 && run.status === "live") return null;
-  return request(clipPath(event.clip), {patience: 300000}).catch(error => {
-    if (error.status !== 404 || late > LONGEST_CLIP_S) throw error;
-  });
-}
-
-async function play(event, title) {
-  const dialog = find("#player"), [video, picture, link] = ["video", "img", "a"].map(tag => find(tag, dialog));
-  const say = text => write(find(".problem", dialog), text), turn = dialog.turn = {};
-  const isOver = () => !dialog.open || dialog.turn !== turn;
-  write(find("h3", dialog), title);
-  video.hidden = link.hidden = picture.hidden = true;
-  say("");
-  dialog.onclose = () => { forgetFile(picture); forgetFile(video); video.load(); };
-  find("button", dialog).onclick = () => dialog.close();
-  dialog.showModal();
-  try {
-    await showFile(picture, event.picture).then(() => { picture.hidden = false; }, error => {
-      if (!event.clip) throw error;
-    });
-    if (!event.clip) return;
-    let file = null;
-    say("Loading the clip…");
-    while (!isOver() && !(file = await clipOnceThere(event))) {
-      say("The clip is still being recorded…");
-      await sleep(1000);
-    }
-    if (isOver()) return;
-    Object.assign(link, {href: video.src = URL.createObjectURL(file), download: event.clip.split("/").pop(), hidden: false});
-    const refuse = () => say("This browser cannot play the camera's codec. Download the clip instead.");
-    video.onerror = refuse;
-    video.onloadeddata = () => {
-      if (!video.videoWidth) return refuse();
-      [video.hidden, picture.hidden] = [false, true];
-      say("");
-      video.play().catch(() => {});
-    };
-  } catch (error) {
-    say(error.message);
-  }
 }
 
 // Asks again while the view is open, and drops an answer that comes after it has moved on.

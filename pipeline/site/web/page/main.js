@@ -5,10 +5,12 @@ let shownView = null;
 function route() {
   const asked = new URLSearchParams(location.hash.slice(1)), before = shownView;
   before?.hide();
-  shownView = asked.has("camera") ? cameraView : asked.has("events") ? eventsView : asked.has("history") ? historyView : wall;
-  for (const view of [wall, cameraView, eventsView, historyView]) view.element.hidden = view !== shownView;
-  const current = shownView === historyView ? 3 : shownView !== eventsView ? 0 : asked.get("type") === "alert" ? 1 : 2;
-  document.querySelectorAll("nav a").forEach((link, index) => { link.ariaCurrent = index === current ? "page" : null; });
+  const views = {camera: cameraView, events: eventsView, objects: objectsView, history: historyView, "": wall};
+  const name = Object.keys(views).find(key => !key || asked.has(key));
+  shownView = views[name];
+  for (const view of Object.values(views)) view.element.hidden = view !== shownView;
+  const current = address(name === "camera" ? "" : name, {type: asked.get("type") === "alert" && "alert"});
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.getAttribute("href") === current ? "page" : null;
   document.title = asked.has("camera") ? `${asked.get("camera")} · pipeline` : "pipeline";
   scrollTo(0, 0);
   shownView.show(asked);

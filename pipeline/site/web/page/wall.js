@@ -78,19 +78,7 @@ const wall = {
       : run.about.allows_changes ? "No cameras yet. Choose Add camera, and give its URL."
       : "No cameras yet. To add one here, start the run with PIPELINE_TOKEN set to a long random text.");
   },
-
-  async add() {
-    const dialog = find("#new-camera");
-    write(find(".quiet", dialog), run.about.has_store ? "" : "The run has no --store, so this camera is lost at a restart.");
-    const added = await fillIn(dialog, given =>
-      change("POST", "cameras", Object.fromEntries(Object.entries(given).filter(([, value]) => value))));
-    if (!added) return;
-    if (added.not_kept) await ask(added.not_kept);
-    await readOverview().catch(() => {});
-    location.hash = address("", {camera: added.name});
-  },
 };
 
 wall.form.oninput = () => wall.update();
 wall.form.onsubmit = event => event.preventDefault();
-find("#add").onclick = () => wall.add();

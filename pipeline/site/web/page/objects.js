@@ -1,0 +1,3 @@
+// Objects, with their best pictures.
+
+const objectsView = {element: find("#objects"), show() {}, hide() {}, update() {}};
