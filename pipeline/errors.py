@@ -45,6 +45,10 @@ class ConflictError(InputError):
     """What is to be changed is no longer as the sender saw it."""
 
 
+class UnplayableError(InputError):
+    """A stream has no video that a browser could play."""
+
+
 class SourceError(PipelineError):
     """A fault that concerns one stream alone."""
 

@@ -57,6 +57,8 @@ class Source(Protocol):
     created_at: float | None = None  # as its header says, in seconds since 1970
     digest: str | None = None  # of a recording's content, in a run with a store
     tap: Any = None  # of a camera: gets its packets, for an output that copies them
+    viewers: Any = None  # of a camera: has a `tap` too, and tells whether it `is_watched`
+    has_two_streams: bool = False  # the taps get another than the one that is analysed
     decoder: str | None = "cpu"
     why_on_cpu: str | None = None  # although NVDEC is in use
     last_frame_s: float | None = None  # how long the last picture is shown, once that is known

@@ -101,8 +101,9 @@ class StreamCopy:
             self._clocks[sound.index] = _Clock()
             self.suffix = ".mov" if sound.codec_context.name in G711 else self.suffix
         self._began = math.nan
-        is_guessed = video.container.format.name == "rtsp"
-        self._decoding_times = _DecodingTimes(video) if is_guessed else None
+        self.is_over = False  # its connection has ended
+        self._decoding_times = _DecodingTimes(video)
+        self._lacks_decoding_times = video.container.format.name == "rtsp"
 
     def copy(self, packet: Packet, arrived: float) -> CopiedPacket | None:
         """None for a packet of another track, or for video before the first keyframe."""
@@ -118,7 +119,7 @@ class StreamCopy:
         elif not stated:  # as the first packet of RTSP, whose times count from it
             stated = [0 if clock.dts is None else clock.dts - clock.offset]
         dts, pts = stated[0], stated[-1]
-        if is_video and self._decoding_times:
+        if is_video and self._lacks_decoding_times:
             dts = self._decoding_times.of(packet, pts)
         if clock.dts is not None:
             step, waited = (dts + clock.offset - clock.dts) / _TICKS, arrived - clock.arrived
@@ -140,6 +141,20 @@ class StreamCopy:
         clock.dts, clock.arrived, clock.stated = own.dts, arrived, dts
         return CopiedPacket(self, own, is_video, arrived)
 
+    def copy_recorded(self, packet: Packet) -> CopiedPacket:
+        """Of a file, whose times are kept. The first picture is a keyframe."""
+        clock, scale = self._clocks[packet.stream_index], float(packet.time_base) * _TICKS
+        is_video, pts = packet.stream_index == self._video_index, round((packet.pts or 0) * scale)
+        dts = self._decoding_times.of(packet, pts) if is_video else pts
+        packet.dts = clock.dts = dts if clock.dts is None else max(dts, clock.dts + _STEP)
+        packet.pts, packet.duration = max(pts, clock.dts), round((packet.duration or 0) * scale)
+        packet.time_base = Fraction(1, _TICKS)
+        return CopiedPacket(self, packet, is_video, 0.0)
+
+    def streams_from(self, keyframe: Packet) -> tuple[av.VideoStream, av.AudioStream | None]:
+        """Templates for an output that begins there."""
+        return self._described_by(keyframe), next(iter(self._holder.streams.audio), None)
+
     def start_file(
         self, path: str, first: CopiedPacket, epoch_s: float, tags: Mapping[str, str]
     ) -> "CopyMuxer":
@@ -149,8 +164,7 @@ class StreamCopy:
             created = datetime.fromtimestamp(epoch_s, UTC).isoformat()
             # A .mov's creation time has only whole seconds.
             muxer.container.metadata.update(tags, creation_time=created, date=created)
-            if not self._describe_from(first.packet, muxer):
-                muxer.copy_video(self._video)
+            muxer.copy_video(self._described_by(first.packet))
             sounds = stream_holder()  # a file that transcodes sound needs a decoder of its own
             for sound in self._holder.streams.audio:
                 sounds.add_stream_from_template(self._video, opaque=True)
@@ -163,7 +177,7 @@ class StreamCopy:
             raise
         return CopyMuxer(muxer, first.time)
 
-    def _describe_from(self, keyframe: Packet, muxer: Muxer) -> bool:
+    def _described_by(self, keyframe: Packet) -> av.VideoStream:
         """A camera may state its size and parameter sets only in its keyframes, and change them."""
         context = self._video.codec_context
         kind, header = context.codec.canonical_name, context.extradata or b""
@@ -174,9 +188,8 @@ class StreamCopy:
                     if found.codec_context.width and (
                         found.codec_context.extradata or kind == "mjpeg"
                     ):
-                        muxer.copy_video(found)
-                        return True
-        return False
+                        return stream_holder().add_stream_from_template(found, opaque=True)
+        return self._video
 
 
 class CopyMuxer:
@@ -196,3 +209,19 @@ class CopyMuxer:
 
 # Given a new connection's copy, it returns what gets each of its packets, in the camera's thread.
 Tap = Callable[[StreamCopy], Callable[[CopiedPacket], None]]
+
+
+def tee(*taps: Tap | None) -> Tap | None:
+    """One tap that feeds those that are given."""
+    given = list(filter(None, taps))
+
+    def tap(connection: StreamCopy) -> Callable[[CopiedPacket], None]:
+        takers = [each(connection) for each in given]
+
+        def take(copied: CopiedPacket) -> None:
+            for taker in takers:
+                taker(copied)
+
+        return take
+
+    return tap if given else None

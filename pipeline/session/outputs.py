@@ -25,6 +25,7 @@ from pipeline.outputs.overlay import OverlayOutput
 from pipeline.outputs.recording.output import RecordingOutput
 from pipeline.outputs.report import ReportOutput
 from pipeline.outputs.snapshots import SnapshotOutput
+from pipeline.outputs.viewers import ViewersOutput
 from pipeline.render import painter
 from pipeline.render.style import Style
 from pipeline.render.text import checked_font
@@ -43,6 +44,7 @@ OUTPUTS: list[type[Output]] = [
     ObjectsOutput,
     SnapshotOutput,
     RecordingOutput,
+    ViewersOutput,
 ]
 
 _NEEDS = {

@@ -2,19 +2,21 @@
 
 import threading
 import time
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import cv2
 
+from pipeline.core.detections import details_of
 from pipeline.core.pictures import Layout, Size
 from pipeline.core.protocols import Picture
 from pipeline.core.results import Frame
-from pipeline.render import figures
+from pipeline.render.browser import for_the_browser
 from pipeline.render.canvas import Canvas
 from pipeline.render.history import TrackHistory
 from pipeline.render.painter import Painter
-from pipeline.render.style import Style, class_rgb, colour_keys
+from pipeline.render.style import Style
 
 _SCALER_MATRICES = {"bt709": "ITU709", "bt601": "ITU601"}
 _QUALITY = (cv2.IMWRITE_JPEG_QUALITY, 80)
@@ -56,9 +58,10 @@ class Previews:
             jpeg = self._jpeg(picture, frame, request.width, self._bare if is_bare else self._style)
         about: dict[str, Any] = {"frame": frame.index, "width": frame.width, "height": frame.height}
         if is_bare:
-            about["detections"] = _detections(found or frame, self._style)
-            about["outlines"] = {n: points.tolist() for n, points in (frame.outlines or {}).items()}
-            about["captions"] = [text for _, text in figures.whole_frame_lines(frame)]
+            shown = replace(frame, detections=found.detections) if found else frame
+            about |= for_the_browser(shown, self._style, with_keypoints=False)
+            has_a_map = frame.depth is not None or frame.class_map is not None
+            about["has_masks"] = has_a_map or "mask" in details_of(frame.detections)
         return Preview(jpeg, about, time.thread_time() - start)
 
     def _jpeg(self, picture: Picture, frame: Frame, width: int, style: Style) -> bytes:
@@ -73,22 +76,3 @@ class Previews:
 def _new_tools(layout: Layout, width: int, style: Style) -> tuple[Canvas, Painter]:
     canvas = Canvas(layout, Size(width, width) if width < max(layout.size) else None)
     return canvas, Painter(canvas.colour, style)
-
-
-def _detections(frame: Frame, style: Style) -> list[dict[str, Any]]:
-    found, rows = frame.detections, []
-    texts, is_turned = figures.captions(found, style), figures.is_turned(found)
-    keys = colour_keys(found, style).tolist()
-    columns = found.xyxy.astype(float).round(1), found.confidence, found.class_id
-    for row, (box, score, class_id) in enumerate(zip(*(c.tolist() for c in columns), strict=True)):
-        rows.append(
-            {
-                "box": box,
-                "score": round(score, 4),
-                "label": found.labels[class_id],
-                "caption": texts[row],
-                "colour": "#" + bytes(map(round, class_rgb(keys[row]))).hex(),
-            }
-            | ({"corners": found.corners[row].tolist()} if is_turned[row] else {})
-        )
-    return rows

@@ -20,8 +20,10 @@ from pipeline.core.protocols import Slot, Source
 from pipeline.core.results import Batch
 from pipeline.core.steps import MemoryOf
 from pipeline.core.stream_settings import Shape, StreamSettings
+from pipeline.errors import UnplayableError
 from pipeline.media import native
 from pipeline.outputs.annotated.blur_plan import BlurredByPlan
+from pipeline.outputs.viewers import LiveChunk, LiveRequest, ViewersOutput
 from pipeline.runtime.host import core_count
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.threads import meanwhile
@@ -253,6 +255,11 @@ class Worker:
                 settings, model, stream.input_size, stated, newest[0].snapshot()
             )
         return self._previews.draw(request, *newest, found)
+
+    def live(self, request: LiveRequest) -> LiveChunk:
+        if not (viewers := self.setup.outputs.find(ViewersOutput)):
+            raise UnplayableError("The camera's own video would show what --blur hides.")
+        return viewers.read(request)
 
     def join(self) -> None:
         """Waits for the stages, publishes the last events, and raises the first error."""

@@ -20,7 +20,10 @@ from pipeline.errors import InputError
 from pipeline.media import native
 from pipeline.outputs.base import Output
 from pipeline.outputs.overlay import OverlayOutput
+from pipeline.outputs.recording.output import RecordingOutput
 from pipeline.outputs.report import ReportOutput
+from pipeline.outputs.viewers import LiveChunk, LiveRequest
+from pipeline.render.style import Style
 from pipeline.runtime.meter import Meter
 from pipeline.runtime.queues import Channel
 from pipeline.runtime.statistics import StreamStatistics
@@ -194,6 +197,16 @@ class Site:
 
     def preview(self, request: PreviewRequest) -> Preview | None:
         return (self._supervisor_of(request.stream) or self.worker).preview(request)
+
+    def live(self, request: LiveRequest) -> LiveChunk:
+        return (self._supervisor_of(request.stream) or self.worker).live(request)
+
+    def recordings_of(self, name: str) -> Path | None:
+        recording = self.outputs.find(RecordingOutput)
+        return recording.folder_of(name) if recording else None
+
+    def style(self) -> Style:
+        return self.outputs.style
 
     def instances(self) -> Mapping[str, str]:
         return dict(self.streams.instances)

@@ -18,6 +18,7 @@ from pipeline.core.steps import Memory
 from pipeline.errors import InputError, RunError
 from pipeline.outputs.base import Output
 from pipeline.outputs.jsonl import JSON
+from pipeline.outputs.viewers import LiveChunk, LiveRequest
 from pipeline.runtime.backoff import Backoff
 from pipeline.runtime.queues import Closed
 from pipeline.runtime.threads import ThreadGroup
@@ -156,6 +157,10 @@ class Supervisor:
     def preview(self, request: PreviewRequest) -> Preview | None:
         host = self._hosts.get(request.stream)
         return host.call(WorkerProcess.preview, request) if host else None
+
+    def live(self, request: LiveRequest) -> LiveChunk:
+        host = self._hosts.get(request.stream)
+        return (host and host.call(WorkerProcess.live, request)) or LiveChunk(b"", is_last=True)
 
     def report(self) -> list[dict[str, Any]]:
         return [

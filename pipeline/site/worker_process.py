@@ -23,8 +23,16 @@ from pipeline.core.detections import Labels
 from pipeline.core.events import Event
 from pipeline.core.results import Batch, batch_of
 from pipeline.core.steps import Memory
-from pipeline.errors import InputError, PipelineError, RunError, UserCodeError, reason
+from pipeline.errors import (
+    InputError,
+    PipelineError,
+    RunError,
+    UnplayableError,
+    UserCodeError,
+    reason,
+)
 from pipeline.outputs.jsonl import JSON, json_of
+from pipeline.outputs.viewers import LiveChunk, LiveRequest
 from pipeline.session.outputs import Outputs
 from pipeline.session.previews import Preview, PreviewRequest
 from pipeline.session.setup import Setup
@@ -140,6 +148,9 @@ class WorkerProcess:
         with self._worker.plan().ready.backend.activate():
             return self._worker.preview(request)
 
+    def live(self, request: LiveRequest) -> LiveChunk:
+        return self._worker.live(request)
+
     def time_is_up(self) -> None:
         self._worker.flow.time_is_up()
 
@@ -151,12 +162,12 @@ class WorkerProcess:
             stats.health.state = "removed"
 
     def _take_calls(self) -> None:
-        """Changes are made in order. A stop and the page's pictures do not wait for them."""
-        in_order, at_once = ThreadPoolExecutor(1), ThreadPoolExecutor(3)
+        """Changes are made in order. A stop, pictures and video do not wait for them."""
+        in_order, at_once = ThreadPoolExecutor(1), ThreadPoolExecutor(6)
         while True:
             if isinstance(message := self._mailbox.receive(), messages.Answer):
                 self._label_answers.put(message)
-            elif message.method in (WorkerProcess.stop, WorkerProcess.preview):
+            elif message.method in (WorkerProcess.stop, WorkerProcess.preview, WorkerProcess.live):
                 at_once.submit(self._answer, message)
             else:
                 in_order.submit(self._answer, message)
@@ -255,6 +266,8 @@ def _unlogged() -> Iterator[None]:
 
 def _portable(error: Exception) -> PipelineError:
     """Without its cause, which may not survive pickling."""
+    if isinstance(error, UnplayableError):
+        return UnplayableError(str(error))
     if isinstance(error, PipelineError):
         return (InputError if isinstance(error, InputError) else RunError)(str(error))
     return RunError(f"A worker failed: {type(error).__name__}: {reason(error)}")

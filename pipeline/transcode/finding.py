@@ -17,6 +17,7 @@ from pipeline.config.text import printable
 from pipeline.core.heads import BoxHead
 from pipeline.core.hiding import STARTING_SHARE, WEAK_SHARE
 from pipeline.errors import InputError
+from pipeline.outputs.saved_lines import Box, Line
 from pipeline.session.backend import load_model
 from pipeline.session.first_pass import for_first_pass, planned_frames
 from pipeline.session.outputs import Outputs
@@ -26,7 +27,7 @@ from pipeline.session.streams import StreamSet
 from pipeline.session.worker import Worker
 from pipeline.sources.discover import find_streams
 from pipeline.transcode.replay import file_of
-from pipeline.transcode.saved import Box, Line, fingerprint_of
+from pipeline.transcode.saved import fingerprint_of
 from pipeline.transcode.strays import SEEN
 
 

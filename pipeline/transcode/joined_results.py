@@ -13,7 +13,8 @@ from pipeline.errors import InputError, writing
 from pipeline.outputs.recording.catalogue import Gap, Part
 from pipeline.outputs.recording.joining import Placed
 from pipeline.outputs.recording.sweeper import results_beside
-from pipeline.transcode.saved import Line, Recorded, SavedResults, base_name
+from pipeline.outputs.saved_lines import Line, Recorded
+from pipeline.transcode.saved import SavedResults, base_name
 
 log = logging.getLogger(__name__)
 

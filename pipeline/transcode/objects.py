@@ -10,8 +10,9 @@ from pipeline.core.events import Event
 from pipeline.core.results import Counts
 from pipeline.core.rows import Row, columns_for, row_of
 from pipeline.errors import InputError, nearest
+from pipeline.outputs.saved_lines import Line
 from pipeline.session.resolver import NOTHING_STATED
-from pipeline.transcode.saved import Line, Lives, SavedResults
+from pipeline.transcode.saved import Lives, SavedResults
 from pipeline.transcode.selection import Classes, Selector
 
 MOVEMENT_COLUMNS = ("stream", "from", "to", "label", "count")

@@ -20,10 +20,11 @@ from pipeline.core.stream_settings import Shape
 from pipeline.errors import InputError, writing
 from pipeline.outputs import paths
 from pipeline.outputs.files import OutputFiles, write_whole
+from pipeline.outputs.saved_lines import Box, Line, frame_of
 from pipeline.render.style import Hiding, Style
 from pipeline.sources.discover import FileSource
 from pipeline.transcode.replay import Cursor, Replay
-from pipeline.transcode.saved import Box, Line, SavedResults, base_name, frame_of
+from pipeline.transcode.saved import SavedResults, base_name
 from pipeline.transcode.sheet import ContactSheet
 from pipeline.transcode.strays import Strays
 

@@ -23,13 +23,14 @@ from pipeline.core.protocols import TIME_SLACK_S, Picture
 from pipeline.core.results import Frame
 from pipeline.errors import InputError
 from pipeline.outputs.annotated.highlights import HighlightsWriter, Span
+from pipeline.outputs.saved_lines import Line, frame_of
 from pipeline.render.style import DrawOptions, Style
 from pipeline.render.text import checked_font
 from pipeline.session.resolver import NOTHING_STATED
 from pipeline.transcode.highlights import spans_of
 from pipeline.transcode.options import Highlights, RenderOptions
 from pipeline.transcode.replay import Cursor, Replay
-from pipeline.transcode.saved import Extent, Line, SavedResults, base_name, frame_of
+from pipeline.transcode.saved import Extent, SavedResults, base_name
 from pipeline.transcode.selection import Classes, Selector
 from pipeline.transcode.still import Still, picture_path
 

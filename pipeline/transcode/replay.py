@@ -16,6 +16,7 @@ from pipeline.outputs.annotated.output import AnnotatedOutput
 from pipeline.outputs.base import Content
 from pipeline.outputs.files import OutputFiles, check_outputs
 from pipeline.outputs.overlay import OverlayOutput
+from pipeline.outputs.saved_lines import Line
 from pipeline.render.style import Style
 from pipeline.runtime.host import core_count
 from pipeline.session.outputs import check_combination
@@ -27,7 +28,7 @@ from pipeline.sources.discover import (
     open_sources,
 )
 from pipeline.stages.record import Tee
-from pipeline.transcode.saved import Line, base_name, fingerprint_of
+from pipeline.transcode.saved import base_name, fingerprint_of
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,8 @@ from pipeline.core.results import FRAME_KEYS, Batch, Columns, Counts, Frame, bat
 from pipeline.core.stream_settings import ClassRule, Shape, StreamSettings
 from pipeline.errors import InputError, nearest
 from pipeline.models.labels import class_ids
-from pipeline.transcode.saved import Extent, Line, SavedResults, frame_of
+from pipeline.outputs.saved_lines import Line, frame_of
+from pipeline.transcode.saved import Extent, SavedResults
 
 log = logging.getLogger(__name__)
 

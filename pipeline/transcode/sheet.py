@@ -9,9 +9,9 @@ import numpy as np
 from pipeline.core.pictures import RGB, Bytes, Size
 from pipeline.core.protocols import Picture
 from pipeline.core.results import Frame
+from pipeline.outputs.saved_lines import Line
 from pipeline.render.painter import Painter
 from pipeline.render.style import Style
-from pipeline.transcode.saved import Line
 
 _CELL, _COLUMNS, _GAP = Size(480, 360), 4, 4
 _SPREAD, _MOST = 12, 48  # pictures: at even steps, and for tracks

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from pipeline.core.masks import Rle, Window
-from pipeline.transcode.saved import Box, Line
+from pipeline.outputs.saved_lines import Box, Line
 
 SEEN = "seen"  # in a plan's `data`: the model's own box, in the frames in which it gave one
 _MOST_SIGHTINGS, _LARGEST_SHARE = 12, 1 / 3  # of a stray track's frames

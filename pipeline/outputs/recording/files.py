@@ -32,6 +32,7 @@ class CopyFile:
     end: float = math.inf
     byte_count: int = 0
     has_failed: bool = False
+    _last_arrived: float = 0.0
     _file: CopyMuxer | None = None
     _descriptor: int | None = None  # tells a deleted file from a renamed one
 
@@ -44,6 +45,7 @@ class CopyFile:
         if not packets or self.has_failed:
             return
         self.byte_count += sum(copied.packet.size for copied in packets)
+        self._last_arrived = packets[-1].arrived
         with self._guard():
             if self._file is None:
                 first, path = packets[0], self.folder.create(self.name, self.camera)
@@ -66,6 +68,12 @@ class CopyFile:
         if self.has_begun:
             self.folder.add(self.name, self.camera)
         self._descriptor = None
+
+    def date_by_its_last_packet(self) -> None:
+        """So that a timeline knows a segment's end unopened. It may be closed long after that."""
+        with suppress(OSError):
+            if self.has_begun and not self.has_failed:
+                os.utime(self.folder.path / self.name, (time.time(), epoch_of(self._last_arrived)))
 
     def _check_not_deleted(self) -> None:
         if self._descriptor is not None and not os.fstat(self._descriptor).st_nlink:

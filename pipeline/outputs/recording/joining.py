@@ -133,7 +133,7 @@ class Joiner:
     def _copy(self, part: Part, advance: Callable[[int], None]) -> float:
         """Returns what is added to the segment's times."""
         with ExitStack() as cleanup:
-            container, video, first = _at_keyframe(part, cleanup)
+            container, video, first = at_keyframe(part, cleanup)
             self._sound.follow(container)
             scale, period = (
                 float((video.time_base or 0) * _TICKS),
@@ -150,7 +150,7 @@ class Joiner:
             beyond: list[tuple[Packet, int]] = []  # later pictures, which earlier ones may need
             index, sound = video.index, container.streams.audio
             sound_scale = float((sound[0].time_base or 0) * _TICKS) if sound else 0.0
-            for packet in _readable(container, video):
+            for packet in readable(container, video):
                 if (pts := packet.pts) is None:
                     continue
                 if packet.stream_index != index:
@@ -188,13 +188,13 @@ class Joiner:
         self._ready.append(packet)
 
 
-def _readable(container: InputContainer, video: av.VideoStream) -> Iterator[Packet]:
+def readable(container: InputContainer, video: av.VideoStream) -> Iterator[Packet]:
     """Damage ends it. That shows as a part that is too short."""
     with suppress(av.FFmpegError):
         yield from container.demux(video, *container.streams.audio[:1])
 
 
-def _at_keyframe(part: Part, cleanup: ExitStack) -> tuple[InputContainer, av.VideoStream, Packet]:
+def at_keyframe(part: Part, cleanup: ExitStack) -> tuple[InputContainer, av.VideoStream, Packet]:
     """Opens the segment, and reads it as far as the last keyframe up to the part's start."""
 
     def opened() -> tuple[InputContainer, av.VideoStream, Iterator[Packet]]:
@@ -203,7 +203,7 @@ def _at_keyframe(part: Part, cleanup: ExitStack) -> tuple[InputContainer, av.Vid
         if part.since_s > _SEEK_BEFORE_S:
             with suppress(av.FFmpegError):  # then reading on gets there
                 container.seek(round((part.since_s - _SEEK_BEFORE_S) * av.time_base))
-        packets = (p for p in _readable(container, video) if p.stream_index == video.index)
+        packets = (p for p in readable(container, video) if p.stream_index == video.index)
         return container, video, (p for p in packets if p.is_keyframe and p.pts is not None)
 
     wanted = -math.inf
@@ -227,6 +227,6 @@ def _as_a_new_start(keyframe: Packet, video: av.VideoStream) -> Packet:
 
 def _can_follow_a_card(part: Part) -> bool:
     with ExitStack() as cleanup:
-        _, video, keyframe = _at_keyframe(part, cleanup)
+        _, video, keyframe = at_keyframe(part, cleanup)
         codec, extradata = video.codec_context.name, video.codec_context.extradata
         return codec != "h264" or UnitReader(codec, extradata).kind_of(keyframe).is_idr

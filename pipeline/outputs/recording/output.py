@@ -11,6 +11,7 @@ from pipeline.core.steps import Step
 from pipeline.errors import InputError
 from pipeline.outputs.base import Output
 from pipeline.outputs.files import OutputFiles
+from pipeline.outputs.paths import file_stem
 from pipeline.outputs.recording.clips import Span
 from pipeline.outputs.recording.folder import RecordingFolder
 from pipeline.outputs.recording.locks import FolderLocks
@@ -87,6 +88,13 @@ class RecordingOutput(Output):
         assert self._locks
         self._locks.close()
 
+    def folder_of(self, camera: str) -> Path | None:
+        """Where its segments are, also after it was removed. None if that is another's now."""
+        stems = dict(self._writer.stems.by_stream)
+        stem = stems.pop(camera, file_stem(camera))
+        is_own = self.settings.record and stem.casefold() not in map(str.casefold, stems.values())
+        return Path(self.settings.record or "", stem) if is_own else None
+
     def _lock(self, camera: str) -> None:
         """Two runs would take each other's names, and delete each other's files."""
         for folder in self._folders:
@@ -96,7 +104,7 @@ class RecordingOutput(Output):
     def _enter(self, source: Source) -> None:
         if source.is_camera:
             router = self._writer.add_camera(source.name, source.identity())
-            source.tap, router.is_of_another_stream = router.tap, lambda: bool(source.tap_health)
+            source.tap, router.is_of_another_stream = router.tap, lambda: source.has_two_streams
             self._cameras[source.name] = source
             return
         self._writer.add_other(source.name, source.path)

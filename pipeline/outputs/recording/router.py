@@ -1,21 +1,19 @@
 """The way of one camera's packets, from its connection to its segments and clips."""
 
-import math
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from pipeline.media.packet_times import PacketTimes
 from pipeline.media.stream_copy import CopiedPacket, StreamCopy
 from pipeline.outputs.recording.clips import CameraClips
 from pipeline.outputs.recording.files import CopyFile, epoch_of
 
 _MOST_WAITING_BYTES = 32 << 20
-_PLACES_KEPT = 1024  # more frames than ever wait for the model
 _RETRY_S, _LATE_S = 5.0, 1.0
-_SILENT_S, _LONGEST_STEP_S = 10.0, 2.0
+_SILENT_S = 10.0
 
 
 class _Entry(NamedTuple):
@@ -39,9 +37,8 @@ class PacketRouter:
     ) -> None:
         self.clips, self._most_bytes = clips, most_bytes
         self._make_segment, self._segment_s, self._on_loss = make_segment, segment_s, on_loss
-        self.is_of_another_stream: Callable[[], bool] = lambda: (
-            False
-        )  # than the one that is analysed
+        # Whether the packets are of another stream than the one that is analysed.
+        self.is_of_another_stream: Callable[[], bool] = lambda: False
         self._lock = threading.Lock()
         self._waiting: list[_Entry] = []
         self._bytes = self._planned_bytes = self._stretch = 0
@@ -52,8 +49,7 @@ class PacketRouter:
         self._before: CopyFile | None = None
         self._keyframe: CopiedPacket | None = None
         self._written: set[CopyFile] = set()
-        self._last_at, self._last_near = 0.0, ("", 0.0)
-        self._places: OrderedDict[float, tuple[str, float]] = OrderedDict()
+        self._last_at, self._places = 0.0, PacketTimes[str]()
 
     def tap(self, connection: StreamCopy) -> Callable[[CopiedPacket], None]:
         with self._lock:
@@ -63,7 +59,7 @@ class PacketRouter:
 
     def place_of(self, arrived: float) -> dict[str, Any] | None:
         """The segment that has the picture which came then, and its time there."""
-        place = self._near(arrived) if self.is_of_another_stream() else self._places.get(arrived)
+        place = self._places.of(arrived, is_of_another_stream=self.is_of_another_stream())
         return place and {"file": place[0], "time": round(place[1], 3)}
 
     def write(self, *, is_over: bool) -> None:
@@ -84,21 +80,11 @@ class PacketRouter:
         for segment in self._written - planned:  # all after a break
             self._written.remove(segment)
             segment.close()
+            segment.date_by_its_last_packet()
         if self.clips:
             if not waiting:
                 self.clips.take(stretch, [], now)
             self.clips.finish_before(stretch, now)
-
-    def _near(self, moment: float) -> tuple[str, float] | None:
-        """Two streams of a camera share no clock, so they are matched by when they came."""
-        with self._lock:
-            earlier = (item for item in reversed(self._places.items()) if item[0] <= moment)
-            arrived, (name, seconds) = next(earlier, (-math.inf, ("", 0.0)))
-        if moment - arrived > _LONGEST_STEP_S:
-            return None
-        earliest = self._last_near[1] + 0.002 if name == self._last_near[0] else 0
-        self._last_near = name, max(seconds + moment - arrived, earliest)
-        return self._last_near
 
     def _break(self) -> None:
         self._stretch, self._needs_keyframe = self._stretch + 1, True
@@ -138,11 +124,13 @@ class PacketRouter:
                     segment = self._make_segment(copied.connection.suffix, epoch_of(copied.arrived))
                     segment.start, self._planned, self._planned_bytes = copied.time, segment, 0
             segment = self._segment_for(copied)
-            if segment and copied.is_video and not segment.has_failed:
-                if copied.time >= segment.start:
-                    self._places[copied.arrived] = segment.name, copied.time - segment.start
-                if len(self._places) > _PLACES_KEPT:
-                    self._places.popitem(last=False)
+            if (
+                segment
+                and copied.is_video
+                and not segment.has_failed
+                and copied.time >= segment.start
+            ):
+                self._places.add(copied.arrived, segment.name, copied.time - segment.start)
             self._waiting.append(_Entry(self._stretch, segment, copied))
             self._bytes += copied.packet.size
             self._planned_bytes += copied.packet.size

@@ -59,7 +59,7 @@ class RecordingWriter(Step):
         self.health = {folder: OutputHealth(name) for name, folder in folders.items() if folder}
         self._faults: dict[RecordingFolder, dict[str, str]] = {folder: {} for folder in self.health}
         self._loss: str | None = None
-        self._stems = FileStems()
+        self.stems = FileStems()
         self._results, self._results_due_at = SegmentResults(), 0.0
         self._streams: dict[str, _Stream] = {}
         self._gone: deque[_Stream] = deque()
@@ -89,11 +89,11 @@ class RecordingWriter(Step):
     def forget(self, stream: str) -> None:
         if own := self._streams.pop(stream, None):
             self._gone.append(own)
-            self._stems.forget(stream)
+            self.stems.forget(stream)
 
     def stem_of(self, stream: str) -> str:
         """The name of the stream's folder."""
-        return self._stems.of(stream)
+        return self.stems.of(stream)
 
     def start(self, memory_of: MemoryOf) -> None:
         self._thread.start()

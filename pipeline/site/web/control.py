@@ -1,9 +1,12 @@
 """What the server may ask of a run."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Protocol
 
 from pipeline.config.cameras import CameraSettings
+from pipeline.outputs.viewers import LiveChunk, LiveRequest
+from pipeline.render.style import Style
 from pipeline.session.previews import Preview, PreviewRequest
 
 
@@ -35,3 +38,20 @@ class Control(Protocol):
 
     def preview(self, request: PreviewRequest) -> Preview | None:
         """None unless the stream has a picture that the viewer lacks."""
+
+
+class Footage(Protocol):
+    """A run's live and recorded video. From any thread."""
+
+    def instances(self) -> Mapping[str, str]: ...
+
+    def live(self, request: LiveRequest) -> LiveChunk: ...
+
+    def recordings_of(self, name: str) -> Path | None:
+        """The folder of a camera's segments, which need not exist."""
+
+    def style(self) -> Style: ...
+
+
+class Run(Control, Footage, Protocol):
+    """All that the site's page needs."""

@@ -11,7 +11,7 @@ SITE_PAGE = (
     *("picture", "wall"),
     "add-camera",
     *("yaml", "draft", "drawing", "editor"),
-    "camera",
+    *("boxes", "player", "timeline", "large", "camera"),
     *("clips", "events", "objects", "history"),
     "main",
 )

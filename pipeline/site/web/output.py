@@ -11,7 +11,7 @@ from pipeline.core.results import Batch
 from pipeline.errors import needing
 from pipeline.outputs.base import Output
 from pipeline.outputs.files import OutputFiles
-from pipeline.site.web.control import Control
+from pipeline.site.web.control import Run
 
 
 class PageOutput(Output):
@@ -19,7 +19,7 @@ class PageOutput(Output):
 
     name = "serve"
     draws = True
-    control: Control  # set before it is opened
+    control: Run  # set before it is opened
 
     def __init__(self, settings: Settings, sources: Sequence[Source], files: OutputFiles) -> None:
         super().__init__(settings, sources, files)

@@ -4,9 +4,16 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from pipeline.errors import ConflictError, InputError, PipelineError, UnknownStreamError
+from pipeline.config.times import zone_of
+from pipeline.errors import (
+    ConflictError,
+    InputError,
+    PipelineError,
+    UnknownStreamError,
+    UnplayableError,
+)
 from pipeline.site.web.cameras import Cameras
-from pipeline.site.web.control import Control
+from pipeline.site.web.control import Run
 from pipeline.site.web.document import page_and_policy
 from pipeline.site.web.feed import Feed
 from pipeline.site.web.guard import Guard
@@ -15,6 +22,8 @@ from pipeline.site.web.metrics import metrics_text
 from pipeline.site.web.overview import Overview, faults_of
 from pipeline.site.web.previews import PreviewRoutes
 from pipeline.site.web.recent import Recent
+from pipeline.site.web.timeline import Catalogues, TimelineRoutes
+from pipeline.site.web.video import VideoRoutes
 
 _LARGEST_BODY_BYTES = 64 << 10
 _PUBLIC = ("/", "/healthz")  # the page holds no data, and a stranger gets only the status
@@ -25,7 +34,7 @@ class Routes:
 
     def __init__(
         self,
-        control: Control,
+        control: Run,
         guard: Guard,
         feed: Feed,
         recent: Recent,
@@ -36,6 +45,7 @@ class Routes:
         self._overview = Overview(control, recent, archive, allows_changes=guard.allows_changes)
         previews, history = PreviewRoutes(control), History(archive, recent)
         cameras = Cameras(control, has_store=bool(archive.store))
+        catalogues = Catalogues(control, is_recording=bool(archive.record))
         self.app = web.Application(middlewares=[self._guarded], client_max_size=_LARGEST_BODY_BYTES)
         self.app.on_response_prepare.append(self._add_headers)
         self.app.add_routes(
@@ -51,6 +61,8 @@ class Routes:
                 web.post("/trial", previews.trial),
                 *cameras.routes(),
                 *history.routes(),
+                *TimelineRoutes(catalogues, archive, recent).routes(),
+                *VideoRoutes(control, catalogues, zone_of(archive.timezone)).routes(),
             ]
         )
 
@@ -98,5 +110,5 @@ class Routes:
 
 
 def _status_of(error: PipelineError) -> int:
-    statuses = {UnknownStreamError: 404, ConflictError: 412, InputError: 400}
+    statuses = {UnknownStreamError: 404, ConflictError: 412, UnplayableError: 415, InputError: 400}
     return next((status for kind, status in statuses.items() if isinstance(error, kind)), 500)

@@ -13,7 +13,7 @@ from aiohttp import web
 from pipeline.core.events import Event
 from pipeline.core.results import Batch
 from pipeline.errors import InputError, reason
-from pipeline.site.web.control import Control
+from pipeline.site.web.control import Run
 from pipeline.site.web.feed import Feed
 from pipeline.site.web.guard import Guard
 from pipeline.site.web.history import Archive
@@ -50,7 +50,7 @@ class Server:
         self._opens_browser = opens_browser
         self.url: str | None = None
 
-    def open(self, control: Control, archive: Archive) -> None:
+    def open(self, control: Run, archive: Archive) -> None:
         listener = self._listen()
         self._loop = asyncio.new_event_loop()
         self._threads = ThreadPoolExecutor(_THREADS, "pipeline-web")

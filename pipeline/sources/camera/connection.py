@@ -138,6 +138,8 @@ class Connection:
         with suppress(Closed):
             while arrivals := self._packets.take(Demand(0)):
                 self._video_among(arrivals)  # so that all that has come is recorded
+        if self._copy:
+            self._copy[0].is_over = True
         self._reader.join(_JOIN_TIMEOUT_S)
 
     def _video_among(self, arrivals: list[Arrival]) -> list[Arrival]:

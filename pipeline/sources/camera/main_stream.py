@@ -1,9 +1,10 @@
-"""The large stream of a camera with a `detect_url`, which is recorded and never decoded."""
+"""The large stream of a camera with a `detect_url`, which is copied and never decoded."""
 
 import logging
 import math
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
 
 from pipeline.errors import reason
@@ -14,11 +15,23 @@ from pipeline.sources.camera.reconnecting import Connections
 
 log = logging.getLogger(__name__)
 
+_LOOK_EVERY_S = 0.2
+
 
 class MainStream:
     """Gives its packets to the tap from a thread of its own, until it is closed."""
 
-    def __init__(self, name: str, address: Address, timeout_s: float, tap: Tap) -> None:
+    def __init__(
+        self,
+        name: str,
+        address: Address,
+        timeout_s: float,
+        tap: Tap,
+        only_while: Callable[[], bool] | None,
+    ) -> None:
+        """`only_while` is for a stream that is not recorded, and tells whether it has viewers."""
+        self._is_wanted = only_while or (lambda: True)
+        self._loss = "cannot be shown large" if only_while else "is not being recorded"
         self.address, self.health = address, OutputHealth(f"main stream of {name}")
         self._name, self._tap = name, tap
         self._connections = Connections(address, timeout_s)
@@ -38,19 +51,27 @@ class MainStream:
 
     def _copy(self) -> None:
         connections, heard_at = self._connections, 0.0
+        self._wait_until_wanted()
         for connection in connections.each(lambda: self._tap):
             fault = None
             try:
                 with closing(connection):
                     connection.video()
-                    while arrivals := connection.next_packets(skips=True):
+                    while self._is_wanted() and (arrivals := connection.next_packets(skips=True)):
                         heard_at = arrivals[-1].arrived
                         self._has_a_keyframe |= any(a.packet.is_keyframe for a in arrivals)
                         self.health.recover()
             except Exception as error:  # or its recording would end unseen
                 fault = reason(error).rstrip(".")
             self._has_a_keyframe, self._failed_at = False, time.monotonic()
+            if not self._is_wanted():
+                self._wait_until_wanted()
+                continue
             cause = connections.cause(fault)
             if not connections.is_stopping and self.health.fail(cause):
-                log.warning("%s is not being recorded: %s. Retrying.", self._name, cause)
+                log.warning("%s %s: %s. Retrying.", self._name, self._loss, cause)
             connections.pause(cause, heard_at)
+
+    def _wait_until_wanted(self) -> None:
+        while not (self._is_wanted() or self._connections.is_stopping):
+            time.sleep(_LOOK_EVERY_S)

@@ -18,7 +18,7 @@ from pipeline.media.conversion import Converter, Timed, deinterlaced
 from pipeline.media.frames import AvPicture
 from pipeline.media.layouts import gamut_of, warn_of_what_is_lost
 from pipeline.media.packet_queues import can_use_rings
-from pipeline.media.stream_copy import Tap
+from pipeline.media.stream_copy import Tap, tee
 from pipeline.media.timing import DEFAULT_RATE, Clock, LiveClock
 from pipeline.runtime.health import OutputHealth
 from pipeline.runtime.statistics import StreamStatistics
@@ -128,18 +128,22 @@ class Camera(Source):
             connections.pause(cause, self._last_picture_at)
 
     def _tap_of_the_analysed_stream(self) -> Tap | None:
-        """Before each connection. None where the camera's main stream is recorded in its place."""
-        recorded = self._addresses.recorded if self.tap else None
-        self._copy_from(recorded)
-        self._tap_health = self._main_stream.health if self._main_stream else None
-        return None if recorded else self.tap
+        """Before each connection. None where the camera's main stream is copied in its place."""
+        is_shown = self.viewers and not self._analysed.address.device  # which sends raw pictures
+        tap = tee(self.tap, self.viewers.tap if is_shown else None)
+        main = self._addresses.recorded if tap else None
+        self._copy_from(main, tap)
+        self._tap_health = self._main_stream.health if self._main_stream and self.tap else None
+        self.has_two_streams = main is not None
+        return None if main else tap
 
-    def _copy_from(self, address: Address | None) -> None:
+    def _copy_from(self, address: Address | None, tap: Tap | None = None) -> None:
         if (main := self._main_stream) and main.address is not address:
             main.close()
             self._main_stream = None
-        if address and not self._main_stream:
-            self._main_stream = MainStream(self.name, address, self._timeout_s, self.tap)
+        if address and tap and not self._main_stream:
+            only_while = None if self.tap else lambda: bool(self.viewers.is_watched)
+            self._main_stream = MainStream(self.name, address, self._timeout_s, tap, only_while)
 
     def _read(self, connection: Connection) -> Generator[AvPicture, None, str | None]:
         """Returns why the connection failed, or None if it came to its end."""
@@ -191,7 +195,7 @@ class Camera(Source):
     def _once_recorded(self, decoding: CameraDecoder) -> Iterator[av.VideoFrame]:
         """The frames from when the main stream has begun, so that the first alerts have clips."""
         frames, main, since = decoding.frames(), self._main_stream, time.monotonic()
-        if main and not decoding.video.is_finite:
+        if main and self.tap and not decoding.video.is_finite:
             for frame in frames:
                 if not main.is_on_its_way(since):
                     return chain([frame], frames)

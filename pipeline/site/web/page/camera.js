@@ -1,10 +1,10 @@
-// One camera, large, with its figures or its editor.
+// One camera, large, live or recorded, with its figures or its editor.
 
 const unsaved = new Map(); // editors that were left with changes, by camera
 
 const cameraView = {
   element: find("#camera"),
-  view: new View({isLarge: true}),
+  view: largeView.view,
 
   show(asked) {
     Object.assign(this, {name: asked.get("camera"), edits: asked.has("edit"), camera: null, problem: ""});
@@ -14,12 +14,14 @@ const cameraView = {
     find("#to-events").href = address("events", {stream: this.name});
     find("#to-history").href = address("history", {stream: this.name});
     this.readFor = null;
+    largeView.open(this.name, Number(asked.get("at")) || null, {allowsVideo: !this.edits});
     shownViews.add(this.view);
     this.update();
   },
 
   hide() {
     shownViews.delete(this.view);
+    largeView.close();
     if (this.editor?.draft.isChanged) unsaved.set(this.name, this.editor);
     this.editor?.detach();
     this.editor = null;
@@ -40,11 +42,13 @@ const cameraView = {
 
   update() {
     const stream = run.streams.get(this.name), {state} = stream ? stateOf(stream) : {state: ""};
-    find(".split", this.element).hidden = !stream;
-    write(find(".empty", this.element), stream || !run.about ? "" : "The run has no camera of this name. It may have been removed.");
-    write(find(".state", this.element), state).parentElement.dataset.state = state;
-    if (!stream) return void (this.view.isRunning = false);
-    this.view.follow(stream);
+    largeView.update(stream);
+    const isShown = Boolean(stream) || largeView.isRecorded;
+    find(".split", this.element).hidden = !isShown;
+    find(".split", this.element).classList.toggle("alone", !stream);
+    write(find(".empty", this.element), isShown || !run.about ? "" : "The run has no camera of this name. It may have been removed.");
+    write(find(".state", this.element), stream || !isShown ? state : "removed").parentElement.dataset.state = state;
+    if (!stream) return void (find("#facts").hidden = find("#editor").hidden = true);
     if (run.status === "live" && this.readFor?.life !== stream.life) this.read(stream.life);
     find("#facts").hidden = this.edits;
     find("#editor").hidden = !this.edits;
@@ -109,7 +113,6 @@ const cameraView = {
   },
 };
 
-find("#large").append(cameraView.view.element);
 find("#remove").onclick = () => cameraView.remove();
 for (const type of ["pointerdown", "pointermove"]) {
   cameraView.view.stage.addEventListener(type, event => cameraView.showCoordinates(event));

@@ -1,6 +1,7 @@
 // A stream's picture, and what the browser draws over it.
 
 const PICTURES_AT_ONCE = 3; // browsers open six connections to a server
+const STALE_AFTER_MS = 3500;
 const LABEL_HEIGHT = 18, LABEL_FONT = "600 12px system-ui, sans-serif", MARKER = "#ffe040";
 const LAYERS = ["boxes", "labels", "zones", "lines"];
 const layers = new Set(LAYERS.filter(name => localStorage[`hide ${name}`] !== "yes"));
@@ -52,7 +53,7 @@ class Labels {
 
 class View {
   constructor({isLarge}) {
-    Object.assign(this, {isLarge, name: null, life: null, picture: null, dueAt: 0, isEdited: false});
+    Object.assign(this, {isLarge, name: null, life: null, picture: null, dueAt: 0, isEdited: false, isVideo: false});
     this.canvas = element("canvas", {width: 0, height: 0, role: "img"});
     this.overlay = figure("svg", {"aria-hidden": true});
     this.stage = element("div", {className: "stage"}, this.canvas, this.overlay);
@@ -68,30 +69,59 @@ class View {
   onDraw() {}
 
   follow(stream) {
-    if (stream.life !== this.life || stream.name !== this.name) {
-      Object.assign(this, {name: stream.name, life: stream.life, picture: null});
-      Object.assign(this.canvas, {width: 0, height: 0, ariaLabel: `Picture of ${stream.name}`});
-    }
-    const {state, notice} = stateOf(stream), wasRunning = this.isRunning;
+    if (stream.life !== this.life || stream.name !== this.name) this.clear(stream);
+    const {state, notice} = stateOf(stream), now = performance.now();
+    if (!this.isRunning || !shownViews.has(this)) this.freshAt = now; // none was expected so far
     this.isRunning = state === "running";
+    const isStale = this.isRunning && now - this.freshAt > STALE_AFTER_MS + pauseFor(this);
+    if (isStale) this.mark("stale", `${this.isVideo ? "The video" : "The picture"} has stopped arriving. The link may be too slow.`);
+    else this.mark(state, notice);
+  }
+
+  clear({name, life}) {
+    Object.assign(this, {name, life, picture: null, isRunning: false});
+    Object.assign(this.canvas, {width: 0, height: 0, ariaLabel: `Picture of ${name}`});
+  }
+
+  // Only what is running has colour and boxes.
+  mark(state, notice) {
+    const isNews = state !== this.element.dataset.state;
     this.element.dataset.state = state;
     write(this.notice, notice);
-    if (wasRunning !== this.isRunning || !this.picture) this.draw();
+    if (isNews || !this.picture) this.draw();
+  }
+
+  // A frame of video has the size of its results, which may be of the camera's smaller stream.
+  showFrame(frame, results) {
+    const {displayWidth, displayHeight} = frame, {width = displayWidth, height = displayHeight} = results ?? this.picture ?? {};
+    const scale = Math.min(1, Math.max(this.element.clientWidth, this.element.clientHeight) * devicePixelRatio / Math.max(displayWidth, displayHeight));
+    this.isVideo = true;
+    this.show(frame, [displayWidth * scale, displayHeight * scale].map(Math.ceil), {width, height, detections: [], outlines: {}, captions: [], ...results});
+    this.freshen(performance.now());
+  }
+
+  show(image, [width, height], picture) {
+    this.picture = picture;
+    if (this.canvas.width !== width || this.canvas.height !== height) Object.assign(this.canvas, {width, height});
+    this.canvas.getContext("2d").drawImage(image, 0, 0, width, height);
+    if (this.isLarge) this.element.style.aspectRatio = picture.width / picture.height;
+    this.draw();
+  }
+
+  freshen(time) {
+    this.freshAt = time;
+    if (this.element.dataset.state === "stale" && performance.now() - time < STALE_AFTER_MS) this.mark("running", "");
   }
 
   async refresh() {
     const width = Math.round(Math.max(this.element.clientWidth, this.element.clientHeight) * devicePixelRatio);
+    const askedAt = performance.now();
     const picture = await this.fetch(new URLSearchParams({stream: this.name, width, after: this.picture?.frame ?? -1}));
+    if (!this.isVideo) this.freshen(askedAt);
     if (!picture) return;
     const bytes = Uint8Array.from(atob(picture.jpeg), letter => letter.charCodeAt(0));
     const bitmap = await createImageBitmap(new Blob([bytes]));
-    if (picture.life === this.life) {
-      this.picture = {...picture, jpeg: null};
-      Object.assign(this.canvas, {width: bitmap.width, height: bitmap.height});
-      this.canvas.getContext("2d").drawImage(bitmap, 0, 0);
-      if (this.isLarge) this.element.style.aspectRatio = picture.width / picture.height;
-      this.draw();
-    }
+    if (picture.life === this.life && !this.isVideo) this.show(bitmap, [bitmap.width, bitmap.height], {...picture, jpeg: null});
     bitmap.close();
   }
 
@@ -103,7 +133,7 @@ class View {
     const [width, height] = this.size = [picture.width * scale, picture.height * scale];
     Object.assign(this.stage.style, {width: `${width}px`, height: `${height}px`});
     const scaled = points => points.map(point => point.map(value => value * scale));
-    const found = this.isRunning ? this.shown(picture.detections) : [];
+    const isRunning = this.element.dataset.state === "running", found = isRunning ? this.shown(picture.detections) : [];
     const boxes = found.map(one => one.box.map(value => value * scale));
     const labels = new Labels(width, height, boxes), figures = [];
     for (const [name, outline] of this.isEdited ? [] : Object.entries(picture.outlines)) {
@@ -113,13 +143,16 @@ class View {
       if (isLine) figures.push(figure("polyline", {class: "line", points: pathOf(arrowOf(points, this.isLarge ? 24 : 12))}));
       if (this.isLarge) labels.addAtTop(name, points, MARKER);
     }
-    for (const caption of layers.has("labels") && this.isRunning ? picture.captions.slice(0, 3) : []) {
+    for (const caption of layers.has("labels") && isRunning ? picture.captions.slice(0, 3) : []) {
       labels.add(caption, [0, LABEL_HEIGHT, 0, LABEL_HEIGHT], MARKER);
     }
     found.forEach((one, index) => {
       const [x1, y1, x2, y2] = boxes[index];
       const points = one.corners ? scaled(one.corners) : [[x1, y1], [x2, y1], [x2, y2], [x1, y2]];
       if (layers.has("boxes")) figures.push(figure("polygon", {class: "box", stroke: one.colour, points: pathOf(points)}));
+      for (const stroke of layers.has("boxes") && one.strokes || []) {
+        figures.push(figure("polyline", {class: stroke.length > 1 ? "limb" : "joint", stroke: one.colour, points: pathOf(scaled([stroke[0], ...stroke]))}));
+      }
       if (layers.has("labels") && this.isLarge) labels.add(one.caption, boxes[index], one.colour, width < 600);
     });
     this.overlay.replaceChildren(...figures, ...labels.figures);
@@ -132,11 +165,13 @@ class View {
   }
 }
 
+const pauseFor = view => view.isLarge ? 66 : Math.max(125, 50 * shownViews.size);
+
 // Each picture is asked for after the last has come, so a slow viewer just sees fewer.
 async function followPictures() {
   for (;;) {
     const now = performance.now();
-    const due = document.hidden ? [] : [...shownViews].filter(view => view.isRunning && view.dueAt <= now);
+    const due = document.hidden ? [] : [...shownViews].filter(view => view.isRunning && !view.isVideo && view.dueAt <= now);
     const [view] = due.sort((a, b) => a.dueAt - b.dueAt);
     if (!view) {
       await sleep(20);
@@ -144,6 +179,6 @@ async function followPictures() {
     }
     view.dueAt = Infinity;
     await view.refresh().catch(() => sleep(OVERVIEW_EVERY_MS));
-    view.dueAt = now + (view.isLarge ? 66 : Math.max(125, 50 * shownViews.size));
+    view.dueAt = now + pauseFor(view);
   }
 }
