@@ -5,13 +5,13 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-import tzlocal
 from aiohttp import web
 
 from pipeline.config.times import zone_of
 from pipeline.site.web.control import Control
 from pipeline.site.web.history import Archive
 from pipeline.site.web.recent import Recent
+from pipeline.site.web.timezone import describe_zone
 
 _LASTS_S = 0.25  # so that many pages cost no more than a few
 _OF_THE_RUN = ("model", "device", "precision", "seconds", "stuck", "overloaded")
@@ -34,7 +34,7 @@ class Overview:
             "has_store": bool(archive.store),
             "has_recordings": bool(archive.record),
             "clip_after": archive.clip_after if archive.clips else None,
-            "timezone": archive.timezone or tzlocal.get_localzone_name(),
+            **describe_zone(self._zone),
         }
         self._last = 0.0, b""
 
