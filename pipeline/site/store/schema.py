@@ -61,6 +61,14 @@ CREATE TABLE memory (stream TEXT NOT NULL, part TEXT NOT NULL, json TEXT NOT NUL
     PRIMARY KEY (stream, part));
 """
 _MIGRATIONS = (_VERSION_1, _VERSION_2, _VERSION_3)  # each leads from the version before
+# For the page's filters, each of which is answered from one index alone. They change no content,
+# and so need no version.
+_INDEXES = """
+CREATE INDEX IF NOT EXISTS objects_by_stream ON objects (stream, start_utc, event, label, zones);
+CREATE INDEX IF NOT EXISTS objects_by_label ON objects (label, start_utc, event, zones);
+CREATE INDEX IF NOT EXISTS objects_in_zones ON objects (start_utc, event, zones)
+    WHERE zones IS NOT NULL;
+"""
 
 
 def named_totals(kind: str, sums: Sequence[float]) -> dict[str, float]:
@@ -134,6 +142,7 @@ def open_to_write(path: str) -> sqlite3.Connection:
         db.executescript("PRAGMA journal_mode = WAL; PRAGMA journal_size_limit = 16000000;")
         if steps := "".join(_MIGRATIONS[version:]):
             db.executescript(f"BEGIN IMMEDIATE; {steps} PRAGMA user_version = {VERSION}; COMMIT;")
+        db.executescript(_INDEXES)
         db.execute("SELECT * FROM retention").fetchall()  # which opens the log
     except BaseException:
         db.close()
