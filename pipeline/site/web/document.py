@@ -12,7 +12,7 @@ SITE_PAGE = (
     "add-camera",
     *("yaml", "draft", "drawing", "editor"),
     "camera",
-    *("clips", "events", "objects", "history"),
+    *("clips", "listing", "events", "objects", "history"),
     "main",
 )
 _TAGS = {"main": "html", "style": "css", "script": "js"}
