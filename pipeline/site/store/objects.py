@@ -3,11 +3,20 @@
 import json
 import sqlite3
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from pipeline.core.events import Event
 from pipeline.core.rows import Row, row_of
 
 _PAGE = 5000
+
+
+class ObjectFilter(NamedTuple):
+    """None lets any pass."""
+
+    stream: str | None = None
+    label: str | None = None
+    zone: str | None = None
 
 
 def add_object(db: sqlite3.Connection, event: Event, number: int, file: int | None) -> None:
@@ -35,6 +44,32 @@ def objects_between(
     while rows := db.execute(sql, values).fetchall():
         yield from filter(None, (row_of(json.loads(text)) for _, _, text in rows))
         values |= {"utc": rows[-1][0], "event": rows[-1][1]}
+
+
+def newest_objects(
+    db: sqlite3.Connection, since: str, before: tuple[str, int], only: ObjectFilter, size: int
+) -> list[tuple[tuple[str, int], Row]]:
+    """By their starts, each with its place in that order, and with its event's `id` and `utc`."""
+    tests = {
+        "stream": "stream = :stream",
+        "label": "label = :label",
+        "zone": "zones IS NOT NULL AND instr(' > ' || zones || ' > ', ' > ' || :zone || ' > ')",
+    }
+    given = [name for name in tests if getattr(only, name)]
+    indexes = {"stream": "by_stream", "label": "by_label", "zone": "in_zones"}
+    # SQLite cannot know which leaves fewer rows, and may take one that lacks a column.
+    index = f"INDEXED BY objects_{indexes[given[0]]}" if given else ""
+    sql = f"""SELECT start_utc, event, id, utc, json
+        FROM (SELECT start_utc, event FROM objects {index}
+            WHERE start_utc >= :since AND (start_utc, event) < (:utc, :event)
+            {"".join(f"AND {tests[name]} " for name in given)}
+            ORDER BY start_utc DESC, event DESC LIMIT {size})
+        JOIN events ON number = event ORDER BY start_utc DESC, event DESC"""
+    values = {"since": since, "utc": before[0], "event": before[1], **only._asdict()}
+    return [
+        ((start, number), {"id": event_id, "utc": utc} | (row_of(json.loads(text)) or {}))
+        for start, number, event_id, utc, text in db.execute(sql, values).fetchall()
+    ]
 
 
 def _insert(db: sqlite3.Connection, cells: Row) -> None:

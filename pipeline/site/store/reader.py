@@ -15,14 +15,14 @@ from pipeline.core.events import Event, utc_text
 from pipeline.errors import InputError, reason
 from pipeline.site.store import schema
 from pipeline.site.store.coverage import LONGEST_SPAN_S
-from pipeline.site.store.objects import objects_between
+from pipeline.site.store.objects import ObjectFilter, newest_objects, objects_between
 from pipeline.site.store.schema import FOLDED_S, SUMS
 
 log = logging.getLogger(__name__)
 
 Period = Literal["minute", "hour", "day"]
 Row = dict[str, Any]
-Place = tuple[str, int]  # of an event, in the order of time
+Place = tuple[str, int]  # of an event or an object, in the order of time
 
 COUNT_COLUMNS = (
     "start",
@@ -104,6 +104,20 @@ class StoreReader:
         if self._has_objects:
             yield from objects_between(self._db, *query.utc_span, query.stream)
 
+    def object_page(
+        self, query: Query, label: str | None, zone: str | None, after: Place | None, size: int
+    ) -> list[tuple[Place, Row]]:
+        """Newest first. The store must have been opened by a run, which makes the indexes."""
+        since, until = query.utc_span
+        before = min(after or (until, 0), (until, 0))
+        only = ObjectFilter(query.stream, label, zone)
+        return newest_objects(self._db, since, before, only, size)
+
+    def snapshot_of(self, event_id: str) -> object:
+        """What that object's row says, which is a path unless somebody has changed it."""
+        sql = "SELECT snapshot FROM events JOIN objects ON event = number WHERE id = ?"
+        return next((path for (path,) in self._db.execute(sql, [event_id])), None)
+
     def counts(self, query: Query, by: Period, zone: Zone) -> Iterator[Row]:
         """A row for each period, stream, line or zone, and class of which some were counted.
 
@@ -169,6 +183,29 @@ class StoreReader:
     def counted_streams(self) -> list[str]:
         return [name for (name,) in self._db.execute("SELECT DISTINCT stream FROM totals")]
 
+    def streams(self) -> list[str]:
+        """Those that have events or counts."""
+        return sorted({*self._distinct("events", "stream"), *self.counted_streams()})
+
+    def recorded_files(self) -> list[str]:
+        return [name for (name,) in self._db.execute("SELECT DISTINCT stream FROM files")]
+
+    def object_labels(self) -> list[str]:
+        return self._distinct("objects", "label")
+
+    def zones(self, stream: str | None) -> list[str]:
+        sql = f"""SELECT DISTINCT name FROM totals
+            WHERE kind = 'zone' {"AND stream = :stream" * bool(stream)} ORDER BY name"""
+        return [name for (name,) in self._db.execute(sql, {"stream": stream})]
+
+    def _distinct(self, table: str, column: str) -> list[str]:
+        """Skips from value to value in the column's index, where DISTINCT would read all of it."""
+        sql = f"""WITH RECURSIVE found(value) AS (SELECT min({column}) FROM {table} UNION ALL
+            SELECT (SELECT min({column}) FROM {table} WHERE {column} > value)
+            FROM found WHERE value IS NOT NULL)
+            SELECT value FROM found WHERE value IS NOT NULL"""
+        return [value for (value,) in self._db.execute(sql)]
+
 
 def query_of(
     since: str | None, until: str | None, stream: str | None, zone: Zone, prefix: str = ""
@@ -178,7 +215,7 @@ def query_of(
     end = moment_of(until, zone, f"{prefix}until") if until else None
     if start is not None and end is not None and end <= start:
         raise InputError(
-            f"{prefix}until is not after {prefix}since. For one day, give the next as "
+            f"{prefix}until must be later than {prefix}since. For one day, give the next day as "
             f"{prefix}until."
         )
     return Query(start, end, stream)

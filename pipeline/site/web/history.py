@@ -1,25 +1,28 @@
-"""The routes that look back: events, counts, and the clips of alerts."""
+"""The routes that look back: events, objects and counts, with their clips and pictures."""
 
 import asyncio
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple, cast, get_args
+from typing import Any, NamedTuple, TypeVar, cast, get_args
 
 import msgspec
 from aiohttp import web
 
 from pipeline.config.times import zone_of
-from pipeline.core.events import Event
 from pipeline.errors import InputError
 from pipeline.outputs.csv import encode_table
+from pipeline.outputs.paths import DATE
 from pipeline.site.store.reader import (
     COUNT_COLUMNS,
     Period,
     Place,
     Query,
+    Row,
+    StoreReader,
     count_cells,
     period_of,
     query_of,
@@ -28,9 +31,12 @@ from pipeline.site.store.reader import (
 from pipeline.site.web.recent import Recent
 from pipeline.site.web.requests import whole_number
 
-_MOST_EVENTS, _MOST_PERIODS = 200, 1500  # a day has up to 1,500 minutes
+T = TypeVar("T")
+
+_MOST_ROWS, _MOST_PERIODS = 200, 1500  # a day has up to 1,500 minutes
 _READS_AT_ONCE = 2
 _CLIP = re.compile(r"[\w-]+/[\w-]+\.(mp4|jpg)")
+_DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _PLACE = re.compile(r"([0-9T:.Z-]{24})_([0-9]{1,18})")
 
 
@@ -42,6 +48,7 @@ class Archive(NamedTuple):
     clips: str | None
     clip_after: float
     timezone: str | None
+    snapshots: str | None
 
 
 class History:
@@ -55,54 +62,64 @@ class History:
     def routes(self) -> list[web.RouteDef]:
         return [
             web.get("/history/events", self.events),
+            web.get("/history/objects", self.objects),
             web.get("/history/counts", self.counts),
             web.get("/history/streams", self.streams),
             web.get("/clips/{name:.+}", self.clip),
+            web.get("/snapshots/{id}", self.snapshot),
         ]
 
     async def events(self, request: web.Request) -> web.Response:
-        size, before = whole_number(request, "limit", 50), request.query.get("before")
-        if not 1 <= size <= _MOST_EVENTS:
-            raise InputError(f"limit is from 1 to {_MOST_EVENTS}.")
-        parts = _PLACE.fullmatch(before or "")
-        if before and not parts:
-            raise InputError("before takes the value of next in an earlier answer.")
-        place, kind = (parts[1], int(parts[2])) if parts else None, request.query.get("type")
-        async with self._reading:
-            rows = await asyncio.to_thread(
-                self._page, self._query(request), kind or None, place, size + 1
+        query, kind = self._query(request), request.query.get("type") or None
+        place, size = _paging(request)
+        if self._archive.store:
+            rows = await self._read(
+                lambda store: store.page(query, kind, place, size + 1, newest_first=True)
             )
+        else:
+            rows = self._recent.page(query, kind, place, size + 1)
         times = [datetime.fromisoformat(utc).astimezone(self._zone) for (utc, _), _ in rows[:size]]
-        body = {
-            "events": [event for _, event in rows[:size]],
-            "local_times": [moment.isoformat(timespec="seconds") for moment in times],
-            "next": "{}_{}".format(*rows[size - 1][0]) if len(rows) > size else None,
-        }
-        return web.Response(body=msgspec.json.encode(body), content_type="application/json")
+        local_times = [moment.isoformat(timespec="seconds") for moment in times]
+        return _json(_page("events", rows, size) | {"local_times": local_times})
+
+    async def objects(self, request: web.Request) -> web.Response:
+        query, (place, size) = self._query(request), _paging(request)
+        label, zone = request.query.get("label"), request.query.get("zone")
+
+        def read(store: StoreReader) -> dict[str, Any]:
+            page = _page("objects", store.object_page(query, label, zone, place, size + 1), size)
+            return page | {"labels": store.object_labels(), "zones": store.zones(query.stream)}
+
+        return _json(await self._read(read))
 
     async def counts(self, request: web.Request) -> web.Response:
         query, by = self._query(request, since="today"), request.query.get("by", "hour")
-        if not self._archive.store:
-            raise web.HTTPNotFound(text="Counts are kept in a store. Start the run with --store.")
         if by not in get_args(Period) or request.query.get("format", "json") not in ("json", "csv"):
             raise InputError("by is minute, hour or day, and format is json or csv.")
         if not query.stream:
             raise InputError("Give a stream. The command 'pipeline counts' gives all at once.")
-        async with self._reading:
-            body = await asyncio.to_thread(self._counts, query, cast(Period, by))
+        body = await self._read(lambda store: self._counts(store, query, cast(Period, by)))
         if request.query.get("format") != "csv":
-            return web.Response(body=msgspec.json.encode(body), content_type="application/json")
+            return _json(body)
         table = encode_table([COUNT_COLUMNS, *map(count_cells, body["counts"])])
         saved_as = {"Content-Disposition": 'attachment; filename="counts.csv"'}
         return web.Response(body=table, content_type="text/csv", charset="utf-8", headers=saved_as)
 
     async def streams(self, _: web.Request) -> web.Response:
-        def read(path: str) -> list[str]:
-            with reading(path) as store:
-                return store.counted_streams()
+        def read(store: StoreReader) -> dict[str, Any]:
+            counted, files = store.counted_streams(), store.recorded_files()
+            return {"streams": counted, "all": store.streams(), "files": files}
 
-        path = self._archive.store
-        return web.json_response({"streams": await asyncio.to_thread(read, path) if path else []})
+        if self._archive.store:
+            return _json(await self._read(read))
+        return _json({"streams": [], "all": self._recent.streams(), "files": []})
+
+    async def snapshot(self, request: web.Request) -> web.FileResponse:
+        if folder := self._archive.snapshots:
+            named = await self._read(lambda store: store.snapshot_of(request.match_info["id"]))
+            if isinstance(named, str) and (path := _snapshot_in(folder, named)):
+                return web.FileResponse(path)
+        raise web.HTTPNotFound(text="This object has no picture in the folder of --snapshots.")
 
     async def clip(self, request: web.Request) -> web.FileResponse:
         name = request.match_info["name"]
@@ -118,26 +135,66 @@ class History:
         stream = asked.get("stream") or None
         return query_of(asked.get("since") or since, asked.get("until"), stream, self._zone)
 
-    def _page(
-        self, query: Query, kind: str | None, place: Place | None, size: int
-    ) -> list[tuple[Place, Event]]:
-        if not self._archive.store:
-            return self._recent.page(query, kind, place, size)
-        with reading(self._archive.store) as store:
-            return store.page(query, kind, place, size, newest_first=True)
+    async def _read(self, read: Callable[[StoreReader], T]) -> T:
+        def in_thread(path: str) -> T:
+            with reading(path) as store:
+                return read(store)
 
-    def _counts(self, query: Query, by: Period) -> dict[str, Any]:
-        assert self._archive.store and query.since is not None
-        periods, second = [], int(query.since // 60 * 60)
-        end = time.time() if query.until is None else query.until
-        while second < end:
-            began, second = period_of(second, by, self._zone)
+        if not self._archive.store:
+            raise web.HTTPNotFound(text="This is kept in a store. Start the run with --store.")
+        async with self._reading:
+            return await asyncio.to_thread(in_thread, self._archive.store)
+
+    def _counts(self, store: StoreReader, query: Query, by: Period) -> dict[str, Any]:
+        """Each period lies between two `edges`, and those are within the time asked for."""
+        assert query.since is not None
+        periods, edges = [], [int(query.since // 60 * 60)]
+        end = time.time() if query.until is None else query.until // 60 * 60
+        while edges[-1] < end:
+            began, second = period_of(edges[-1], by, self._zone)
             periods.append(began)
+            edges.append(second if query.until is None else min(second, int(end)))
             if len(periods) > _MOST_PERIODS:
                 raise InputError(
                     f"That is over {_MOST_PERIODS:,} {by}s. Choose a shorter time or longer steps."
                 )
-        with reading(self._archive.store) as store:
-            counts = list(store.counts(query._replace(until=query.until or second), by, self._zone))
-            is_coarse = by == "minute" and query.since < store.folded_before()
-        return {"periods": periods, "counts": counts, "by_quarter_hour": is_coarse}
+        counts = list(store.counts(query._replace(until=edges[-1]), by, self._zone))
+        folded_before = store.folded_before()
+        return {"periods": periods, "edges": edges, "counts": counts} | {
+            "by_quarter_hour": by == "minute" and query.since < folded_before,
+            "folded_before": folded_before,
+        }
+
+
+def _json(body: dict[str, Any]) -> web.Response:
+    return web.Response(body=msgspec.json.encode(body), content_type="application/json")
+
+
+def _paging(request: web.Request) -> tuple[Place | None, int]:
+    """Where the page before has ended, and the size of this one."""
+    size, before = whole_number(request, "limit", 50), request.query.get("before")
+    if not 1 <= size <= _MOST_ROWS:
+        raise InputError(f"limit is from 1 to {_MOST_ROWS}.")
+    parts = _PLACE.fullmatch(before or "")
+    if before and not parts:
+        raise InputError("before takes the value of next in an earlier answer.")
+    return (parts[1], int(parts[2])) if parts else None, size
+
+
+def _page(key: str, rows: list[tuple[Place, Row]], size: int) -> dict[str, Any]:
+    """`rows` has one more than `size` if another page follows."""
+    following = "{}_{}".format(*rows[size - 1][0]) if len(rows) > size else None
+    return {key: [row for _, row in rows[:size]], "next": following}
+
+
+def _snapshot_in(folder: str, named: str) -> Path | None:
+    """The file of that path, if it is a picture right in the folder, whatever its `{date}`."""
+    with suppress(OSError, ValueError, RuntimeError):  # too long, a NUL, a loop of links
+        path, folders = (
+            Path(named).resolve(),
+            map(re.escape, str(Path(folder).resolve()).split(DATE)),
+        )
+        is_inside = re.fullmatch(_DAY.join(folders), str(path.parent))
+        if is_inside and path.suffix == ".jpg" and path.is_file() and not Path(named).is_symlink():
+            return path
+    return None

@@ -33,6 +33,7 @@ class Overview:
             "allows_changes": allows_changes,
             "has_store": bool(archive.store),
             "has_recordings": bool(archive.record),
+            "has_snapshots": bool(archive.snapshots),
             "clip_after": archive.clip_after if archive.clips else None,
             **describe_zone(self._zone),
         }
@@ -59,6 +60,7 @@ class Overview:
         ]
         about = {key: report[key] for key in _OF_THE_RUN} | self._features
         about |= {"now": time.time(), "today": datetime.now(self._zone).date()}
+        about["is_tracking"] = any("tracks" in stream for stream in report["streams"])
         return about | {"faults": faults_of(report), "streams": streams}
 
 

@@ -39,6 +39,10 @@ class Recent:
         with self._lock:
             return sorted(self._open.get(stream, ()))
 
+    def streams(self) -> list[str]:
+        with self._lock:
+            return sorted({event["stream"] for _, event in (*self._alerts, *self._others)})
+
     def page(
         self, query: Query, kind: str | None, after: Place | None, size: int
     ) -> list[tuple[Place, Event]]:

@@ -2,9 +2,11 @@
 
 import time
 from bisect import bisect_left
+from contextlib import suppress
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import tzlocal
 
@@ -16,11 +18,16 @@ _AHEAD_S = 10 * 365 * 86400
 
 def describe_zone(zone: Zone) -> dict[str, Any]:
     """Its name, and its offsets from UTC as pairs of the first second and the offset."""
-    return {"timezone": str(zone or _local_name()), "utc_offsets": _offsets(zone)}
+    offsets = _offsets(zone)
+    return {"timezone": str(zone) if zone else _local_name(offsets), "utc_offsets": offsets}
 
 
-def _local_name() -> str:
-    return tzlocal.get_localzone_name()
+def _local_name(offsets: list[tuple[int, int]]) -> str:
+    """A machine's files may name no zone, several, or another one than its clock follows."""
+    with suppress(KeyError, ValueError, OSError):
+        if (name := tzlocal.get_localzone_name()) and _offsets(ZoneInfo(name)) == offsets:
+            return name
+    return "/".join(dict.fromkeys(f"UTC{own}" if own[:1] in "+-" else own for own in time.tzname))
 
 
 def _offsets(zone: Zone) -> list[tuple[int, int]]:

@@ -1,6 +1,5 @@
 // Events, newest first.
 
-const EVENTS_ON_A_PAGE = 30;
 const ALERT_ENDS = {stopped: "the run stopped", restart: "the run was restarted", changed: "it was changed"};
 
 function describeEvent(event) {
@@ -27,95 +26,29 @@ function describeEvent(event) {
   return `${type} ${JSON.stringify(own)}`;
 }
 
-// Asks again while the view is open, and drops an answer that comes after it has moved on.
-class Poll {
-  constructor(section, everyMs, fetch, show) {
-    Object.assign(this, {section, everyMs, fetch, show});
-  }
+// An object's event comes once it has gone, when there is nothing to see.
+const momentOf = event => Date.parse(event.type === "ended" && event.start_utc || event.utc) / 1000;
 
-  restart() {
-    Object.assign(this, {turn: {}, dueAt: 0});
-  }
+const eventsView = new Listing("events", {
+  filters: ["type"],
+  everyMs: 900,
+  size: 30,
 
-  async tick() {
-    const {turn} = this;
-    if (run.status !== "live" || performance.now() < this.dueAt) return;
-    this.dueAt = Infinity;
-    const [answer, problem] = await this.fetch().then(own => [own, ""], error => [null, error.message]);
-    if (turn !== this.turn) return;
-    this.dueAt = performance.now() + this.everyMs;
-    write(find(".problem", this.section), problem);
-    this.show(answer);
-  }
-}
+  note: () => run.about.has_store ? ""
+    : "The run has no --store, so only its last 1,000 alerts and 1,000 other events are kept, until it ends.",
 
-const eventsView = {
-  element: find("#events"),
-  form: find("#events form"),
-  rows: new Map(),
-  pictures: new IntersectionObserver(entries => {
-    for (const {target, isIntersecting} of entries) if (isIntersecting) eventsView.showPicture(target);
-  }),
+  emptyText: ({type, stream, since, until}) => type === "alert" && !stream && !since && !until
+    ? "No alerts yet. To set one, open a camera, choose Edit, and pick a line or a zone." : "No events match.",
 
-  show(asked) {
-    this.filter = Object.fromEntries(["stream", "type", "since", "until"].map(key => [key, asked.get(key) ?? ""]));
-    this.before = asked.get("before") ?? "";
-    for (const key of ["type", "since", "until"]) this.form.elements[key].value = this.filter[key];
-    this.poll ??= new Poll(this.element, 900, () => requestJson(
-      `history/events?${new URLSearchParams({...this.filter, before: this.before, limit: EVENTS_ON_A_PAGE})}`,
-    ), page => this.showPage(page));
-    this.poll.restart();
-    this.showPage(null);
-    this.update();
+  rowOf(event) {
+    const seconds = Date.parse(event.utc) / 1000, text = describeEvent(event);
+    const isStart = event.type === "alert" && event.state === "started";
+    const title = `${event.stream}, ${exactTime(seconds)} (${zoneName()}). ${text}`;
+    const clip = isStart && event.picture && run.about.clip_after !== null
+      && element("button", {className: "clip", onclick: () => play(event, title)},
+        thumbnails.of(clipPath(event.picture), seconds), element("span", {}, event.clip ? "▶ Play clip" : "Enlarge"));
+    return element("li", {className: isStart ? "started" : ""},
+      element("div", {}, element("p", {}, text), timeElement(seconds), " ", streamElement(event.stream)),
+      element("div", {className: "actions"}, clip, timelineButton(event.stream, momentOf(event))));
   },
-
-  hide() {},
-
-  update() {
-    const names = [...new Set([...run.streams.keys(), this.filter.stream])].filter(Boolean);
-    offer(this.form.elements.stream, [["", "All"], ...names.map(name => [name, name])], this.filter.stream);
-    write(find(".about", this.element), run.about && !run.about.has_store
-      ? "The run has no --store, so only its last 1,000 alerts and 1,000 other events are kept, until it ends." : "");
-    this.poll.tick();
-  },
-
-  showPage(page) {
-    const rows = new Map(page?.events.map((event, index) =>
-      [event.id, this.rows.get(event.id) ?? this.rowOf(event, page.local_times[index])]));
-    for (const [id, row] of this.rows) {
-      const picture = !rows.has(id) && find("img", row);
-      if (picture) this.pictures.unobserve(picture), forgetFile(picture);
-    }
-    this.rows = rows;
-    arrange(find("ol", this.element), [...rows.values()]);
-    Object.assign(find("#older"), {hidden: !page?.next, href: address("events", {...this.filter, before: page?.next})});
-    Object.assign(find("#newest"), {hidden: !this.before, href: address("events", this.filter)});
-    const onlyAlerts = this.filter.type === "alert" && !this.filter.since && !this.filter.until;
-    write(find(".empty", this.element), !page || rows.size ? ""
-      : onlyAlerts ? "No alerts yet. To set one, open a camera, choose Edit, and pick a line or a zone." : "No events match.");
-  },
-
-  rowOf(event, localTime) {
-    const time = localTime.slice(0, 19).replace("T", " "), text = describeEvent(event);
-    const hasFiles = event.type === "alert" && event.state === "started" && event.picture && run.about.clip_after !== null;
-    const picture = hasFiles && element("img", {alt: "", file: event.picture});
-    if (picture) this.pictures.observe(picture);
-    return element("li", {className: event.type === "alert" && event.state === "started" ? "started" : ""},
-      element("div", {}, element("p", {}, text),
-        element("time", {dateTime: localTime, title: localTime}, time),
-        element("a", {href: address("", {camera: event.stream})}, event.stream)),
-      picture && element("button", {className: "clip", onclick: () => play(event, `${event.stream}, ${time}. ${text}`)},
-        picture, element("span", {}, event.clip ? "▶ Play clip" : "Enlarge")));
-  },
-
-  // The event may be quicker than its picture.
-  async showPicture(picture) {
-    this.pictures.unobserve(picture);
-    for (let tries = 0; tries < 3 && picture.isConnected && !picture.src; tries++) {
-      await showFile(picture, picture.file).catch(() => sleep(1000));
-    }
-    if (!picture.isConnected) forgetFile(picture);
-  },
-};
-
-eventsView.form.onchange = () => { location.hash = address("events", Object.fromEntries(new FormData(eventsView.form))); };
+});

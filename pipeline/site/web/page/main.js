@@ -16,20 +16,29 @@ function route() {
   shownView.show(asked);
 }
 
+function showBanner() {
+  const banner = find("#banner"), isLive = run.status === "live", {cause} = run.overload;
+  const faults = isLive ? run.about.faults.map(fault => fault === run.about.stuck ? `The run is stuck: ${fault}.` : fault)
+    : [{away: NO_ANSWER, locked: run.problem}[run.status]];
+  const overload = isLive && cause && !run.about.stuck && `Frames were lost in the last minute, as ${cause} could not keep up.`;
+  banner.hidden = !write(find("p", banner), [...faults, overload].filter(Boolean).join("\n")).textContent;
+  banner.classList.toggle("warning", !faults.length);
+  find("button", banner).hidden = run.status !== "locked";
+}
+
 run.onChange = () => {
-  const streams = [...run.streams.values()], running = streams.filter(stream => stream.state === "running");
+  const streams = [...run.streams.values()], running = streams.filter(stream => stateOf(stream).state === "running");
   const rate = running.reduce((sum, stream) => sum + stream.rate, 0), isLive = run.status === "live";
-  const overload = isLive && run.about.overloaded && `The run cannot keep up: ${run.about.overloaded}`;
-  const problems = isLive ? [...run.about.faults, overload] : [{away: NO_ANSWER, locked: run.problem}[run.status]];
   document.body.dataset.status = run.status;
   write(find("#totals"), isLive ? `${running.length} of ${streams.length} running · ${number(rate)} fps`
     : {away: "No answer", locked: "Locked", connecting: "Connecting…"}[run.status]);
-  find("#banner").hidden = !write(find("#banner p"), problems.filter(Boolean).join("\n")).textContent;
-  find("#banner button").hidden = run.status !== "locked";
+  showBanner();
   shownView.update();
 };
 
 find("#banner button").onclick = askForToken;
+// The banner lies over the foot of the window, and the page can be scrolled clear of it.
+new ResizeObserver(([{target}]) => document.documentElement.style.setProperty("--banner", `${target.offsetHeight}px`)).observe(find("#banner"));
 history.scrollRestoration = "manual";
 addEventListener("hashchange", route);
 route();

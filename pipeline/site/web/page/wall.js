@@ -8,7 +8,8 @@ const onScreen = new IntersectionObserver(entries => {
 class Tile {
   constructor(name) {
     this.view = new View({isLarge: false});
-    for (const part of ["alerts", "figures", "counts"]) this[part] = element("p", {className: part});
+    for (const part of ["alerts", "counts"]) this[part] = element("p", {className: part});
+    this.figures = element("div", {className: "figures"}); // it keeps its room while it is empty
     this.state = element("span", {className: "state"});
     const title = element("div", {className: "title"}, element("h2", {}, name), this.state);
     this.element = element("a", {className: "tile", href: address("", {camera: name}), view: this.view},
@@ -39,7 +40,8 @@ class Tile {
 }
 
 const alertsOf = stream => run.status === "live" && stream.alerts.length ? `Alert: ${stream.alerts.join(", ")}` : "";
-const troubleOf = stream => stream.state === "down" || stream.fault ? 2 : Number(stream.isDropping);
+const isDown = stream => stream.state === "down" || Boolean(stream.fault);
+const isInTrouble = stream => isDown(stream) || stream.isDropping || stateOf(stream).state === "stuck";
 
 const wall = {
   element: find("#wall"),
@@ -60,10 +62,10 @@ const wall = {
   update() {
     for (const [name, tile] of tiles) if (!run.streams.has(name)) tiles.delete(name) && tile.remove();
     const {filter, only} = this.form.elements, words = filter.value.toLowerCase().split(" ");
-    const tests = {"": () => true, trouble: troubleOf, alert: stream => stream.alerts.length};
+    const tests = {"": () => true, trouble: isInTrouble, alert: stream => stream.alerts.length};
     const shown = [...run.streams.values()]
       .filter(stream => words.every(word => stream.name.toLowerCase().includes(word)) && tests[only.value](stream))
-      .sort((a, b) => troubleOf(b) - troubleOf(a));
+      .sort((a, b) => isDown(b) - isDown(a));
     for (const stream of shown) {
       if (!tiles.has(stream.name)) tiles.set(stream.name, new Tile(stream.name));
       tiles.get(stream.name).update(stream);
