@@ -5,13 +5,13 @@ from datetime import datetime
 from typing import Any
 
 import msgspec
-import tzlocal
 from aiohttp import web
 
 from pipeline.config.times import zone_of
 from pipeline.site.web.control import Control
 from pipeline.site.web.history import Archive
 from pipeline.site.web.recent import Recent
+from pipeline.site.web.timezone import describe_zone
 
 _LASTS_S = 0.25  # so that many pages cost no more than a few
 _OF_THE_RUN = ("model", "device", "precision", "seconds", "stuck", "overloaded")
@@ -33,8 +33,9 @@ class Overview:
             "allows_changes": allows_changes,
             "has_store": bool(archive.store),
             "has_recordings": bool(archive.record),
+            "has_snapshots": bool(archive.snapshots),
             "clip_after": archive.clip_after if archive.clips else None,
-            "timezone": archive.timezone or tzlocal.get_localzone_name(),
+            **describe_zone(self._zone),
         }
         self._last = 0.0, b""
 
@@ -59,6 +60,7 @@ class Overview:
         ]
         about = {key: report[key] for key in _OF_THE_RUN} | self._features
         about |= {"now": time.time(), "today": datetime.now(self._zone).date()}
+        about["is_tracking"] = any("tracks" in stream for stream in report["streams"])
         return about | {"faults": faults_of(report), "streams": streams}
 
 
