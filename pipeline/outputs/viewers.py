@@ -64,8 +64,8 @@ class _Viewer:
 class LiveVideo:
     """Of one camera. Its reader only keeps packets, so that no viewer can delay it."""
 
-    def __init__(self, is_of_another_stream: Callable[[], bool]) -> None:
-        self._is_of_another_stream = is_of_another_stream  # than the one that is analysed
+    def __init__(self, source: Source) -> None:
+        self._source = source
         self._connection: StreamCopy | None = None
         self._gop: list[CopiedPacket] = []
         self._gop_bytes = 0
@@ -86,13 +86,15 @@ class LiveVideo:
     def add_results(self, frame: Frame, arrived: float, style: Style) -> None:
         with self._lock:
             viewers = [own for own in self._viewers.values() if own.with_boxes and not own.is_over]
-        place = self._times.of(arrived, is_of_another_stream=self._is_of_another_stream())
+        place = self._times.of(arrived, is_of_another_stream=self._source.has_two_streams)
         if viewers and place and place[0] is self._connection:
             note = note_box({"time": place[1]} | for_the_browser(frame, style, with_keypoints=True))
             for viewer in viewers:
                 viewer.notes.append(note)
 
     def read(self, request: LiveRequest) -> LiveChunk:
+        if self._source.is_turned and not request.is_leaving:
+            raise UnplayableError("A browser would not turn this camera's video as its boxes are.")
         with self._lock:
             if self._connection and self._connection.is_over:
                 self._disconnect()
@@ -184,7 +186,7 @@ class ViewersOutput(Output):
     def add_stream(self, source: Source) -> None:
         self.forget(source.name)
         if source.is_camera:
-            source.viewers = self._cameras[source.name] = LiveVideo(lambda: source.has_two_streams)
+            source.viewers = self._cameras[source.name] = LiveVideo(source)
 
     def forget(self, stream: str) -> None:
         self._cameras.pop(stream, None)

@@ -4,6 +4,7 @@ import atexit
 import base64
 import hashlib
 import os
+import re
 import shutil
 import signal
 import socket
@@ -200,6 +201,28 @@ class Mosquitto(Server):
         super().__init__("mosquitto", "-c", folder / "mosquitto.conf", ports={self.port})
         add = [need_program("mosquitto_passwd"), "-b", "-c", logins, "viewer", ODD_PASSWORD]
         subprocess.run(add, check=True)
+
+
+class Nginx(Server):
+    """With TLS, and the location that docs/serving.md gives. The run is under `url`."""
+
+    def __init__(self, folder, upstream):
+        port, (certificate, key) = reserved_port(), self_signed(folder)
+        location = re.search(r"```nginx\n(.*?)```", (ROOT / "docs/serving.md").read_text(), re.S)[1]
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        (folder / "nginx.conf").write_text(f"""
+            daemon off; master_process off; pid {folder}/nginx.pid; events {{}}
+            http {{
+                access_log {folder}/access.log;
+                {"".join(f"{kind}_temp_path {folder}/{kind};" for kind in kinds)}
+                server {{
+                    listen 127.0.0.1:{port} ssl;
+                    ssl_certificate {certificate}; ssl_certificate_key {key};
+                    {location.replace("http://127.0.0.1:8080/", upstream)}
+                }}
+            }}""")
+        self.url, self.certificate = f"https://127.0.0.1:{port}/cameras/", certificate
+        super().__init__("nginx", "-e", "stderr", "-c", folder / "nginx.conf", ports={port})
 
 
 @contextmanager

@@ -2,7 +2,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.helpers import site
+from tests.helpers import numbered, site
 from tests.helpers.browser import chromium, log_in
 from tests.helpers.watching import watching
 
@@ -35,3 +35,8 @@ def editing(toy, minutes, page):
             yield run
 
     return edit
+
+
+@pytest.fixture(scope="session")
+def numbered_clip(tmp_path_factory):
+    return numbered.write(tmp_path_factory.mktemp("clip") / "numbered.mp4")

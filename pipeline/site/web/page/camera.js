@@ -47,7 +47,7 @@ const cameraView = {
     find(".split", this.element).hidden = !isShown;
     find(".split", this.element).classList.toggle("alone", !stream);
     write(find(".empty", this.element), isShown || !run.about ? "" : "The run has no camera of this name. It may have been removed.");
-    write(find(".state", this.element), stream || !isShown ? state : "removed").parentElement.dataset.state = state;
+    write(find(".state", this.element), largeView.isRecorded ? "recorded video" : state).parentElement.dataset.state = largeView.isRecorded ? "" : state;
     if (!stream) return void (find("#facts").hidden = find("#editor").hidden = true);
     if (run.status === "live" && this.readFor?.life !== stream.life) this.read(stream.life);
     find("#facts").hidden = this.edits;
