@@ -1,10 +1,13 @@
 """RTSP cameras from MediaMTX on this machine, through the whole command: rate, delay and losses.
 
-python -m benchmarks.cameras CLIP MODEL --cameras 160 200 [--release CHECKOUT] [--site] [-- FLAG...]
+python -m benchmarks.cameras CLIP MODEL --cameras 160 200 [--release CHECKOUT] [--site]
+    [--viewers 16] [-- FLAG...]
 
 Ten publishers send the clip out of step, as 30 frames/s of H.264 without B-frames, and each is read
 many times. The figures come from the JSON lines as they leave the command, from 15 s after the
 first. A frame's delay runs from the arrival of its packet, and it is lost if its line is missing.
+With --viewers, each run is made twice with --serve: unwatched, and with that many clients that take
+the live video and boxes of different cameras as the page does.
 """
 
 import argparse
@@ -14,21 +17,24 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
+from http.client import HTTPException
 from itertools import count
 from multiprocessing import get_context
 from pathlib import Path
+from urllib.request import urlopen
 
 import av
 import numpy as np
 import psutil
 
 from benchmarks.clips import as_h264, as_small_stream
-from tests.helpers.servers import MediaMtx
+from tests.helpers.servers import MediaMtx, reserved_port
 
 ROOT = Path(__file__).parents[1]
 _PUBLISHERS, _SETTLING_S = 10, 15
@@ -63,20 +69,49 @@ def cameras(folder: Path, *clips: Path) -> Iterator[list[list[str]]]:
         yield urls
 
 
-def measure(checkout: Path, config: dict, flags: Sequence[str], seconds: float, rate: float) -> str:
-    """Runs that checkout's command, and says what came of it."""
+@contextmanager
+def viewers(port: int, names: list[str]) -> Iterator[list[int]]:
+    """For each camera, the number of frames with boxes that its viewer has had."""
+    counts, stop = [0] * len(names), threading.Event()
+
+    def watch(place: int) -> None:
+        url = f"http://127.0.0.1:{port}/live?stream={names[place]}&boxes=1"
+        while not stop.wait(0.5):
+            with suppress(OSError, HTTPException), urlopen(url) as answer:
+                while head := answer.read(8):
+                    answer.read(int.from_bytes(head[:4]) - 8)
+                    counts[place] += head[4:] == b"free"
+
+    for place in range(len(names)):
+        threading.Thread(target=watch, args=[place], daemon=True).start()
+    try:
+        yield counts
+    finally:
+        stop.set()
+
+
+def measure(
+    checkout: Path,
+    config: dict,
+    flags: Sequence[str],
+    seconds: float,
+    rate: float,
+    watched: Sequence[int] = (),
+) -> str:
+    """Runs that checkout's command, and says what came of it. `watched` are viewers' counts."""
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
         Path(folder, "site.yaml").write_text(json.dumps(config))
         command = [sys.executable, "-m", "pipeline", "run", "-c", "site.yaml", *flags]
         command += ["--jsonl", "-", "--report", "report.json"]
         path = os.pathsep.join([str(checkout), os.environ.get("PYTHONPATH", "")])
         place = {"cwd": folder, "env": os.environ | {"PYTHONPATH": path}, "pipesize": 1 << 20}
-        began, chunks, cpu_s = time.time(), [], []
+        began, chunks, cpu_s, seen = time.time(), [], [], []
         with psutil.Popen(command, stdout=subprocess.PIPE, stderr=log, **place) as run:
             while chunk := os.read(run.stdout.fileno(), 1 << 20):
                 chunks.append((now := time.time(), chunk))
                 if len(cpu_s) < 2 and now > chunks[0][0] + _SETTLING_S + seconds * len(cpu_s):
                     cpu_s.append(_cpu_s(run))
+                    seen.append(np.array(watched))
                     if len(cpu_s) == 2:
                         run.terminate()
         said = Path(folder, "log").read_text()
@@ -84,8 +119,10 @@ def measure(checkout: Path, config: dict, flags: Sequence[str], seconds: float, 
             return f"ended with {run.returncode}: {said[-1500:]}"
         report = json.loads(Path(folder, "report.json").read_text())
     streams, workers = report["streams"], report.get("workers", [{}])
+    rates = (seen[1] - seen[0]) / seconds
+    viewed = f"each viewer got {min(rates):.1f} to {max(rates):.1f} frames/s, " if watched else ""
     return (
-        f"{_figures(chunks, len(streams), seconds, rate)}, {np.ptp(cpu_s) / seconds:.1f} cores, "
+        f"{viewed}{_figures(chunks, len(streams), seconds, rate)}, {np.ptp(cpu_s) / seconds:.1f} cores, "
         f"{len(workers)} workers with {sum(w.get('restarts', 0) for w in workers)} restarts, "
         f"{sum(s['decoder'] == 'cpu' for s in streams)} on the CPU, exit {run.returncode}. "
         f"The first line came after {chunks[0][0] - began:.1f} s. In the whole run: "
@@ -151,6 +188,7 @@ def main() -> None:
     parser.add_argument("--release", type=Path, help="a checkout that runs after each of ours")
     parser.add_argument("--site", action="store_true", help="with store, alerts, clips and record")
     parser.add_argument("--detect-url", action="store_true", help="640×360 at 10 frames/s")
+    parser.add_argument("--viewers", type=int, default=0)
     arguments = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as name:
         clips = [as_h264(arguments.clip, Path(name, "large.mp4"), like_a_camera=True)]
@@ -160,9 +198,17 @@ def main() -> None:
         with cameras(Path(name), *clips) as urls:
             for number in arguments.cameras:
                 config = config_for(arguments.model, urls, number, is_a_site=arguments.site)
+                if arguments.viewers:
+                    config["serve"] = reserved_port()
+                how = config, arguments.flags, arguments.seconds, rate
                 for checkout in filter(None, (ROOT, arguments.release)):
-                    told = measure(checkout, config, arguments.flags, arguments.seconds, rate)
-                    print(f"{number} cameras, {checkout.name}: {told}", flush=True)
+                    print(
+                        f"{number} cameras, {checkout.name}: {measure(checkout, *how)}", flush=True
+                    )
+                if arguments.viewers:
+                    names = list(config["cameras"])[: arguments.viewers]
+                    with viewers(config["serve"], names) as watched:
+                        print(f"{number} cameras: {measure(ROOT, *how, watched)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -140,7 +140,7 @@ class LiveVideo:
             for viewer in self._viewers.values():
                 if not viewer.is_over:
                     viewer.add(copied)
-        if self._viewers and copied.is_video:
+        if copied.is_video:  # also unwatched, as a frame may be analysed after a viewer has come
             self._times.add(copied.arrived, copied.connection, copied.time)
 
 

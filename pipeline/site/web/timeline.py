@@ -108,17 +108,18 @@ class TimelineRoutes:
             events = (e for e in self._events(query, None) if e["type"] not in NO_ACTIVITY)
             activity = sorted(Counter(_seconds(e) // step_s * step_s for e in events).items())
         alerts = self._events(query, "alert")
-        # A gap is told when it is over, which may be after this time.
-        gaps = self._events(query._replace(until=None), "gap")
+        # A gap has the time of its start, so the one before may reach into this time.
+        gaps = self._events(Query(None, since, query.stream), "gap", 1, newest_first=True)[:1]
+        gaps += self._events(query, "gap")
         return {
             "alerts": list(filter(_has_started, alerts)),
             "has_more_alerts": len(alerts) == _MOST_MARKS,
             "activity": [{"since": _utc(start), "count": count} for start, count in activity],
             "step": step_s,
             "outages": [
-                {"since": _utc(start), "until": gap["utc"], "cause": gap.get("cause")}
+                {"since": gap["utc"], "until": _utc(end), "cause": gap.get("cause")}
                 for gap in gaps
-                if (start := _seconds(gap) - gap.get("seconds", 0)) < until
+                if (end := _seconds(gap) + gap.get("seconds", 0)) > since
             ],
         }
 

@@ -223,7 +223,7 @@ def test_spans_show_an_outage_and_an_export_has_every_frame_of_its_time(
         assert [seconds(one["until"]), seconds(other["since"])] == pytest.approx(
             [before, after], abs=1.5
         )
-        [outage] = ask(run, "/history/timeline?stream=a&since=1h").json["outages"]
+        *_, outage = ask(run, "/history/timeline?stream=a&since=1h").json["outages"]
         assert [seconds(outage[end]) for end in ("since", "until")] == pytest.approx(
             [before, after], abs=1.5
         )
