@@ -1,17 +1,19 @@
 """The zones and lines of one stream: their events and their totals."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pipeline.analytics import resets
 from pipeline.analytics.kernels import counting
 from pipeline.core import events
 from pipeline.core.detections import Labels
 from pipeline.core.pictures import Size
 from pipeline.core.results import Counts, Outlines
+from pipeline.core.steps import Memory
 from pipeline.core.stream_settings import Shape
 
 log = logging.getLogger(__name__)
@@ -36,9 +38,10 @@ Stays = Mapping[str, Mapping[int, Stay]]  # by zone and id
 class Counter:
     """Holds the counting kernel's state for one stream, and adds up what the kernel finds."""
 
-    def __init__(self, stream: str, kept: Counts) -> None:
-        """Totals go on from those in `kept`, which are kept up to date."""
-        self._kept = kept
+    def __init__(self, stream: str, memory: Memory) -> None:
+        """Totals go on from those in the memory, which are kept up to date."""
+        self._memory, self._kept = memory, memory.totals
+        self._baselines = resets.baselines(memory, memory.totals)
         self.outlines: Outlines = {}
         self.stays: dict[str, dict[int, Stay]] = {}  # replaced, and never changed
         self._stream = stream
@@ -49,8 +52,14 @@ class Counter:
         self._warned_of: set[tuple[str, Shape]] = set()
         self._states = np.zeros((0, 0), counting.SHAPE_STATE)
 
-    def configure(self, shapes: Mapping[str, Shape], labels: Labels, size: Size) -> None:
-        """Between two frames. Shapes that stay keep their totals, also if they move."""
+    def due_resets(self, shapes: Mapping[str, Shape]) -> list[str]:
+        """From any thread: the names of those shapes that are to count from 0 at the next frame."""
+        return [n for n, own in shapes.items() if resets.is_reset_due(self._memory, own.key(n))]
+
+    def configure(
+        self, shapes: Mapping[str, Shape], labels: Labels, size: Size, reset: Collection[str]
+    ) -> None:
+        """Between two frames. Unless it is `reset`, a shape keeps its totals, also if it moves."""
         states = np.zeros((len(self._states), len(shapes)), counting.SHAPE_STATE)
         before = {name: (number, shape) for number, (name, shape) in enumerate(self._named)}
         table = np.zeros(len(shapes), counting.SHAPE)
@@ -60,15 +69,18 @@ class Counter:
             low, high = shape.in_pixels(size).min(axis=0), shape.in_pixels(size).max(axis=0)
             table[number] = start, end, _ANCHORS[shape.anchor], (*(low + high) / 2, *high - low)
             wanted[number, list(shape.class_ids) or slice(None)] = True
-            if name in before and _goes_on(before[name][1], shape):
+            if name in before and name not in reset and _goes_on(before[name][1], shape):
                 states[:, number] = self._states[:, before[name][0]]
         for field, factor in zip("xy", np.divide(size, self._size or size), strict=True):
             states[field] *= factor
-        self._counts = self.counts(shapes)
+        self._counts = self._totals(shapes)
         self.stays = {
             n: own for n, own in self.stays.items() if "inside" in self._counts.get(n, ())
         }
-        self._kept |= {_key(name, own): self._counts[name] for name, own in shapes.items()}
+        totals = {own.key(name): self._counts[name] for name, own in shapes.items()}
+        self._kept |= totals
+        resets.take_baselines(self._memory, [shapes[name].key(name) for name in reset])
+        self._baselines = resets.baselines(self._memory, totals)
         self._states, self._named, self._labels = states, list(shapes.items()), labels
         self._size, self.outlines = size, {n: s.in_pixels(size) for n, s in shapes.items()}
         points = np.concatenate([np.empty((0, 2)), *self.outlines.values()])
@@ -83,12 +95,20 @@ class Counter:
         return self._states, *self._geometry
 
     def counts(self, shapes: Mapping[str, Shape]) -> Counts:
-        """From any thread: a copy of the totals, with zeros for a shape that is new."""
+        """From any thread: a copy of the totals since their last reset."""
+        counts, baselines = self._totals(shapes), self._baselines
+        for name, own in counts.items() if baselines else ():
+            for total, baseline in baselines.get(shapes[name].key(name), {}).items():
+                own[total] = round(own[total] - baseline, 3)
+        return counts
+
+    def _totals(self, shapes: Mapping[str, Shape]) -> Counts:
+        """A copy of all that was counted under each name, with zeros for one that is new."""
         known, counts = self._counts, {}
         for name, shape in shapes.items():
             totals = known.get(name)
             is_known = totals is not None and ("in" in totals) == shape.is_line
-            if not is_known and (totals := self._kept.get(_key(name, shape))):
+            if not is_known and (totals := self._kept.get(shape.key(name))):
                 totals = totals | ({"inside": 0} if "inside" in totals else {})
             counts[name] = own = dict(totals) if totals else _zeros(shape)
             if "dwell" in own:
@@ -192,11 +212,6 @@ class Counter:
                     "%s reaches beyond the %s picture of %s. Fractions fit any size.",
                     *(name, size, self._stream),
                 )
-
-
-def _key(name: str, shape: Shape) -> str:
-    """As the store has it. A name may have been a zone's before it was a line's."""
-    return f"{'line' if shape.is_line else 'zone'} {name}"
 
 
 def _goes_on(old: Shape, new: Shape) -> bool:

@@ -39,7 +39,7 @@ class StreamTracker:
 
     def __init__(self, stream: str, memory: Memory, objects: ObjectTable) -> None:
         self.memory, self.objects = memory, objects
-        self.tracklets, self.counter = Tracklets(), Counter(stream, memory.totals)
+        self.tracklets, self.counter = Tracklets(), Counter(stream, memory)
         self.setup: Setup | None = None
         self.places = b""
         self.index = self.looks = 0  # of the last frame; and how many boxes were looked at
@@ -66,8 +66,14 @@ class StreamTracker:
         self.objects.rescale(width / before[1], height / before[2])
         self.objects.scene["size"] = width, height
         self._follow_renames(before[0].rule, settings.rule)
-        self.closed += self.counter.close_zones(settings.shapes)
-        self.counter.configure(settings.shapes, labels, Size(width, height))
+        reset = self.counter.due_resets(settings.shapes)
+        for known in self._earlier.get("objects", ()):
+            known["stays"] = {
+                name: own for name, own in known["stays"].items() if name not in reset
+            }
+        going_on = {name: shape for name, shape in settings.shapes.items() if name not in reset}
+        self.closed += self.counter.close_zones(going_on)
+        self.counter.configure(settings.shapes, labels, Size(width, height), reset)
         self.setup, self._labels = setup, labels
         self.make_room(0)
 

@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from bisect import bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -14,6 +14,7 @@ from pipeline.analytics.kernels import batched, boxes, counting
 from pipeline.analytics.kernels.assignment import Floats, Indices
 from pipeline.analytics.kernels.tracklets import SIGHTING
 from pipeline.analytics.reid import Reid
+from pipeline.analytics.resets import request_resets
 from pipeline.analytics.stream_tracker import Setup, StreamTracker
 from pipeline.analytics.tracker import ObjectTable
 from pipeline.core.detections import Detections, details_of, unchecked
@@ -57,7 +58,8 @@ class Tracking(Step):
         if not self._is_on:
             return {}
         own = self._streams.get(stream) or self._new(stream)
-        counts = own.counter.counts(settings.shapes)
+        due, counts = own.counter.due_resets(settings.shapes), own.counter.counts(settings.shapes)
+        counts |= {name: dict.fromkeys(counts[name], 0) for name in due}
         looks = {"reid_crops": own.looks} if self._reid else {}
         return {"tracks": own.track_count} | looks | ({"counts": counts} if counts else {})
 
@@ -68,6 +70,11 @@ class Tracking(Step):
             if stream in (None, name)
             for event in self._finish(own)[0]
         ]
+
+    def reset_totals(self, stream: str, keys: Collection[str]) -> None:
+        own = self._streams.get(stream)
+        if memory := own.memory if own else self._memory_of(stream):
+            request_resets(memory, keys)
 
     def forget(self, stream: str) -> None:
         self._streams.pop(stream, None)

@@ -1,7 +1,7 @@
 """What postprocessing is made of."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -77,6 +77,9 @@ class Step:
         It returns those of the `earlier` steps with its own.
         """
         return earlier
+
+    def reset_totals(self, stream: str, keys: Collection[str]) -> None:
+        """From any thread, before new settings: these totals, like "line door", count from 0."""
 
     def forget(self, stream: str) -> None:
         """The stream is gone for good."""

@@ -74,6 +74,10 @@ class Shape(NamedTuple):
         """They may reach past the picture's edge. Nobody means a shape of two pixels."""
         return max(map(max, self.points)) <= 2
 
+    def key(self, name: str) -> str:
+        """That of its totals. A name may have been a zone's before it was a line's."""
+        return f"{'line' if self.is_line else 'zone'} {name}"
+
     def in_pixels(self, size: Size) -> NDArray[np.float64]:
         return np.multiply(self.points, size if self.is_in_fractions else 1, dtype=float)
 
