@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
@@ -215,6 +215,11 @@ class Worker:
     def stop_camera(self, name: str) -> None:
         self.flow.remove(self._running[name], _REMOVAL_S)
         self._publish_last_events(name)
+
+    def reset_totals(self, name: str, keys: Collection[str]) -> None:
+        """Before `refresh`."""
+        for step in self.setup.steps:
+            step.reset_totals(name, keys)
 
     def refresh(self, name: str | None = None) -> None:
         """Gives this stream its new settings, and the others theirs if tracking has begun."""

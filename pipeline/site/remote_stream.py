@@ -3,9 +3,11 @@
 import math
 import threading
 import time
+from collections.abc import Collection
 from copy import deepcopy
 from typing import Any
 
+from pipeline.analytics.resets import request_resets
 from pipeline.core import events
 from pipeline.core.events import Event
 from pipeline.core.protocols import Source
@@ -71,6 +73,14 @@ class RemoteStream:
         self.memory.totals = totals
         for part, text in parts.items():
             self.memory.put(part, text)
+
+    def reset_totals(self, keys: Collection[str]) -> None:
+        """Noted here too, as its worker may be lost or the run may end before its next frame."""
+        request_resets(self.memory, keys)
+        with self._lock:
+            for summary in (own for own in (self._earlier, self.summary) if "counts" in own):
+                names = {key.partition(" ")[2] for key in keys}
+                summary["counts"] = {n: c for n, c in summary["counts"].items() if n not in names}
 
     def update(self, status: StreamStatus) -> None:
         with self._lock:

@@ -4,7 +4,7 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -173,10 +173,21 @@ class Site:
                 self.streams.statistics[name].health.end(removed=True)
                 raise
 
-    def update_camera(self, name: str, changes: Mapping[str, Any]) -> None:
-        """All of the changes hold from the next frame that is decoded, or none does."""
+    def update_camera(
+        self, name: str, changes: Mapping[str, Any], reset: Collection[str] = ()
+    ) -> None:
+        """All of the changes hold from the next frame that is decoded, or none does.
+
+        The lines and zones that it deletes lose their totals, and so do those named in `reset`.
+        """
         with self._change():
+            self.streams.check_name(name, self.streams.names())
+            before = self.setup.settings_of(name).shapes
             self.setup.change_camera(name, changes)
+            after = self.setup.settings_of(name).shapes
+            going_on = {own.key(n) for n, own in after.items() if n not in reset}
+            if keys := {own.key(n) for n, own in (*before.items(), *after.items())} - going_on:
+                (self._supervisor_of(name) or self.worker).reset_totals(name, keys)
             self.worker.refresh(name)
             if self._supervisor:
                 self._supervisor.tell_of(name)

@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -142,6 +142,11 @@ class Supervisor:
             worker.tell(WorkerProcess.follow, *change)
         if host:
             host.call(WorkerProcess.follow, *change)
+
+    def reset_totals(self, name: str, keys: Collection[str]) -> None:
+        """Before `tell_of`."""
+        self.streams[name].reset_totals(keys)
+        self._hosts[name].tell(WorkerProcess.reset_totals, name, keys)
 
     def try_again(self, name: str) -> None:
         """A camera that was set aside gets another chance when it is changed."""

@@ -11,7 +11,7 @@ import pickle
 import queue
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from copy import copy
@@ -135,6 +135,9 @@ class WorkerProcess:
     def stop_camera(self, name: str) -> None:
         if name in self._hosted:
             self._worker.stop_camera(name)
+
+    def reset_totals(self, name: str, keys: Collection[str]) -> None:
+        self._worker.reset_totals(name, keys)
 
     def preview(self, request: PreviewRequest) -> Preview | None:
         with self._worker.plan().ready.backend.activate():
