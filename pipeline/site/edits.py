@@ -9,7 +9,7 @@ import json
 import logging
 import sqlite3
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, Protocol
 
 from pipeline.config.cameras import (
@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 Key = tuple[str, str]  # a setting, and the name of one zone, line or alert or ""
 
 _ADDED_TO = ("ignore", "rename")  # a camera's own do not replace the top level's
+_WITHHELD = [key for key in CameraSettings.__struct_fields__ if key not in (*CHANGEABLE, "url")]
 _REPLACES = "replaces"  # among the logins: a digest of what the config said
 
 
@@ -44,7 +45,9 @@ class _Cameras(Protocol):
 
     def add_camera(self, name: str, camera: CameraSettings) -> None: ...
 
-    def update_camera(self, name: str, changes: Mapping[str, Any]) -> None: ...
+    def update_camera(
+        self, name: str, changes: Mapping[str, Any], reset: Collection[str] = ()
+    ) -> None: ...
 
     def remove_camera(self, name: str) -> None: ...
 
@@ -90,7 +93,9 @@ class Edits:
             camera = streams.stated[name]
             return {
                 "name": name,
-                "address": Url.parse(camera.url).name if is_url(camera.url) else None,
+                "address": _address(camera.url),
+                "detect_address": _address(camera.detect_url),
+                "withheld": [key for key in _WITHHELD if getattr(camera, key) not in (None, {})],
                 "settings": _typed(camera),
                 "shared": self._shared(name),
                 "version": _version(camera),
@@ -118,7 +123,7 @@ class Edits:
             before = streams.stated[name]
             if version not in (None, _version(before)):
                 raise ConflictError("Somebody else has changed this camera. Read it again.")
-            self._run.update_camera(name, changes)
+            self._run.update_camera(name, changes, self._new_shapes(name, changes))
             self._notes.pop(name, None)
             if cause := self._why_not_kept(name):
                 return cause
@@ -143,6 +148,14 @@ class Edits:
             if name not in self._configured:
                 self._edits.pop(name, None)
                 self._save(name, logins_changed=self._logins.pop(name, None) is not None)
+
+    def _new_shapes(self, name: str, changes: Mapping[str, Any]) -> list[str]:
+        """The lines and zones that a change adds, whose names may have had totals long ago."""
+        if name not in self._configured and name not in self._added:
+            return []  # nothing is kept of a program's camera, so it gets them anew at each start
+        known = _entries(self._shared(name)) | _flat(self._run.streams.stated[name])
+        given = ((kind, own) for kind in ("lines", "zones") for own in changes.get(kind) or ())
+        return [own for kind, own in given if (kind, own) not in known]
 
     def _restore_camera(self, name: str) -> None:
         if name not in self._logins:
@@ -238,6 +251,10 @@ class Edits:
         return None
 
 
+def _address(url: str | None) -> str | None:
+    return Url.parse(url).name if url and is_url(url) else None
+
+
 def _typed(camera: CameraSettings) -> dict[str, Any]:
     values = {key: as_typed(getattr(camera, key)) for key in CHANGEABLE}
     return {key: value for key, value in values.items() if value not in (None, {})}
@@ -263,7 +280,9 @@ def _changes(edits: Mapping[Key, Any]) -> dict[str, Any]:
 
 
 def _called(key: Key) -> str:
-    return f"the {key[0][:-1]} {key[1]}" if key[1] else key[0]
+    setting, name = key
+    kind = setting[:-1]
+    return setting if not name else name if name.startswith(f"{kind} ") else f"the {kind} {name}"
 
 
 def _version(camera: CameraSettings) -> str:
