@@ -118,8 +118,18 @@ def as_typed(value: Any) -> Any:
         given = [f for f in msgspec.structs.fields(value) if getattr(value, f.name) != f.default]
         keys = {f.encode_name: as_typed(getattr(value, f.name)) for f in given}
         if isinstance(value, AlertSettings) and value.hours:
-            keys["hours"] = "-".join("{:02}:{:02}".format(*divmod(m, 60)) for m in value.hours)
+            keys["hours"] = _hours_text(*value.hours)
         return keys["points"] if list(keys) == ["points"] else keys
     if isinstance(value, Mapping):
         return {name: as_typed(item) for name, item in value.items()}
     return list(map(as_typed, value)) if isinstance(value, tuple | list) else value
+
+
+def _hours_text(start: int, end: int) -> str:
+    """11:00-10:00 would be refused, as it may end in the evening."""
+    is_unclear = 10 * 60 <= end < start < 13 * 60
+    return "-".join(
+        "{:02}:{:02}".format(*divmod(minute, 60))
+        + ("am" if minute < 12 * 60 else "pm") * is_unclear
+        for minute in (start, end)
+    )
