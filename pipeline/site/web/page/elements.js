@@ -65,23 +65,30 @@ function ask(question, ...answers) {
 }
 
 // Gives what `submit` returns, or null if the dialog is dismissed. What it throws is shown there.
+// It gets the form's values, and a signal that is aborted if the dialog is dismissed meanwhile.
 function fillIn(dialog, submit, problem = "") {
-  const form = find("form", dialog), button = find("button.main", form);
+  const form = find("form", dialog), button = find("button.main", form), dismissal = new AbortController();
   write(find(".problem", form), problem);
+  button.disabled = false;
   return new Promise(resolve => {
-    let result = null;
-    form.onreset = () => dialog.close();
-    dialog.onclose = () => { form.reset(); resolve(result); };
+    const end = result => {
+      form.onreset = dialog.oncancel = dialog.onclose = null;
+      dialog.close();
+      form.reset();
+      resolve(result);
+    };
+    const dismiss = form.onreset = dialog.oncancel = () => { dismissal.abort(); end(null); };
+    dialog.onclose = () => dialog.open || dismiss(); // the last form's event may come late
     form.onsubmit = async event => {
       event.preventDefault();
       if (button.disabled) return;
       button.disabled = true;
       try {
-        result = await submit(Object.fromEntries(new FormData(form)));
-        dialog.close();
+        const result = await submit(Object.fromEntries(new FormData(form)), dismissal.signal);
+        if (!dismissal.signal.aborted) end(result);
       } catch (error) {
+        if (dismissal.signal.aborted) return; // the dialog may hold the next form by now
         write(find(".problem", form), error.message);
-      } finally {
         button.disabled = false;
       }
     };
