@@ -85,6 +85,7 @@ const cameraView = {
       ["Reconnections", number(stream.reconnects)],
     ]);
     find("#edit").hidden = this.camera?.choices.conf === null;
+    find("#correct").hidden = !(run.about.allows_changes && this.camera?.address);
     find("#remove").hidden = !(run.about.allows_changes && stream.live);
   },
 
@@ -110,6 +111,7 @@ const cameraView = {
 };
 
 find("#large").append(cameraView.view.element);
+find("#correct").onclick = () => correctLogin(cameraView.name, cameraView.camera).then(() => { cameraView.readFor = null; });
 find("#remove").onclick = () => cameraView.remove();
 for (const type of ["pointerdown", "pointermove"]) {
   cameraView.view.stage.addEventListener(type, event => cameraView.showCoordinates(event));
