@@ -81,6 +81,16 @@ class Page:
         self.ask("document.activeElement.select()")
         self._call("Input.insertText", text=text)
 
+    def type(self, text):
+        """Letter by letter, into what has the focus."""
+        for letter in text:
+            self._call("Input.insertText", text=letter)
+
+    def undo(self):
+        """By Ctrl+Z."""
+        for kind in ("keyDown", "keyUp"):
+            self._call("Input.dispatchKeyEvent", type=kind, key="z", modifiers=2)
+
     def choose(self, selector, value):
         self.ask(f"""{{
           const [one] = {_visible(selector)};

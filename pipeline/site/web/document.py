@@ -10,7 +10,7 @@ SITE_PAGE = (
     *("elements", "requests", "run", "times"),
     *("picture", "wall"),
     "add-camera",
-    *("yaml", "draft", "drawing", "editor"),
+    *("yaml", "draft", "merge", "drawing", "alert-form", "editor"),
     "camera",
     *("clips", "events", "objects", "history"),
     "main",

@@ -16,28 +16,13 @@ from pipeline import Detections, Pipeline
 from tests.helpers import media, servers, site
 from tests.helpers.browser import log_in
 from tests.helpers.command import command_line
-from tests.helpers.http import ask
+from tests.helpers.editor import ALL, STAGE, near, save, settings_of
 from tests.helpers.servers import MARKER, assert_no_secret, eventually
 from tests.helpers.watching import watching
 
 pytestmark = pytest.mark.timeout(180)
 HTML = "<img src=x onerror=\"document.title='x'\"> & é/#?"
-ALL = [[0, 0], [1, 0], [1, 1], [0, 1]]
-STAGE = "#large .stage"
 PICTURES = "[...document.querySelectorAll('.tile canvas')].map(canvas => canvas.width)"
-
-
-def settings_of(run, name="a"):
-    return ask(run, f"/cameras/{name}").json["settings"]
-
-
-def save(page):
-    page.click("#save")
-    page.wait_for("Saved.", ".status", 90)
-
-
-def near(points):
-    return pytest.approx(np.array(points), abs=0.012)
 
 
 def test_the_page_alone_leads_from_a_url_to_a_line_an_alert_with_its_clip_and_a_chart(

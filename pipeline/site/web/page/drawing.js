@@ -8,17 +8,23 @@ const isFixed = shape => shape.isShared && shape.kind === "ignore";
 
 class Drawing {
   constructor(view, draft, onChange) {
-    Object.assign(this, {view, draft, onChange, selected: null, sketch: null, drag: null});
+    Object.assign(this, {view, draft, onChange, selected: null, corner: NaN, drag: null});
     this.element = figure("svg", {class: "drawing", tabindex: -1, role: "application", "aria-label": "Lines and zones"});
     this.element.onpointerdown = event => this.press(event);
     this.element.onpointermove = event => this.move(event);
     this.element.onpointerup = event => this.release(event);
-    this.element.onpointercancel = () => { this.drag = null; };
+    this.element.onpointercancel = () => { this.drag = null; this.onChange(); };
     this.element.onkeydown = event => this.type(event);
   }
 
+  get sketch() { return this.draft.sketch; }
+
+  // `corner` is the one that was picked, or NaN.
+  select(shape, corner = NaN) { Object.assign(this, {selected: shape, corner}); }
+
   begin(kind) {
-    Object.assign(this, {selected: null, sketch: {kind, points: [], cursor: [0.5, 0.5]}});
+    this.select(null);
+    this.draft.sketch = {kind, points: [], cursor: [0.5, 0.5]};
     this.onChange();
     this.element.focus({preventScroll: true});
     this.view.element.scrollIntoView({block: "nearest"});
@@ -27,8 +33,8 @@ class Drawing {
   get canFinish() { return this.sketch.points.length >= (this.sketch.kind === "lines" ? 2 : 3); }
 
   finish({keeps}) {
-    this.selected = keeps ? this.draft.add(this.sketch.kind, this.sketch.points) : null;
-    this.sketch = this.drag = null;
+    this.select(keeps ? this.draft.add(this.sketch.kind, this.sketch.points) : null);
+    this.draft.sketch = this.drag = null;
     this.onChange({isNew: keeps});
   }
 
@@ -56,6 +62,13 @@ class Drawing {
     return at + 1;
   }
 
+  get canRemoveCorner() { return this.selected?.points.length > 3 && this.corner in this.selected.points; }
+
+  removeCorner() {
+    this.selected.points = this.selected.points.toSpliced(this.corner, 1);
+    this.corner = NaN;
+  }
+
   // The corner `at`, or for NaN the whole shape, which stops at the picture's edge.
   shift(shape, points, at, by) {
     const moved = Number.isNaN(at) ? points : [points[at]];
@@ -78,7 +91,7 @@ class Drawing {
     }
     let {shape, part, at} = this.partOf(event.target);
     if (part === "edge") at = this.split(shape, at);
-    this.selected = shape ?? null;
+    this.select(shape ?? null, at);
     this.drag = shape && !isFixed(shape) ? {shape, at, from, points: shape.points} : null;
     this.onChange();
     this.focus(shape, at);
@@ -98,7 +111,7 @@ class Drawing {
     const to = this.view.fractionsAt(event), {drag} = this;
     this.drag = null;
     if (drag && this.sketch?.kind === "lines" && !this.isNear(to, drag.from)) this.place(to);
-    else if (drag?.hasMoved) this.onChange();
+    else if (drag?.shape) this.onChange();
   }
 
   type(event) {
@@ -115,15 +128,15 @@ class Drawing {
 
   typeOn(shape, part, at, key, by) {
     const isPress = key === " " || key === "Enter", isDelete = key === "Delete" || key === "Backspace";
-    if (isPress && part === "edge") at = this.split(shape, at);
-    else if (isPress) this.selected = shape;
-    else if (isFixed(shape) || part === "edge") return false;
-    else if (by) this.shift(this.selected = shape, shape.points, at, by);
-    else if (isDelete && part === "corner" && shape.points.length > 3) {
-      shape.points = shape.points.toSpliced(at, 1);
+    if (!isPress && (isFixed(shape) || part === "edge" || !(by || isDelete))) return false;
+    if (part === "edge") at = this.split(shape, at);
+    this.select(shape, at);
+    if (by) this.shift(shape, shape.points, at, by);
+    else if (isDelete && this.canRemoveCorner) {
+      this.removeCorner();
       at = 0;
-    } else return false;
-    this.onChange();
+    }
+    this.onChange({series: by && `moving ${this.draft.shapes.indexOf(shape)} ${at}`});
     this.focus(shape, at);
     return true;
   }
@@ -157,7 +170,7 @@ class Drawing {
       if (shape !== this.selected || isFixed(shape)) return;
       points.forEach((point, at) => {
         const middle = point.map((value, axis) => (value + points[(at + 1) % points.length][axis]) / 2);
-        handles.push(handle("corner", point, `${index} corner ${at}`, `Point ${at + 1} of ${titleOf(shape)}`));
+        handles.push(handle(at === this.corner ? "corner picked" : "corner", point, `${index} corner ${at}`, `Point ${at + 1} of ${titleOf(shape)}`));
         if (kind !== "line") handles.push(handle("edge", middle, `${index} edge ${at}`, `Add a point after point ${at + 1}`));
       });
     });

@@ -5,25 +5,15 @@ const SKETCH_HINTS = {
   lines: "Drag from one end to the other, or pick both ends.",
   zones: "Pick each corner, and then the first again.",
 };
-const CONDITIONS = {
-  lines: {any: "something crosses it", in: "something crosses it inward", out: "something crosses it outward"},
-  zones: {more_than: "more than a number are inside", fewer_than: "fewer than a number are inside", longer_than: "something stays too long"},
-};
+const UNCONFIRMED = "Checking whether it was saved…";
+const LOOKS_FOR_A_SAVE = 3; // as a request that was held up may be overtaken by the first
 
 const button = (text, onclick, more = {}) => element("button", {type: "button", onclick, ...more}, text);
 const quiet = text => element("p", {className: "quiet"}, text);
 
-function describeAlert(alert) {
-  if (alert.line) return `crossed ${alert.direction ?? "either way"}`;
-  if ("longer_than" in alert) return `stays over ${alert.longer_than} s`;
-  if ("faster_than" in alert) return `over ${alert.faster_than} km/h`;
-  if (alert.down) return "camera down";
-  return "fewer_than" in alert ? `fewer than ${alert.fewer_than}` : `more than ${alert.more_than ?? 0}`;
-}
-
 class Editor {
   constructor(view, camera) {
-    Object.assign(this, {view, name: camera.name, isTrying: false, triedAt: 0});
+    Object.assign(this, {view, name: camera.name, isTrying: false, triedAt: 0, unconfirmed: null});
     for (const part of ["tools", "shapes", "details", "detection"]) this[part] = element("div", {className: part});
     this.effect = element("p", {className: "quiet effect"});
     this.problem = element("p", {className: "problem", role: "alert"});
@@ -31,16 +21,27 @@ class Editor {
     this.keeping = element("p", {className: "keeping"});
     this.yaml = element("textarea", {readOnly: true, rows: 8, wrap: "off", ariaLabel: "YAML"});
     this.saveButton = button("Save", () => this.save(), {className: "main", id: "save"});
+    this.undoButton = button("Undo", () => this.undo(), {id: "undo"});
+    this.onKey = event => {
+      const isUndo = (event.ctrlKey || event.metaKey) && !event.shiftKey && event.key.toLowerCase() === "z";
+      if (isUndo && !event.target.closest("dialog, #shape-name, [type=search]")) this.undo();
+    };
     this.element = element("div", {}, this.tools, this.shapes, this.details, this.detection,
       element("details", {}, element("summary", {}, "As YAML"), this.yaml, button("Copy", () => this.copy())),
       this.keeping,
       element("div", {className: "saving"}, this.problem,
-        element("div", {className: "bar"}, this.saveButton, button("Close", () => this.close(), {id: "close"}), this.status)));
-    this.load(camera);
+        element("div", {className: "bar"}, this.saveButton, this.undoButton, button("Close", () => this.close(), {id: "close"}), this.status)));
+    this.edit(new Draft(camera, view.picture));
   }
 
+  // The camera may be down by now, and have no picture.
   load(camera) {
-    this.draft = new Draft(camera, this.view.picture);
+    this.unconfirmed = null;
+    this.edit(new Draft(camera, this.draft.size));
+  }
+
+  edit(draft) {
+    this.draft = draft;
     const drawing = new Drawing(this.view, this.draft, news => this.update(news));
     this.drawing?.element.replaceWith(drawing.element);
     this.drawing = drawing;
@@ -55,12 +56,14 @@ class Editor {
     view.onDraw = () => { if (!same(view.size, this.drawnAt)) { this.drawnAt = view.size; this.drawing.draw(); } };
     view.shown = found => this.passing(found);
     view.fetch = query => this.fetch(query);
+    addEventListener("keydown", this.onKey);
     this.drawnAt = null;
     view.draw();
   }
 
   detach() {
     this.drawing.element.remove();
+    removeEventListener("keydown", this.onKey);
     this.view.isEdited = this.isTrying = false;
     for (const name of ["onDraw", "shown", "fetch"]) delete this.view[name];
   }
@@ -88,24 +91,36 @@ class Editor {
     return passing;
   }
 
-  update({isNew} = {}) {
+  update({isNew, series} = {}) {
+    const {draft} = this;
+    if (draft.misnamed) draft.rename(draft.misnamed, draft.misnamed.typed); // its name may be free now
     const focused = this.element.contains(document.activeElement) && document.activeElement.id;
     this.drawing.draw();
     this.showTools();
     this.showShapes();
     this.showDetails();
-    this.showResult();
+    this.showResult(series);
     if (isNew && find("#shape-name") && !matchMedia("(pointer: coarse)").matches) find("#shape-name").select();
     else if (isNew) this.drawing.focus(this.drawing.selected);
     else if (focused) (document.getElementById(focused) ?? find("button", this.tools)).focus({preventScroll: true});
   }
 
-  showResult() {
-    const {camera, isChanged, settings} = this.draft, {allows_changes: canSave} = run.about;
-    this.yaml.value = cameraYaml(this.name, settings);
+  undo() {
+    const {draft, drawing} = this, {length} = draft.shapes, index = draft.shapes.indexOf(drawing.selected);
+    if (!draft.canUndo || this.isSaving || drawing.drag?.shape) return;
+    draft.undo();
+    drawing.select(draft.shapes.length === length && draft.shapes[index] || null);
+    this.showDetection();
+    this.update();
+  }
+
+  showResult(series) {
+    const {draft} = this, {camera, misnamed} = draft, {allows_changes: canSave} = run.about;
+    if (!this.drawing.drag?.shape) draft.checkpoint(series);
+    this.yaml.value = cameraYaml(draft);
     this.saveButton.disabled = !canSave;
-    write(this.status, isChanged ? "Not saved yet." : "");
-    write(this.problem, "");
+    this.undoButton.disabled = !draft.canUndo;
+    this.tell(this.unconfirmed ? UNCONFIRMED : draft.isChanged ? "Not saved yet." : "", misnamed && draft.nameProblem(misnamed));
     write(this.keeping, [
       ...camera.notes,
       !canSave ? "The run has no token, so nothing can be saved here. Copy the YAML into the config, or start it with PIPELINE_TOKEN set."
@@ -115,10 +130,16 @@ class Editor {
     this.view.draw();
   }
 
+  tell(status, problem = "") {
+    write(this.status, status);
+    write(this.problem, problem);
+  }
+
   showTools() {
     const {drawing} = this, {sketch} = drawing;
     const adders = Object.entries(KINDS).map(([kind, word]) => button(`+ ${word}`, () => drawing.begin(kind), {id: `add-${kind}`, ariaLabel: `Add ${word}`}));
-    this.tools.replaceChildren(...!sketch ? [element("div", {className: "bar"}, ...adders)] : [
+    const remover = drawing.canRemoveCorner && this.action("Remove corner", () => drawing.removeCorner(), {id: "remove-corner"});
+    this.tools.replaceChildren(...!sketch ? [element("div", {className: "bar"}, ...adders, remover)] : [
       element("div", {className: "bar"},
         sketch.kind !== "lines" && button("Finish", () => drawing.finish({keeps: true}), {id: "finish", disabled: !drawing.canFinish}),
         button("Cancel", () => drawing.finish({keeps: false}))),
@@ -130,89 +151,87 @@ class Editor {
   showShapes() {
     const {drawing, draft} = this;
     this.shapes.replaceChildren(...draft.shapes.map((shape, index) => button(titleOf(shape),
-      () => { Object.assign(drawing, {selected: shape, sketch: null}); this.update(); },
+      () => { if (this.endSketch()) this.select(shape); },
       {id: `shape-${index}`, ariaPressed: String(shape === drawing.selected)})));
     if (!draft.shapes.length && !drawing.sketch) {
       this.shapes.append(quiet("A line counts what crosses it, and a zone what is inside. Add one, and draw it on the picture."));
     }
   }
 
+  select(shape) {
+    this.drawing.select(shape);
+    this.update();
+  }
+
+  // Keeps a shape that only lacks its closing. Gives false for one that lacks more.
+  endSketch() {
+    const {drawing} = this, {sketch} = drawing;
+    if (sketch?.points.length && !drawing.canFinish) {
+      const lack = sketch.kind === "lines" ? "its other end" : "three corners";
+      write(this.problem, `The new ${KINDS[sketch.kind]} needs ${lack}. Finish it, or choose Cancel.`);
+      return false;
+    }
+    if (sketch) drawing.finish({keeps: drawing.canFinish});
+    return true;
+  }
+
+  // A button whose action changes the draft.
+  action(text, act, more) {
+    return button(text, async () => { await act(); this.update(); }, more);
+  }
+
   showDetails() {
-    const {drawing, draft} = this, shape = drawing.selected, {shared} = draft.camera;
-    const apply = action => () => { action(); this.update(); };
-    const alertRow = ([name, alert], isOwn) => element("div", {className: "bar alert"},
-      element("span", {}, `Alert ${name}: ${describeAlert(alert)}${isOwn ? "" : " (in the config)"}`),
-      isOwn && button("Delete", apply(() => delete draft.alerts[name]), {ariaLabel: `Delete the alert ${name}`}));
-    if (!shape) return this.details.replaceChildren(...Object.entries(draft.alerts).map(pair => alertRow(pair, true)));
-    const watchers = draft.alertsOn(shape, shared.alerts ?? {}), hasShared = shape.name in byName(shared[shape.kind]);
-    const name = element("input", {id: "shape-name", value: shape.name, maxLength: 100, autocomplete: "off",
-      disabled: hasShared || watchers.length > 0, oninput: () => this.rename(shape, name)});
-    this.details.replaceChildren(...[
-      shape.kind !== "ignore" && element("label", {}, "Name", name),
+    const {drawing, draft} = this, shape = drawing.selected, {sharedAlerts} = draft;
+    const listed = alerts => shape ? draft.alertsOn(shape, alerts) : Object.entries(alerts);
+    const words = ([name, alert]) => `Alert ${name}: ${describeAlert(alert)}`;
+    this.details.replaceChildren(
+      ...shape ? this.controlsOf(shape).filter(Boolean) : [],
+      ...listed(draft.alerts).map(([name, alert]) => element("div", {className: "bar alert"}, element("span", {}, words([name, alert])),
+        this.action("Edit", () => editAlert(draft, name), {id: `alert ${name}`, ariaLabel: `Edit the alert ${name}`}),
+        this.action("Delete", () => delete draft.alerts[name], {ariaLabel: `Delete the alert ${name}`}))),
+      ...listed(sharedAlerts).map(pair => element("div", {className: "bar alert"}, `${words(pair)} (in the config)`)));
+  }
+
+  controlsOf(shape) {
+    const {drawing, draft} = this, {kind, name: before} = shape, hasShared = Boolean(draft.sharedOf(shape));
+    const name = element("input", {id: "shape-name", value: shape.typed ?? before, autocomplete: "off",
+      disabled: hasShared || draft.alertsOn(shape, draft.sharedAlerts).length > 0,
+      oninput: () => {
+        draft.rename(shape, name.value, before);
+        drawing.draw();
+        this.showShapes();
+        this.showResult(`renaming ${before}`);
+      }});
+    const addAlert = () => editAlert(draft, freeName(`${shape.name} alert`, other => draft.hasAlert(other)), {[KINDS[kind]]: shape.name});
+    const hasCorners = kind !== "lines" && !isFixed(shape) && shape.points.length > 3;
+    return [
+      kind !== "ignore" && element("label", {}, "Name", name),
       element("div", {className: "bar"},
-        shape.kind === "lines" && button("Turn direction", apply(() => { shape.points = shape.points.toReversed(); }), {id: "turn"}),
-        shape.kind !== "ignore" && button("Add alert", () => this.addAlert(shape), {id: "add-alert"}),
-        !shape.isShared && button("Delete", apply(() => { draft.remove(shape); drawing.selected = null; }), {id: "delete", className: "danger"})),
+        kind === "lines" && this.action("Turn direction", () => { shape.points = shape.points.toReversed(); }, {id: "turn"}),
+        kind !== "ignore" && this.action("Add alert", addAlert, {id: "add-alert"}),
+        hasShared ? shape.name in draft.settings[kind] && this.action("Use the shared one", () => draft.revertToShared(shape), {id: "revert"})
+          : !shape.isShared && this.action("Delete", () => { draft.remove(shape); drawing.select(null); }, {id: "delete", className: "danger"})),
+      hasCorners && !drawing.canRemoveCorner && quiet("To remove a corner, pick it first."),
       isFixed(shape) ? quiet("The config has this for all cameras, so change it there.")
         : hasShared ? quiet("The config shares this among cameras. Moving it changes it for this one alone.")
-        : quiet(shape.kind === "ignore" ? "A box whose centre is in here is dropped."
+        : quiet(kind === "ignore" ? "A box whose centre is in here is dropped."
           : `It counts by the ${shape.more.anchor === "center" ? "centre" : "foot"} of each box. A new name counts from 0.`),
-      ...draft.alertsOn(shape).map(pair => alertRow(pair, true)),
-      ...watchers.map(pair => alertRow(pair, false)),
-    ].filter(Boolean));
-  }
-
-  rename(shape, input) {
-    const name = input.value.trim();
-    const problem = !name ? "Give it a name." : name !== shape.name && this.draft.isNamed(name) ? `${name} is taken.` : "";
-    input.setCustomValidity(problem);
-    if (!problem) this.draft.rename(shape, name);
-    this.drawing.draw();
-    this.showShapes();
-    this.showResult();
-    write(this.problem, problem);
-  }
-
-  async addAlert(shape) {
-    const dialog = find("#new-alert"), {name, when, amount} = find("form", dialog).elements, {draft} = this;
-    const conditions = Object.entries(CONDITIONS[shape.kind]), isLine = shape.kind === "lines";
-    offer(when, conditions, conditions[0][0]);
-    name.value = `${shape.name} alert`;
-    (when.onchange = () => {
-      const isTime = when.value === "longer_than";
-      find("#amount").hidden = isLine;
-      find("#wait").hidden = isLine || isTime;
-      write(find("#amount span"), isTime ? "Seconds" : "Number");
-      amount.value = isTime ? 30 : when.value === "fewer_than" ? 1 : 0;
-      amount.min = when.value === "fewer_than" ? 1 : 0;
-    })();
-    write(find(".quiet", dialog), run.about.clip_after === null ? "The run has no --clips, so alerts get no picture or clip." : "");
-    await fillIn(dialog, given => {
-      const title = given.name.trim(), alert = {[KINDS[shape.kind]]: shape.name};
-      if (!title || title in byName(draft.alerts, draft.camera.shared.alerts)) throw new Error("Give a name that no other alert has.");
-      if (isLine && given.when !== "any") alert.direction = given.when;
-      if (!isLine) alert[given.when] = Number(given.amount);
-      if (!find("#wait").hidden) alert.for = Number(given.wait);
-      if (Number(given.cooldown)) alert.cooldown = Number(given.cooldown);
-      if (given.hours.trim()) alert.hours = given.hours.trim();
-      draft.alerts[title] = alert;
-    });
-    this.update();
+    ];
   }
 
   showDetection() {
     const {draft} = this, {labels, conf} = draft.camera.choices;
-    const tried = () => {
+    const tried = series => {
       this.cannotTry ||= !run.about.allows_changes;
       this.isTrying = !this.cannotTry;
       write(threshold, `Threshold: ${draft.conf.toFixed(2)}`);
       write(summary, `Classes: ${[...draft.classes].join(", ") || "all"}`);
-      this.showResult();
+      this.showResult(series);
     };
     const threshold = element("span", {}, `Threshold: ${draft.conf.toFixed(2)}`);
     const summary = element("summary", {}, `Classes: ${[...draft.classes].join(", ") || "all"}`);
     const slider = element("input", {id: "conf", type: "range", min: Math.min(LOWEST_SCORE, draft.conf), max: 0.95, step: 0.01,
-      oninput: () => { draft.conf = Number(slider.value); tried(); }});
+      oninput: () => { draft.conf = Number(slider.value); tried("threshold"); }});
     slider.value = draft.conf;
     const list = element("div", {className: "classes"});
     const search = element("input", {type: "search", placeholder: "Find a class", ariaLabel: "Find a class", oninput: () => showList()});
@@ -224,7 +243,7 @@ class Editor {
     const own = Object.entries(conf).filter(([label]) => label !== "default").map(pair => pair.join(" "));
     this.detection.replaceChildren(element("label", {}, threshold, slider),
       ...own.length ? [quiet(`These keep their own: ${own.join(", ")}.`)] : [],
-      element("details", {}, summary, search, list, quiet("With none ticked, all are reported.")), this.effect);
+      element("details", {open: find("details", this.detection)?.open ?? false}, summary, search, list, quiet("With none ticked, all are reported.")), this.effect);
   }
 
   copy() {
@@ -234,45 +253,102 @@ class Editor {
   }
 
   async save() {
-    if (this.isSaving || find("#shape-name")?.reportValidity() === false) return;
-    if (!this.draft.isChanged) return write(this.status, "Nothing has changed.");
-    this.isSaving = true;
-    this.element.inert = true;
-    write(this.status, "Saving…");
+    if (this.isSaving || !this.endSketch()) return;
+    if (this.draft.misnamed) {
+      this.select(this.draft.misnamed);
+      return find("#shape-name").focus();
+    }
+    if (!this.draft.isChanged && !this.unconfirmed) return this.tell("Nothing has changed.");
+    this.isSaving = this.element.inert = true;
+    this.tell("Saving…");
+    const deletions = this.draft.replacements.length;
     try {
-      const outcome = await this.send(this.draft.changes, this.draft.camera);
-      if (outcome) this.load(await requestJson(cameraPath(this.name)));
-      this.isTrying = false;
-      write(this.status, outcome ?? "Not saved yet.");
+      if (this.unconfirmed) await this.lookForTheSave();
+      this.tell(await this.send());
     } catch (error) {
-      write(this.status, "Not saved.");
-      write(this.problem, error.message.replace(/^The request: (.)/, (_, letter) => letter.toUpperCase()));
+      const isPartlySaved = this.draft.replacements.length < deletions;
+      this.tell(this.unconfirmed ? UNCONFIRMED : isPartlySaved ? "Only the deletion was saved." : "Not saved.", error.message);
+      if (error.isUncertain) this.confirm(error);
     } finally {
       this.isSaving = this.element.inert = false;
       this.saveButton.focus({preventScroll: true});
     }
   }
 
-  async send(changes, seen) {
-    try {
-      await change("PATCH", cameraPath(this.name), changes, {"If-Match": `"${seen.version}"`});
-      return "Saved.";
-    } catch (error) {
-      if (error.status !== 412) throw error;
-    }
-    const now = await requestJson(cameraPath(this.name));
-    const theirs = Object.entries(differences(seen.settings, now.settings)).flatMap(([key, value]) =>
-      BY_NAME.includes(key) ? Object.keys(value).map(name => `the ${key.slice(0, -1)} ${name}`) : [key]);
-    const answer = await ask(`Somebody else has changed this camera since you opened it: ${theirs.join(", ")}. `
-      + "If you save on top, yours win only where you both changed the same thing.", "Load theirs", "Save mine on top");
-    if (answer !== "Save mine on top") return answer && "Loaded their changes.";
-    for (const kind of BY_NAME) {
-      for (const [name, value] of Object.entries(changes[kind] ?? {})) {
-        if (value === null && !(name in byName(now.settings[kind]))) delete changes[kind][name];
+  // Gives the outcome in words.
+  async send() {
+    const notes = [];
+    for (let isDone = false; !isDone && this.draft.isChanged;) {
+      try {
+        const isLast = !this.draft.replacements.length;
+        await this.patch(this.draft.nextSaved);
+        isDone = isLast;
+      } catch (error) {
+        if (error.status !== 412) throw error;
+        const now = await requestJson(cameraPath(this.name)), {merged, notes: more} = merge(this.draft, now);
+        const answer = merged.isChanged ? await this.askAbout(now, more) : "Save mine on top";
+        if (!answer) return "Not saved yet.";
+        if (answer === "Load theirs") {
+          this.load(now);
+          return "Loaded their changes.";
+        }
+        this.edit(merged);
+        this.tell("Saving…");
+        notes.push(...more);
       }
-      if (changes[kind] && !Object.keys(changes[kind]).length) delete changes[kind];
     }
-    return Object.keys(changes).length ? this.send(changes, now) : "Saved.";
+    this.isTrying = false;
+    await requestJson(cameraPath(this.name)).then(now => this.refresh(now), () => this.update());
+    return this.draft.isChanged ? "Saved, but for what you have changed since." : ["Saved.", ...notes].join(" ");
+  }
+
+  async patch(next) {
+    const {settings, version} = this.draft.camera;
+    this.unconfirmed = null;
+    try {
+      await change("PATCH", cameraPath(this.name), differences(settings, next.settings), {"If-Match": `"${version}"`});
+    } catch (error) {
+      if (error.isUncertain) this.unconfirmed = next;
+      throw error;
+    }
+    this.draft.markSaved(next);
+  }
+
+  refresh(now) {
+    if (this.draft.isChanged) this.update();
+    else this.load(now);
+  }
+
+  async askAbout(now, notes) {
+    const theirs = namesOf(differences(this.draft.camera.settings, now.settings));
+    if (!theirs.length) return "Save mine on top"; // the version is that of our own last save
+    return ask([
+      `Somebody else has changed this camera since you opened it: ${theirs.join(", ")}.`,
+      "If you save on top, theirs stay, except where you both changed the same thing.", ...notes,
+    ].join(" "), "Load theirs", "Save mine on top");
+  }
+
+  // Asks the run whether it has the save that got no answer.
+  async lookForTheSave() {
+    const sent = this.unconfirmed, now = await requestJson(cameraPath(this.name)), {settings, version} = this.draft.camera;
+    if (this.unconfirmed !== sent || now.version === version) return;
+    if (!hasChanges(now.settings, differences(settings, sent.settings))) return;
+    this.unconfirmed = null;
+    this.draft.markSaved(sent);
+    this.refresh(now);
+    if (!this.draft.isChanged) this.tell("Saved.");
+  }
+
+  // Goes on asking until the run is back, and then tells the outcome.
+  async confirm(error) {
+    const sent = this.unconfirmed;
+    for (let answers = 0; answers < LOOKS_FOR_A_SAVE; await sleep(OVERVIEW_EVERY_MS)) {
+      if (this.unconfirmed !== sent) return;
+      answers += await this.lookForTheSave().then(() => 1, ({status}) => status === 404 ? 1 : 0);
+    }
+    if (this.unconfirmed !== sent || this.isSaving) return;
+    this.unconfirmed = null;
+    this.tell("Not saved.", error.status ? error.reason : "The run does not have the change. Save it again.");
   }
 
   async close() {
