@@ -7,7 +7,7 @@ Ten publishers send the clip out of step, as 30 frames/s of H.264 without B-fram
 many times. The figures come from the JSON lines as they leave the command, from 15 s after the
 first. A frame's delay runs from the arrival of its packet, and it is lost if its line is missing.
 With --viewers, each run is made twice with --serve: unwatched, and with that many clients that take
-the live video and boxes of different cameras as the page does.
+the live video and boxes of different cameras as the page does. They join while it is measured.
 """
 
 import argparse
@@ -17,10 +17,10 @@ import re
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from http.client import HTTPException
@@ -69,25 +69,16 @@ def cameras(folder: Path, *clips: Path) -> Iterator[list[list[str]]]:
         yield urls
 
 
-@contextmanager
-def viewers(port: int, names: list[str]) -> Iterator[list[int]]:
-    """For each camera, the number of frames with boxes that its viewer has had."""
-    counts, stop = [0] * len(names), threading.Event()
-
-    def watch(place: int) -> None:
-        url = f"http://127.0.0.1:{port}/live?stream={names[place]}&boxes=1"
-        while not stop.wait(0.5):
-            with suppress(OSError, HTTPException), urlopen(url) as answer:
-                while head := answer.read(8):
-                    answer.read(int.from_bytes(head[:4]) - 8)
-                    counts[place] += head[4:] == b"free"
-
-    for place in range(len(names)):
-        threading.Thread(target=watch, args=[place], daemon=True).start()
-    try:
-        yield counts
-    finally:
-        stop.set()
+def watch(port: int, name: str, delay_s: float) -> float:
+    """Takes a camera's live video until the run ends, and returns its rate of frames with boxes."""
+    time.sleep(delay_s)
+    times = []
+    url = f"http://127.0.0.1:{port}/live?stream={name}&boxes=1"
+    with suppress(OSError, HTTPException), urlopen(url) as answer:
+        while head := answer.read(8):
+            answer.read(int.from_bytes(head[:4]) - 8)
+            times += [time.monotonic()] * (head[4:] == b"free")
+    return len(times) / np.ptp(times) if len(times) > 1 else 0.0
 
 
 def measure(
@@ -96,22 +87,24 @@ def measure(
     flags: Sequence[str],
     seconds: float,
     rate: float,
-    watched: Sequence[int] = (),
+    viewers: int = 0,
 ) -> str:
-    """Runs that checkout's command, and says what came of it. `watched` are viewers' counts."""
+    """Runs that checkout's command, and says what came of it."""
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
         Path(folder, "site.yaml").write_text(json.dumps(config))
         command = [sys.executable, "-m", "pipeline", "run", "-c", "site.yaml", *flags]
         command += ["--jsonl", "-", "--report", "report.json"]
         path = os.pathsep.join([str(checkout), os.environ.get("PYTHONPATH", "")])
         place = {"cwd": folder, "env": os.environ | {"PYTHONPATH": path}, "pipesize": 1 << 20}
-        began, chunks, cpu_s, seen = time.time(), [], [], []
-        with psutil.Popen(command, stdout=subprocess.PIPE, stderr=log, **place) as run:
+        began, chunks, cpu_s, watching = time.time(), [], [], []
+        names, pool = list(config["cameras"])[:viewers], ThreadPoolExecutor(viewers or 1)
+        with pool, psutil.Popen(command, stdout=subprocess.PIPE, stderr=log, **place) as run:
             while chunk := os.read(run.stdout.fileno(), 1 << 20):
                 chunks.append((now := time.time(), chunk))
                 if len(cpu_s) < 2 and now > chunks[0][0] + _SETTLING_S + seconds * len(cpu_s):
                     cpu_s.append(_cpu_s(run))
-                    seen.append(np.array(watched))
+                    for turn, name in enumerate(names if len(cpu_s) == 1 else ()):
+                        watching.append(pool.submit(watch, config["serve"], name, turn / 5))
                     if len(cpu_s) == 2:
                         run.terminate()
         said = Path(folder, "log").read_text()
@@ -119,10 +112,11 @@ def measure(
             return f"ended with {run.returncode}: {said[-1500:]}"
         report = json.loads(Path(folder, "report.json").read_text())
     streams, workers = report["streams"], report.get("workers", [{}])
-    rates = (seen[1] - seen[0]) / seconds
-    viewed = f"each viewer got {min(rates):.1f} to {max(rates):.1f} frames/s, " if watched else ""
+    rates = [viewer.result() for viewer in watching]
+    viewed = f"each viewer got {min(rates):.1f} to {max(rates):.1f} frames/s, " if rates else ""
     return (
-        f"{viewed}{_figures(chunks, len(streams), seconds, rate)}, {np.ptp(cpu_s) / seconds:.1f} cores, "
+        f"{viewed}{_figures(chunks, len(streams), seconds, rate)}, "
+        f"{np.ptp(cpu_s) / seconds:.1f} cores, "
         f"{len(workers)} workers with {sum(w.get('restarts', 0) for w in workers)} restarts, "
         f"{sum(s['decoder'] == 'cpu' for s in streams)} on the CPU, exit {run.returncode}. "
         f"The first line came after {chunks[0][0] - began:.1f} s. In the whole run: "
@@ -206,9 +200,7 @@ def main() -> None:
                         f"{number} cameras, {checkout.name}: {measure(checkout, *how)}", flush=True
                     )
                 if arguments.viewers:
-                    names = list(config["cameras"])[: arguments.viewers]
-                    with viewers(config["serve"], names) as watched:
-                        print(f"{number} cameras: {measure(ROOT, *how, watched)}", flush=True)
+                    print(f"{number} cameras: {measure(ROOT, *how, arguments.viewers)}", flush=True)
 
 
 if __name__ == "__main__":
