@@ -70,6 +70,7 @@ class Line(msgspec.Struct, omit_defaults=True, gc=False):
     recording: Recorded | None = None
     depth: dict[str, float] | None = None
     areas: dict[str, float] | None = None
+    outlines: dict[str, list[Point]] | None = None  # beside a segment, about once a second
     fingerprint: str | None = None  # in a plan: of the file that it was made for
 
 

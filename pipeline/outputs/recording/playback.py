@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from pipeline.errors import SourceError
 from pipeline.media.fragments import FragmentMuxer, note_box
@@ -18,7 +19,7 @@ from pipeline.media.stream_copy import CopiedPacket, StreamCopy
 from pipeline.outputs.recording.catalogue import Part, is_being_written
 from pipeline.outputs.recording.joining import at_keyframe, readable
 from pipeline.outputs.recording.sweeper import results_beside
-from pipeline.outputs.saved_lines import DECODER, Line, frame_of, labels_of
+from pipeline.outputs.saved_lines import DECODER, Line, Point, frame_of, labels_of
 from pipeline.render.browser import for_the_browser
 from pipeline.render.style import Style
 
@@ -103,6 +104,7 @@ class _Results:
 
     def __init__(self, path: Path, since_s: float) -> None:
         self._path, self._offset = path, 0
+        self._outlines: dict[str, list[Point]] = {}
         with suppress(OSError), self._open() as file:
 
             def time_after(offset: int) -> float:
@@ -119,7 +121,8 @@ class _Results:
             for line in _lines_in(file):
                 if _time_of(line) > until_s:
                     break
-                lines.append(line)
+                self._outlines = line.outlines or (self._outlines if line.counts else {})
+                lines.append(replace(line, outlines=self._outlines))
                 self._offset = file.tell()
         return lines
 
@@ -146,4 +149,5 @@ def _note_of(line: Line, style: Style) -> bytes:
     labels = labels_of(Counter((one.name, one.class_id) for one in named))
     ids = {name: class_id for class_id, name in enumerate(labels)}
     frame = frame_of(line, labels, ids, is_tracked=True)
-    return note_box({"time": _time_of(line)} | for_the_browser(frame, style, with_keypoints=True))
+    drawn = for_the_browser(frame, style, with_keypoints=True)
+    return note_box(drawn | {"time": _time_of(line), "outlines": line.outlines})

@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
-from pipeline.core.results import Batch, batch_of, column
+import msgspec
+
+from pipeline.core.results import Batch, Outlines, batch_of, column
 from pipeline.errors import UserCodeError
 from pipeline.outputs.jsonl import json_of
 
@@ -30,9 +32,10 @@ class SegmentResults:
             if self._bytes > _MOST_WAITING_BYTES:
                 return False
             self._bytes += sum(map(len, lines))
-            for place, line in zip(places, lines, strict=True):
+            for place, line, shapes in zip(places, lines, column(batch, "outlines"), strict=True):
                 if place:
-                    self._waiting[place["file"]].append(line)
+                    waiting = self._waiting[place["file"]]
+                    waiting.append(_with_outlines(line, shapes) if shapes and not waiting else line)
         return True
 
     def take(self) -> Iterator[tuple[str, bytes]]:
@@ -40,6 +43,12 @@ class SegmentResults:
         with self._lock:
             waiting, self._waiting, self._bytes = self._waiting, defaultdict(list), 0
         return ((name, b"\n".join([*lines, b""])) for name, lines in waiting.items())
+
+
+def _with_outlines(line: bytes, outlines: Outlines) -> bytes:
+    """So that playback shows zones and lines where they were then."""
+    points = {name: own.round(1).tolist() for name, own in outlines.items()}
+    return b'%b,"outlines":%b}' % (line[:-1], msgspec.json.encode(points))
 
 
 def _lines_of(batch: Batch) -> list[bytes]:

@@ -215,6 +215,7 @@ def test_behind_nginx_with_workers_an_alert_leads_to_its_moment_and_to_half_a_mi
             number = round(2 * frame.detections.xyxy[0, 0])
             eventually(lambda number=number: page.ask("seen.at(-1)?.number") == number)
             page.wait_for("crossed door", "#timeline output")
+            assert page.count("#large polygon.line") == 1
             assert page.ask("document.documentElement.scrollWidth <= innerWidth")
             page.click("#export")
             page.click("#exporting .main")

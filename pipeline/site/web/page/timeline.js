@@ -12,17 +12,21 @@ const typedTime = (text, offered, options) => secondsOf(text) === secondsOf(loca
 class Timeline {
   // `goTo` takes seconds since 1970, or null for live.
   constructor(player, goTo) {
-    Object.assign(this, {player, goTo, element: find("#timeline-template").content.firstElementChild, marks: null});
+    Object.assign(this, {player, element: find("#timeline-template").content.firstElementChild, marks: null});
+    this.goTo = at => {
+      Object.assign(this, {followsCursor: true, message: ""});
+      goTo(at);
+    };
     this.track = find(".track", this.element);
     this.zoom = find("#zoom", this.element);
     const actions = {
       "back": () => this.skip(-SKIP_S),
       "forward": () => this.skip(SKIP_S),
       "pause": () => this.togglePause(),
-      "go-live": () => goTo(null),
+      "go-live": () => this.goTo(null),
       "export": () => this.export(),
-      "earlier": () => this.showFrom(this.since - this.length / 2),
-      "later": () => this.showFrom(this.since + this.length / 2),
+      "earlier": () => this.pan(-1),
+      "later": () => this.pan(1),
       "last-alert": () => this.goToAlert(-1),
       "next-alert": () => this.goToAlert(1),
       "go-to": () => this.askForTime(),
@@ -34,7 +38,7 @@ class Timeline {
     this.track.onpointermove = event => this.point(event);
     this.track.onpointerup = event => { if (this.scrubbed) this.endScrubbing(this.timeAt(event)); };
     this.track.onpointercancel = () => { this.scrubbed = null; };
-    this.track.onpointerleave = () => this.readOut(null);
+    this.track.onpointerleave = () => { this.pointed = null; this.readOut(); };
     this.track.onkeydown = event => this.press(event);
     new ResizeObserver(() => this.draw()).observe(this.element);
   }
@@ -43,10 +47,15 @@ class Timeline {
   get at() { return this.scrubbed ?? this.player.at ?? run.about.now; }
 
   open(stream, at) {
-    Object.assign(this, {stream, marks: null, scrubbed: null});
+    Object.assign(this, {stream, marks: null, scrubbed: null, pointed: null, message: "", followsCursor: true});
     this.zoom.value = at ? LENGTH_S.moment : LENGTH_S.live;
     this.poll ??= new Poll(this.element, 4000, () => this.fetch(), marks => { this.marks = marks ?? this.marks; this.draw(); });
     this.showFrom((at ?? Infinity) - this.length / 2);
+  }
+
+  pan(way) {
+    this.followsCursor = false;
+    this.showFrom(this.since + way * this.length / 2);
   }
 
   // It never shows more of the future than a margin.
@@ -73,13 +82,10 @@ class Timeline {
 
   // For every frame.
   showCursor() {
-    const {player, at} = this, isLive = player.at === null, isShown = at >= this.since && at <= this.since + this.length;
+    const {player, at} = this, isLive = player.at === null, isShown = at >= this.since && Math.min(at, run.about.now) <= this.since + this.length;
     if (this.scrubbed && !player.isLoading && this.scrubbed !== this.previewed) player.playBack(this.stream, this.previewed = this.scrubbed);
-    if (!isShown && this.wasShown && at !== this.lastAt) {
-      this.wasShown = false;
-      return this.showFrom(at - this.length / 2);
-    }
-    Object.assign(this, {wasShown: isShown, lastAt: at});
+    if (!isShown && this.followsCursor) return this.showFrom(at - this.length / 2);
+    this.readOut();
     write(find("#clock", this.element), exactTime(at));
     write(find("#pause", this.element), player.isPaused && !isLive ? "▶ Play" : "Pause");
     find("#go-live", this.element).ariaPressed = isLive;
@@ -113,7 +119,6 @@ class Timeline {
     this.cursor = figure("path", {class: "cursor"});
     this.track.replaceChildren(...this.ticks(), ...Object.entries(paths).map(([name, parts]) => figure("path", {class: name, d: parts.join("")})), this.cursor);
     find("#later", this.element).disabled = this.followsNow;
-    this.readOut(null);
     this.showCursor();
   }
 
@@ -139,7 +144,8 @@ class Timeline {
 
   point(event) {
     const at = this.timeAt(event);
-    this.readOut(at);
+    Object.assign(this, {pointed: at, message: ""});
+    this.readOut();
     if (!this.scrubbed) return;
     this.scrubbed = Math.min(at, run.about.now - WRITTEN_AFTER_S);
     this.wasPaused ??= this.player.at !== null && this.player.isPaused;
@@ -152,12 +158,13 @@ class Timeline {
     this.goTo(at);
   }
 
-  readOut(at) {
-    const {alerts = [], spans = [], has_more_alerts: hasMore} = this.marks ?? {}, isIn = ({since, until}) => since <= at && at <= until;
+  // What is under the pointer, or else at the cursor.
+  readOut() {
+    const at = this.pointed, {alerts = [], spans = [], has_more_alerts: hasMore} = this.marks ?? {}, isIn = ({since, until}) => since <= at && at <= until;
     const alert = alerts.find(own => Math.abs(own.at - (at ?? this.at)) < 0.1), outage = at && this.marks && this.outages.find(isIn);
     const what = alert ? describeEvent(alert.event) : outage ? `the camera was down: ${outage.cause}` : at && !spans.some(isIn) ? "not recorded" : "";
     write(find("output", this.element), at ? [exactTime(at), what].filter(Boolean).join(", ")
-      : what || (this.marks && !spans.length ? "Nothing is recorded in this time." : hasMore ? "Later alerts are left out. Choose a shorter time." : ""));
+      : this.message || what || (this.marks && !spans.length ? "Nothing is recorded in this time." : hasMore ? "Later alerts are left out. Choose a shorter time." : ""));
   }
 
   press(event) {
@@ -181,8 +188,9 @@ class Timeline {
 
   async goToAlert(way) {
     const query = new URLSearchParams({stream: this.stream, at: isoTime(this.at + way * 0.5), way: way < 0 ? "before" : "after"});
-    const {utc} = await requestJson(`history/alert?${query}`).catch(error => ({utc: void write(find(".problem", this.element), error.message)}));
-    if (!utc) return write(find("output", this.element), `There is no ${way < 0 ? "earlier" : "later"} alert.`);
+    const {utc, message} = await requestJson(`history/alert?${query}`).catch(error => error);
+    this.message = utc ? "" : message ?? `There is no ${way < 0 ? "earlier" : "later"} alert.`;
+    if (!utc) return this.readOut();
     this.player.isPaused = true;
     this.goTo(Date.parse(utc) / 1000);
   }
