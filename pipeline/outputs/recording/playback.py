@@ -72,7 +72,7 @@ def _packets_of(part: Part, is_newest: Callable[[], bool]) -> Iterator[list[Copi
     """A demuxer cannot go on after the end of its file, so a growing one is opened again."""
     copy, path, reached = None, part.segment.path, dict[int, int]()  # by track: a place in the file
     while True:
-        is_growing = is_being_written(path, _SILENT_S) and is_newest()
+        is_growing = is_being_written(path) or (is_being_written(path, _SILENT_S) and is_newest())
         until_s = time.time() - _RESULTS_LAG_S - part.segment.start if is_growing else math.inf
         with ExitStack() as cleanup:
             try:

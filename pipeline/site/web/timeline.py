@@ -72,8 +72,8 @@ class TimelineRoutes:
 
     async def _nearest_alert(self, request: web.Request) -> web.Response:
         asked, is_before = request.query, request.query.get("way") != "after"
-        times = (None, asked.get("at")) if is_before else (asked.get("at"), None)
-        query = query_of(*times, asked.get("stream"), self._zone)
+        since, until = (None, asked.get("at")) if is_before else (asked.get("at"), None)
+        query = query_of(since, until, asked.get("stream"), self._zone)
         async with self._reading:
             alerts = await asyncio.to_thread(self._events, query, "alert", _MOST_AT_ONCE, is_before)
         return web.json_response({"utc": next((e["utc"] for e in alerts if _has_started(e)), None)})

@@ -88,4 +88,8 @@ find("#with-sound input").onchange = ({target}) => {
   if (largeView.isRecorded) largeView.playBack(player.at);
   else player.live(name);
 };
-document.addEventListener("visibilitychange", () => { if (largeView.isOpen) cameraView.update(); });
+// A browser has six connections to the run, so a tab that is not shown gives its own back.
+document.addEventListener("visibilitychange", () => {
+  if (largeView.isRecorded) document.hidden ? largeView.player.stop() : largeView.playBack(largeView.player.at);
+  if (largeView.isOpen) cameraView.update();
+});

@@ -3,11 +3,12 @@
 const Source = window.MediaSource ?? window.ManagedMediaSource;
 const CAN_PLAY = Boolean(Source && window.VideoFrame && HTMLVideoElement.prototype.requestVideoFrameCallback);
 const NO_CODEC = "This browser cannot play the camera's codec.";
-const STEER_EVERY_MS = 100, RETRY_MS = 1000, READ_AHEAD_S = 6, ON_DISK_AFTER_S = 10;
+const STEER_EVERY_MS = 100, RETRY_MS = 1000, READ_AHEAD_S = 6, ON_DISK_AFTER_S = 10, PAST_DAMAGE_S = 2;
 // Live video stays behind the newest packet by the age of the results, and by a margin that grows with each stall.
 const LEAST_MARGIN_S = 0.4, LARGEST_MARGIN_S = 3, LONGEST_WAIT_FOR_BOXES_S = 5, LONGEST_WAIT_FOR_NEXT_S = 0.5, JUMP_BEYOND_S = 0.6;
 
 const unplayable = message => Object.assign(new Error(message), {status: 415});
+const damaged = () => Object.assign(new Error("The browser cannot decode the video here."), {isDamage: true});
 const eventOf = (target, type) => new Promise(resolve => target.addEventListener(type, resolve, {once: true}));
 
 // As `request`, but the body is still to come.
@@ -97,7 +98,7 @@ class Playing {
       }
       waiting.push(...media);
       if (!piece || !waiting.length) continue;
-      if (this.video.error) throw unplayable(this.utc ? "The video is damaged here." : NO_CODEC);
+      if (this.video.error) throw damaged();
       this.buffer.appendBuffer(concatenated(waiting.splice(0)));
       await eventOf(this.buffer, "updateend");
       await this.onAppended();
@@ -205,8 +206,9 @@ class Player {
       const error = await this.start(LivePlaying, stream);
       if (turn !== this.turn) return;
       this.view.isVideo = false;
-      if (error?.status === 415 && !this.playing.hasShown) return this.say(`${error.message} These are the analysed pictures.`);
-      await sleep(this.playing.hasShown ? 0 : RETRY_MS);
+      if (error?.status === 415 || error?.isDamage) this.say(`${error.message} These are the analysed pictures.`);
+      if (error?.status === 415) return;
+      await sleep(this.playing.hasShown ? 0 : error?.isDamage ? 3 * RETRY_MS : RETRY_MS);
     }
   }
 
@@ -217,10 +219,10 @@ class Player {
     for (;;) {
       const error = await this.start(RecordedPlaying, stream, this.at, this), {nextUtc, isEmpty, hasShown} = this.playing ?? {};
       if (turn !== this.turn) return;
-      const isDamaged = error?.status === 415 && hasShown, isOnItsWay = isEmpty && run.about.now - this.at < ON_DISK_AFTER_S;
-      if (error?.status && !isDamaged) return this.say(error.message);
+      const isOnItsWay = isEmpty && run.about.now - this.at < ON_DISK_AFTER_S;
+      if (error?.status || error?.isDamage && !hasShown) return this.say(error.message);
       if (!error && !nextUtc && !isOnItsWay) return this.say(isEmpty ? "Nothing is recorded from this time on." : "The recordings end here.");
-      this.at = nextUtc ?? this.at + 2 * isDamaged;
+      this.at = nextUtc ?? this.at + (error?.isDamage ? PAST_DAMAGE_S : 0);
       await sleep(nextUtc ? 0 : RETRY_MS); // such as after a long pause, when a proxy has hung up
       if (turn !== this.turn) return;
     }
@@ -258,11 +260,11 @@ class Player {
     this.video.muted = !this.withSound;
     const playing = this.playing = new Kind(this.video, (frame, results) => {
       this.view.showFrame(frame, results);
-      Object.assign(this, {at: this.at && playing.utc, isLoading: false});
+      Object.assign(this, {at: this.at && playing.utc, isLoading: false, problem: ""});
       playing.hasShown = true;
       this.onChange();
     });
-    const failed = new Promise(resolve => { this.video.onerror = () => resolve(unplayable(playing.hasShown ? "The video is damaged here." : NO_CODEC)); });
+    const failed = new Promise(resolve => { this.video.onerror = () => resolve(damaged()); });
     return Promise.race([playing.run({stream, sound: Number(this.withSound)}, ...more).catch(error => error), failed]);
   }
 }
