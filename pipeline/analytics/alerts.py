@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Mapping
 from datetime import datetime
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import NamedTuple
 
 from pipeline.analytics.counter import Stays
@@ -14,7 +14,7 @@ from pipeline.config.times import zone_of
 from pipeline.core.detections import Labels
 from pipeline.core.events import Event, Track, placed
 from pipeline.core.results import Batch, column
-from pipeline.core.steps import STAYS, Step
+from pipeline.core.steps import COUNTED, STAYS, Step
 from pipeline.core.stream_settings import OwnAlert, StreamSettings
 from pipeline.errors import InputError
 from pipeline.models.labels import class_ids
@@ -27,6 +27,7 @@ class _Object(NamedTuple):
     class_id: int
     speed: float
     parent: int
+    row: int  # in the batch
 
 
 class _Scene(NamedTuple):
@@ -90,7 +91,7 @@ class Alerts(Step):
         ids = none if found.tracker_id is None else found.tracker_id.tolist()
         speeds = found.data["speed"].tolist() if "speed" in found.data else [math.nan] * len(found)
         parents = none if found.parent is None else found.parent.tolist()
-        objects = list(map(_Object, ids, found.class_id.tolist(), speeds, parents))
+        objects = list(map(_Object, ids, found.class_id.tolist(), speeds, parents, count()))
         rows = pairwise(batch.offsets.tolist())
         more = (column(batch, name) for name in ("events", "utc", "is_last", STAYS))
         all_events = []
@@ -104,6 +105,9 @@ class Alerts(Step):
                 own, happened = objects[slice(*span)], earlier or []
                 scene = _Scene(time, own, happened, stays or {}, found.labels, stays is not None)
                 new = self._update(name, watch, columns["settings"][frame], scene, utc)
+                for alert in (event["name"] for event in new if "count" in event):
+                    counted = columns.setdefault(COUNTED, [{} for _ in range(len(batch))])[frame]
+                    counted[alert] = found[[o.row for o in _watched(watch.alerts[alert], scene)]]
                 new += self._streams.pop(name).end("stopped") if is_last else ()
                 all_events.append([*happened, *new] if new else earlier or ())
         if any(all_events):
@@ -152,6 +156,19 @@ class Alerts(Step):
         return new
 
 
+def _watched(own: OwnAlert, scene: _Scene) -> list[_Object]:
+    """The objects of an alert's classes, in its zone if it has one."""
+    alert, classes = own
+    objects = scene.objects
+    if scene.is_tracked and alert.more_than:  # a box without an id may be a second one of somebody
+        objects = [one for one in objects if one.track_id > 0 or one.parent >= 0]
+    if not alert.zone:
+        return [one for one in objects if not classes or one.class_id in classes]
+    stays = scene.stays.get(alert.zone, {})
+    inside = {track for track, stay in stays.items() if not classes or stay.class_id in classes}
+    return [one for one in objects if one.track_id in inside]
+
+
 def _cases(own: OwnAlert, scene: _Scene) -> tuple[dict[int, Details], list[int]]:
     """The tracks for which an alert's condition is seen to hold, and those for which it may."""
     alert, classes = own
@@ -172,7 +189,7 @@ def _cases(own: OwnAlert, scene: _Scene) -> tuple[dict[int, Details], list[int]]
         }, []
     where = {"zone": alert.zone} if alert.zone else {}
     stays = {i: s for i, s in scene.stays.get(alert.zone or "", {}).items() if counts(s.class_id)}
-    objects = [o for o in scene.objects if (o.track_id in stays if where else counts(o.class_id))]
+    objects = _watched(own, scene)
     if alert.longer_than is not None:
         return {
             track: where | who(track, stays[track].class_id) | {"dwell": round(dwell, 3)}
@@ -183,11 +200,9 @@ def _cases(own: OwnAlert, scene: _Scene) -> tuple[dict[int, Details], list[int]]
     if alert.faster_than is not None:
         return {
             track: where | who(track, class_id) | {"speed": speed}
-            for track, class_id, speed, _ in objects
+            for track, class_id, speed, *_ in objects
             if speed > alert.faster_than
         }, []
-    if scene.is_tracked and alert.more_than:  # a box without an id may be a second one of somebody
-        objects = [one for one in objects if one.track_id > 0 or one.parent >= 0]
     presumed = sum(not stay.is_hidden for stay in stays.values()) if where else len(objects)
     if alert.fewer_than:
         return {NO_TRACK: where | {"count": presumed}} if presumed < alert.fewer_than else {}, []

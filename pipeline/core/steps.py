@@ -14,9 +14,10 @@ from pipeline.errors import RunError
 
 # Columns of the tracker: who is in each zone, and the ids that have first moved or gone for good.
 STAYS, MOVED, GONE = "stays", "moved", "gone"
+COUNTED = "counted"  # by the name of an alert that has just started: the boxes that it counted
 OF_THE_STEPS = (
     *("settings", "picture", "buffer", "is_last", "repeated", "arrived", "digest"),
-    *(STAYS, MOVED, GONE),
+    *(STAYS, MOVED, GONE, COUNTED),
 )
 
 
