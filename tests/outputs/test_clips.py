@@ -30,7 +30,7 @@ def video(tmp_path_factory):
 
 
 def play(video, story):
-    """Whether each alert's clip shows its frame, and how many faults were reported."""
+    """Whether each alert's clip shows its frame at the stated time, and how many faults were reported."""
     stream, packets = video
     sent, alerts, waiting = [], [], 0
     clock = SimpleNamespace(monotonic=lambda: sent[-1][0])
@@ -54,8 +54,9 @@ def play(video, story):
                     add(take.copy(packet, sent[-1][0]))
         own.write(is_over=True)
         shown = [
-            (path := Path(folder, name)).exists() and payload in media.payloads(path)
-            for name, payload in alerts
+            (path := Path(folder, alert["clip"])).exists()
+            and media.payloads(path)[round(10 * alert["clip_time"])] == payload
+            for alert, payload in alerts
         ]
     return shown, writer.health[shelf].errors
 

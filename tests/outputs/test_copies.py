@@ -55,10 +55,13 @@ def late_walker(frame):
 def check_clip(folder, alerts, picture, *, has_sound):
     first, second = (alert for alert in alerts if alert["state"] == "started")
     assert first["clip"] == second["clip"] and len(list(folder.glob("*/*.mp4"))) == 1
-    assert is_same(cv2.imread(str(folder / first["picture"])), picture)
+    unmarked = np.s_[[2, -2], -8:]  # of both halves
+    assert is_same(cv2.imread(str(folder / first["picture"]))[unmarked], picture[unmarked])
     frames = media.read_video(folder / first["clip"])
     [moment] = [at for at, shown in frames if is_same(shown, picture)]
     assert 5 <= moment - frames[0][0] < 6.5 and frames[-1][0] - moment >= 1
+    assert first["clip_time"] == pytest.approx(moment - frames[0][0], abs=0.002)
+    assert second["clip_time"] - first["clip_time"] == pytest.approx(0.5, abs=0.11)
     assert np.diff([at for at, _ in frames[:-1]]) == pytest.approx(0.1, abs=0.05)
     assert seconds_of_sound(folder / first["clip"]) == pytest.approx(
         has_sound * len(frames) / 10, abs=1

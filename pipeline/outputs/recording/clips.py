@@ -3,8 +3,10 @@
 import math
 import threading
 from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import av
 
@@ -27,36 +29,51 @@ class Span(NamedTuple):
     clip_after: float
 
 
+@dataclass(eq=False)
+class Clip:
+    """A clip from its first alert until it is written."""
+
+    file: CopyFile
+    first_s: float | None = None  # the time of its first picture in the stream, if that is known
+    waiting: list[CopiedPacket] = field(default_factory=list)
+
+
 class Clips:
-    """Those of one stream. `ask` is called by the steps, and all else by the writer."""
+    """Those of one stream. `ask` is called by the steps."""
 
     def __init__(self, span: Span, make: Callable[[float], CopyFile]) -> None:
         """`make` names a clip for an alert at a time since 1970."""
         self._span, self._make = span, make
-        self._open: list[CopyFile] = []
-        self._lock = threading.Lock()
+        self._open: list[Clip] = []
+        self._lock = threading.RLock()
 
-    def ask(self, moment: float, epoch_s: float) -> str:
-        """The name of the clip that will hold this moment."""
+    def _clip_for(self, moment: float, epoch_s: float) -> tuple[Clip, bool]:
+        """The clip that will hold this moment, and whether it is a new one."""
         start, end = moment - self._span.clip_before, moment + self._span.clip_after
         with self._lock:
-            clip = self._open[-1] if self._open else None
-            if (
-                not clip
-                or not clip.start <= start <= clip.end
-                or end - clip.start > _LONGEST_CLIP_S
-            ):
-                self._open.append(clip := self._make(epoch_s))
-                clip.start = start
-            clip.end = end
-            return clip.name
+            last = self._open[-1].file if self._open else None
+            is_new = not (
+                last and last.start <= start <= last.end and end - last.start <= _LONGEST_CLIP_S
+            )
+            if is_new:
+                self._open.append(Clip(self._make(epoch_s)))
+                self._open[-1].file.start = start
+            self._open[-1].file.end = end
+            return self._open[-1], is_new
 
-    def _due(self, now: float) -> list[CopyFile]:
+    def _due(self, now: float) -> list[Clip]:
         """Those that have ended by then. They take no more alerts."""
         with self._lock:
-            due = [clip for clip in self._open if clip.end < now]
+            due = [clip for clip in self._open if clip.file.end < now]
             self._open = [clip for clip in self._open if clip not in due]
         return due
+
+
+def _fields(clip: Clip, shown_s: float | None) -> dict[str, Any]:
+    """What an alert's event says of its clip. `shown_s` is its frame's time in the stream."""
+    if clip.first_s is None or shown_s is None:
+        return {"clip": clip.file.name}
+    return {"clip": clip.file.name, "clip_time": round(max(0.0, shown_s - clip.first_s), 3)}
 
 
 class _Stretch(Clips):
@@ -68,52 +85,58 @@ class _Stretch(Clips):
         self.byte_count = 0
         self._gops: deque[list[CopiedPacket]] = deque()
 
-    def take(self, packets: list[CopiedPacket], now: float) -> None:
-        for copied in packets:
+    def add(self, copied: CopiedPacket) -> None:
+        with self._lock:
             self.last_at = copied.arrived
             if copied.is_keyframe:
                 self._gops.append([])
             if self._gops:
                 self._gops[-1].append(copied)
                 self.byte_count += copied.packet.size
-        for clip in list(self._open):
-            if clip.has_begun:
-                clip.write(packets)
-            elif self._gops:
-                self._begin(clip)
-        # One that has ended is written on for a moment, in case an alert is still on its way.
-        self.close(self.last_at - 0.5 if packets else now - _SILENT_S)
-        oldest = now - self._span.clip_before - _LATEST_RESULT_S
-        while self.byte_count > _MOST_RING_BYTES or (
-            len(self._gops) > 1 and self._gops[1][0].arrived <= oldest
-        ):
-            self.byte_count -= sum(copied.packet.size for copied in self._gops.popleft())
+            for clip in self._open:
+                clip.waiting.append(copied)
+            oldest = copied.arrived - self._span.clip_before - _LATEST_RESULT_S
+            while self.byte_count > _MOST_RING_BYTES or (
+                len(self._gops) > 1 and self._gops[1][0].arrived <= oldest
+            ):
+                self.byte_count -= sum(old.packet.size for old in self._gops.popleft())
 
-    def close(self, ended_by: float = math.inf) -> None:
-        for clip in self._due(ended_by):
-            if not clip.has_begun:
-                self._begin(clip)
-            clip.close()
+    def ask(self, moment: float, epoch_s: float) -> dict[str, Any]:
+        """A new clip begins at the last keyframe that is early enough by the camera's own clock."""
+        with self._lock:
+            gops, (clip, is_new) = list(self._gops), self._clip_for(moment, epoch_s)
+            videos = (copied for gop in gops for copied in gop if copied.is_video)
+            shown = min(videos, key=lambda copied: abs(copied.arrived - moment), default=None)
+            first_at = gops[0][0].arrived if gops else math.inf
+            if is_new and shown and first_at <= clip.file.end + 1e-3:
+                start = shown.time - self._span.clip_before
+                first = max((i for i, gop in enumerate(gops) if gop[0].time <= start), default=0)
+                clip.waiting = [copied for gop in gops[first:] for copied in gop]
+                clip.first_s = gops[first][0].time
+            elif is_new:
+                self._open.remove(clip)
+        if is_new and first_at > moment + 1e-3:
+            clip.file.report("the video of an alert was not at hand for its clip")
+        return _fields(clip, shown.time if shown else None)
 
-    def _begin(self, clip: CopyFile) -> None:
-        """From the last keyframe that is early enough, also by the camera's own clock."""
-        gops, moment = list(self._gops), clip.start + self._span.clip_before
-        first_at = gops[0][0].arrived if gops else math.inf
-        if first_at > moment + 1e-3:
-            clip.report("the video of an alert was not at hand for its clip")
-        if first_at <= clip.end + 1e-3:
-            videos = [copied for gop in gops for copied in gop if copied.is_video]
-            shown = min(videos, key=lambda copied: abs(copied.arrived - moment)).time
-            start = shown - self._span.clip_before
-            first = max((i for i, gop in enumerate(gops) if gop[0].time <= start), default=0)
-            clip.write([copied for gop in gops[first:] for copied in gop])
+    def write(self, ended_by: float) -> None:
+        """Writes what waits, and closes the clips that have ended by that time."""
+        with self._lock:
+            waiting = [(clip.file, clip.waiting) for clip in self._open]
+            for clip in self._open:
+                clip.waiting = []
+            due = self._due(ended_by)
+        for file, packets in waiting:
+            file.write(packets)
+        for clip in due:
+            clip.file.close()
 
 
 class CameraClips:
     """Times are those at which packets arrived.
 
-    An alert may come after a break that follows its frame, or before the writer has seen the
-    break that precedes it. So the reader marks the breaks, and the frame's time picks a stretch.
+    An alert may come after a break that follows its frame. So the camera's reader numbers the
+    stretches between breaks, and the frame's time picks one.
     """
 
     def __init__(self, span: Span, make: Callable[[float], CopyFile]) -> None:
@@ -122,22 +145,21 @@ class CameraClips:
         self._stretches: dict[int, _Stretch] = {}
         self._lock = threading.Lock()
 
-    def begin(self, stretch: int, arrived: float) -> None:
-        """The reader calls it before the first frame is decoded. The numbers rise."""
-        with self._lock:
-            self._stretches[stretch] = _Stretch(self._span, self._make, arrived)
+    def add(self, stretch: int, copied: CopiedPacket) -> None:
+        """The reader calls it before the packet is decoded. The numbers rise."""
+        if stretch not in self._stretches:
+            with self._lock:
+                self._stretches[stretch] = _Stretch(self._span, self._make, copied.arrived)
+        self._stretches[stretch].add(copied)
 
-    def ask(self, moment: float, epoch_s: float) -> str:
+    def ask(self, moment: float, epoch_s: float) -> dict[str, Any]:
+        """The `clip` that will hold this moment, and the `clip_time` at which."""
         with self._lock:
             earlier = (own for own in reversed(self._stretches.values()) if own.began <= moment)
             return next(earlier, self._forgotten).ask(moment, epoch_s)
 
-    def take(self, stretch: int, packets: list[CopiedPacket], now: float) -> None:
-        if own := self._stretches.get(stretch):
-            own.take(packets, now)
-
-    def finish_before(self, stretch: int, now: float) -> None:
-        """Those have had all their packets. They stay a while, as their frames may still alert."""
+    def write(self, stretch: int, now: float) -> None:
+        """Stretches before this one have ended. They stay a while, as their frames may alert."""
         with self._lock:
             ended = {number: own for number, own in self._stretches.items() if number < stretch}
             byte_count = 0
@@ -148,8 +170,11 @@ class CameraClips:
                     or now - own.last_at > _LATEST_RESULT_S + _SILENT_S
                 ):
                     del self._stretches[number]
-        for own in (self._forgotten, *ended.values()):
-            own.close()
+        for own in ended.values():
+            own.write(math.inf)
+        if current := self._stretches.get(stretch):
+            # A clip that has ended is written on for a moment, in case an alert is on its way.
+            current.write(max(current.last_at - 0.5, now - _SILENT_S))
 
 
 class FileClips(Clips):
@@ -158,17 +183,33 @@ class FileClips(Clips):
     def __init__(self, span: Span, make: Callable[[float], CopyFile], path: str) -> None:
         super().__init__(span, make)
         self._path = path
-        self.time = self.origin = 0.0  # of the last frame; and time 0, in seconds since 1970
+        self.time = self._origin = 0.0  # of the last frame; and time 0, in seconds since 1970
 
-    def write(self, *, is_over: bool) -> None:
-        for clip in self._due(math.inf if is_over else self.time - self._span.clip_before):
-            try:
-                self._copy(clip)
-            except (SourceError, av.FFmpegError) as error:
-                clip.report(reason(error).rstrip("."))
-            clip.close()
+    def ask(self, moment: float, epoch_s: float) -> dict[str, Any]:
+        """The `clip` that will hold this moment, and the `clip_time` at which."""
+        self._origin = epoch_s - moment
+        clip, is_new = self._clip_for(moment, epoch_s)
+        if is_new:
+            # `cut` meets the same fault, and reports it.
+            with suppress(SourceError, av.FFmpegError), closing(self._read(clip.file)) as parts:
+                clip.first_s = next((time for time, _ in parts), None)
+        return _fields(clip, moment)
 
-    def _copy(self, clip: CopyFile) -> None:
+    def due(self, *, is_over: bool) -> list[CopyFile]:
+        """The clips that no later alert can share."""
+        now = math.inf if is_over else self.time - self._span.clip_before
+        return [clip.file for clip in self._due(now)]
+
+    def cut(self, clip: CopyFile) -> None:
+        try:
+            for time, packets in self._read(clip):
+                clip.write(packets, self._origin + time)
+        except Exception as error:  # nobody waits for this thread's result
+            clip.report(reason(error).rstrip("."))
+        clip.close()
+
+    def _read(self, clip: CopyFile) -> Generator[tuple[float, list[CopiedPacket]]]:
+        """A clip's packets from its keyframe on, in runs, each with the time of its first."""
         container, video = open_video(self._path)
         with container:
             sounds, unit = container.streams.audio[:1], video.time_base or 0
@@ -180,17 +221,17 @@ class FileClips(Clips):
             if clip.start > _LATEST_RESULT_S and recorders.can_jump(video):
                 container.seek(round((zero + clip.start - _LATEST_RESULT_S) * av.time_base))
             held: list[CopiedPacket] = []
-            packets = native.demux(container, [video, *sounds])
+            has_begun, packets = False, native.demux(container, [video, *sounds])
             for packet in recorders.corrected(packets, video, self._path):
                 time = float((packet.pts or packet.dts or 0) * (packet.time_base or 0))
                 if not packet.size or not (copied := copy.copy(packet, time)):
                     continue
-                if copied.is_keyframe and not clip.has_begun and time - zero <= clip.start:
+                if copied.is_keyframe and not has_begun and time - zero <= clip.start:
                     held = []
-                if held or clip.has_begun or copied.is_keyframe:
+                if held or has_begun or copied.is_keyframe:
                     held.append(copied)
                 if held and copied.is_video and time - zero >= clip.start:
-                    clip.write(held, self.origin + held[0].time - zero)
-                    held = []
+                    yield held[0].time - zero, held
+                    held, has_begun = [], True
                     if float((packet.dts or packet.pts or 0) * unit) - zero > clip.end:
                         return

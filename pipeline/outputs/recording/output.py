@@ -9,7 +9,7 @@ from pipeline.config.settings import Settings
 from pipeline.core.protocols import Source
 from pipeline.core.steps import Step
 from pipeline.errors import InputError
-from pipeline.outputs.base import Output
+from pipeline.outputs.base import Content, Output
 from pipeline.outputs.files import OutputFiles
 from pipeline.outputs.recording.clips import Span
 from pipeline.outputs.recording.folder import RecordingFolder
@@ -57,6 +57,10 @@ class RecordingOutput(Output):
     @classmethod
     def is_wanted(cls, settings: Settings) -> bool:
         return bool(settings.record or settings.clips)
+
+    def check(self, content: Content) -> None:
+        super().check(content)
+        self._writer.style = content.style
 
     def health(self) -> list[OutputHealth]:
         main_streams = (camera.tap_health for camera in list(self._cameras.values()))

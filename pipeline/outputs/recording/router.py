@@ -21,8 +21,7 @@ _SILENT_S, _LONGEST_STEP_S = 10.0, 2.0
 class _Entry(NamedTuple):
     """A packet that waits for the writer."""
 
-    stretch: int | None  # it changes after a break. None for a packet that clips have had
-    segment: CopyFile | None
+    segment: CopyFile
     copied: CopiedPacket
 
 
@@ -74,20 +73,14 @@ class PacketRouter:
             if is_over or (is_silent and not self._needs_keyframe):
                 self._break()
             stretch, planned = self._stretch, {self._planned, self._before}
-        for (own, segment), entries in groupby(waiting, lambda entry: entry[:2]):
-            packets = [entry.copied for entry in entries]
-            if segment:
-                self._written.add(segment)
-                segment.write(packets)
-            if self.clips and own is not None:
-                self.clips.take(own, packets, now)
+        for segment, entries in groupby(waiting, lambda entry: entry.segment):
+            self._written.add(segment)
+            segment.write([entry.copied for entry in entries])
         for segment in self._written - planned:  # all after a break
             self._written.remove(segment)
             segment.close()
         if self.clips:
-            if not waiting:
-                self.clips.take(stretch, [], now)
-            self.clips.finish_before(stretch, now)
+            self.clips.write(stretch, now)
 
     def _near(self, moment: float) -> tuple[str, float] | None:
         """Two streams of a camera share no clock, so they are matched by when they came."""
@@ -112,7 +105,7 @@ class PacketRouter:
             self._before = self._before if copied.time < self._planned.start + _LATE_S else None
             return self._planned
         if copied.is_video and self._keyframe:  # which they refer to
-            self._waiting.append(_Entry(None, self._before, self._keyframe))
+            self._waiting.append(_Entry(self._before, self._keyframe))
             self._keyframe = None
         return self._before
 
@@ -126,8 +119,8 @@ class PacketRouter:
                 self._on_loss()
                 self._break()
                 return
-            if self._needs_keyframe and self.clips:
-                self.clips.begin(self._stretch, copied.arrived)
+            if self.clips:
+                self.clips.add(self._stretch, copied)
             self._needs_keyframe, self._last_at = False, copied.arrived
             segment = self._planned
             if copied.is_keyframe and self._make_segment:
@@ -143,6 +136,7 @@ class PacketRouter:
                     self._places[copied.arrived] = segment.name, copied.time - segment.start
                 if len(self._places) > _PLACES_KEPT:
                     self._places.popitem(last=False)
-            self._waiting.append(_Entry(self._stretch, segment, copied))
+            if segment:
+                self._waiting.append(_Entry(segment, copied))
             self._bytes += copied.packet.size
             self._planned_bytes += copied.packet.size

@@ -6,16 +6,16 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import product
 from typing import NamedTuple
-
-import cv2
 
 from pipeline.core.events import Event
 from pipeline.core.pictures import Bytes
 from pipeline.core.results import Batch, column
 from pipeline.core.steps import MemoryOf, Step
+from pipeline.core.stream_settings import StreamSettings
 from pipeline.errors import RunError, reason
 from pipeline.outputs.paths import FileStems, time_stamp
 from pipeline.outputs.recording.clips import CameraClips, FileClips, Span
@@ -24,6 +24,9 @@ from pipeline.outputs.recording.folder import RecordingFolder
 from pipeline.outputs.recording.results import SegmentResults
 from pipeline.outputs.recording.router import PacketRouter
 from pipeline.outputs.recording.sweeper import results_beside
+from pipeline.render import alert_picture
+from pipeline.render.alert_picture import AlertPicture, starts_an_alert
+from pipeline.render.style import Style
 from pipeline.runtime.health import OutputHealth
 
 log = logging.getLogger(__name__)
@@ -44,7 +47,11 @@ class _Stream(NamedTuple):
 
 
 class RecordingWriter(Step):
-    """It wakes a few times a second, as a wake for each packet would crowd the GIL."""
+    """Its thread wakes a few times a second, as a wake for each packet would crowd the GIL.
+
+    That thread only writes what cameras have sent. Drawing pictures and cutting clips out of files
+    may be slow, so each has a thread of its own.
+    """
 
     def __init__(
         self,
@@ -63,7 +70,10 @@ class RecordingWriter(Step):
         self._results, self._results_due_at = SegmentResults(), 0.0
         self._streams: dict[str, _Stream] = {}
         self._gone: deque[_Stream] = deque()
-        self._pictures: deque[tuple[str, _Stream, Callable[[], Bytes]]] = deque()
+        self.style = Style()  # of the marks in pictures
+        self._drawing = ThreadPoolExecutor(1, "pipeline-pictures")
+        self._cutting = ThreadPoolExecutor(1, "pipeline-cuts")
+        self._room_for_pictures = threading.Semaphore(_MOST_PICTURES)
         self._closing, self._reporting = threading.Event(), threading.Lock()
         self._thread = threading.Thread(target=self._run, name="pipeline-copies", daemon=True)
 
@@ -95,6 +105,10 @@ class RecordingWriter(Step):
         """The name of the stream's folder."""
         return self._stems.of(stream)
 
+    def prepare(self, settings: StreamSettings) -> None:
+        if self._clips:
+            alert_picture.warm_up()
+
     def start(self, memory_of: MemoryOf) -> None:
         self._thread.start()
 
@@ -102,6 +116,8 @@ class RecordingWriter(Step):
         """Raises `RunError` if any video was lost."""
         self._closing.set()
         self._thread.join()
+        self._cutting.shutdown()
+        self._drawing.shutdown()
         if self._loss:
             raise RunError(self._loss)
 
@@ -117,37 +133,32 @@ class RecordingWriter(Step):
             for frame, (own, happened) in enumerate(
                 zip(streams, column(batch, "events"), strict=True)
             ):
-                if started := [event for event in happened or () if _starts_an_alert(event)]:
-                    files = self._save(own, batch, frame, started[0])
-                    for event in started:
-                        event.update(files)
+                if started := [event for event in happened or () if starts_an_alert(event)]:
+                    self._save(own, batch, frame, started)
                 if isinstance(own.clips, FileClips):
                     own.clips.time = columns["time"][frame]
         return batch
 
-    def _save(self, own: _Stream, batch: Batch, frame: int, event: Event) -> dict[str, str]:
+    def _save(self, own: _Stream, batch: Batch, frame: int, alerts: list[Event]) -> None:
+        """Names a clip and a picture in each of a frame's alerts, and has them written."""
         assert self._clips
-        columns, files = batch.columns, {}
-        utc, moment = list(column(batch, "utc"))[frame], columns["time"][frame]
+        columns, clip = batch.columns, {}
+        utc, picture = list(column(batch, "utc"))[frame], columns["picture"][frame]
         epoch_s = utc.timestamp() if utc else time.time()
         if isinstance(own.clips, FileClips):
-            own.clips.origin = epoch_s - moment
-            files["clip"] = own.clips.ask(moment, epoch_s)
+            clip = own.clips.ask(columns["time"][frame], epoch_s)
         elif own.clips and utc:
-            files["clip"] = own.clips.ask(columns["arrived"][frame], epoch_s)
-        while not own.router and len(self._pictures) >= _MOST_PICTURES and self._thread.is_alive():
-            time.sleep(0.01)  # only a camera cannot wait
-        if len(self._pictures) < _MOST_PICTURES:
-            files["picture"] = (
-                f"{own.stem}/{own.stem}-{time_stamp(epoch_s)}_{event['id'][-16:]}.jpg"
-            )
-            picture = columns["picture"][frame]
-            # All streams would wait for a camera's download. A file's picture is needed back soon.
-            render = (lambda: picture.snapshot()()) if own.router else picture.snapshot()
-            self._pictures.append((files["picture"], own, render))
-        else:
-            self._report(self._clips, own.stem, _TOO_SLOW)
-        return files
+            clip = own.clips.ask(columns["arrived"][frame], epoch_s)
+        # All streams would wait for a camera's download. A file's picture is needed back soon.
+        pixels = (lambda: picture.snapshot()()) if own.router else picture.snapshot()
+        for alert in alerts:
+            alert.update(clip)
+            if self._room_for_pictures.acquire(blocking=not own.router):  # a camera cannot wait
+                name = f"{own.stem}/{own.stem}-{time_stamp(epoch_s)}_{alert['id'][-16:]}.jpg"
+                alert["picture"], marks = name, AlertPicture(batch, frame, alert, self.style)
+                self._drawing.submit(self._write_picture, name, own, marks, pixels)
+            else:
+                self._report(self._clips, own.stem, _TOO_SLOW)
 
     def _enter(self, name: str, identity: str) -> _Stream:
         if before := self._streams.get(name):
@@ -203,14 +214,13 @@ class RecordingWriter(Step):
             self._write_results(results)
             for own, folder in product(gone, self.health):
                 self._report(folder, own.stem, None)
-            while self._pictures:
-                self._write_picture(*self._pictures.popleft())
 
     def _write_stream(self, own: _Stream, *, is_over: bool) -> None:
         if own.router:
             own.router.write(is_over=is_over)
         elif isinstance(own.clips, FileClips):
-            own.clips.write(is_over=is_over)
+            for clip in own.clips.due(is_over=is_over):
+                self._cutting.submit(own.clips.cut, clip)
 
     def _write_results(self, results: Iterable[tuple[str, bytes]]) -> None:
         if not self._segments:
@@ -231,16 +241,19 @@ class RecordingWriter(Step):
         most = self._segments.most_bytes if self._segments else None
         return most / (4 * max(1, len(self._streams))) if most else math.inf
 
-    def _write_picture(self, name: str, own: _Stream, render: Callable[[], Bytes]) -> None:
+    def _write_picture(
+        self, name: str, own: _Stream, marks: AlertPicture, pixels: Callable[[], Bytes]
+    ) -> None:
         assert self._clips
         try:
+            jpeg = marks.jpeg(pixels())
             (path := self._clips.path / name).parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(cv2.imencode(".jpg", render())[1].tobytes())
+            # Under another name at first, so that no reader gets a part of it.
+            (part := path.with_name(".picture")).write_bytes(jpeg)
+            part.replace(path)
             self._clips.add(name, own.camera)
             self._report(self._clips, own.stem, None)
         except Exception as error:
             self._report(self._clips, own.stem, reason(error).lower())
-
-
-def _starts_an_alert(event: Event) -> bool:
-    return event["type"] == "alert" and event.get("state") == "started"
+        finally:
+            self._room_for_pictures.release()

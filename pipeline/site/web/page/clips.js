@@ -1,6 +1,6 @@
 // The pictures and clips of alerts.
 
-const CLIP_CLOSES_S = 2, LONGEST_CLIP_S = 180;
+const CLIP_CLOSES_S = 2, LONGEST_CLIP_S = 180, LATEST_PICTURE_S = 60;
 
 const clipPath = name => `clips/${String(name).split("/").map(encodeURIComponent).join("/")}`;
 
@@ -16,47 +16,77 @@ function forgetFile(target) {
   target.removeAttribute("src");
 }
 
-// A file's clip is cut only when the last alert that shares it is over.
-async function clipOnceThere(event) {
-  const late = run.about.now - Date.parse(event.utc) / 1000 - run.about.clip_after - CLIP_CLOSES_S;
-  if (late < 0 && run.status === "live") return null;
-  return request(clipPath(event.clip), {patience: 300000}).catch(error => {
-    if (error.status !== 404 || late > LONGEST_CLIP_S) throw error;
+const ageOf = event => run.about.now - Date.parse(event.utc) / 1000;
+
+// Null while it may still come. An alert's event is quicker than its files, and a file's clip is
+// cut only when the last alert that shares it is over.
+function fileOnceThere(name, mayCome) {
+  return request(clipPath(name), {patience: 300000}).catch(error => {
+    if (error.status !== 404 || !mayCome) throw error;
+    return null;
   });
 }
 
+async function clipOnceThere(event) {
+  const late = ageOf(event) - run.about.clip_after - CLIP_CLOSES_S;
+  return late < 0 && run.status === "live" ? null : fileOnceThere(event.clip, late <= LONGEST_CLIP_S);
+}
+
 async function play(event, title) {
-  const dialog = find("#player"), [video, picture, link] = ["video", "img", "a"].map(tag => find(tag, dialog));
-  const say = text => write(find(".problem", dialog), text), turn = dialog.turn = {};
+  const dialog = find("#player"), turn = dialog.turn = {};
+  const [video, picture, swap, moment, download] = ["video", "img", ".swap", ".moment", ".download"].map(part => find(part, dialog));
+  const say = text => write(find(".problem", dialog), text);
   const isOver = () => !dialog.open || dialog.turn !== turn;
-  write(find("h3", dialog), title);
-  video.hidden = link.hidden = picture.hidden = true;
-  say("");
-  dialog.onclose = () => { forgetFile(picture); forgetFile(video); video.load(); };
-  find("button", dialog).onclick = () => dialog.close();
-  dialog.showModal();
-  try {
-    await showFile(picture, event.picture).then(() => { picture.hidden = false; }, error => {
-      if (!event.clip) throw error;
-    });
-    if (!event.clip) return;
-    let file = null;
+  const showVideo = isShown => {
+    [video.hidden, picture.hidden] = [!isShown, isShown || !picture.src];
+    write(swap, isShown ? "Show the picture" : "Show the clip");
+    if (isShown) video.play().catch(() => {});
+    else video.pause();
+  };
+  const offerSwap = () => { swap.hidden = !(picture.src && video.videoWidth); };
+
+  async function loadPicture() {
+    let file;
+    while (!(file = await fileOnceThere(event.picture, ageOf(event) < LATEST_PICTURE_S)) && !isOver()) await sleep(500);
+    if (isOver()) return;
+    Object.assign(picture, {src: URL.createObjectURL(file), hidden: !video.hidden});
+    offerSwap();
+  }
+
+  async function loadClip() {
+    let file;
     say("Loading the clip…");
-    while (!isOver() && !(file = await clipOnceThere(event))) {
+    while (!(file = await clipOnceThere(event)) && !isOver()) {
       say("The clip is still being recorded…");
       await sleep(1000);
     }
     if (isOver()) return;
-    Object.assign(link, {href: video.src = URL.createObjectURL(file), download: event.clip.split("/").pop(), hidden: false});
-    const refuse = () => say("This browser cannot play the camera's codec. Download the clip instead.");
-    video.onerror = refuse;
+    Object.assign(download, {href: video.src = URL.createObjectURL(file), download: event.clip.split("/").pop(), hidden: false});
+    const refuse = video.onerror = () => say("This browser cannot play the camera's codec. Download the clip instead.");
+    // The stated time is rounded, and might fall just before its frame.
+    video.onloadedmetadata = () => { if (event.clip_time) video.currentTime = event.clip_time + 0.002; };
     video.onloadeddata = () => {
       if (!video.videoWidth) return refuse();
-      [video.hidden, picture.hidden] = [false, true];
       say("");
-      video.play().catch(() => {});
+      showVideo(true);
+      offerSwap();
     };
-  } catch (error) {
-    say(error.message);
   }
+
+  const forget = () => { forgetFile(picture); forgetFile(video); video.load(); };
+  forget();
+  write(find("h3", dialog), title);
+  say("");
+  video.hidden = picture.hidden = swap.hidden = download.hidden = true;
+  moment.hidden = !(run.about.has_recordings && run.streams.get(event.stream)?.live);
+  if (!moment.hidden) moment.href = momentAddress(event.stream, Date.parse(event.utc) / 1000);
+  swap.onclick = () => showVideo(video.hidden);
+  moment.onclick = find(".close", dialog).onclick = () => dialog.close();
+  dialog.onclose = () => dialog.open || forget(); // it may come after the next alert was opened
+  dialog.showModal();
+  const complain = error => isOver() || say(error.message);
+  await Promise.all([
+    event.picture && loadPicture().catch(error => event.clip || complain(error)),
+    event.clip && loadClip().catch(complain),
+  ]);
 }
