@@ -92,7 +92,7 @@ def _flag(name: str) -> str:
 def _parameter(option: Option, about: str | None) -> inspect.Parameter:
     names = filter(None, (_flag(option.name), option.short_flag))
     default = f" Default: {option.default}." if option.default else ""
-    is_switch = option.default is False
+    kind: Any = bool if option.default is False else list[str] if option.is_repeated else str
     flag = typer.Option(
         *names,
         help=about or option.description + default,
@@ -104,5 +104,5 @@ def _parameter(option: Option, about: str | None) -> inspect.Parameter:
         option.name,
         inspect.Parameter.KEYWORD_ONLY,
         default=None,
-        annotation=Annotated[bool | None, flag] if is_switch else Annotated[str | None, flag],
+        annotation=Annotated[kind | None, flag],
     )

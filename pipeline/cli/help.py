@@ -51,6 +51,7 @@ _JOBS = {
         "token",
         "allowed_hosts",
         "mqtt",
+        "notify",
         "webhook",
         "webhook_events",
     ),

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _MOST_STREAMS_LISTED = 8
 _OUTPUTS = (
     *("jsonl", "csv", "report", "output", "mqtt", "snapshots", "address_to_serve"),
-    *("store", "webhook", "record", "clips", "objects"),
+    *("store", "webhook", "notify", "record", "clips", "objects"),
 )
 
 
@@ -60,7 +60,7 @@ _OUTPUTS = (
         "token",
         "mqtt",
     ),
-    *("store", "store_retention", "webhook", "webhook_events", "recorded_at", "timezone"),
+    *("store", "store_retention", "notify", "webhook", "webhook_events", "recorded_at", "timezone"),
     *("record", "record_size", "clips", "clip_before", "clip_after"),
     *("allowed_hosts", "ca_file", "tls_verify"),
     *(*shared.ENGINE, "workers", "ray", "decoder", *shared.MODEL, "top_k", "depth_scale"),

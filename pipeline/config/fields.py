@@ -36,6 +36,7 @@ class Option(msgspec.Struct, frozen=True):
     is_path: bool = False
     is_url: bool = False  # it may be one, with a login
     is_secret: bool = False  # it may hold one anywhere, so no message repeats it
+    is_repeated: bool = False  # its flag is given once for each item
     # `options_of` fills these in from the field.
     name: str = ""
     description: str = ""

@@ -23,6 +23,7 @@ from pipeline.config.shared import SHARED_OPTIONS
 from pipeline.config.suffixes import check_format
 from pipeline.config.text import bytes_in
 from pipeline.config.times import check_retention, check_timezone
+from pipeline.config.urls import is_url
 from pipeline.errors import InputError
 
 _PORT_ADVICE = "Give a port like 8080, or a host and port like 0.0.0.0:8080."
@@ -33,11 +34,12 @@ Preset = Literal[
 ]
 PRESETS: tuple[str, ...] = get_args(Preset)
 REMEMBERING = (
-    *("store", "store_retention", "webhook", "webhook_events", "webhook_headers"),
+    *("store", "store_retention", "webhook", "webhook_events", "webhook_headers", "notify"),
     *("record", "record_size", "clips", "clip_before", "clip_after"),
 )
 RETENTIONS = ("retention", "store_retention")
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+:[\t -~]*", re.ASCII)
+_SECOND_URL = re.compile(r"[\s,]\w+://")
 
 
 def _check_headers(headers: Any, place: str) -> dict[str, str]:
@@ -51,6 +53,16 @@ def _check_headers(headers: Any, place: str) -> dict[str, str]:
             "like 'Authorization: Bearer ${TOKEN}'."
         )
     return {str(name): str(value) for name, value in pairs}
+
+
+def _check_services(urls: Any, place: str) -> tuple[str, ...]:
+    """A URL may hold commas, as between the recipients of an e-mail. No message repeats one."""
+    urls = urls if isinstance(urls, list | tuple) else [urls]
+    if not all(isinstance(url, str) and is_url(url) for url in urls):
+        raise InputError(f"{place}: give notify as a URL like ntfy://TOPIC, or as a list of them.")
+    if any(_SECOND_URL.search(url.strip()) for url in urls):
+        raise InputError(f"{place}: give each URL a --notify, or an item of the list, of its own.")
+    return tuple(url.strip() for url in urls)
 
 
 def _as_sources(sources: Any, place: str) -> list[Any]:
@@ -201,6 +213,11 @@ class Settings(ModelSettings, frozen=True, kw_only=True):
     webhook_headers: Annotated[
         dict[str, str], "HTTP headers, by name.", Option(check=_check_headers, is_secret=True)
     ] = {}  # noqa: RUF012
+    notify: Annotated[
+        tuple[Text, ...],
+        "Send each alert to Slack, Discord, ntfy, e-mail or another service. May be repeated.",
+        Option("URL", check=_check_services, is_url=True, is_secret=True, is_repeated=True),
+    ] = ()
     record: Annotated[
         Text | None,
         "Copy the cameras' own video and sound into segments.",
@@ -342,6 +359,17 @@ class Settings(ModelSettings, frozen=True, kw_only=True):
     def all_alerts(self) -> list[AlertSettings]:
         own = (camera.alerts or {} for camera in (self.cameras or {}).values())
         return [alert for alerts in (self.alerts, *own) for alert in alerts.values()]
+
+    @property
+    def may_alert_on_frames(self) -> bool:
+        """Whether there are alerts about what is in the picture, or some may be added."""
+        may_get_some = self.address_to_serve or self.on_detect or self.on_frame
+        return bool(may_get_some) or not all(alert.down for alert in self.all_alerts)
+
+    @property
+    def stamps_events(self) -> bool:
+        """Whether events get an id and a time."""
+        return bool(self.store or self.webhook or self.notify or self.clips)
 
     @property
     def address_to_serve(self) -> str | None:

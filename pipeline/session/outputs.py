@@ -121,7 +121,7 @@ class Outputs:
         """Media files are only tried here, and claimed when their first picture comes."""
         self.try_paths()
         self._bus = bus
-        bus.stamps = bool(self._settings.store or self._settings.webhook or self._settings.clips)
+        bus.stamps = self._settings.stamps_events
         for output in self._all:
             output.publish, output.on_gpu = bus.publish, on_gpu
             output.open()
@@ -182,7 +182,7 @@ def check_combination(settings: Settings) -> None:
         raise InputError(
             "--overlay copies the video as it is, so --blur would hide nothing. Use -o alone."
         )
-    if settings.blur and not (settings.output or settings.address_to_serve):
+    if settings.blur and not (settings.output or settings.address_to_serve or settings.notify):
         raise InputError("--blur hides classes in the annotated output. Add -o.")
     if (settings.segment or (settings.retention and not settings.clips)) and not (
         settings.output or settings.record

@@ -30,7 +30,7 @@ def make_steps(settings: Settings, resolver: Resolver) -> list[Step]:
         Alerts(of_frames, settings.timezone, names.labels),
         _function("on_frame", settings, resolver),
         Blur(blurred, resolver.blur_conf) if blurred else None,
-        Stamps() if settings.store or settings.webhook or settings.clips else None,
+        Stamps() if settings.stamps_events else None,
     ]
     return [step for step in steps if step is not None]
 

@@ -34,6 +34,8 @@ from pipeline.session.streams import StreamSet
 from pipeline.session.worker import Plan, Worker
 from pipeline.site.edits import Edits
 from pipeline.site.links import Launcher, launcher_for
+from pipeline.site.notifications.notify import NotifyOutput, NotifyPicturesOutput
+from pipeline.site.notifications.webhook import WebhookOutput
 from pipeline.site.outages import OutageOutput
 from pipeline.site.placement import (
     cameras_for,
@@ -44,7 +46,6 @@ from pipeline.site.placement import (
 from pipeline.site.store.output import StoreOutput
 from pipeline.site.supervisor import Supervisor
 from pipeline.site.web.output import PageOutput
-from pipeline.site.webhook import WebhookOutput
 from pipeline.sources.arrays import Arrays
 from pipeline.stages.flow import Flow
 
@@ -53,7 +54,15 @@ log = logging.getLogger(__name__)
 REPORT_VERSION = 1
 _BATCHES_DURING_A_CHANGE = 50_000  # the first zone may wait for the tracker to be compiled
 # The page is opened first, so that a port in use leaves every file as it is.
-SITE_OUTPUTS: list[type[Output]] = [PageOutput, *OUTPUTS, StoreOutput, WebhookOutput, OutageOutput]
+SITE_OUTPUTS: list[type[Output]] = [
+    PageOutput,
+    *OUTPUTS,
+    StoreOutput,
+    WebhookOutput,
+    NotifyPicturesOutput,
+    NotifyOutput,
+    OutageOutput,
+]
 
 Progress = Callable[[], AbstractContextManager[Callable[[int], None]]]
 
@@ -84,8 +93,9 @@ class Site:
         self._store = self.outputs.find(StoreOutput)
         if page := self.outputs.find(PageOutput):
             page.control = self
-        if self._store and (webhook := self.outputs.find(WebhookOutput)):
-            webhook.use_outbox_of(self._store)
+        for output in (self.outputs.find(WebhookOutput), self.outputs.find(NotifyOutput)):
+            if output and self._store:
+                output.use_outbox_of(self._store)
         self.edits = Edits(self, self._changing, is_live=self.streams.has_live_streams)
         self.edits.restore_changes(setup.change_camera)
 
@@ -354,7 +364,8 @@ class Site:
         with self.first_pass() as advance:
             plans = plan_blur(self.setup, folder, advance, lambda: self.is_stopping)
         self.worker.blur_plans = plans
-        if not self.settings.address_to_serve:  # the page does not follow the plans
+        # The page and the pictures of alerts do not follow the plans.
+        if not (self.settings.address_to_serve or self.settings.notify):
             next(step for step in self.setup.steps if isinstance(step, Blur)).planned = plans
 
     @contextmanager

@@ -30,7 +30,7 @@ def video(tmp_path_factory):
 
 
 def play(video, story):
-    """Whether each alert's clip shows its frame at the stated time, and how many faults were reported."""
+    """Whether each alert's clip shows its frame at the stated time, and the number of faults."""
     stream, packets = video
     sent, alerts, waiting = [], [], 0
     clock = SimpleNamespace(monotonic=lambda: sent[-1][0])

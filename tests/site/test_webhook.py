@@ -1,6 +1,7 @@
 """The webhook, against a receiver on loopback."""
 
 import base64
+import json
 import threading
 import time
 from email.utils import formatdate
@@ -9,11 +10,15 @@ import pytest
 
 from pipeline import InputError, Pipeline, RunError
 from pipeline.media.tls import TlsOptions
-from pipeline.site import webhook
-from tests.helpers import media, servers, site
+from pipeline.site.notifications import delivery, webhook
+from tests.helpers import media, servers, services, site
 from tests.helpers.servers import MARKER, eventually
 
 WALKING = {"on_detect": site.walker, "lines": site.DOOR, "device": "cpu"}
+
+
+def client_of(hook):
+    return delivery.Delivery(webhook.Webhook(hook.url, {}, TlsOptions()))
 
 
 def test_it_posts_the_events_of_the_json_lines(toy, clip, tmp_path):
@@ -33,10 +38,10 @@ def test_it_posts_the_events_of_the_json_lines(toy, clip, tmp_path):
 @pytest.mark.parametrize("status", [500, 401, 307, None])
 def test_it_retries_in_order_from_a_bounded_queue(monkeypatch, caplog, status):
     monkeypatch.setattr(webhook, "_TIMEOUT_S", 0.5)
-    monkeypatch.setattr(webhook, "_MOST_WAITING", 5)
+    monkeypatch.setattr(delivery, "_MOST_WAITING", 5)
     with site.receiver() as hook:
         hook.status, settled = status, []
-        client = webhook.Webhook(hook.url, {}, TlsOptions())
+        client = client_of(hook)
         client.open(settled.append)
         for number in range(8):
             client.post(str(number), b"%d" % number)
@@ -55,7 +60,7 @@ def test_it_retries_in_order_from_a_bounded_queue(monkeypatch, caplog, status):
 def test_a_rejected_event_holds_up_no_other(status):
     with site.receiver() as hook:
         hook.status = lambda body: status if body == b"0" else 200
-        client = webhook.Webhook(hook.url, {}, TlsOptions())
+        client = client_of(hook)
         client.open(None)
         for number in range(9):
             client.post(str(number), b"%d" % number)
@@ -73,7 +78,7 @@ def test_it_waits_as_long_as_the_receiver_asks(as_date):
         return 429 if len(times) == 1 else 200
 
     with site.receiver() as hook:
-        times, hook.status, client = [], busy_at_first, webhook.Webhook(hook.url, {}, TlsOptions())
+        times, hook.status, client = [], busy_at_first, client_of(hook)
         client.open(None)
         client.post("a", b"1")
         client.close(is_patient=True, is_kept=False)
@@ -120,7 +125,7 @@ def test_wrong_settings_are_refused_without_their_secrets(toy, clip, settings, c
 def test_several_events_in_a_row_that_crash_the_receiver_hold_up_no_other():
     with site.receiver() as hook:
         hook.status = lambda body: 500 if int(body) < 3 else 200
-        client = webhook.Webhook(hook.url, {}, TlsOptions())
+        client = client_of(hook)
         client.open(None)
         for number in range(10):
             client.post(str(number), b"%d" % number)
@@ -137,3 +142,33 @@ def test_a_stop_ends_a_long_retry_after(toy, clip):
         threading.Thread(target=lambda: eventually(lambda: hook.requests) and video.stop()).start()
         with pytest.raises(RunError, match="429"):
             video.run()
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "answer"),
+    [
+        (services.Slack, "services/T000/B000", "no_text"),
+        (services.Discord, "api/webhooks/1234", "Cannot send an empty message"),
+    ],
+)
+def test_a_chat_services_refusal_is_quoted_and_points_to_notify(toy, clip, kind, path, answer):
+    with services.serving(kind()) as chat:
+        url = f"http://{chat.address}/{path}/{MARKER}"
+        with pytest.raises(RunError, match=rf"status 400 \(.*{answer}.*\)\. .* use --notify\."):
+            Pipeline(clip, toy, webhook=url, webhook_events="crossed", **WALKING).run()
+
+
+@pytest.mark.parametrize("padding", ["", " " * (4096 - len("/hook/") - 9)])
+def test_a_quoted_answer_is_short_printable_and_without_secrets(padding):
+    def echo(request):
+        login = base64.b64decode(request.headers["Authorization"][6:]).decode()
+        own = f"{request.path} {json.dumps(login)} {request.headers['X-Key'].lower()}"
+        return 403, f"{padding}{own} {request.headers['Authorization']}\x1b[2J\n{'long ' * 9999}"
+
+    with services.serving(services.Recorder()) as receiver:
+        receiver.fail, password = echo, servers.in_url(servers.ODD_PASSWORD)
+        url = f"http://viewer:{password}@{receiver.address}/hook/{MARKER}"
+        answer = webhook.Webhook(url, {"X-Key": "Key k3y"}, TlsOptions()).send([b"1"])
+    assert "***" in answer.detail and answer.detail.isprintable() and len(answer.detail) < 210
+    assert "Marker" not in answer.detail and "k3y" not in answer.detail
+    servers.assert_no_secret(answer.detail)

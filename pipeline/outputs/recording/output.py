@@ -32,9 +32,7 @@ class RecordingOutput(Output):
         record, clips, retention = settings.record, settings.clips, settings.retention
         if record and sources and not any(source.is_camera for source in sources):
             raise InputError("--record copies what cameras send, and there is none. Leave it out.")
-        has_alerts = not all(alert.down for alert in settings.all_alerts)
-        may_get_some = settings.address_to_serve or settings.on_detect or settings.on_frame
-        if clips and not (has_alerts or may_get_some):
+        if clips and not settings.may_alert_on_frames:
             raise InputError("--clips needs an alert about what is in the picture. Add one.")
         self._folders = list(filter(None, (record, clips)))
         if any(mark in folder for folder in self._folders for mark in ("{name}", "{date}")):

@@ -1,6 +1,6 @@
 """The store, as an output."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pipeline.config.settings import Settings
@@ -15,7 +15,7 @@ from pipeline.runtime.health import OutputHealth
 from pipeline.site.store.coverage import Coverage
 from pipeline.site.store.footage import footage_of
 from pipeline.site.store.schema import version_of
-from pipeline.site.store.writer import StoreWriter
+from pipeline.site.store.writer import Recipient, StoreWriter
 from pipeline.stages.produce import ReadOptions
 
 
@@ -36,8 +36,7 @@ class StoreOutput(Output):
         self.coverage = Coverage()
         self._files_read = {source.name for source in sources if not source.is_live}
         self._can_wait = 0 < len(self._files_read) == len(sources)
-        self._posted: Collection[str] = ()
-        self._post: Callable[[Event], None] = lambda _: None
+        self.recipients: list[Recipient] = []  # of the outbox. They are added before `open`
         self._footage, stop_s = footage_of(settings, sources), settings.part(ReadOptions).stop_s
         for source in sources:
             if footage := self._footage.get(source.name):
@@ -49,17 +48,13 @@ class StoreOutput(Output):
     def is_wanted(cls, settings: Settings) -> bool:
         return bool(settings.store)
 
-    def keep_until_posted(self, types: Collection[str], post: Callable[[Event], None]) -> None:
-        """Before `open`: events of these types go into the outbox, and then to `post`."""
-        self._posted, self._post = types, post
-
     def step(self) -> Step:
         return self.coverage
 
     def open(self) -> None:
         retention = self.settings.store_retention
         self.writer = StoreWriter(
-            self._path, retention, self._posted, self._post, self._footage, self.coverage
+            self._path, retention, self.recipients, self._footage, self.coverage
         )
 
     def memory_of(self, stream: str) -> Memory | None:

@@ -6,10 +6,11 @@ import sqlite3
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import timedelta
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import Timeout
 
@@ -30,6 +31,14 @@ _TICK_S, _SPANS_EVERY_S = 0.25, 1.0
 _MOST_WAITING, _AT_ONCE = 200_000, 5000
 
 
+class Recipient(NamedTuple):
+    """One for whom events stay in the outbox until they are `settled`."""
+
+    name: str  # empty for the webhook
+    wants: Callable[[Event], bool]
+    post: Callable[[Event], None]
+
+
 class StoreWriter:
     """An event, its counts and its place in the outbox are one transaction, so they agree."""
 
@@ -37,21 +46,19 @@ class StoreWriter:
         self,
         path: str,
         retention: timedelta | None,
-        posted: Collection[str] = (),
-        post: Callable[[Event], None] = lambda _: None,
+        recipients: Sequence[Recipient] = (),
         footage: Mapping[str, Footage] | None = None,
         coverage: Coverage | None = None,
     ) -> None:
-        """Events of the `posted` types stay in the outbox until they are `settled`.
+        """`footage` has the streams that are recorded files.
 
-        `post` gets each once it is saved, so that an alert that was posted also ends after a kill.
-        While saving fails, it gets them anyway. `footage` has the streams that are recorded files.
+        A recipient gets an event once it is saved, so that an alert that was posted also ends after
+        a kill. While saving fails, it gets events anyway.
         """
-        self._post = post
-        self._unposted: deque[Event] = deque()
+        self._unposted: deque[tuple[Recipient, Event]] = deque()
         self.health = OutputHealth("store")
         self.saved = self.replaced = self.lost = 0
-        self._path, self._posted = path, posted
+        self._path, self._recipients = path, recipients
         self._retention = Retention(
             retention, "event", path, last_change(path), Path(f"{path}-clock")
         )
@@ -87,12 +94,15 @@ class StoreWriter:
         else:
             self.lost += 1
             self.health.fail(self.health.fault or "it cannot keep up, and events are lost")
-        if event["type"] in self._posted:
-            self._unposted.append(event)
+        self._unposted.extend([(one, event) for one in self._recipients if one.wants(event)])
 
-    def settled(self, event_id: str) -> None:
+    def take_outbox(self, recipient: str) -> list[tuple[str, str]]:
+        """The ids and the JSON of the events that earlier runs have left for it."""
+        return self._outbox.pop(recipient, [])
+
+    def settled(self, recipient: str, event_id: str) -> None:
         if len(self._waiting) < _MOST_WAITING:  # or it is only posted again by the next run
-            self._waiting.append(event_id)
+            self._waiting.append(_outbox_id(event_id, recipient))
 
     def wait_for_room(self) -> None:
         """For files, which can wait."""
@@ -133,7 +143,10 @@ class StoreWriter:
             totals = self.memory_of(stream).totals
             totals[f"{kind} {name}"] = inside | schema.named_totals(kind, sums)
         self.open_alerts = db.execute("SELECT stream, name FROM open_alerts").fetchall()
-        self.outbox = db.execute("SELECT id, json FROM outbox ORDER BY number").fetchall()
+        self._outbox: dict[str, list[tuple[str, str]]] = {}
+        for outbox_id, text in db.execute("SELECT id, json FROM outbox ORDER BY number"):
+            event_id, _, recipient = outbox_id.partition(" ")
+            self._outbox.setdefault(recipient, []).append((event_id, text))
 
     def _run(self) -> None:
         is_last = False
@@ -147,7 +160,8 @@ class StoreWriter:
                     log.warning("Cannot write %s: %s. Retrying.", self._path, reason(error))
             self._retention.log_deleted(is_last=is_last)
             for _ in range(due):
-                self._post(self._unposted[0])
+                recipient, event = self._unposted[0]
+                recipient.post(event)
                 self._unposted.popleft()
 
     def _write(self, *, is_last: bool) -> None:
@@ -192,8 +206,9 @@ class StoreWriter:
             run("DELETE FROM outbox WHERE id = ?", [event])
             return False
         text = as_text(event)
-        if event["type"] in self._posted:
-            run("INSERT OR IGNORE INTO outbox VALUES (NULL, ?, ?)", (event["id"], text))
+        for recipient in (one for one in self._recipients if one.wants(event)):
+            row = _outbox_id(event["id"], recipient.name), text
+            run("INSERT OR IGNORE INTO outbox VALUES (NULL, ?, ?)", row)
         if event["type"] == "alert" and (name := name_of(event)):
             run("DELETE FROM open_alerts WHERE stream = ? AND name = ?", (event["stream"], name))
             if event.get("state") == "started":
@@ -226,3 +241,7 @@ class StoreWriter:
             if times:
                 self._retention.note_deleted(len(times), time_of(times[0]), time_of(times[-1]))
             self._ledger.fold_before(int(cutoff))
+
+
+def _outbox_id(event_id: str, recipient: str) -> str:
+    return f"{event_id} {recipient}" if recipient else event_id

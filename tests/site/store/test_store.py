@@ -15,7 +15,7 @@ import pytest
 from pipeline import InputError, Pipeline
 from pipeline.core import events
 from pipeline.site.store.reader import Query, reading
-from pipeline.site.store.writer import StoreWriter
+from pipeline.site.store.writer import Recipient, StoreWriter
 from tests.helpers import media, servers, site
 from tests.helpers.command import pipeline
 from tests.helpers.needs import ROOT
@@ -80,7 +80,8 @@ def test_odd_events_of_the_users_are_kept_and_posted_once_saved(tmp_path):
     def post(event):
         found.append(site.query(db, "SELECT count(*) FROM outbox WHERE id = ?", event["id"]))
 
-    with closing(StoreWriter(str(db), None, ["alert"], post)) as writer:
+    webhook = Recipient("", lambda event: event["type"] == "alert", post)
+    with closing(StoreWriter(str(db), None, [webhook])) as writer:
         for event in odd:
             writer.add(events.stamped({"type": "alert", "stream": "a"} | event))
     assert (writer.saved, found) == (4, [[(1,)]] * 2)
@@ -209,7 +210,8 @@ def test_the_stored_samples_open_whole(tmp_path, version, watched):
     unmigrated = pipeline("events", db, "--jsonl", "-").stdout
     with closing(StoreWriter(db, None, ())) as writer:
         assert writer.memory_of("a.mp4").totals["line door"] == {"in": 3, "out": 3}
-        assert [json.loads(text)["state"] for _, text in writer.outbox] == ["started", "ended"]
+        waiting = writer.take_outbox("")
+        assert [json.loads(text)["state"] for _, text in waiting] == ["started", "ended"]
     run = pipeline("counts", db, "--by", "day", "--timezone", "UTC", "--jsonl", "-")
     door = {"start": "2026-03-01T00:00:00+00:00", "stream": "a.mp4", "name": "door"}
     door |= {"label": "red", "in": 3, "out": 3, "watched": watched}

@@ -1,0 +1,1 @@
+"""Takes events to a webhook, and alerts to chat services and e-mail."""
