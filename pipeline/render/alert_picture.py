@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from pipeline.core.events import Event
-from pipeline.core.pictures import RGB, Bytes, Size
+from pipeline.core.pictures import RGB, Bytes
 from pipeline.core.results import FRAME_KEYS, Batch, Frame, column
 from pipeline.core.steps import COUNTED
 from pipeline.kernels import preprocess_cpu
@@ -15,6 +15,7 @@ from pipeline.render import painter
 from pipeline.render.style import Style
 
 _MARKS = frozenset({"boxes", "labels", "zones"})
+_QUALITY = (cv2.IMWRITE_JPEG_QUALITY, 85)
 
 
 class AlertPicture:
@@ -37,17 +38,14 @@ class AlertPicture:
         shapes = {name: points for name, points in (outlines or {}).items() if name in names}
         self._causes = replace(self._frame, detections=causes, outlines=shapes)
 
-    def jpeg(self, bgr: Bytes, longest_side: int | None = None) -> bytes:
-        """Draws on `bgr`, which is the frame's picture. What the style blurs is hidden first."""
-        size = Size(bgr.shape[1], len(bgr))
-        if longest_side and max(size) > longest_side:
-            bgr = np.asarray(cv2.resize(bgr, size.within(Size(longest_side, longest_side))))
+    def jpeg(self, bgr: Bytes) -> bytes:
+        """Draws on `bgr`, the frame's picture at any size. What the style blurs is hidden first."""
         style = self._style
         if style.blurred:
             painter.Painter(RGB, style._replace(parts=frozenset())).paint_bgr(bgr, self._frame)
         marks = Style(font=style.font, parts=_MARKS, colours=style.colours)
         painter.Painter(RGB, marks).paint_bgr(bgr, self._causes)
-        return cv2.imencode(".jpg", bgr)[1].tobytes()
+        return cv2.imencode(".jpg", bgr, _QUALITY)[1].tobytes()
 
 
 def starts_an_alert(event: Event) -> bool:

@@ -73,7 +73,8 @@ def test_slow_work_holds_up_no_cameras_clip(
     alerts = {"seen": {"classes": "red", "for": 0}}
     with watching(model=toy, cameras=cameras, on_detect=find, alerts=alerts, **settings) as run:
         try:
-            alert = eventually(lambda: [e for f in run.frames["a"] for e in f.events])[0]
+            frames = run.frames["a"]
+            alert = eventually(lambda: [e for f in frames for e in f.events if "picture" in e])[0]
             eventually(lambda: any(file.name == alert["clip"] for file in closed))
         finally:
             released.set()

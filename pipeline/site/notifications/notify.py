@@ -5,14 +5,19 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import cv2
+import numpy as np
+
 from pipeline.config.settings import Settings
 from pipeline.config.times import zone_of
 from pipeline.core.events import Event
-from pipeline.core.protocols import Source
+from pipeline.core.pictures import Bytes, Size
+from pipeline.core.protocols import Picture, Source
 from pipeline.core.results import Batch, column
 from pipeline.core.steps import Step
 from pipeline.core.stream_settings import StreamSettings
 from pipeline.errors import InputError, needing
+from pipeline.kernels.preprocess_cpu import to_planes
 from pipeline.outputs.base import Content, Output
 from pipeline.outputs.files import OutputFiles
 from pipeline.render import alert_picture
@@ -31,7 +36,7 @@ if TYPE_CHECKING:
 _JPEGS = "alert_jpegs"  # a column, with each frame's pictures by the id of their alert
 _MESSAGES_AT_ONCE, _THEN_EVERY_S = 5, 30.0
 _PICTURES_AT_ONCE, _THEN_A_PICTURE_EVERY_S = 10, 1.0
-_LONGEST_SIDE, _PICTURES_KEPT = 1280, 64
+_LARGEST_PICTURE, _PICTURES_KEPT = Size(1280, 1280), 64
 
 
 class NotifyPictures(Step):
@@ -54,11 +59,19 @@ class NotifyPictures(Step):
             for alert in filter(starts_an_alert, happened or ()):
                 if not self._allowance.wait_s:
                     self._allowance.take()
-                    bgr = batch.columns["picture"][frame].snapshot()()
-                    jpeg = AlertPicture(batch, frame, alert, self.style).jpeg(bgr, _LONGEST_SIDE)
+                    bgr = _small_copy(batch.columns["picture"][frame])
+                    jpeg = AlertPicture(batch, frame, alert, self.style).jpeg(bgr)
                     jpegs = batch.columns.setdefault(_JPEGS, [{} for _ in range(len(batch))])
                     jpegs[frame][alert["id"]] = jpeg
         return batch
+
+
+def _small_copy(picture: Picture) -> Bytes:
+    """As BGR. It is scaled while its colours are converted, which takes less time."""
+    layout = picture.layout
+    picture.copy_to(memory := np.empty(layout.byte_count, np.uint8))
+    size = min(layout.size, layout.size.within(_LARGEST_PICTURE))
+    return np.asarray(cv2.merge(list(to_planes(memory, layout, size)[::-1])))
 
 
 class NotifyPicturesOutput(Output):
