@@ -62,7 +62,7 @@ def keys():
 
 
 def routes():
-    source = (ROOT / "pipeline/site/web/routes.py").read_text()
+    source = "".join(path.read_text() for path in sorted(ROOT.glob("pipeline/site/web/*.py")))
     return [f"http {m.upper()} {p}" for m, p in re.findall(r'web\.(\w+)\("(/[^"]*)"', source)]
 
 

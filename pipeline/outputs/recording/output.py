@@ -9,7 +9,7 @@ from pipeline.config.settings import Settings
 from pipeline.core.protocols import Source
 from pipeline.core.steps import Step
 from pipeline.errors import InputError
-from pipeline.outputs.base import Output
+from pipeline.outputs.base import Content, Output
 from pipeline.outputs.files import OutputFiles
 from pipeline.outputs.paths import file_stem
 from pipeline.outputs.recording.clips import Span
@@ -33,9 +33,7 @@ class RecordingOutput(Output):
         record, clips, retention = settings.record, settings.clips, settings.retention
         if record and sources and not any(source.is_camera for source in sources):
             raise InputError("--record copies what cameras send, and there is none. Leave it out.")
-        has_alerts = not all(alert.down for alert in settings.all_alerts)
-        may_get_some = settings.address_to_serve or settings.on_detect or settings.on_frame
-        if clips and not (has_alerts or may_get_some):
+        if clips and not settings.may_alert_on_frames:
             raise InputError("--clips needs an alert about what is in the picture. Add one.")
         self._folders = list(filter(None, (record, clips)))
         if any(mark in folder for folder in self._folders for mark in ("{name}", "{date}")):
@@ -58,6 +56,10 @@ class RecordingOutput(Output):
     @classmethod
     def is_wanted(cls, settings: Settings) -> bool:
         return bool(settings.record or settings.clips)
+
+    def check(self, content: Content) -> None:
+        super().check(content)
+        self._writer.style = content.style
 
     def health(self) -> list[OutputHealth]:
         main_streams = (camera.tap_health for camera in list(self._cameras.values()))

@@ -19,8 +19,7 @@ _SILENT_S = 10.0
 class _Entry(NamedTuple):
     """A packet that waits for the writer."""
 
-    stretch: int | None  # it changes after a break. None for a packet that clips have had
-    segment: CopyFile | None
+    segment: CopyFile
     copied: CopiedPacket
 
 
@@ -70,21 +69,15 @@ class PacketRouter:
             if is_over or (is_silent and not self._needs_keyframe):
                 self._break()
             stretch, planned = self._stretch, {self._planned, self._before}
-        for (own, segment), entries in groupby(waiting, lambda entry: entry[:2]):
-            packets = [entry.copied for entry in entries]
-            if segment:
-                self._written.add(segment)
-                segment.write(packets)
-            if self.clips and own is not None:
-                self.clips.take(own, packets, now)
+        for segment, entries in groupby(waiting, lambda entry: entry.segment):
+            self._written.add(segment)
+            segment.write([entry.copied for entry in entries])
         for segment in self._written - planned:  # all after a break
             self._written.remove(segment)
             segment.close()
             segment.date_by_its_last_packet()
         if self.clips:
-            if not waiting:
-                self.clips.take(stretch, [], now)
-            self.clips.finish_before(stretch, now)
+            self.clips.write(stretch, now)
 
     def _break(self) -> None:
         self._stretch, self._needs_keyframe = self._stretch + 1, True
@@ -98,7 +91,7 @@ class PacketRouter:
             self._before = self._before if copied.time < self._planned.start + _LATE_S else None
             return self._planned
         if copied.is_video and self._keyframe:  # which they refer to
-            self._waiting.append(_Entry(None, self._before, self._keyframe))
+            self._waiting.append(_Entry(self._before, self._keyframe))
             self._keyframe = None
         return self._before
 
@@ -112,8 +105,8 @@ class PacketRouter:
                 self._on_loss()
                 self._break()
                 return
-            if self._needs_keyframe and self.clips:
-                self.clips.begin(self._stretch, copied.arrived)
+            if self.clips:
+                self.clips.add(self._stretch, copied)
             self._needs_keyframe, self._last_at = False, copied.arrived
             segment = self._planned
             if copied.is_keyframe and self._make_segment:
@@ -124,13 +117,9 @@ class PacketRouter:
                     segment = self._make_segment(copied.connection.suffix, epoch_of(copied.arrived))
                     segment.start, self._planned, self._planned_bytes = copied.time, segment, 0
             segment = self._segment_for(copied)
-            if (
-                segment
-                and copied.is_video
-                and not segment.has_failed
-                and copied.time >= segment.start
-            ):
-                self._places.add(copied.arrived, segment.name, copied.time - segment.start)
-            self._waiting.append(_Entry(self._stretch, segment, copied))
+            if segment:
+                self._waiting.append(_Entry(segment, copied))
+                if copied.is_video and not segment.has_failed and copied.time >= segment.start:
+                    self._places.add(copied.arrived, segment.name, copied.time - segment.start)
             self._bytes += copied.packet.size
             self._planned_bytes += copied.packet.size

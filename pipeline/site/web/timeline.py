@@ -66,9 +66,11 @@ class TimelineRoutes:
         self._reading = asyncio.Semaphore(_READS_AT_ONCE)
 
     def routes(self) -> list[web.RouteDef]:
-        readers = {"/recordings": self._recordings, "/history/timeline": self._happenings}
-        routes = [web.get(path, partial(self._serve, read)) for path, read in readers.items()]
-        return [*routes, web.get("/history/alert", self._nearest_alert)]
+        return [
+            web.get("/recordings", partial(self._serve, self._recordings)),
+            web.get("/history/timeline", partial(self._serve, self._happenings)),
+            web.get("/history/alert", self._nearest_alert),
+        ]
 
     async def _nearest_alert(self, request: web.Request) -> web.Response:
         asked, is_before = request.query, request.query.get("way") != "after"

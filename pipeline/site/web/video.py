@@ -49,8 +49,11 @@ class VideoRoutes:
         self._exporting = threading.Lock()
 
     def routes(self) -> list[web.RouteDef]:
-        handlers = {"/live": self.live, "/playback": self.playback, "/export": self.export}
-        return [web.get(path, handler, allow_head=False) for path, handler in handlers.items()]
+        return [
+            web.get("/live", self.live, allow_head=False),
+            web.get("/playback", self.playback, allow_head=False),
+            web.get("/export", self.export, allow_head=False),
+        ]
 
     async def live(self, request: web.Request) -> web.StreamResponse:
         stream = request.query.get("stream", "")

@@ -76,7 +76,7 @@ const cameraView = {
       list.replaceChildren(...pairs.flatMap(([name, text]) => [element("dt", {}, name), element("dd", {}, text)]));
     };
     write(find(".alerts", facts), alertsOf(stream));
-    write(find(".notes", facts), [...this.camera?.notes ?? [], unsaved.has(this.name) ? "The editor has changes that are not saved." : ""].join("\n").trim());
+    write(find(".notes", facts), [...this.camera?.notes ?? [], unsaved.get(this.name)?.draft.isChanged ? "The editor has changes that are not saved." : ""].join("\n").trim());
     rows(find("dl.counts", facts), counts);
     find("#no-counts").hidden = counts.length > 0;
     rows(find("dl.figures", facts), [
@@ -126,5 +126,5 @@ find("#layers").append(...LAYERS.map(name => element("label", {className: "tick"
     cameraView.view.draw();
   }}), name[0].toUpperCase() + name.slice(1))));
 addEventListener("beforeunload", event => {
-  if (unsaved.size || cameraView.editor?.draft.isChanged) event.preventDefault();
+  if ([...unsaved.values(), cameraView.editor].some(editor => editor?.draft.isChanged)) event.preventDefault();
 });
