@@ -24,12 +24,6 @@ from tests.helpers.servers import eventually
 from tests.helpers.watching import watching
 
 pytestmark = pytest.mark.timeout(180)
-NGINX = """daemon off; master_process off; pid {folder}/nginx.pid; events {{}}
-http {{
-  access_log off; client_body_temp_path {folder}/body; proxy_temp_path {folder}/proxy;
-  fastcgi_temp_path {folder}/f; uwsgi_temp_path {folder}/u; scgi_temp_path {folder}/s;
-  server {{ listen 127.0.0.1:{port}; location /site/ {{ proxy_pass {url}; }} }}
-}}"""
 
 
 def save_on_top(page):
@@ -164,19 +158,21 @@ def test_a_draft_is_saved_after_a_restart_with_the_camera_down(toy, minutes, pag
 
 
 def test_the_error_page_of_nginx_becomes_a_sentence_that_claims_nothing(editing, page, tmp_path):
-    port, config = servers.reserved_port(), tmp_path / "nginx.conf"
-    with editing() as run, faulty_proxy(run.url) as proxy:
-        config.write_text(NGINX.format(folder=tmp_path, port=port, url=proxy.url))
-        with servers.Server("nginx", "-e", "stderr", "-c", config, ports={port}):
-            open_editor(page, f"http://127.0.0.1:{port}/site/")
-            draw_line(page)
-            proxy.loses, proxy.goes_down = "answer", True
-            page.click("#save")
-            assert eventually(lambda: page.text("#editor .problem"), 90) == (
-                "The run does not answer the proxy in front of it (error 502). "
-                "The change may have been made all the same."
-            )
-            page.wait_for("does not answer", "#banner")
-            assert "<" not in page.text() and "Not saved" not in page.text()
-            proxy.is_down = False
-            page.wait_for("Saved.", ".status")
+    with (
+        editing() as run,
+        faulty_proxy(run.url) as proxy,
+        servers.Nginx(tmp_path, proxy.url) as nginx,
+    ):
+        page._call("Security.setIgnoreCertificateErrors", ignore=True)
+        open_editor(page, nginx.url)
+        draw_line(page)
+        proxy.loses, proxy.goes_down = "answer", True
+        page.click("#save")
+        assert eventually(lambda: page.text("#editor .problem"), 90) == (
+            "The run does not answer the proxy in front of it (error 502). "
+            "The change may have been made all the same."
+        )
+        page.wait_for("does not answer", "#banner")
+        assert "<" not in page.text() and "Not saved" not in page.text()
+        proxy.is_down = False
+        page.wait_for("Saved.", ".status")
