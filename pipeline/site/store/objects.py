@@ -53,7 +53,9 @@ def newest_objects(
     tests = {
         "stream": "stream = :stream",
         "label": "label = :label",
-        "zone": "zones IS NOT NULL AND instr(' > ' || zones || ' > ', ' > ' || :zone || ' > ')",
+        # The first search spares most rows the joining of texts.
+        "zone": """zones IS NOT NULL AND instr(zones, :zone)
+            AND instr(' > ' || zones || ' > ', ' > ' || :zone || ' > ')""",
     }
     given = [name for name in tests if getattr(only, name)]
     indexes = {"stream": "by_stream", "label": "by_label", "zone": "in_zones"}

@@ -2,19 +2,20 @@
 
 import base64
 import csv
+import re
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import cv2
 import numpy as np
 import pytest
+from aiohttp import web
 
 from pipeline.core import events
 from pipeline.site.store.writer import StoreWriter
 from tests.helpers import media, site
 from tests.helpers.command import pipeline
 from tests.helpers.http import TOKEN, ask
-from tests.helpers.interface import routes
 from tests.helpers.servers import eventually
 from tests.helpers.watching import watching
 
@@ -34,6 +35,19 @@ def site_run(toy, tmp_path):
     with watching(model=toy, serve=0, token=TOKEN, **kept) as run:
         run.folder = folder
         yield run
+
+
+@pytest.fixture
+def routes(monkeypatch):
+    """Those of a run that starts after this."""
+
+    def add(app, more):
+        added.extend(more)
+        return add_routes(app, more)
+
+    added, add_routes = [], web.Application.add_routes
+    monkeypatch.setattr(web.Application, "add_routes", add)
+    return added
 
 
 def test_pages_of_events_give_each_once_and_newest_first(site_run):
@@ -68,6 +82,8 @@ def test_counts_have_every_period_and_their_csv_is_that_of_the_command(site_run)
         ("counts", "Give a stream"),
         ("events?limit=9999", "limit is from"),
         ("events?before=1", "value of next"),
+        ("objects?limit=0", "limit is from"),
+        ("objects?since=today&until=yesterday", "until must be later than since"),
     ],
 )
 def test_a_bad_question_is_told_why(site_run, path, cause):
@@ -92,13 +108,11 @@ def test_no_request_names_a_file_outside_the_clips(site_run):
         assert ask(site_run, f"/clips/{name}").status == 404, name
 
 
-def test_with_a_token_only_the_empty_page_and_a_bare_status_are_open(site_run):
-    answers = {
-        path: ask(site_run, f"{path}?stream=a", method, Authorization="")
-        for _, method, path in (route.replace("{name:.+}", "a").split() for route in routes())
-    }
-    assert len(answers) > 12 and answers["/healthz"].json == {"status": "ok"}
-    assert {path for path, own in answers.items() if own.status != 401} == {"/", "/healthz"}
+def test_with_a_token_only_the_empty_page_and_a_bare_status_are_open(routes, site_run):
+    asked = [(route.method, re.sub(r"\{.*\}", "a", route.path)) for route in routes]
+    answers = {own: ask(site_run, f"{own[1]}?stream=a", own[0], Authorization="") for own in asked}
+    assert len(answers) > 12 and answers["GET", "/healthz"].json == {"status": "ok"}
+    assert {path for (_, path), own in answers.items() if own.status != 401} == {"/", "/healthz"}
     assert ask(site_run, "/cameras/a", Authorization="Bearer wrong").status == 401
     assert "running" in ask(site_run, "/healthz").json
 

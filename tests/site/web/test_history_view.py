@@ -159,6 +159,7 @@ def test_a_chart_that_is_drawn_again_keeps_the_focus_and_its_bar(toy, store, pag
         assert page.text("#charts output") == "2025-10-26 21:00: 0 in, 0 out"
 
 
+@pytest.mark.slow
 def test_removed_cameras_and_recorded_files_are_offered_and_only_cameras_have_moments(
     toy, page, tmp_path
 ):
