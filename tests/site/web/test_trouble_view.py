@@ -19,30 +19,33 @@ class Script:
     """Tells the page of 60 cameras at 30 frames/s, one second after another, without waiting."""
 
     def __init__(self, page):
-        self._page, self._seconds = page, 0
+        self._page, self.seconds = page, 0
         usual = {"state": "running", "fault": None, "live": True, "life": "1", "alerts": []}
         usual |= {"delivered": 0, "dropped": 0, "reconnects": 0, "recent_latency_ms": 40}
         self.streams = {name: usual | {"name": name} for name in NAMES}
         page.wait_for("No cameras yet")
+        # The page's own requests hang from here on, so that only `play` moves it.
         page.ask("""{
-          const real = fetch, about = run.about;
-          window.fetch = (path, ...rest) => path.startsWith("picture") ? new Promise(() => {})
-            : path === "overview" ? Response.json({...about, ...window.told}) : real(path, ...rest);
-          window.realAbout = about;
+          Object.defineProperty(run, "answeredAt", {get: () => performance.now(), set() {}});
+          window.fetch = path => {
+            const [told] = (window.told ?? []).splice(0);
+            window.hangs ||= path === "overview";
+            return told ? Response.json({...run.about, ...told}) : new Promise(() => {});
+          };
         }""")
-        eventually(lambda: page.ask("run.about !== realAbout"))  # no real answer is on its way
+        eventually(lambda: page.ask("window.hangs"))
         self.play(3)
 
     def play(self, seconds, dropped=None, halted=(), **about):
         """`dropped` is by camera and second."""
         for _ in range(seconds):
-            self._seconds += 1
+            self.seconds += 1
             for name, stream in self.streams.items():
                 lost = (dropped or {}).get(name, 0)
                 stream["dropped"] += lost
                 stream["delivered"] += 0 if name in halted else 30 - lost
-            told = {"seconds": self._seconds, "streams": list(self.streams.values())} | about
-            self._page.ask(f"window.told = {json.dumps(told)}; readOverview()")
+            told = {"seconds": self.seconds, "streams": list(self.streams.values())} | about
+            self._page.ask(f"window.told = [{json.dumps(told)}]; readOverview()")
 
 
 def in_trouble(page):
@@ -68,7 +71,7 @@ def test_only_a_lasting_loss_is_trouble_and_no_tile_moves(toy, page, as_phone):
         assert "somebody at the door" in page.text(".tile") and page.ask(PLACES) == places
         script.play(5)
         assert in_trouble(page) == [NAMES[40]]
-        script._seconds += 60
+        script.seconds += 60
         script.play(1)
         assert in_trouble(page) == []
 
@@ -86,7 +89,7 @@ def test_the_overload_banner_is_steady_and_shifts_nothing(toy, page, as_phone):
         box = "document.querySelector('{}').getBoundingClientRect()".format
         is_clear = f"{box('.tile:last-child')}.bottom <= {box('#banner')}.top"
         eventually(lambda: page.ask(f"scrollTo(0, 1e6); {is_clear}"))
-        script._seconds += 60
+        script.seconds += 60
         script.play(1)
         assert not page.count("#banner")
 
