@@ -200,9 +200,7 @@ const historyView = {
 
   async download() {
     try {
-      const href = URL.createObjectURL(await request(`history/counts?${this.query}&format=csv`));
-      element("a", {href, download: `counts ${this.chosen.stream} by ${this.chosen.by}.csv`}).click();
-      setTimeout(() => URL.revokeObjectURL(href), 60000);
+      await download(`history/counts?${this.query}&format=csv`, `counts ${this.chosen.stream} by ${this.chosen.by}.csv`);
     } catch (error) {
       write(find(".problem", this.element), error.message);
     }

@@ -11,13 +11,6 @@ const unplayable = message => Object.assign(new Error(message), {status: 415});
 const damaged = () => Object.assign(new Error("The browser cannot decode the video here."), {isDamage: true});
 const eventOf = (target, type) => new Promise(resolve => target.addEventListener(type, resolve, {once: true}));
 
-// As `request`, but the body is still to come.
-async function answerTo(path, {signal}) {
-  const response = await fetch(path, {signal, headers: sessionStorage.token ? {Authorization: `Bearer ${sessionStorage.token}`} : {}});
-  if (!response.ok) throw await errorOf(response, await response.blob());
-  return response;
-}
-
 // Gives the boxes of an MP4 as they become complete: `media` for the browser, and the run's `notes`.
 async function* boxesOf(response) {
   const reader = response.body.getReader();

@@ -24,24 +24,29 @@ async function errorOf({status, headers}, body) {
   return Object.assign(new Error(`A proxy in front of the run refused the request (error ${status}).`), {status});
 }
 
-// Throws an error that can be shown, with a `status` if there was an answer. Only a change asks for the token by itself.
-async function request(path, {patience = 15000, ...options} = {}) {
+const noAnswer = () => { throw new Error(NO_ANSWER); };
+
+// Gives a response whose body is still to come. Throws an error that can be shown, with a `status` if
+// there was an answer. Only a change asks for the token by itself. With a `signal`, it has no deadline.
+async function answerTo(path, {patience = 15000, ...options} = {}) {
   for (;;) {
     const headers = {...options.headers};
     if (sessionStorage.token) headers.Authorization = `Bearer ${sessionStorage.token}`;
-    let response, body;
-    try {
-      response = await fetch(path, {...options, headers, signal: AbortSignal.timeout(patience)});
-      body = await response.blob();
-    } catch {
-      throw new Error(NO_ANSWER);
-    }
-    if (response.ok) return body;
-    const {status} = response;
+    const response = await fetch(path, {signal: AbortSignal.timeout(patience), ...options, headers}).catch(noAnswer);
+    if (response.ok) return response;
+    const {status} = response, body = await response.blob().catch(noAnswer);
     if (status !== 401) throw await errorOf(response, body);
     if (!options.method) throw Object.assign(new Error("This page needs the token."), {status});
     if (!await askForToken()) throw Object.assign(new Error(NO_TOKEN), {status});
   }
+}
+
+const request = async (path, options) => (await answerTo(path, options)).blob().catch(noAnswer);
+
+async function download(path, name, options) {
+  const href = URL.createObjectURL(await request(path, options));
+  element("a", {href, download: name}).click();
+  setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
 
 async function requestJson(path, options) {

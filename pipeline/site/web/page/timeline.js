@@ -207,17 +207,11 @@ class Timeline {
     const end = Math.floor(Math.min(this.at + EXPORTED_S / 2, run.about.now - WRITTEN_AFTER_S)), start = end - EXPORTED_S;
     [since.value, until.value] = [start, end].map(forInput);
     write(find(".quiet", dialog), `${zoneNote()} The video is copied as the camera sent it, from the keyframe before, without boxes.`);
-    fillIn(dialog, async given => {
+    fillIn(dialog, async (given, signal) => {
       const times = [typedTime(given.since, start), typedTime(given.until, end, {isEnd: true})];
       if (!(times[0] < times[1])) throw new Error("The end has to be later than the start.");
-      const file = await request(`export?${new URLSearchParams({stream: this.stream, since: isoTime(times[0]), until: isoTime(times[1])})}`, {patience: 3600000});
-      if (dialog.open) download(file, `${this.stream} ${localTime(times[0]).replaceAll(":", "-")}.mp4`);
+      const query = new URLSearchParams({stream: this.stream, since: isoTime(times[0]), until: isoTime(times[1])});
+      await download(`export?${query}`, `${this.stream} ${localTime(times[0]).replaceAll(":", "-")}.mp4`, {signal});
     });
   }
-}
-
-function download(file, name) {
-  const href = URL.createObjectURL(file);
-  element("a", {href, download: name}).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60000);
 }
