@@ -2,12 +2,10 @@
 
 import msgspec
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
-from pipeline.errors import ConflictError, InputError, PipelineError, UnknownStreamError
+from pipeline.site.web.application import guarded_application
 from pipeline.site.web.cameras import Cameras
 from pipeline.site.web.control import Control
-from pipeline.site.web.document import page_and_policy
 from pipeline.site.web.feed import Feed
 from pipeline.site.web.guard import Guard
 from pipeline.site.web.history import Archive, History
@@ -15,9 +13,6 @@ from pipeline.site.web.metrics import metrics_text
 from pipeline.site.web.overview import Overview, faults_of
 from pipeline.site.web.previews import PreviewRoutes
 from pipeline.site.web.recent import Recent
-
-_LARGEST_BODY_BYTES = 64 << 10
-_PUBLIC = ("/", "/healthz")  # the page holds no data, and a stranger gets only the status
 
 
 class Routes:
@@ -32,15 +27,12 @@ class Routes:
         archive: Archive,
     ) -> None:
         self._control, self._guard = control, guard
-        self._page, self._policy = page_and_policy()
         self._overview = Overview(control, recent, archive, allows_changes=guard.allows_changes)
         previews, history = PreviewRoutes(control), History(archive, recent)
         cameras = Cameras(control, has_store=bool(archive.store))
-        self.app = web.Application(middlewares=[self._guarded], client_max_size=_LARGEST_BODY_BYTES)
-        self.app.on_response_prepare.append(self._add_headers)
+        self.app = guarded_application(guard, self._overview.expire)
         self.app.add_routes(
             [
-                web.get("/", self._show_page),
                 web.get("/healthz", self._health),
                 web.get("/stats", self._stats),
                 web.get("/metrics", self._metrics),
@@ -53,30 +45,6 @@ class Routes:
                 *history.routes(),
             ]
         )
-
-    @web.middleware
-    async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        self._guard.check_host(request)
-        if (request.path in _PUBLIC and request.method in ("GET", "HEAD")) or self._guard.admits(
-            request
-        ):
-            try:
-                return await handler(request)
-            except PipelineError as error:
-                return web.Response(text=str(error), status=_status_of(error))
-            finally:
-                if request.method != "GET":
-                    self._overview.expire()
-        advice = "Send the header 'Authorization: Bearer TOKEN'."
-        return web.Response(text=advice, status=401, headers={"WWW-Authenticate": "Bearer"})
-
-    async def _add_headers(self, _: web.Request, response: web.StreamResponse) -> None:
-        response.headers["Content-Security-Policy"] = self._policy
-        response.headers["X-Content-Type-Options"] = "nosniff"
-        response.headers["Cache-Control"] = "no-store"
-
-    async def _show_page(self, _: web.Request) -> web.Response:
-        return web.Response(text=self._page, content_type="text/html")
 
     async def _health(self, request: web.Request) -> web.Response:
         report = self._control.report()
@@ -95,8 +63,3 @@ class Routes:
     async def _metrics(self, _: web.Request) -> web.Response:
         kind = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=metrics_text(self._control.report()), headers=kind)
-
-
-def _status_of(error: PipelineError) -> int:
-    statuses = {UnknownStreamError: 404, ConflictError: 412, InputError: 400}
-    return next((status for kind, status in statuses.items() if isinstance(error, kind)), 500)
