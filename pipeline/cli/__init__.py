@@ -20,6 +20,7 @@ _COMMANDS = {
     "events": ("history", "events"),
     "counts": ("history", "counts"),
     "objects": ("objects", "objects"),
+    "zones": ("zones", "zones"),
     "inspect": ("inspection", "inspect"),
     **{name: (name, name) for name in ("build", "calibrate", "verify")},
     "eval": ("evaluate", "evaluate"),

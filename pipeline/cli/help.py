@@ -17,6 +17,7 @@ EXAMPLES = {
     "events": "site.db --type alert --since yesterday",
     "counts": "site.db --by hour --since today --csv today.csv",
     "objects": "crossing.jsonl -c arms.yaml --movements",
+    "zones": "lobby.mp4 -c door.yaml",
     "inspect": "model.onnx lobby.mp4",
     "build": "model.onnx --precision fp16",
     "calibrate": "model.onnx footage/ -o model.calibration.json",
