@@ -69,7 +69,7 @@ def test_draw_a_line_see_its_count_and_save_it(toy, walk, tmp_path, page, as_pho
         page.click("#add-lines")
         page.drag(".drawing", (0.5, 0.95), (0.5, 0.05))
         page.wait_for("3 in, 2 out", "#tally", LONG_S)
-        page.wait_for("in the whole video")
+        page.wait_for("in all")
         assert config.read_text() == typed
         assert page.ask("document.querySelector('#track path').getAttribute('d')").count("M") == 5
 

@@ -66,6 +66,7 @@ function totalsInWords(totals) {
 function showCounts({is_done: isDone, is_analysing: isAnalysing, share = null, counts = {}, problem, marks: times = {}}) {
   const names = editor.draft.shapes.map(shape => shape.name).filter(Boolean), known = byName(counts), bar = find("progress", tally);
   marks = times;
+  showMarks();
   tally.dataset.done = Boolean(isDone);
   find("dl", tally).replaceChildren(...names.flatMap(name => [element("dt", {}, name),
     element("dd", {}, name in known ? `${totalsInWords(known[name])}${isDone ? "" : " so far"}` : "–")]));
@@ -73,7 +74,7 @@ function showCounts({is_done: isDone, is_analysing: isAnalysing, share = null, c
   if (share === null) bar.removeAttribute("value");
   else bar.value = share;
   write(find("#stage"), !bar.hidden ? `${isAnalysing ? "Analysing" : "Counting"}… ${share === null ? "" : `${Math.floor(100 * share)}%`}`
-    : problem ? "" : names.length ? "in the whole video" : "Nothing yet. Add a line or a zone.");
+    : problem ? "" : names.length ? "in all" : "Nothing yet. Add a line or a zone.");
   write(find(".problem", tally), problem ?? "");
   write(find(".notes", tally), editor.draft.camera.notes.join("\n"));
 }
