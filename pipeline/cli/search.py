@@ -65,28 +65,36 @@ def search(
         stack.enter_context(preloading(settings, is_bound_by_decoding=False))
 
         from pipeline.search.moments import Moments
-        from pipeline.search.page import page_of, span_of
+        from pipeline.search.page import span_of, write_page
         from pipeline.search.scan import Scan
 
         check_writable([jsonl, html], [config, *settings.input_files])
         scan, moments, status = Scan(settings), Moments(top), 0
+        warnings = []
         check_writable([jsonl, html], scan.streams.files)
         try:
             with frame_progress("Searching", scan.expected_frames or None) as advance:
                 scan.run(moments, advance)
         except KeyboardInterrupt:
-            say("Interrupted, so this is only what was found until now.", "yellow")
+            of_all = f" of about {scan.expected_frames:,}" * bool(scan.expected_frames)
+            warnings.append(
+                f"The search was interrupted after {counted(scan.frame_count, 'frame')}{of_all}, "
+                "so this is only what was found until then."
+            )
             status = EXIT_INTERRUPTED
         best = moments.best()
         videos = {n: s.path for n, s in scan.streams.sources.items() if s.path}
-        looked = (
-            f"in {counted(scan.frame_count, 'frame')} of {counted(len(scan.streams.files), 'file')}"
-        )
+        looked = f"in {counted(scan.frame_count, 'frame')} of {counted(scan.file_count, 'file')}"
         summary = f"Found {counted(moments.count, 'moment')} {looked}."
+        if scan.damaged:
+            more = f" and {len(scan.damaged) - 8:,} more" * (len(scan.damaged) > 8)
+            names = ", ".join(scan.damaged[:8]) + more
+            warnings.append(f"Could not be read whole: {names}. Moments may be missing.")
         if moments.count > len(best):
             summary += f" These are the best {len(best):,}; --top gives more."
         elif not best:
-            summary = f"Nothing was found {looked}. Try other words, or a --conf below {scan.conf}."
+            advice = f" Try other words, or a --conf below {scan.conf}." * (not status)
+            summary = f"Nothing was found {looked}.{advice}"
         lines = msgspec.json.Encoder().encode_lines(best)
         if jsonl == STANDARD_OUTPUT:
             typer.echo(lines, nl=False)
@@ -97,12 +105,13 @@ def search(
                     harmless(f"{one.score:.2f}  {one.label}  {one.stream}{when}".replace("\n", " "))
                 )
         say(summary, "bold")
-        if scan.damaged:
-            names = ", ".join(scan.damaged[:8]) + ", ..." * (len(scan.damaged) > 8)
-            say(f"Could not be read whole: {names}", "yellow")
-        for path in (path for path in (jsonl, html) if path and path != STANDARD_OUTPUT):
-            write_whole(
-                path, lines if path == jsonl else page_of(query, summary, best, videos, path)
-            )
-            say(f"Wrote {path}")
+        for warning in warnings:
+            say(warning, "yellow")
+        if jsonl and jsonl != STANDARD_OUTPUT:
+            write_whole(jsonl, lines)
+            say(f"Wrote {jsonl}")
+        if html:
+            with frame_progress("Writing the page", len(best)) as advance:
+                write_page(html, query, summary, warnings, best, videos, advance)
+            say(f"Wrote {html}")
         raise typer.Exit(status or EXIT_DAMAGED * bool(scan.damaged))

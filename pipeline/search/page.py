@@ -1,74 +1,64 @@
-"""Moments as one HTML page of thumbnails, with no script and nothing to fetch."""
+"""Moments as one HTML page of thumbnails and clips, with no script and nothing to fetch."""
 
 import base64
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from functools import cache
 from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
-import cv2
-import numpy as np
-
-from pipeline.core.detections import Detections
-from pipeline.core.pictures import RGB, Size
-from pipeline.core.protocols import TIME_SLACK_S
-from pipeline.core.results import Frame
-from pipeline.errors import SourceError
+from pipeline.outputs.files import whole_file
 from pipeline.render.figures import clock_time
-from pipeline.render.painter import Painter
-from pipeline.render.style import Style
 from pipeline.runtime.host import core_count
 from pipeline.search.moments import Moment
-from pipeline.sources.discover import FileSource
-from pipeline.sources.file.video import VideoFile
-from pipeline.sources.images import Images
+from pipeline.search.previews import clip, start_in_a_browser, thumbnail
 
-_THUMBNAIL = Size(480, 480)
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+# These play at a click anywhere, and others by their button. A browser has only so many players.
+_MOST_PRELOADED = 60
+_POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { background: #101317; color: #e9edf2; font: 15px/1.4 system-ui, sans-serif; margin: 16px;
   overflow-wrap: anywhere; }
 h1 { font-size: 20px; margin: 0; }
 p, small { color: #9aa6b4; }
 main { display: grid; gap: 12px; grid-template-columns: repeat(auto-fill, minmax(280px, 1fr)); }
-a { background: #1b2027; border-radius: 6px; color: inherit; overflow: hidden; padding-bottom: 8px;
-  text-decoration: none; }
+[role="alert"] { background: #5a1e1b; border-radius: 6px; color: inherit; padding: 8px 12px; }
+main > * { background: #1b2027; border-radius: 6px; color: inherit; overflow: hidden;
+  padding-bottom: 8px; text-decoration: none; }
 a:hover, a:focus { outline: 2px solid #6cb6ff; }
-img { aspect-ratio: 16 / 9; background: #000; display: block; margin-bottom: 6px;
+img, video { aspect-ratio: 16 / 9; background: #000; display: block; margin-bottom: 6px;
   object-fit: contain; width: 100%; }
+video:not(:hover, :focus)::-webkit-media-controls { opacity: 0; }
 b, small { display: block; padding: 0 10px; }
 """
 
 
-def page_of(
-    query: str, summary: str, moments: Sequence[Moment], paths: Mapping[str, str], page: str
-) -> bytes:
-    """`paths` has the file of each video. Links are relative, so a folder can be moved whole."""
-
-    def card(moment: Moment) -> str:
-        path = paths.get(moment.stream, moment.stream)
-        link = quote(os.fsencode(Path(os.path.relpath(path, Path(page).parent)).as_posix()))
-        is_video = moment.stream in paths
-        place = f"{moment.stream}, {span_of(moment)}" if is_video else moment.stream
-        picture = base64.b64encode(_thumbnail(moment, path, is_video=is_video)).decode()
-        return (
-            f'<a href="./{link}{f"#t={moment.time}" * is_video}">'
-            f'<img src="data:image/jpeg;base64,{picture}" alt="">'
-            f"<b>{escape(moment.label)} {moment.score:.2f}</b><small>{escape(place)}</small></a>"
-        )
-
-    with ThreadPoolExecutor(core_count()) as pool:
-        cards = "\n".join(pool.map(card, moments))
-    return (
+def write_page(
+    page: str,
+    query: str,
+    summary: str,
+    warnings: Sequence[str],
+    moments: Sequence[Moment],
+    paths: Mapping[str, str],
+    advance: Callable[[], None],
+) -> None:
+    """`warnings` say what was not searched, and `paths` has the file of each video."""
+    alerts = "".join(f'<p role="alert">{escape(warning)}</p>' for warning in warnings)
+    head = (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         f"<title>{escape(query)}</title><style>{_STYLE}</style>"
-        f"<h1>{escape(query)}</h1><p>{escape(summary)}</p>\n<main>\n{cards}\n</main></html>\n"
-    ).encode(errors="replace")
+        f"<h1>{escape(query)}</h1>{alerts}<p>{escape(summary)}</p>\n<main>\n"
+    )
+    with whole_file(page) as file:
+        file.write(head.encode(errors="replace"))
+        for card in _cards(moments, paths, Path(page).parent):
+            file.write(card.encode(errors="replace"))
+            advance()
+        file.write(b"</main></html>\n")
 
 
 def span_of(moment: Moment) -> str:
@@ -76,20 +66,27 @@ def span_of(moment: Moment) -> str:
     return start if start == end else f"{start} to {end}"
 
 
-def _thumbnail(moment: Moment, path: str, *, is_video: bool) -> bytes:
-    """Empty if the file can no longer be read."""
-    with suppress(SourceError):
-        source: FileSource = VideoFile(path, path) if is_video else Images([path], path)
-        source.seek(max(0, moment.time - TIME_SLACK_S))
-        with closing(source.pictures(lambda _: None)) as pictures:
-            for picture in pictures:
-                size = picture.layout.size
-                small = cv2.resize(
-                    picture.snapshot()(), size.within(_THUMBNAIL), interpolation=cv2.INTER_AREA
-                )
-                found = Detections([moment.box], [moment.score], [0], labels=[moment.label])
-                Painter(RGB, Style(parts=frozenset({"boxes"}))).paint_bgr(
-                    np.asarray(small, np.uint8), Frame("", 0, 0, *size, found)
-                )
-                return cv2.imencode(".jpg", small, (cv2.IMWRITE_JPEG_QUALITY, 80))[1].tobytes()
-    return b""
+def _cards(moments: Sequence[Moment], paths: Mapping[str, str], folder: Path) -> Iterator[str]:
+    """Links are relative, so a folder can be moved whole."""
+    start_of = cache(start_in_a_browser)
+
+    def card(rank: int, moment: Moment) -> str:
+        path, is_video = paths.get(moment.stream, moment.stream), moment.stream in paths
+        place = f"{moment.stream}, {span_of(moment)}" if is_video else moment.stream
+        text = f"<b>{escape(moment.label)} {moment.score:.2f}</b><small>{escape(place)}</small>"
+        picture = _data("image/jpeg", thumbnail(moment, path, is_video=is_video))
+        link = quote(os.fsencode(Path(os.path.relpath(path, folder)).as_posix()))
+        if is_video:
+            if (start := start_of(path)) is None:
+                video = f'poster="{picture}" src="{_data("video/mp4", clip(moment, path))}"'
+                preload = "metadata" if rank < _MOST_PRELOADED else "none"
+                return f'<div><video controls preload="{preload}" {video}></video>{text}</div>\n'
+            link += f"#t={round(start + moment.time, 3)}"
+        return f'<a href="./{link}"><img src="{picture}" alt="">{text}</a>\n'
+
+    with ThreadPoolExecutor(core_count()) as pool:
+        yield from pool.map(card, range(len(moments)), moments)
+
+
+def _data(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"

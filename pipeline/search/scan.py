@@ -55,17 +55,20 @@ class Scan:
             self.expected_frames += frames
         self._worker = Worker(Setup(settings, streams, Outputs(settings, [])))
         self.conf = self._worker.setup.model.conf if settings.conf is None else settings.conf
-        self.frame_count = 0
+        self.frame_count = self.file_count = 0  # that have been looked at
 
     @property
     def damaged(self) -> list[str]:
         return [name for name, stats in self.streams.statistics.items() if stats.is_damaged]
 
     def run(self, moments: Moments, advance: Callable[[int], None]) -> None:
+        begun: set[str] = set()
         with closing(self._worker.batches()) as batches:
             for batch in batches:
                 for frame in batch:
                     moments.add(frame)
+                    self.file_count += bool(frame.file) or frame.stream not in begun
+                    begun.add(frame.stream)
                 self.frame_count += len(batch)
                 advance(len(batch))
 
