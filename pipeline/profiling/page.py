@@ -10,9 +10,8 @@ from pipeline.profiling.compare import describe
 from pipeline.profiling.diagnosis import Profile, bottleneck, known_ceilings
 from pipeline.profiling.models import Models
 
-_WIDTH, _LABELS, _VALUES, _ROW = 640, 150, 70, 28
-_LONGEST_LABEL = 24
-_PLOT = (48, 10, 300, 120)  # left, top, width and height, within a small chart
+_MOST_NARROW_COLUMNS = 4
+_PLOT = (72, 10, 276, 120)  # left, top, width and height, within a small chart
 
 
 def page_of(profile: Profile) -> str:
@@ -64,13 +63,19 @@ def _card(title: str, body: str, notes: Sequence[str] = (), *, is_wide: bool = F
 
 
 def _table(section: tables.Section) -> str:
+    """On a phone, each cell of a wide table stands under its own copy of the column's head."""
+
     def row(cells: list[str], tag: str) -> str:
-        starts = [f"<{tag}>"] * section.text_columns + [f'<{tag} class="number">'] * len(cells)
-        return "".join(f"{s}{escape(cell)}</{tag}>" for s, cell in zip(starts, cells, strict=False))
+        kinds = ["text"] * section.text_columns + ["number"] * len(cells)
+        return "".join(
+            f'<{tag} class="{kind}" data-head="{escape(head)}">{escape(cell)}</{tag}>'
+            for kind, head, cell in zip(kinds, section.heads, cells, strict=False)
+        )
 
     rows = [row(section.heads, "th"), *(row(cells, "td") for cells in section.rows)]
-    table = f"<div><table>{''.join(f'<tr>{cells}</tr>' for cells in rows)}</table></div>"
-    return _card(section.title, table, section.notes, is_wide=len(section.heads) > 4)
+    table = f"<table>{''.join(f'<tr>{cells}</tr>' for cells in rows)}</table>"
+    is_wide = len(section.heads) > _MOST_NARROW_COLUMNS
+    return _card(section.title, table, section.notes, is_wide=is_wide)
 
 
 def _ceilings(profile: Profile) -> str:
@@ -88,32 +93,29 @@ def _speed_ups(profile: Profile) -> str:
     for row in (row for row in profile["comparison"]["rows"] if "not_run" not in row):
         bars += [(describe(row), row["engine_fps"], ""), ("", row["fps"], "achieved")]
     note = "Frames/s, on a logarithmic scale: the engine alone, and under it the whole run."
-    return _card("Promised and reached", _bars(bars, 2 * _LABELS - 80), [note])
+    return _card("Promised and reached", _bars(bars), [note])
 
 
 def _model_rates(found: Models) -> str:
     bars = []
     for row in found["models"]:
-        name = row["model"]
-        label = name if len(name) <= _LONGEST_LABEL else f"...{name[3 - _LONGEST_LABEL :]}"
-        bars += [(label, row["engine_fps"], ""), ("", row["fps"], "achieved")]
+        bars += [(row["model"], row["engine_fps"], ""), ("", row["fps"], "achieved")]
     note = "Frames/s, on a logarithmic scale: the model alone, and under it the whole run."
-    return _card("Each model", _bars(bars, 2 * _LABELS - 80), [note])
+    return _card("Each model", _bars(bars), [note])
 
 
-def _bars(bars: Sequence[tuple[str, float, str]], left: int = _LABELS) -> str:
+def _bars(bars: Sequence[tuple[str, float, str]]) -> str:
     values = [max(value, 1e-3) for _, value, _ in bars]
     low, high = math.log10(min(values) / 3), math.log10(max(values))
     parts = []
-    for index, ((label, _, kind), value) in enumerate(zip(bars, values, strict=True)):
-        length = (_WIDTH - left - _VALUES) * (math.log10(value) - low) / (high - low)
-        y = index * _ROW
+    for (label, _, kind), value in zip(bars, values, strict=True):
+        length = (math.log10(value) - low) / (high - low)
         parts.append(
-            f'<text x="{left - 10}" y="{y + 18}" text-anchor="end">{escape(label)}</text>'
-            f'<rect class="{kind}" x="{left}" y="{y + 4}" width="{length:.0f}" height="20" rx="3"/>'
-            f'<text x="{left + length + 8:.0f}" y="{y + 18}">{tables.rate(value)}</text>'
+            f'<span>{escape(label)}</span><svg aria-hidden="true" height="20">'
+            f'<rect class="{kind}" width="{length:.1%}" height="20" rx="3"/></svg>'
+            f'<span class="number">{tables.rate(value)}</span>'
         )
-    return f'<svg role="img" viewBox="0 0 {_WIDTH} {len(bars) * _ROW}">{"".join(parts)}</svg>'
+    return f'<div class="bars">{"".join(parts)}</div>'
 
 
 def _over_time(profile: Profile) -> str:
