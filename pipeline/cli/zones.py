@@ -37,7 +37,9 @@ def zones(
             from pipeline.tools.zones.server import serving
         except ImportError as error:
             remedy = install_command("serve")
-            raise InputError(f"zones needs {error.name}, which is not installed: {remedy}") from None
+            raise InputError(
+                f"zones needs {error.name}, which is not installed: {remedy}"
+            ) from None
 
         overrides = {name: flags[name] for name in ("model", "device")}
         with (

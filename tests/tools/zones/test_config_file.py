@@ -1,7 +1,6 @@
 """Saving into a config changes what was edited, and no other character."""
 
 import codecs
-import os
 
 import pytest
 import yaml
@@ -72,7 +71,7 @@ def test_only_the_edit_changes(tmp_path, values, old, new, start, encoding, newl
     )
     (path := tmp_path / "a.yaml").write_bytes(before)
     save(path, **values)
-    assert path.read_bytes() == after and os.listdir(tmp_path) == ["a.yaml"]
+    assert path.read_bytes() == after and [*tmp_path.iterdir()] == [path]
 
 
 @pytest.mark.parametrize(
@@ -156,7 +155,7 @@ def test_a_change_that_comes_during_the_save_is_not_overwritten(tmp_path):
     path.write_text(theirs := TYPED + "# Mine.\n")
     with pytest.raises(ConflictError):
         config.write(settings)
-    assert path.read_text() == theirs and os.listdir(tmp_path) == ["a.yaml"]
+    assert path.read_text() == theirs and [*tmp_path.iterdir()] == [path]
 
 
 def test_a_full_disk_leaves_the_config(tmp_path, monkeypatch):
@@ -167,7 +166,7 @@ def test_a_full_disk_leaves_the_config(tmp_path, monkeypatch):
     monkeypatch.setattr(config_file.os, "fsync", fail)
     with pytest.raises(InputError, match="No space left"):
         save(path, conf=0.4)
-    assert path.read_text() == TYPED and os.listdir(tmp_path) == ["a.yaml"]
+    assert path.read_text() == TYPED and [*tmp_path.iterdir()] == [path]
 
 
 def test_a_value_that_is_used_elsewhere_is_not_changed(tmp_path):

@@ -93,7 +93,10 @@ async function followCounts() {
     const state = await requestJson("counts", {...options, patience: 120000})
       .catch(error => ({problem: error.status ? error.message.replace(/^The request: (.)/, (_, letter) => letter.toUpperCase()) : "No answer."}));
     if (key === draftKey()) showCounts(state);
-    if (state.analysed_until > slider.max) slider.max = state.analysed_until; // some files do not say how long they are
+    // Some files do not say how long they are, and segments may give the time at which they end.
+    const until = state.analysed_until;
+    if (until > slider.max || state.is_done && until < 0.9 * slider.max) slider.max = Math.max(slider.min, until);
+    showTime();
     dueAt = state.is_done ? Infinity : performance.now() + (!state.counts ? RETRY_AFTER_MS : state.is_analysing ? COUNT_EVERY_MS : 0);
   }
 }
