@@ -103,6 +103,13 @@ def test_real_people(yolox, data, tmp_path, analyses):
     assert len(analyses) == 1
 
 
+@pytest.mark.slow
+def test_with_reid(yolox, data, tmp_path):
+    video, reid = data / "clips/vtest.avi", data / "models/osnet_x0_25_msmt17.onnx"
+    with editing(video, tmp_path, model=str(yolox), reid=str(reid), end=4) as editor:
+        assert assert_counts_as_a_run(editor, video, SHAPES)["right"]["entered"]
+
+
 def test_the_config_s_outputs_are_left_alone(toy, walk, tmp_path):
     outputs = {"store": str(tmp_path / "a.db"), "jsonl": str(tmp_path / "a.jsonl")}
     with editing(walk, tmp_path, model=str(toy), **outputs) as editor:

@@ -82,7 +82,7 @@ def test_draw_a_line_see_its_count_and_save_it(toy, walk, tmp_path, page, as_pho
         page.wait_for("2 in, 2 out", "#tally")
         assert page.ask("document.documentElement.scrollWidth <= innerWidth")
 
-        config.write_text(typed := typed + "# Typed meanwhile.\n")
+        config.write_text(typed := "# Typed meanwhile.\n" + typed)
         page.click("#save")
         page.wait_for("Saved.")
         assert config.read_text().startswith(typed)

@@ -95,7 +95,7 @@ async function followCounts() {
     if (key === draftKey()) showCounts(state);
     // Some files do not say how long they are, and segments may give the time at which they end.
     const until = state.analysed_until;
-    if (until > slider.max || state.is_done && until < 0.9 * slider.max) slider.max = Math.max(slider.min, until);
+    if (until > slider.max || state.is_done && !state.problem && until < 0.9 * slider.max) slider.max = Math.max(slider.min, until);
     showTime();
     dueAt = state.is_done ? Infinity : performance.now() + (!state.counts ? RETRY_AFTER_MS : state.is_analysing ? COUNT_EVERY_MS : 0);
   }
