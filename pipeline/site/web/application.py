@@ -44,7 +44,7 @@ def guarded_application(
 
     app = web.Application(middlewares=[guarded], client_max_size=_LARGEST_BODY_BYTES)
     app.on_response_prepare.append(add_headers)
-    app.router.add_get("/", show_page)
+    app.add_routes([web.get("/", show_page)])
     return app
 
 

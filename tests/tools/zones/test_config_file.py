@@ -80,6 +80,11 @@ def test_only_the_edit_changes(tmp_path, values, old, new, start, encoding, newl
         (None, {"lines": {"a": A}}, "lines:\n  a: [[0.5, 0], [0.5, 1]]\n"),
         ("# To do.", {"conf": 0.5}, "# To do.\nconf: 0.5\n"),
         ("conf: .3", {"conf": 0.3, "classes": ["a"]}, "conf: .3\nclasses: [a]\n"),
+        (
+            "alerts:\n  late: {down: yes, for: 5m}\n",
+            {"alerts": {"late": {"down": True, "for": 300, "hours": "22:00-06:00"}}},
+            "alerts:\n  late: {down: yes, for: 5m, hours: '22:00-06:00'}\n",
+        ),
         ("conf: 0.5\n", {"conf": None}, "{}\n"),
         ("{}\n", {"lines": {"a": A}}, "lines:\n  a: [[0.5, 0], [0.5, 1]]\n"),
         ("classes: a,b # two\n", {"classes": ["a"]}, "classes: [a] # two\n"),
