@@ -66,7 +66,7 @@ def test_the_page_alone_leads_from_a_url_to_a_line_an_alert_with_its_clip_and_a_
         save(page)
         page.click("nav a", text="Alerts")
         page.click(".clip")
-        video = "document.querySelector('video')"
+        video = "document.querySelector('#player video')"
         eventually(lambda: page.ask(f"{video}.currentTime") > 0)
         page.ask(f"{video}.pause(); {video}.currentTime = 1.5")
         eventually(lambda: page.ask(f"!{video}.seeking && {video}.currentTime") == 1.5)

@@ -27,7 +27,7 @@ class Script:
         # The page's own requests hang from here on, so that only `play` moves it.
         page.ask("""{
           Object.defineProperty(run, "answeredAt", {get: () => performance.now(), set() {}});
-          window.fetch = path => {
+          window.fetch = async path => {
             const [told] = (window.told ?? []).splice(0);
             window.hangs ||= path === "overview";
             return told ? Response.json({...run.about, ...told}) : new Promise(() => {});

@@ -229,7 +229,8 @@ def test_spans_show_an_outage_and_an_export_has_every_frame_of_its_time(
         )
         answer = ask(run, f"/export?stream=a&{span_of(since, until)}")
         frames = numbers_in(answer.body)
-        assert steps_of(frames) == {1} and -0.5 < len(frames) / 25 - (until - since) < 1.5
+        # The last picture may lie past the end, as B-frames before it refer to it.
+        assert steps_of(frames[:-2]) == {1} and -0.5 < len(frames) / 25 - (until - since) < 1.5
         assert answer.headers.get_filename().startswith("a 20")
         across = numbers_in(ask(run, f"/export?stream=a&{span_of(since, after + 1)}").body)
         assert across[-1][0] == pytest.approx(after + 1 - since, abs=2)

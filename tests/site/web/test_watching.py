@@ -222,7 +222,7 @@ def test_behind_nginx_with_workers_an_alert_leads_to_its_moment_and_to_half_a_mi
             [file] = eventually(lambda own=tmp_path / f"{as_phone}": list(own.glob("b *.mp4")), 60)
             shown = [numbered.number_in(picture) for _, picture in media.read_video(file)]
             assert 29 < len(shown) / numbered.RATE < 32.5
-            assert {(b - a) % numbered.COUNT for a, b in pairwise(shown)} == {1}
+            assert {(b - a) % numbered.COUNT for a, b in pairwise(shown[:-2])} == {1}
         assert not [problem for problem in page.problems if "exceptionDetails" in problem]
     requests = [line.split('"')[1] for line in (tmp_path / "access.log").read_text().splitlines()]
     assert all(" /cameras/" in line and TOKEN not in line for line in requests)
