@@ -6,13 +6,13 @@ import os
 import re
 import time
 from bisect import bisect_left, bisect_right
-from collections import Counter
+from calendar import timegm
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import lru_cache
-from operator import attrgetter
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
 
 import av
@@ -28,7 +28,8 @@ from pipeline.outputs.recording.sweeper import tags_in
 
 log = logging.getLogger(__name__)
 
-_NAME = re.compile(r"(.+)-([0-9]{8}T[0-9]{6}Z)(?:_([0-9]+))?\.(?:mkv|mov)")
+_AFTER_THE_STEM = r"-([12][0-9]{3}(?:0[1-9]|1[0-2])[0-9]{2}T[0-9]{6})Z(?:_([0-9]+))?\.(?:mkv|mov)"
+_NAME = re.compile(f"(.+){_AFTER_THE_STEM}")
 _SHORTEST_GAP_S = 1.5  # a segment's start is when its first packet came, which may be late
 _LONGEST_CARD_S = 60.0
 _END_S, _ROUNDING_S = 1.0, 0.5  # of a file's stated length: what is read, and how far it may be off
@@ -91,7 +92,6 @@ class _Entry(NamedTuple):
     """A segment as its name tells."""
 
     start: float
-    number: int
     name: str
     file: str  # its name now
 
@@ -100,31 +100,23 @@ class Catalogue:
     """The segments in one camera's folder. One that was renamed is known by its tags."""
 
     def __init__(self, folder: Path, *, follows_links: bool = True) -> None:
-        # A folder may hold 100,000, so nothing here opens a file that has its first name.
-        try:
-            with os.scandir(folder) as listing:
-                files = [
-                    own.name
-                    for own in listing
-                    if own.name.lower().endswith(_SUFFIXES)
-                    and (follows_links or not own.is_symlink())
-                ]
-        except OSError as error:
-            raise InputError(f"Cannot read the recordings {folder}: {reason(error)}.") from None
-        named = list(filter(None, map(_NAME.fullmatch, files)))
-        stems = Counter(match[1] for match in named)
-        usual = (
-            folder.name if folder.name in stems else max(stems, key=stems.__getitem__, default="")
-        )
-        matches = {match[0]: (match, match[0]) for match in named if match[1] == usual}
-        for file in sorted(file for file in files if file not in matches):
-            if match := _NAME.fullmatch(_first_name(folder / file)):
-                matches.setdefault(match[0], (match, file))
-        self._folder = folder
-        self._entries = sorted(filter(None, (_entry(*own) for own in matches.values())))
-        if not self._entries:
+        # A folder may hold 100,000, so their names stay plain text until they are asked for.
+        files = _files_in(folder, follows_links=follows_links)
+        stem = folder.name
+        if not (names := _named_after(stem, files)):
+            stem = mode([match[1] for file in files if (match := _NAME.fullmatch(file))] or [""])
+            names = _named_after(stem, files)
+        self._folder, self._renamed, stems = folder, dict[str, str](), {stem} if names else set()
+        for file in sorted(files - names):
+            if match := _NAME.fullmatch(name := _first_name(folder / file)):
+                stems.add(match[1])
+                self._renamed |= {} if name in names else {name: file}
+                names.add(name)
+        if not names:
             raise NoSegmentsError(f"{folder} holds no segments of --record.{_advice_for(folder)}")
-        self.camera, *others = sorted({match[1] for match, _ in matches.values()})
+        self.camera, *others = sorted(stems)
+        self._names = sorted(names)
+        self._names.sort(key=_order_of)  # which is quick once they are nearly in order
         if others:
             raise InputError(
                 f"{folder} has segments of {self.camera} and of {others[0]}. "
@@ -133,12 +125,12 @@ class Catalogue:
 
     @property
     def paths(self) -> list[Path]:
-        return [self._folder / entry.file for entry in self._entries]
+        return [self._folder / self._renamed.get(name, name) for name in self._names]
 
     @property
     def starts(self) -> tuple[float, float]:
         """Of the first and the last segment."""
-        return self._entries[0].start, self._entries[-1].start
+        return _start_of(self._names[0]), _start_of(self._names[-1])
 
     def between(
         self, since: float | None, until: float | None, on_fault: Callable[[str], None]
@@ -174,14 +166,14 @@ class Catalogue:
 
     def part_after(self, name: str) -> Part | None:
         """The whole of the segment that follows the one of this name, which may be gone."""
-        if not (match := _NAME.fullmatch(name)) or not (entry := _entry(match, name)):
+        if not _NAME.fullmatch(name):
             raise InputError("after takes the name of a segment.")
-        place = bisect_right(self._entries, entry[:3], key=lambda own: own[:3])
-        segments = self._opened(range(place, len(self._entries)), log.debug)
+        place = bisect_right(self._names, _order_of(name), key=_order_of)
+        segments = self._opened(range(place, len(self._names)), log.debug)
         return next((Part(segment, 0.0, math.inf) for segment in segments), None)
 
     def spans(self, since: float, until: float) -> list[tuple[float, float]]:
-        """The times that are recorded without a break. Only segments before a break are opened."""
+        """The times that are recorded without a break."""
         spans: list[tuple[float, float]] = []
         for place in self._places_between(since, until):
             if not (times := self._times_of(place)) or times[1] <= since:
@@ -193,26 +185,34 @@ class Catalogue:
         return spans
 
     def _times_of(self, place: int) -> tuple[float, float] | None:
-        """A segment's file is dated by its last packet."""
-        entry, following = self._entries[place], self._entries[place + 1 : place + 2]
+        """A segment is dated by its last packet. One that may have lost that date is opened."""
+        entry, following = self._entry(place), self._names[place + 1 : place + 2]
         try:
             status = os.stat(f"{self._folder}/{entry.file}")  # noqa: PTH116, as paths are slow
         except OSError:
             return None
-        reaches_on = following and abs(following[0].start - status.st_mtime) < _SHORTEST_GAP_S
-        is_growing = not following and abs(time.time() - status.st_mtime) < _ON_DISK_AFTER_S
-        if status.st_size and (reaches_on or is_growing):
+        ahead_s = (_start_of(following[0]) if following else time.time()) - status.st_mtime
+        was_dated = status.st_mtime_ns != status.st_ctime_ns and ahead_s > 0
+        reaches_on = abs(ahead_s) < (_SHORTEST_GAP_S if following else _ON_DISK_AFTER_S)
+        if (
+            status.st_size
+            and status.st_mtime > entry.start
+            and (reaches_on or (was_dated and following))
+        ):
             return entry.start, status.st_mtime
         return _times_in(self._folder, entry, status.st_size)
 
+    def _entry(self, place: int) -> _Entry:
+        name = self._names[place]
+        return _Entry(_start_of(name), name, self._renamed.get(name, name))
+
     def _places_between(self, since: float, until: float) -> range:
         """With the one before, which may reach into this time."""
-        start = attrgetter("start")
-        before = bisect_right(self._entries, since - _NAME_ROUNDS_S, key=start)
-        return range(max(0, before - 1), bisect_left(self._entries, until, key=start))
+        before = bisect_right(self._names, since - _NAME_ROUNDS_S, key=_start_of)
+        return range(max(0, before - 1), bisect_left(self._names, until, key=_start_of))
 
     def _opened(self, places: range, on_fault: Callable[[str], None]) -> Iterator[Segment]:
-        for entry in map(self._entries.__getitem__, places):
+        for entry in map(self._entry, places):
             try:
                 yield _segment(self._folder / entry.file, entry, on_fault)
             except SourceError as error:
@@ -228,12 +228,27 @@ def _times_in(folder: Path, entry: _Entry, _size: int) -> tuple[float, float] | 
     return None
 
 
-def _entry(name: re.Match[str], file: str) -> _Entry | None:
+def _files_in(folder: Path, *, follows_links: bool) -> set[str]:
     try:
-        start = datetime.fromisoformat(name[2]).timestamp()
-    except ValueError:
-        return None
-    return _Entry(start, int(name[3] or 1), name[0], file)
+        with os.scandir(folder) as listing:
+            videos = (own for own in listing if own.name[-4:].lower() in _SUFFIXES)
+            return {own.name for own in videos if follows_links or not own.is_symlink()}
+    except OSError as error:
+        raise InputError(f"Cannot read the recordings {folder}: {reason(error)}.") from None
+
+
+def _named_after(stem: str, files: set[str]) -> set[str]:
+    return set(filter(re.compile(re.escape(stem) + _AFTER_THE_STEM).fullmatch, files))
+
+
+def _order_of(name: str) -> tuple[str, int, str]:
+    """Of those that start in one second, _10 follows _9."""
+    return name[: name.rindex("Z")], len(name), name
+
+
+def _start_of(name: str) -> float:
+    stamp = name[: name.rindex("Z")][-15:]
+    return timegm((int(stamp[:4]), *(int(stamp[at : at + 2]) for at in (4, 6, 9, 11, 13))))
 
 
 def _first_name(path: Path) -> str:
