@@ -14,14 +14,11 @@ import os
 import sqlite3
 import subprocess
 import tempfile
-import threading
 import time
 from contextlib import closing
 from datetime import UTC, datetime
-from itertools import count
 from pathlib import Path
 
-import av
 import numpy as np
 
 from pipeline.core.events import stamped
@@ -35,37 +32,19 @@ from tests.helpers.watching import watching
 _FRAMES, _EVENTS, _ALERTS, _DAY_S = 750, 50_000, 1000, 86400
 
 
-def publish(clip: Path, url: str, sent: dict[int, float], stop: threading.Event) -> None:
-    with av.open(clip) as source, av.open(url, "w", "rtsp", {"rtsp_transport": "tcp"}) as target:
-        video = source.streams.video[0]
-        stream, step = target.add_stream_from_template(video), 1 / (numbered.RATE * video.time_base)
-        packets = [(bytes(p), p.pts, p.dts, p.is_keyframe) for p in source.demux(video) if p.size]
-        start = time.monotonic()
-        for index in count():
-            if stop.wait(max(0, start + index / numbered.RATE - time.monotonic())):
-                return
-            loop, place = divmod(index, len(packets))
-            content, pts, dts, is_keyframe = packets[place]
-            packet, shift = av.Packet(content), round(loop * len(packets) * step)
-            packet.stream, packet.time_base = stream, video.time_base
-            packet.pts, packet.dts, packet.is_keyframe = pts + shift, dts + shift, is_keyframe
-            sent[round(pts / step)] = time.time()
-            target.mux(packet)
-
-
 def live_delay(folder: Path, model: Path, clip: Path) -> str:
-    sent, stop, delays = dict[int, float](), threading.Event(), []
-    with MediaMtx(folder) as server, chromium(folder) as page:
-        publisher = threading.Thread(target=publish, args=(clip, server.url("a"), sent, stop))
-        publisher.start()
+    delays = []
+    with (
+        MediaMtx(folder) as server,
+        chromium(folder) as page,
+        numbered.publishing(clip, server.url("a")) as sent,
+    ):
         with watching(model=model, cameras={"a": server.url("a")}, serve=0) as run:
             run.more("a")
             page.visit(f"{run.video.stats()['serving']}#camera=a")
             numbered.watch(page)
             while len(delays) < _FRAMES:
                 delays += [f["at"] - sent[f["number"]] for f in numbered.next_frames(page, 25)]
-        stop.set()
-        publisher.join()
     median, p95, most = np.percentile(delays, [50, 95, 100])
     return f"median {median:.2f} s, p95 {p95:.2f} s, longest {most:.2f} s, in {len(delays)} frames"
 

@@ -1,5 +1,11 @@
 """Video with each frame's number burnt in, and a watch on what the page shows of it."""
 
+import threading
+import time
+from contextlib import contextmanager
+from itertools import count
+
+import av
 import numpy as np
 
 from pipeline import Detections
@@ -46,6 +52,35 @@ def write(path, options=B_FRAMES, codec="libx264", **more):
     times = [1000 // RATE * number for number in range(COUNT)]
     pictures = map(picture, range(COUNT))
     return media.write_video(path, pictures, codec, times_ms=times, options=options, **more)
+
+
+@contextmanager
+def publishing(clip, url):
+    """Sends it over RTSP in a loop, without FFmpeg's programs. Gives when each number last left."""
+    sent, stop = {}, threading.Event()
+
+    def publish():
+        with av.open(clip) as source, av.open(url, "w", "rtsp", {"rtsp_transport": "tcp"}) as to:
+            video = source.streams.video[0]
+            stream, step = to.add_stream_from_template(video), 1 / (RATE * video.time_base)
+            packets = [(bytes(p), p.pts, p.dts, p.is_keyframe) for p in source.demux() if p.size]
+            start = time.monotonic()
+            for index in count():
+                if stop.wait(max(0, start + index / RATE - time.monotonic())):
+                    return
+                content, pts, dts, is_keyframe = packets[index % COUNT]
+                packet, shift = av.Packet(content), round(index // COUNT * COUNT * step)
+                packet.stream, packet.time_base = stream, video.time_base
+                packet.pts, packet.dts, packet.is_keyframe = pts + shift, dts + shift, is_keyframe
+                sent[round(pts / step)] = time.time()
+                to.mux(packet)
+
+    (thread := threading.Thread(target=publish)).start()
+    try:
+        yield sent
+    finally:
+        stop.set()
+        thread.join()
 
 
 def glider(frame):

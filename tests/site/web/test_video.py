@@ -70,14 +70,20 @@ def assert_boxes_are_on_their_frames(boxes, least):
 
 @pytest.mark.parametrize("codec", ["avc1.64", "hvc1.1.6.L"])
 def test_live_video_is_the_cameras_own_and_each_result_has_its_frames_time(
-    toy, mediamtx, numbered_clip, tmp_path, codec
+    toy, mediamtx, numbered_clip, tmp_path, codec, device
 ):
     is_hevc = codec.startswith("hvc1")
     clip = numbered.write(tmp_path / "a.mp4", OPEN_GOPS, "libx265") if is_hevc else numbered_clip
-    with watching(model=toy, cameras={"a": mediamtx.publish("a", clip)}, serve=0) as run:
+    settings = {"cameras": {"a": mediamtx.url("a")}, "record": tmp_path / "all", "device": device}
+    with (
+        numbered.publishing(clip, mediamtx.url("a")),
+        watching(model=toy, serve=0, **settings) as run,
+    ):
         run.more("a")
         with opened(run, "/live?stream=a&boxes=1") as answer:
             boxes = list(boxes_of(answer, 40))
+        with opened(run, "/playback?stream=a") as answer:
+            assert_boxes_are_on_their_frames(list(boxes_of(answer, 20)), least=10)
         with opened(run, "/live?stream=a") as answer:
             plain = list(boxes_of(answer, 5))
     head, frames = assert_boxes_are_on_their_frames(boxes, least=10)
