@@ -38,13 +38,13 @@ def live_delay(folder: Path, model: Path, clip: Path) -> str:
         MediaMtx(folder) as server,
         chromium(folder) as page,
         numbered.publishing(clip, server.url("a")) as sent,
+        watching(model=model, cameras={"a": server.url("a")}, serve=0) as run,
     ):
-        with watching(model=model, cameras={"a": server.url("a")}, serve=0) as run:
-            run.more("a")
-            page.visit(f"{run.video.stats()['serving']}#camera=a")
-            numbered.watch(page)
-            while len(delays) < _FRAMES:
-                delays += [f["at"] - sent[f["number"]] for f in numbered.next_frames(page, 25)]
+        run.more("a")
+        page.visit(f"{run.video.stats()['serving']}#camera=a")
+        numbered.watch(page)
+        while len(delays) < _FRAMES:
+            delays += [f["at"] - sent[f["number"]] for f in numbered.next_frames(page, 25)]
     median, p95, most = np.percentile(delays, [50, 95, 100])
     return f"median {median:.2f} s, p95 {p95:.2f} s, longest {most:.2f} s, in {len(delays)} frames"
 

@@ -76,6 +76,11 @@ class Listener:
         await web.SockSite(runner, listening).start()
         await self._closing.wait()
         await runner.cleanup()
+        # aiohttp forgets a request whose client has just left, although it may not have ended.
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
 
 
 def open_browser(url: str, advice: str) -> None:

@@ -1,5 +1,6 @@
 """The routes that give video, read back by FFmpeg."""
 
+import asyncio
 import io
 import json
 import os
@@ -20,6 +21,7 @@ import pytest
 from pipeline.media.stream_copy import StreamCopy
 from pipeline.outputs.paths import time_stamp
 from pipeline.outputs.viewers import LiveRequest, LiveVideo
+from pipeline.site.web.output import PageOutput
 from tests.helpers import media, numbered, servers
 from tests.helpers.http import TOKEN, ask
 from tests.helpers.needs import ROOT, need_program
@@ -157,6 +159,15 @@ def test_live_video_ends_with_its_connection_and_a_viewer_who_leaves_is_forgotte
             start = b"".join(content for _, content in boxes_of(answer, 3))
             mediamtx.unpublish("a")
             assert numbers_in(start + answer.read())
+
+
+def test_a_run_that_stops_as_its_viewer_leaves_has_no_request_left(toy, mediamtx, numbered_clip):
+    with watching(model=toy, cameras={"a": mediamtx.publish("a", numbered_clip)}, serve=0) as run:
+        run.more("a")
+        loop = run.video._site.outputs.find(PageOutput)._server._listener._loop
+        with opened(run, "/live?stream=a") as answer:
+            list(boxes_of(answer, 1))
+    assert not asyncio.all_tasks(loop)
 
 
 def test_a_main_stream_that_is_not_recorded_is_read_only_while_it_is_watched(
