@@ -59,7 +59,6 @@ class Source(Protocol):
     tap: Any = None  # of a camera: gets its packets, for an output that copies them
     viewers: Any = None  # of a camera: has a `tap` too, and tells whether it `is_watched`
     has_two_streams: bool = False  # the taps get another than the one that is analysed
-    is_turned: bool = False  # of a camera: its packets ask for a turn, a mirror or a crop
     decoder: str | None = "cpu"
     why_on_cpu: str | None = None  # although NVDEC is in use
     last_frame_s: float | None = None  # how long the last picture is shown, once that is known

@@ -8,9 +8,10 @@ import av
 import msgspec
 
 from pipeline.errors import UnplayableError
+from pipeline.media.layouts import Orientation, orientation_of
 from pipeline.media.muxing import EncodedSound, shifted, sound_track
 from pipeline.media.packets import Packet
-from pipeline.media.stream_copy import CopiedPacket
+from pipeline.media.stream_copy import CopiedPacket, decoder_for
 
 _CODECS = ("h264", "hevc", "av1", "vp9")
 # Each picture is to keep the time that it is given, as its boxes are found by that.
@@ -44,7 +45,9 @@ class FragmentMuxer:
         video, sound = first.connection.streams_from(first.packet)
         if (codec := video.codec_context.codec.canonical_name) not in _CODECS:
             raise UnplayableError(f"Browsers cannot play this camera's codec, {codec}.")
-        self._written, self._has_header = _Written(), False
+        if about and _is_turned(video, first.packet):
+            raise UnplayableError("A browser would not turn this camera's video as its boxes are.")
+        self._written, self._has_header, self._has_failed = _Written(), False, False
         self._container = av.open(self._written, "w", format="mp4", container_options=_OPTIONS)
         self._video = self._container.add_stream_from_template(video, opaque=True)
         if codec == "hevc":
@@ -93,11 +96,12 @@ class FragmentMuxer:
             self._mux([held])
 
     def _mux(self, packets: list[Packet]) -> None:
-        try:
-            self._container.mux(packets)
-        except av.FFmpegError:
-            self._held = None  # FFmpeg crashes if it is given more after a failed write
-            raise UnplayableError("This camera's video does not fit into an MP4.") from None
+        if not self._has_failed:  # FFmpeg crashes if it is given more after a failed write
+            try:
+                self._container.mux(packets)
+            except av.FFmpegError:
+                self._has_failed = True
+                raise UnplayableError("This camera's video does not fit into an MP4.") from None
 
     def _take(self) -> bytes:
         boxes, self._written.parts = b"".join(self._written.parts), []
@@ -121,6 +125,17 @@ class _Written:
     def write(self, data: bytes) -> int:
         self.parts.append(data)
         return len(data)
+
+
+def _is_turned(video: av.VideoStream, keyframe: Packet) -> bool:
+    """By a message in the stream, which browsers ignore."""
+    if video.codec_context.codec.canonical_name not in ("h264", "hevc"):
+        return False
+    decoder = decoder_for(video.codec_context.name, video.codec_context.extradata)
+    with suppress(av.FFmpegError):
+        frames = decoder.decode(keyframe) or decoder.decode(None)
+        return any(orientation_of(frame) != Orientation() for frame in frames)
+    return False
 
 
 def _header_length(boxes: bytes) -> int:

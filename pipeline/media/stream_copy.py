@@ -51,6 +51,14 @@ class _Clock:
     check: ClockCheck = field(default_factory=ClockCheck)
 
 
+def decoder_for(codec: str, extradata: bytes | None) -> av.VideoCodecContext:
+    """For a look at one keyframe."""
+    decoder = av.CodecContext.create(codec, "r")
+    assert isinstance(decoder, av.VideoCodecContext)
+    decoder.extradata, decoder.thread_count = extradata, 1
+    return decoder
+
+
 class _DecodingTimes:
     """Makes up the decoding times that RTSP does not send. FFmpeg's guess may be too late.
 
@@ -76,10 +84,7 @@ class _DecodingTimes:
         return self._last
 
     def _stated_depth(self, keyframe: Packet) -> int:
-        name, extradata = self._codec
-        decoder = av.CodecContext.create(name, "r")
-        assert isinstance(decoder, av.VideoCodecContext)
-        decoder.extradata, decoder.thread_count = extradata, 1
+        decoder = decoder_for(*self._codec)
         with suppress(av.FFmpegError):
             decoder.decode(keyframe)
         return decoder.reorder_depth

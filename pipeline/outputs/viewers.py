@@ -93,8 +93,6 @@ class LiveVideo:
                 viewer.notes.append(note)
 
     def read(self, request: LiveRequest) -> LiveChunk:
-        if self._source.is_turned and not request.is_leaving:
-            raise UnplayableError("A browser would not turn this camera's video as its boxes are.")
         with self._lock:
             if self._connection and self._connection.is_over:
                 self._disconnect()

@@ -99,16 +99,18 @@ class _Entry(NamedTuple):
 class Catalogue:
     """The segments in one camera's folder. One that was renamed is known by its tags."""
 
-    def __init__(self, folder: Path, *, follows_links: bool = True) -> None:
+    def __init__(self, folder: Path, *, only_its_own: bool = False) -> None:
+        """`only_its_own` leaves out links, and segments that are not named after the folder."""
         # A folder may hold 100,000, so their names stay plain text until they are asked for.
-        files = _files_in(folder, follows_links=follows_links)
+        files = _files_in(folder, follows_links=not only_its_own)
         stem = folder.name
-        if not (names := _named_after(stem, files)):
+        if not (names := _named_after(stem, files)) and not only_its_own:
             stem = mode([match[1] for file in files if (match := _NAME.fullmatch(file))] or [""])
             names = _named_after(stem, files)
         self._folder, self._renamed, stems = folder, dict[str, str](), {stem} if names else set()
         for file in sorted(files - names):
-            if match := _NAME.fullmatch(name := _first_name(folder / file)):
+            match = _NAME.fullmatch(name := _first_name(folder / file))
+            if match and (match[1] == stem or not only_its_own):
                 stems.add(match[1])
                 self._renamed |= {} if name in names else {name: file}
                 names.add(name)

@@ -52,7 +52,7 @@ class Catalogues:
 
 def _catalogue(folder: Path, _changed_at: float) -> Catalogue | None:
     try:
-        return Catalogue(folder, follows_links=False)
+        return Catalogue(folder, only_its_own=True)
     except NoSegmentsError:
         return None
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import logging
 import socket
 import tempfile
 import threading
@@ -17,7 +18,7 @@ from aiohttp import web
 
 from pipeline.config.settings import Settings
 from pipeline.config.times import Zone
-from pipeline.errors import InputError, PipelineError, RunError, UnknownStreamError
+from pipeline.errors import InputError, PipelineError, RunError, SourceError, UnknownStreamError
 from pipeline.media.encoders import EncoderOptions, Encoding
 from pipeline.media.gops import CannotSpliceError
 from pipeline.media.muxing import Muxer
@@ -29,7 +30,10 @@ from pipeline.site.store.reader import query_of
 from pipeline.site.web.control import Footage
 from pipeline.site.web.timeline import Catalogues
 
-_MOST_VIEWERS = 64
+log = logging.getLogger(__name__)
+
+_MOST_VIEWERS, _MOST_EXPORTS = 64, 4
+_STALLED_AFTER_S = 120.0  # a client that takes nothing for so long is cut off
 _LONGEST_EXPORT_S = 3600
 _LIVE_PAUSE_S, _PLAYBACK_PAUSE_S = 0.08, 1.0  # before asking again for what has come
 _FIRST_KEYFRAME_S = 20.0
@@ -46,7 +50,7 @@ class VideoRoutes:
     def __init__(self, footage: Footage, catalogues: Catalogues, zone: Zone) -> None:
         self._footage, self._catalogues, self._zone = footage, catalogues, zone
         self._numbers, self._viewers = itertools.count(), 0
-        self._exporting = threading.Lock()
+        self._exporting = threading.Semaphore(_MOST_EXPORTS)
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -101,7 +105,10 @@ class VideoRoutes:
 
         def chunks() -> Chunks:
             catalogue = self._catalogues.of(stream)
-            with self._one_export(), tempfile.TemporaryDirectory(prefix="pipeline-") as folder:
+            with (
+                self._room_for_an_export(),
+                tempfile.TemporaryDirectory(prefix="pipeline-") as folder,
+            ):
                 path = Path(folder, "export.mp4")
                 _join(catalogue, since, until, path, self._zone, check_is_awaited)
                 assert catalogue
@@ -127,10 +134,10 @@ class VideoRoutes:
                 self._footage.live(asked._replace(is_leaving=True))
 
     @contextmanager
-    def _one_export(self) -> Iterator[None]:
+    def _room_for_an_export(self) -> Iterator[None]:
         """Each takes room in the temporary folder."""
-        if not self._exporting.acquire(timeout=5):
-            raise web.HTTPServiceUnavailable(text="Another export is under way. Try again soon.")
+        if not self._exporting.acquire(blocking=False):
+            raise web.HTTPServiceUnavailable(text="Other exports are under way. Try again soon.")
         try:
             yield
         finally:
@@ -160,9 +167,10 @@ class VideoRoutes:
                 if not response.prepared:
                     response.headers.update(headers or {})
                     await response.prepare(request)
-                await response.write(data)
-        except ConnectionError:
-            pass
+                await asyncio.wait_for(response.write(data), _STALLED_AFTER_S)
+        except (ConnectionError, TimeoutError):
+            if request.transport:  # so that what has come does not pass for all
+                request.transport.abort()
         except PipelineError:
             if not response.prepared:
                 raise
@@ -192,13 +200,16 @@ def _join(
     encoding = Encoding.of(Settings().part(EncoderOptions), ".mp4")  # of the cards for gaps
     try:
         joiner = Joiner(pieces[places[0] : places[-1] + 1], encoding, zone)
+        with Muxer(str(path), survives_a_kill=False) as muxer:
+            joiner.write(muxer, advance)
     except CannotSpliceError as why:
         raise InputError(
             f"This time cannot be copied into one file, as {why}. Export it in parts, or use "
             "'pipeline render'."
         ) from None
-    with Muxer(str(path), survives_a_kill=False) as muxer:
-        joiner.write(muxer, advance)
+    except SourceError as error:
+        log.warning("%s", error)
+        raise RunError("A segment of this time is damaged, or was deleted just now.") from None
 
 
 def _is_on(request: web.Request, key: str) -> bool:

@@ -5,6 +5,7 @@ and stop at once, and the time of a packet's arrival does not depend on the deco
 """
 
 import errno
+import logging
 import math
 import re
 import threading
@@ -32,6 +33,8 @@ from pipeline.sources.camera.address import SEGMENT_WAIT_S, Address
 from pipeline.sources.camera.login import unanswerable_login
 from pipeline.sources.pacing import SegmentPacer
 
+log = logging.getLogger(__name__)
+
 _JOIN_TIMEOUT_S = 0.5
 _HIGHEST_RATE = 240
 _LOOK_EVERY_S = 0.25  # for packets that nobody is in a hurry for
@@ -40,6 +43,7 @@ _OF_ANY_INPUT = {  # among the options; the others are for HTTP
     *("fpsprobesize", "analyzeduration", "probesize", "fflags"),
     *("protocol_whitelist", "format_whitelist"),
 }
+_NOT_OF_THE_SOUND = (av.HTTPUnauthorizedError, av.ExitError, TimeoutError, ConnectionRefusedError)
 REFUSED = "the user or password was refused"
 _FAULTS: dict[type[Exception], str] = {
     av.HTTPUnauthorizedError: REFUSED,
@@ -155,7 +159,7 @@ class Connection:
         # Every exception of PyAV's holds the URL, so none may leave this thread.
         container = None
         try:
-            with suppress(Closed), self._cleanup, self._open(address) as container:
+            with suppress(Closed), self._cleanup, self._connect(address) as container:
                 self._demux(container, address)
         except SourceError:
             self._fault = "it has no video that can be decoded"
@@ -171,9 +175,24 @@ class Connection:
             self._opened.close()
             self._packets.close()
 
-    def _open(self, address: Address, as_hls: bool = False) -> InputContainer:
+    def _connect(self, address: Address) -> InputContainer:
+        """With sound if the packets are copied, unless the camera refuses to send that."""
+        try:
+            return self._open(address, with_sound=bool(self._tap))
+        except av.FFmpegError as error:
+            if not self._tap or address.protocol != "rtsp" or isinstance(error, _NOT_OF_THE_SOUND):
+                raise
+        self._open(address).close()
+        with suppress(av.FFmpegError):  # the stream may only just have come up
+            return self._open(address, with_sound=True)
+        log.warning("%s refuses to send its sound, so its video has none.", address.name)
+        return self._open(address)
+
+    def _open(
+        self, address: Address, *, with_sound: bool = False, as_hls: bool = False
+    ) -> InputContainer:
         arguments = address.arguments(
-            self._timeout_s, watched=self._is_watched, with_sound=bool(self._tap), as_hls=as_hls
+            self._timeout_s, watched=self._is_watched, with_sound=with_sound, as_hls=as_hls
         )
         if address.may_be_mjpeg and native.can_call_directly():
             options = arguments["container_options"]
@@ -195,7 +214,7 @@ class Connection:
             if not (error.errno == errno.EINVAL and has_another_format):
                 raise
             address.asks_for_mjpeg = False
-            return self._open(address, address.may_hide_hls)
+            return self._open(address, with_sound=with_sound, as_hls=address.may_hide_hls)
         return container
 
     def _look_into(self, address: Address, error: Exception) -> None:

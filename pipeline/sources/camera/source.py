@@ -16,7 +16,7 @@ from pipeline.errors import SourceError, reason
 from pipeline.media.containers import check_size, fraction
 from pipeline.media.conversion import Converter, Timed, deinterlaced
 from pipeline.media.frames import AvPicture
-from pipeline.media.layouts import Orientation, gamut_of, warn_of_what_is_lost
+from pipeline.media.layouts import gamut_of, warn_of_what_is_lost
 from pipeline.media.packet_queues import can_use_rings
 from pipeline.media.stream_copy import Tap, tee
 from pipeline.media.timing import DEFAULT_RATE, Clock, LiveClock
@@ -180,7 +180,6 @@ class Camera(Source):
                 check_size(self.name, round(frame.width * max(1, aspect)), frame.height)
                 stored = (frame.width, frame.height)
                 self.why_on_cpu = decoding.why_on_cpu
-                self.is_turned = decoding.orientation != Orientation()
                 if self._began == self._last_picture_at:
                     warn_of_what_is_lost(self.name, frame)
             frame = converter.readable(frame)

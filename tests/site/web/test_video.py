@@ -4,10 +4,15 @@ import asyncio
 import io
 import json
 import os
+import re
+import select
 import shutil
+import socket
+import socketserver
 import subprocess
+import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import datetime
 from http.client import HTTPConnection
 from itertools import pairwise
@@ -128,7 +133,7 @@ def test_a_slow_viewer_goes_on_from_a_later_keyframe_and_the_other_misses_nothin
 ):
     clock = SimpleNamespace(monotonic=lambda: now)
     monkeypatch.setattr("pipeline.outputs.viewers.time", clock)
-    live, now = LiveVideo(SimpleNamespace(is_turned=False)), 0.0
+    live, now = LiveVideo(SimpleNamespace()), 0.0
     got = {"quick": b"", "slow": b""}
     with av.open(numbered_clip) as container:
         take = live.tap(copy := StreamCopy(container.streams.video[0], None, has_timestamps=True))
@@ -161,12 +166,16 @@ def test_live_video_ends_with_its_connection_and_a_viewer_who_leaves_is_forgotte
             assert numbers_in(start + answer.read())
 
 
-def test_a_run_that_stops_as_its_viewer_leaves_has_no_request_left(toy, mediamtx, numbered_clip):
+def test_a_run_that_stops_as_its_viewer_leaves_has_no_request_left(
+    toy, mediamtx, numbered_clip, monkeypatch
+):
+    monkeypatch.setattr("pipeline.site.web.video._LIVE_PAUSE_S", 3)
     with watching(model=toy, cameras={"a": mediamtx.publish("a", numbered_clip)}, serve=0) as run:
         run.more("a")
         loop = run.video._site.outputs.find(PageOutput)._server._listener._loop
         with opened(run, "/live?stream=a") as answer:
             list(boxes_of(answer, 1))
+        ask(run, "/healthz")  # by its answer, the server knows that the viewer has left
     assert not asyncio.all_tasks(loop)
 
 
@@ -209,6 +218,53 @@ def test_what_has_no_live_video_says_why(toy, mediamtx, numbered_clip, minutes):
             ]:
                 answer = ask(run, path)
                 assert (answer.status, text in answer.body) == (status, True), answer.body
+
+
+def test_a_turned_camera_gets_no_boxes_on_video_that_a_browser_would_not_turn(
+    toy, mediamtx, numbered_clip, tmp_path
+):
+    turn = "h264_mp4toannexb,h264_metadata=display_orientation=insert:rotate=90"  # each keyframe
+    command = [need_program("ffmpeg"), "-v", "error", "-i", numbered_clip, "-c", "copy"]
+    subprocess.run([*command, "-bsf:v", turn, tmp_path / "a.mkv"], check=True)
+    cameras = {"a": mediamtx.publish("a", tmp_path / "a.mkv")}
+    with watching(model=toy, cameras=cameras, serve=0, record=tmp_path / "all") as run:
+        assert run.more("a", 50)[0].height == media.WIDTH
+        for path in ("/live?stream=a&boxes=1", "/playback?stream=a"):
+            with opened(run, path) as answer:
+                assert answer.status == 415 and b"turn" in answer.read()
+
+
+class RefusesSound(socketserver.BaseRequestHandler):
+    """Passes RTSP on to `server.camera`, but answers the request for its second track itself."""
+
+    def handle(self):
+        with socket.create_connection(self.server.camera) as camera, suppress(OSError):
+            while data := (side := select.select([camera, self.request], [], [])[0][0]).recv(65536):
+                if side is camera:
+                    self.request.sendall(data)
+                elif found := re.match(rb"(?s)SETUP \S+trackID=1 .*?(CSeq: \d+)", data):
+                    self.request.sendall(b"RTSP/1.0 403 Forbidden\r\n%b\r\n\r\n" % found[1])
+                else:
+                    camera.sendall(data)
+
+
+def test_a_camera_that_refuses_its_sound_is_shown_without(toy, mediamtx, tmp_path, caplog):
+    url = mediamtx.publish(
+        "open", numbered.write(tmp_path / "a.mp4", sound={"codec": "aac", "end": 9.6})
+    )
+    with (
+        socketserver.ThreadingTCPServer(("127.0.0.1", 0), RefusesSound) as proxy,
+        ExitStack() as then,
+    ):
+        proxy.camera = "127.0.0.1", urlsplit(url).port
+        threading.Thread(target=proxy.serve_forever, args=[0.02]).start()
+        then.callback(proxy.shutdown)
+        cameras = {"a": f"rtsp://127.0.0.1:{proxy.server_address[1]}/open"}
+        with watching(model=toy, cameras=cameras, serve=0) as run:
+            run.more("a")
+            with opened(run, "/live?stream=a&sound=1&boxes=1") as answer:
+                head, _ = assert_boxes_are_on_their_frames(list(boxes_of(answer, 30)), least=1)
+    assert not head["has_sound"] and "refuses to send its sound" in caplog.text
 
 
 def seconds(text):
@@ -303,6 +359,9 @@ def test_no_route_gives_a_file_outside_the_recordings(toy, numbered_clip, tmp_pa
         json.dumps(line | {"recording": {"file": "a", "time": 1}}) + "\n"
     )
     (tmp_path / f"all/linked/linked{name}").symlink_to(secret)
+    shutil.copy(
+        next((ROOT / "tests/stored/recordings-0.3/door").glob("*.m[ko]v")), tmp_path / "all/own"
+    )
     own = tmp_path / f"all/own/own{name}"
     os.utime(shutil.copy(secret, own), (start + 10, start + 10))
     own.with_suffix(".results.jsonl").symlink_to(secret.with_suffix(".jsonl"))

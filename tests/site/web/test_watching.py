@@ -11,6 +11,7 @@ from urllib.request import urlopen
 import numpy as np
 import pytest
 
+from pipeline.outputs.paths import time_stamp
 from pipeline.outputs.viewers import LiveChunk
 from pipeline.site.site import Site
 from tests.helpers import media, numbered, servers, site
@@ -143,7 +144,7 @@ def test_the_timeline_is_scrubbed_and_says_where_nothing_is_recorded(camera, pag
         start = run.more("a", 250)[0].utc.timestamp()
         go_to(page, start - 300)
         page.wait_for("Nothing was recorded at", "#of-the-video")
-        assert start - 5 < at() <= start + 0.5
+        assert at() == pytest.approx(run.frames["a"][0].utc.timestamp(), abs=2)
         go_to(page, start + 1)
         eventually(lambda: at() == pytest.approx(start + 1, abs=0.1))
         page.choose("#zoom", "120")
@@ -158,6 +159,37 @@ def test_the_timeline_is_scrubbed_and_says_where_nothing_is_recorded(camera, pag
         run.video.remove_camera("a")
         page.click("#pause")
         page.wait_for("The recordings end here", "#large", 90)
+
+
+def test_neither_a_tap_on_the_future_nor_a_scroll_over_the_timeline_ends_live_video(
+    camera, page, tmp_path
+):
+    with camera(record=tmp_path / "all") as run:
+        page.visit(f"{run.video.stats()['serving']}?phone#camera=a", as_phone=True)
+        numbered.watch(page)
+        next_frames(page, 5)
+        page.click(".track", at=(0.99, 0.7))
+        next_frames(page, 25)
+        page.drag(".track", (0.5, 0.9), (0.5, -1))
+        next_frames(page, 25)
+        assert page.text("#camera .state") == "running"
+
+
+def test_playback_goes_on_where_the_cameras_encoding_changes(toy, page, tmp_path):
+    (folder := tmp_path / "all/a").mkdir(parents=True)
+    start = int(time.time()) - 600
+    for place, profile in enumerate(("main", "high")):  # each reaches a little into the next
+        path = folder / f"a-{time_stamp(start + place)}.mkv"
+        pictures = map(numbered.picture, range(100 * place, 100 * place + 11))
+        media.write_video(path, pictures, options={"profile": profile})
+    with watching(model=toy, serve=0, token=TOKEN, record=folder.parent) as run:
+        page.visit(f"{run.video.stats()['serving']}#camera=a&at={start}")
+        log_in(page)
+        numbered.watch(page)
+        eventually(lambda: page.ask("seen.length"))
+        page.click("#pause")
+        page.wait_for("The recordings end here", "#large")
+        assert page.ask("seen.at(-1).number") > 100
 
 
 def test_behind_nginx_with_workers_an_alert_leads_to_its_moment_and_to_half_a_minute(

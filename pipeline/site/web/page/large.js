@@ -61,7 +61,7 @@ const largeView = {
     if (isLive && !this.isRecorded) return;
     if (isLive) {
       this.player.stop();
-      this.player.at = null;
+      this.player.at = this.liveLife = null;
       this.view.clear({name: this.name});
     } else this.playBack(at);
     cameraView.update();

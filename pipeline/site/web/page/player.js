@@ -101,7 +101,7 @@ class Playing {
 
   async begin(note) {
     if (!Source.isTypeSupported(note.type)) throw unplayable(NO_CODEC);
-    if (this.buffer && note.type !== this.pieces[0].type) return void (this.nextUtc = note.utc + note.first);
+    if (this.buffer && note.type !== this.pieces[0].type) return void (this.goesOnAfter = this.pieces.at(-1).segment);
     await this.opened;
     this.buffer ??= this.source.addSourceBuffer(note.type);
     const start = this.end || 1 + note.first - note.zero, shift = start - note.first;
@@ -149,9 +149,9 @@ class LivePlaying extends Playing {
 
 class RecordedPlaying extends Playing {
   // Returns when all is shown that this can show.
-  async run(values, at, {isPaused, speed}) {
+  async run(values, from, {isPaused, speed}) {
     Object.assign(this, {isPaused, speed});
-    let piece = await this.add("playback", {...values, since: isoTime(at)});
+    let piece = await this.add("playback", {...values, ...from});
     this.isEmpty = !piece;
     while (piece) piece = await this.add("playback", {...values, after: piece.segment});
     if (this.isEmpty || this.isStopped) return;
@@ -209,14 +209,16 @@ class Player {
   async playBack(stream, at) {
     const turn = this.newTurn();
     Object.assign(this, {at, isLoading: true});
-    for (;;) {
-      const error = await this.start(RecordedPlaying, stream, this.at, this), {nextUtc, isEmpty, hasShown} = this.playing ?? {};
+    for (let after; ;) {
+      const error = await this.start(RecordedPlaying, stream, after ? {after} : {since: isoTime(this.at)}, this);
+      const {goesOnAfter, isEmpty, hasShown} = this.playing ?? {};
       if (turn !== this.turn) return;
       const isOnItsWay = isEmpty && run.about.now - this.at < ON_DISK_AFTER_S;
       if (error?.status || error?.isDamage && !hasShown) return this.say(error.message);
-      if (!error && !nextUtc && !isOnItsWay) return this.say(isEmpty ? "Nothing is recorded from this time on." : "The recordings end here.");
-      this.at = nextUtc ?? this.at + (error?.isDamage ? PAST_DAMAGE_S : 0);
-      await sleep(nextUtc ? 0 : RETRY_MS); // such as after a long pause, when a proxy has hung up
+      if (!error && !goesOnAfter && !isOnItsWay) return this.say(isEmpty ? "Nothing is recorded from this time on." : "The recordings end here.");
+      after = !error && goesOnAfter;
+      if (error?.isDamage) this.at += PAST_DAMAGE_S;
+      await sleep(after ? 0 : RETRY_MS); // such as after a long pause, when a proxy has hung up
       if (turn !== this.turn) return;
     }
   }

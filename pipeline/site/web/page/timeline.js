@@ -34,10 +34,10 @@ class Timeline {
     for (const [id, action] of Object.entries(actions)) find(`#${id}`, this.element).onclick = action;
     find("#speed", this.element).onchange = ({target}) => player.setSpeed(Number(target.value));
     this.zoom.onchange = () => this.showFrom(this.at - this.length / 2);
-    this.track.onpointerdown = event => { this.track.setPointerCapture(event.pointerId); this.scrubbed = this.timeAt(event); };
+    this.track.onpointerdown = event => { this.track.setPointerCapture(event.pointerId); this.pressedX = event.clientX; };
     this.track.onpointermove = event => this.point(event);
-    this.track.onpointerup = event => { if (this.scrubbed) this.endScrubbing(this.timeAt(event)); };
-    this.track.onpointercancel = () => { this.scrubbed = null; };
+    this.track.onpointerup = event => { if (this.pressedX) this.release(this.timeAt(event)); };
+    this.track.onpointercancel = () => this.release(this.scrubbed); // such as for a scroll
     this.track.onpointerleave = () => { this.pointed = null; this.readOut(); };
     this.track.onkeydown = event => this.press(event);
     new ResizeObserver(() => this.draw()).observe(this.element);
@@ -146,15 +146,17 @@ class Timeline {
     const at = this.timeAt(event);
     Object.assign(this, {pointed: at, message: ""});
     this.readOut();
-    if (!this.scrubbed) return;
+    if (!this.scrubbed && !(this.pressedX && Math.abs(event.clientX - this.pressedX) > SNAP_PIXELS / 2)) return;
     this.scrubbed = Math.min(at, run.about.now - WRITTEN_AFTER_S);
     this.wasPaused ??= this.player.at !== null && this.player.isPaused;
     this.player.pause(true);
   }
 
-  endScrubbing(at) {
-    this.player.isPaused = this.wasPaused ?? (this.player.at !== null && this.player.isPaused);
-    this.scrubbed = this.wasPaused = this.previewed = null;
+  release(at) {
+    const isPaused = this.wasPaused ?? (this.player.at !== null && this.player.isPaused);
+    this.scrubbed = this.wasPaused = this.previewed = this.pressedX = null;
+    if (!at) return;
+    this.player.isPaused = isPaused;
     this.goTo(at);
   }
 
