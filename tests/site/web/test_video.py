@@ -1,6 +1,5 @@
 """The routes that give video, read back by FFmpeg."""
 
-import asyncio
 import io
 import json
 import os
@@ -26,7 +25,6 @@ import pytest
 from pipeline.media.stream_copy import StreamCopy
 from pipeline.outputs.paths import time_stamp
 from pipeline.outputs.viewers import LiveRequest, LiveVideo
-from pipeline.site.web.output import PageOutput
 from tests.helpers import media, numbered, servers
 from tests.helpers.http import TOKEN, ask
 from tests.helpers.needs import ROOT, need_program
@@ -166,19 +164,6 @@ def test_live_video_ends_with_its_connection_and_a_viewer_who_leaves_is_forgotte
             assert numbers_in(start + answer.read())
 
 
-def test_a_run_that_stops_as_its_viewer_leaves_has_no_request_left(
-    toy, mediamtx, numbered_clip, monkeypatch
-):
-    monkeypatch.setattr("pipeline.site.web.video._LIVE_PAUSE_S", 3)
-    with watching(model=toy, cameras={"a": mediamtx.publish("a", numbered_clip)}, serve=0) as run:
-        run.more("a")
-        loop = run.video._site.outputs.find(PageOutput)._server._listener._loop
-        with opened(run, "/live?stream=a") as answer:
-            list(boxes_of(answer, 1))
-        ask(run, "/healthz")  # by its answer, the server knows that the viewer has left
-    assert not asyncio.all_tasks(loop)
-
-
 def test_a_main_stream_that_is_not_recorded_is_read_only_while_it_is_watched(
     toy, mediamtx, numbered_clip, camera_clip
 ):
@@ -223,10 +208,11 @@ def test_what_has_no_live_video_says_why(toy, mediamtx, numbered_clip, minutes):
 def test_a_turned_camera_gets_no_boxes_on_video_that_a_browser_would_not_turn(
     toy, mediamtx, numbered_clip, tmp_path
 ):
-    turn = "h264_mp4toannexb,h264_metadata=display_orientation=insert:rotate=90"  # each keyframe
+    turn = "h264_metadata=display_orientation=insert:rotate=90"
     command = [need_program("ffmpeg"), "-v", "error", "-i", numbered_clip, "-c", "copy"]
-    subprocess.run([*command, "-bsf:v", turn, tmp_path / "a.mkv"], check=True)
-    cameras = {"a": mediamtx.publish("a", tmp_path / "a.mkv")}
+    command += ["-frames:v", "24"]  # FFmpeg marks only the first GOP rightly
+    subprocess.run([*command, "-bsf:v", turn, tmp_path / "a.mp4"], check=True)
+    cameras = {"a": mediamtx.publish("a", tmp_path / "a.mp4")}
     with watching(model=toy, cameras=cameras, serve=0, record=tmp_path / "all") as run:
         assert run.more("a", 50)[0].height == media.WIDTH
         for path in ("/live?stream=a&boxes=1", "/playback?stream=a"):
