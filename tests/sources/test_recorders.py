@@ -210,7 +210,8 @@ def test_a_clip_holds_the_frames_around_its_alert(recording, coded, saved, tmp_p
     clip = CopyFile(folder, "clip.mp4", "a", faults.append)
     clips = FileClips(Span(0.95, 2), lambda _: clip, str(recording))
     clips.ask(at, 0)
-    clips.write(is_over=True)
+    assert clips.due(is_over=True) == [clip]
+    clips.cut(clip)
     assert not any(faults)
     whole = media.read_video(saved("whole.dav", dav(coded["libx264"], np.arange(200) / 10, 10)))
     copied = media.read_video(tmp_path / clip.name)

@@ -271,6 +271,7 @@ def test_results_last_as_long_as_their_segment(record, tmp_path):
     (own := old.with_suffix(".jsonl")).write_text("the user's own")
     for path in set(camera.iterdir()) - {new, results_beside(new)}:
         os.utime(path, (time.time() - 7200,) * 2)
+    new.touch()
     folder = RecordingFolder(str(camera.parent), "recording", timedelta(hours=1))
     folder.adopt("door", "door")
     folder.sweeper.start()

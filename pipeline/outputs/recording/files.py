@@ -33,6 +33,7 @@ class CopyFile:
     byte_count: int = 0
     has_failed: bool = False
     _last_arrived: float = 0.0
+    _epoch_offset_s: float = 0.0  # as the file began, so that a clock's step does not stretch it
     _file: CopyMuxer | None = None
     _descriptor: int | None = None  # tells a deleted file from a renamed one
 
@@ -51,6 +52,7 @@ class CopyFile:
                 first, path = packets[0], self.folder.create(self.name, self.camera)
                 self._descriptor = os.open(path, os.O_RDONLY)
                 epoch_s = epoch_of(first.arrived) if epoch_s is None else epoch_s
+                self._epoch_offset_s = epoch_s - first.arrived
                 tags = tags_of(path, self.folder.mark(self.camera))
                 self._file = first.connection.start_file(path, first, epoch_s, tags)
             self._file.write(packets)
@@ -73,7 +75,8 @@ class CopyFile:
         """So that a timeline knows a segment's end unopened. It may be closed long after that."""
         with suppress(OSError):
             if self.has_begun and not self.has_failed:
-                os.utime(self.folder.path / self.name, (time.time(), epoch_of(self._last_arrived)))
+                end = self._epoch_offset_s + self._last_arrived
+                os.utime(self.folder.path / self.name, (time.time(), end))
 
     def _check_not_deleted(self) -> None:
         if self._descriptor is not None and not os.fstat(self._descriptor).st_nlink:

@@ -231,7 +231,8 @@ def test_behind_nginx_with_workers_an_alert_leads_to_its_moment_and_to_half_a_mi
             )
             numbered.watch(page)
             page.click("nav a", text="Alerts")
-            page.wait_for("door")
+            eventually(lambda: page.count("#events li"))
+            eventually(lambda: page.ask("!!document.querySelector('#events option[value=b]')"))
             page.choose("#events [name=stream]", "b")
             eventually(
                 lambda: page.count("#events li") and not page.count("#events li [href='#camera=a']")
