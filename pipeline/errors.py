@@ -71,13 +71,14 @@ def install_command(extra: str) -> str:
 
 
 @contextmanager
-def needing(extra: str) -> Iterator[None]:
-    """Around the imports of an extra, whose flag has the same name."""
+def needing(extra: str, feature: str | None = None) -> Iterator[None]:
+    """Around the imports of an extra. `feature` is what needs it, unless that is its own flag."""
     try:
         yield
     except ImportError as error:
+        feature = feature or f"--{extra}"
         raise InputError(
-            f"--{extra} needs {error.name}, which is not installed: {install_command(extra)}"
+            f"{feature} needs {error.name}, which is not installed: {install_command(extra)}"
         ) from None
 
 

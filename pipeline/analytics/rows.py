@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Collection, Mapping
-from datetime import UTC, datetime
 from itertools import pairwise
 from numbers import Real
 from typing import Any
@@ -12,7 +11,7 @@ import msgspec
 
 from pipeline.core import events
 from pipeline.core.detections import Detections, Labels
-from pipeline.core.events import Event, placed, utc_text
+from pipeline.core.events import Event, placed, utc_at
 from pipeline.core.results import Batch, column
 from pipeline.core.steps import GONE, MOVED, STAYS, Memory, MemoryOf, Step
 from pipeline.core.stream_settings import Shape, StreamSettings
@@ -242,4 +241,4 @@ def _row(stream: _Stream, track: int, own: _Sums, unanswered: dict[str, Any]) ->
 
 
 def _utc(moment: float | None) -> str | None:
-    return None if moment is None else utc_text(datetime.fromtimestamp(moment, UTC))
+    return None if moment is None else utc_at(moment)

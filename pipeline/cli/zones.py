@@ -9,7 +9,7 @@ import typer
 from pipeline.cli.flags import Verbose, settings_from, with_flags
 from pipeline.cli.messages import reporting, say, show
 from pipeline.cli.signals import interrupt_on_sigterm
-from pipeline.errors import InputError, install_command
+from pipeline.errors import needing
 
 
 @with_flags(
@@ -32,14 +32,9 @@ def zones(
     with reporting(verbose, each_once=True):
         interrupt_on_sigterm()
         address = settings_from(None, flags).serve  # a config's is for its run
-        try:
+        with needing("serve", "zones"):
             from pipeline.tools.zones.editing import FileEditing
             from pipeline.tools.zones.server import serving
-        except ImportError as error:
-            remedy = install_command("serve")
-            raise InputError(
-                f"zones needs {error.name}, which is not installed: {remedy}"
-            ) from None
 
         overrides = {name: flags[name] for name in ("model", "device")}
         with (

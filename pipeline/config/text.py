@@ -14,7 +14,7 @@ import pytimeparse2
 from pipeline.config.urls import is_like_url
 from pipeline.errors import InputError, reason
 
-_LARGEST_BYTES = 16 << 20
+LARGEST_BYTES = 16 << 20
 _LONGEST_NAME = 100
 # The parser alone would also take a sign or a bare number, and 1.2.3s as 0.
 _AMOUNTS = re.compile(r"([0-9]{1,12}(\.[0-9]+)? ?[a-z]+,? ?){1,8}")
@@ -28,12 +28,12 @@ def read_text(path: str, what: str) -> str:
     """The text of a file in UTF-8 or UTF-16, as editors on any system save it."""
     try:
         with Path(path).open("rb") as file:
-            data = file.read(_LARGEST_BYTES + 1)
+            data = file.read(LARGEST_BYTES + 1)
     except OSError as error:
         raise InputError(
             f"Cannot read the {what} {path}: {reason(error)}. Check the path."
         ) from None
-    if len(data) > _LARGEST_BYTES:
+    if len(data) > LARGEST_BYTES:
         raise InputError(f"{path} is over 16 MiB, too large to be a {what}. Check the path.")
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:

@@ -62,6 +62,11 @@ def utc_text(moment: datetime | None = None) -> str:
     return (moment or datetime.now(UTC)).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
+def utc_at(epoch_s: float) -> str:
+    """The same text for seconds since 1970."""
+    return utc_text(datetime.fromtimestamp(epoch_s, UTC))
+
+
 def stamped(event: Event, moment: datetime | None = None, key: bytes | None = None) -> Event:
     """With its time and an id. Ids sort by time, and the same `moment` and `key` give the same."""
     moment = moment or datetime.now(UTC)

@@ -135,7 +135,7 @@ class Edits:
                     del edits[name][key]
             if changes.keys() & OF_THE_CONNECTION:
                 config = self._configured.get(name)
-                replaced = {_REPLACES: _digest(_connection(config))} if config else {}
+                replaced = {_REPLACES: digest(_connection(config))} if config else {}
                 earlier = self._logins.get(name, {})
                 self._logins[name] = earlier | _connection(streams.stated[name]) | replaced
             return self._save(name, logins_changed=name in self._logins)
@@ -175,7 +175,7 @@ class Edits:
 
     def _corrects_the_config(self, name: str) -> bool:
         replaced = self._logins.get(name, {}).get(_REPLACES)
-        return bool(replaced == _digest(_connection(self._configured[name])))
+        return bool(replaced == digest(_connection(self._configured[name])))
 
     def _restore_address(self, name: str, apply: Callable[[str, Mapping[str, Any]], None]) -> None:
         if self._corrects_the_config(name):
@@ -286,12 +286,12 @@ def _called(key: Key) -> str:
 
 
 def _version(camera: CameraSettings) -> str:
-    return _digest(_typed(camera))
+    return digest(_typed(camera))
 
 
 def _connection(camera: CameraSettings) -> dict[str, Any]:
     return {key: getattr(camera, key) for key in OF_THE_CONNECTION}
 
 
-def _digest(values: Mapping[str, Any]) -> str:
+def digest(values: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]

@@ -5,10 +5,10 @@ import logging
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from typing import NamedTuple
 
-from pipeline.core.events import Event, utc_text
+from pipeline.core.events import Event, utc_at
 from pipeline.core.rows import row_of
 from pipeline.errors import InputError
 from pipeline.site.store.coverage import Span
@@ -122,7 +122,7 @@ def _number_of(db: sqlite3.Connection, stream: str, own: Footage) -> int:
         AND abs((julianday(utc) - 2440587.5) * 86400 - json_extract(json, '$.time') - :origin)
             < :slack""",
         {"number": number, "stream": stream, "origin": own.origin, "slack": _SLACK_S}
-        | {"since": _utc(own.origin), "until": _utc(own.origin + (own.seconds or 86_400) + 1)},
+        | {"since": utc_at(own.origin), "until": utc_at(own.origin + (own.seconds or 86_400) + 1)},
     )
     return number
 
@@ -175,14 +175,14 @@ def _replace(
     removed = len(old) - len(before) - len(after)
     start, end = (timedelta(seconds=round(moment - origin)) for moment in (seam, until))
     was = f" as {old_name}" * (old_name != stream)
-    was += f" with the start {_utc(old_origin)}" * bool(shift)
+    was += f" with the start {utc_at(old_origin)}" * bool(shift)
     told = f"{stream} was in the store already{was}. Its results from {start} to {end} are replaced"
     return len(new), removed, f"{told}: {len(new):,} events in place of {removed:,}."
 
 
 def _moved(event: Event, stream: str, shift: float) -> Event:
     times = ("utc", "start_utc", "end_utc") if row_of(event) else ("utc",)
-    moved = {name: _utc(time_of(event[name]) + shift + 1e-4) for name in times if event[name]}
+    moved = {name: utc_at(time_of(event[name]) + shift + 1e-4) for name in times if event[name]}
     return event | {"stream": stream} | moved
 
 
@@ -235,7 +235,3 @@ def _open_stays(events: Sequence[Event]) -> dict[tuple[str, str], float]:
 
 def _stay_of(event: Event) -> tuple[str, str]:
     return str(event.get("zone")), str(event.get("track_id"))
-
-
-def _utc(epoch_s: float) -> str:
-    return utc_text(datetime.fromtimestamp(epoch_s, UTC))

@@ -3,11 +3,11 @@
 import json
 import sqlite3
 from collections.abc import Collection
-from datetime import UTC, datetime
+from datetime import datetime
 
 import msgspec
 
-from pipeline.core.events import Event, utc_text
+from pipeline.core.events import Event, utc_at
 from pipeline.site.store.objects import add_object, valid_text
 from pipeline.site.store.schema import FOLDED_S, SUMS, TOTALS
 
@@ -60,7 +60,7 @@ class Ledger:
         """Deletes the oldest events, but for those of some files, and returns their times."""
         old = """FROM events WHERE utc < ? AND coalesce(file, 0) NOT IN
             (SELECT value FROM json_each(?)) ORDER BY utc, number LIMIT ?"""
-        values = utc_text(datetime.fromtimestamp(cutoff, UTC)), json.dumps(spared), most
+        values = utc_at(cutoff), json.dumps(spared), most
         rows = self._db.execute(f"SELECT utc, file {old}", values).fetchall()
         if rows:
             self._db.execute(f"DELETE FROM events WHERE number IN (SELECT number {old})", values)

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, time, timedelta, timezone
 from typing import Any, Literal, NamedTuple
 
 from pipeline.config.times import Zone, moment_of
-from pipeline.core.events import Event, utc_text
+from pipeline.core.events import Event, utc_at
 from pipeline.errors import InputError, reason
 from pipeline.site.store import schema
 from pipeline.site.store.coverage import LONGEST_SPAN_S
@@ -54,7 +54,7 @@ class Query(NamedTuple):
 
     @property
     def utc_span(self) -> tuple[str, str]:
-        since, until = (utc_text(datetime.fromtimestamp(second, UTC)) for second in self.span)
+        since, until = (utc_at(second) for second in self.span)
         return since, until
 
 

@@ -9,7 +9,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast, get_args
 
-import msgspec
 from aiohttp import web
 
 from pipeline.config.times import zone_of
@@ -29,7 +28,7 @@ from pipeline.site.store.reader import (
     reading,
 )
 from pipeline.site.web.recent import Recent
-from pipeline.site.web.requests import whole_number
+from pipeline.site.web.requests import json_answer, whole_number
 
 T = TypeVar("T")
 
@@ -80,7 +79,7 @@ class History:
             rows = self._recent.page(query, kind, place, size + 1)
         times = [datetime.fromisoformat(utc).astimezone(self._zone) for (utc, _), _ in rows[:size]]
         local_times = [moment.isoformat(timespec="seconds") for moment in times]
-        return _json(_page("events", rows, size) | {"local_times": local_times})
+        return json_answer(_page("events", rows, size) | {"local_times": local_times})
 
     async def objects(self, request: web.Request) -> web.Response:
         query, (place, size) = self._query(request), _paging(request)
@@ -90,7 +89,7 @@ class History:
             page = _page("objects", store.object_page(query, label, zone, place, size + 1), size)
             return page | {"labels": store.object_labels(), "zones": store.zones(query.stream)}
 
-        return _json(await self._read(read))
+        return json_answer(await self._read(read))
 
     async def counts(self, request: web.Request) -> web.Response:
         query, by = self._query(request, since="today"), request.query.get("by", "hour")
@@ -100,7 +99,7 @@ class History:
             raise InputError("Give a stream. The command 'pipeline counts' gives all at once.")
         body = await self._read(lambda store: self._counts(store, query, cast(Period, by)))
         if request.query.get("format") != "csv":
-            return _json(body)
+            return json_answer(body)
         table = encode_table([COUNT_COLUMNS, *map(count_cells, body["counts"])])
         saved_as = {"Content-Disposition": 'attachment; filename="counts.csv"'}
         return web.Response(body=table, content_type="text/csv", charset="utf-8", headers=saved_as)
@@ -111,8 +110,8 @@ class History:
             return {"streams": counted, "all": store.streams(), "files": files}
 
         if self._archive.store:
-            return _json(await self._read(read))
-        return _json({"streams": [], "all": self._recent.streams(), "files": []})
+            return json_answer(await self._read(read))
+        return json_answer({"streams": [], "all": self._recent.streams(), "files": []})
 
     async def snapshot(self, request: web.Request) -> web.FileResponse:
         if folder := self._archive.snapshots:
@@ -164,10 +163,6 @@ class History:
             "by_quarter_hour": by == "minute" and query.since < folded_before,
             "folded_before": folded_before,
         }
-
-
-def _json(body: dict[str, Any]) -> web.Response:
-    return web.Response(body=msgspec.json.encode(body), content_type="application/json")
 
 
 def _paging(request: web.Request) -> tuple[Place | None, int]:

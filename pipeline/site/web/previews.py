@@ -5,12 +5,11 @@ import base64
 import time
 from typing import Literal
 
-import msgspec
 from aiohttp import web
 
 from pipeline.session.previews import Preview, PreviewRequest
 from pipeline.site.web.control import Control
-from pipeline.site.web.requests import whole_number
+from pipeline.site.web.requests import json_answer, whole_number
 
 _WIDTHS = (320, 480, 640, 960, 1280)
 _LARGE_WIDTHS = (*_WIDTHS, 1920)
@@ -77,4 +76,4 @@ def _as_json(preview: Preview | None, instance: str) -> web.Response:
     if preview is None:
         return web.Response(status=204)
     body = {"life": instance, **preview.about, "jpeg": base64.b64encode(preview.jpeg).decode()}
-    return web.Response(body=msgspec.json.encode(body), content_type="application/json")
+    return json_answer(body)

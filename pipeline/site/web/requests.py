@@ -1,4 +1,4 @@
-"""Reading what a request asks for."""
+"""Reading what a request asks for, and answering in JSON."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +15,10 @@ async def json_object(request: web.Request, allowed: Sequence[str]) -> dict[str,
     if not keys or keys.keys() - allowed:
         raise web.HTTPBadRequest(text=f"Send a JSON object with keys from: {', '.join(allowed)}.")
     return keys
+
+
+def json_answer(body: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(body), content_type="application/json")
 
 
 def whole_number(request: web.Request, key: str, default: int) -> int:

@@ -1,6 +1,5 @@
 """Every route, behind the guard, and those that tell how the run is doing."""
 
-import msgspec
 from aiohttp import web
 
 from pipeline.config.times import zone_of
@@ -14,6 +13,7 @@ from pipeline.site.web.metrics import metrics_text
 from pipeline.site.web.overview import Overview, faults_of
 from pipeline.site.web.previews import PreviewRoutes
 from pipeline.site.web.recent import Recent
+from pipeline.site.web.requests import json_answer
 from pipeline.site.web.timeline import Catalogues, TimelineRoutes
 from pipeline.site.web.video import VideoRoutes
 
@@ -64,7 +64,7 @@ class Routes:
 
     async def _stats(self, _: web.Request) -> web.Response:
         report = self._control.report() | {"allows_changes": self._guard.allows_changes}
-        return web.Response(body=msgspec.json.encode(report), content_type="application/json")
+        return json_answer(report)
 
     async def _metrics(self, _: web.Request) -> web.Response:
         kind = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}

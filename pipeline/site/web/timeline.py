@@ -4,23 +4,23 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from aiohttp import web
 
 from pipeline.config.times import zone_of
-from pipeline.core.events import Event, utc_text
+from pipeline.core.events import Event, utc_at
 from pipeline.errors import InputError, UnknownStreamError
 from pipeline.outputs.recording.catalogue import Catalogue, NoSegmentsError
 from pipeline.site.store.activity import NO_ACTIVITY, activity_in
+from pipeline.site.store.ledger import time_of
 from pipeline.site.store.reader import Query, query_of, reading
 from pipeline.site.web.control import Footage
 from pipeline.site.web.history import Archive
 from pipeline.site.web.recent import Recent
+from pipeline.site.web.requests import json_answer
 
 _LONGEST_S = 32 * 86400
 _MOST_MARKS, _MOST_STEPS = 4000, 1800
@@ -94,12 +94,14 @@ class TimelineRoutes:
             raise InputError("That is over a month. Choose a shorter time.")
         async with self._reading:
             body = await asyncio.to_thread(read, query)
-        return web.Response(body=msgspec.json.encode(body), content_type="application/json")
+        return json_answer(body)
 
     def _recordings(self, query: Query) -> dict[str, Any]:
         catalogue = self._catalogues.of(query.stream or "")
         spans = catalogue.spans(*query.span) if catalogue else []
-        return {"spans": [{"since": _utc(since), "until": _utc(until)} for since, until in spans]}
+        return {
+            "spans": [{"since": utc_at(since), "until": utc_at(until)} for since, until in spans]
+        }
 
     def _happenings(self, query: Query) -> dict[str, Any]:
         since, until = query.span
@@ -108,7 +110,7 @@ class TimelineRoutes:
             activity = activity_in(self._store, query, step_s)
         else:
             events = (e for e in self._events(query, None) if e["type"] not in NO_ACTIVITY)
-            activity = sorted(Counter(_seconds(e) // step_s * step_s for e in events).items())
+            activity = sorted(Counter(time_of(e["utc"]) // step_s * step_s for e in events).items())
         alerts = self._events(query, "alert")
         # A gap has the time of its start, so the one before may reach into this time.
         gaps = self._events(Query(None, since, query.stream), "gap", 1, newest_first=True)[:1]
@@ -116,12 +118,12 @@ class TimelineRoutes:
         return {
             "alerts": list(filter(_has_started, alerts)),
             "has_more_alerts": len(alerts) == _MOST_MARKS,
-            "activity": [{"since": _utc(start), "count": count} for start, count in activity],
+            "activity": [{"since": utc_at(start), "count": count} for start, count in activity],
             "step": step_s,
             "outages": [
-                {"since": gap["utc"], "until": _utc(end), "cause": gap.get("cause")}
+                {"since": gap["utc"], "until": utc_at(end), "cause": gap.get("cause")}
                 for gap in gaps
-                if (end := _seconds(gap) + gap.get("seconds", 0)) > since
+                if (end := time_of(gap["utc"]) + gap.get("seconds", 0)) > since
             ],
         }
 
@@ -138,11 +140,3 @@ class TimelineRoutes:
 
 def _has_started(alert: Event) -> bool:
     return alert.get("state") == "started"
-
-
-def _seconds(event: Event) -> float:
-    return datetime.fromisoformat(event["utc"]).timestamp()
-
-
-def _utc(seconds: float) -> str:
-    return utc_text(datetime.fromtimestamp(seconds, UTC))

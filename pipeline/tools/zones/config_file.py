@@ -15,11 +15,11 @@ from pipeline.config.cameras import CHANGEABLE, as_typed
 from pipeline.config.loading import load_settings
 from pipeline.config.options import OPTIONS
 from pipeline.config.settings import Settings
+from pipeline.config.text import LARGEST_BYTES
 from pipeline.config.urls import is_like_url
 from pipeline.errors import ConflictError, InputError, reason
 from pipeline.tools.zones.yaml_text import changed_text, is_blank
 
-_LARGEST_BYTES = 16 << 20
 _ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _BOM = "\ufeff"
 
@@ -80,7 +80,7 @@ class ConfigFile:
     def _read_bytes(self) -> bytes:
         try:
             with Path(self.path).open("rb") as file:
-                return file.read(_LARGEST_BYTES + 1)
+                return file.read(LARGEST_BYTES + 1)
         except FileNotFoundError:
             return b""
         except OSError as error:

@@ -1,7 +1,5 @@
 """A video file and a config, as the page's editor sees a camera and its settings."""
 
-import hashlib
-import json
 import logging
 import threading
 from collections.abc import Mapping
@@ -28,6 +26,7 @@ from pipeline.session.resolver import NOTHING_STATED, Resolver
 from pipeline.session.resources import Resources
 from pipeline.session.setup import checked_parts
 from pipeline.session.trials import Trials
+from pipeline.site.edits import digest
 from pipeline.sources.discover import find_streams, open_sources
 from pipeline.sources.file.video import VideoFile
 from pipeline.tools.zones.config_file import ConfigFile, editable
@@ -87,7 +86,7 @@ class FileEditing:
             "address": None,
             "settings": (visible := self._visible(settings)),
             "shared": {},
-            "version": _version(visible),
+            "version": digest(visible),
             "in_config": True,
             "not_kept": None,
             "notes": notes,
@@ -100,7 +99,7 @@ class FileEditing:
         """Saves into the config as it is now, so that others' changes to it stay."""
         with self._lock:
             before = self._read(name)
-            if version not in (None, _version(self._visible(before))):
+            if version not in (None, digest(self._visible(before))):
                 raise ConflictError(f"Somebody else has changed {self.config}. Read it again.")
             if (settings := self._changed(before, changes)) != before:
                 self._config.write(settings)
@@ -241,7 +240,3 @@ def _open(video: str) -> VideoFile:
     if not Path(video).exists():
         find_streams([video])  # which says what is wrong with a path
     raise InputError("Give one video file. A camera's lines are drawn with pipeline run --show.")
-
-
-def _version(values: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]

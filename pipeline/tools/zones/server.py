@@ -9,8 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import cast
 
-import msgspec
-import tzlocal
 from aiohttp import web
 
 from pipeline.config.cameras import CHANGEABLE, check_changes
@@ -21,7 +19,8 @@ from pipeline.site.web.control import Control
 from pipeline.site.web.document import SITE_PAGE
 from pipeline.site.web.guard import Guard
 from pipeline.site.web.listener import Listener, open_browser
-from pipeline.site.web.requests import json_object, whole_number
+from pipeline.site.web.requests import json_answer, json_object, whole_number
+from pipeline.site.web.timezone import describe_zone
 from pipeline.tools.zones.editing import FileEditing
 
 _OF_THE_EDITOR = SITE_PAGE[SITE_PAGE.index("yaml") : SITE_PAGE.index("editor") + 1]
@@ -34,7 +33,7 @@ class _Routes:
 
     def __init__(self, editing: FileEditing, guard: Guard) -> None:
         self._editing, self._about = editing, editing.about()
-        self._about["timezone"] = self._about["timezone"] or tzlocal.get_localzone_name()
+        self._about["timezone"] = self._about["timezone"] or describe_zone(None)["timezone"]
         self._decoding, self._trying, self._counting = (asyncio.Lock() for _ in range(3))
         # Reading and changing a camera need only `edits` and `choices`.
         cameras = Cameras(cast(Control, editing), has_store=False)
@@ -61,14 +60,14 @@ class _Routes:
         async with self._trying if is_trial else self._decoding:
             preview = await asyncio.to_thread(self._editing.preview, asked, at)
         jpeg = base64.b64encode(preview.jpeg).decode()
-        return _as_json(preview.about | {"life": "file", "isTrial": is_trial, "jpeg": jpeg})
+        return json_answer(preview.about | {"life": "file", "isTrial": is_trial, "jpeg": jpeg})
 
     async def _counts(self, request: web.Request) -> web.Response:
         """Of the config as it is, or with the changes that are posted."""
         keys = await json_object(request, CHANGEABLE) if request.method == "POST" else {}
         changes = await asyncio.to_thread(check_changes, keys, "The request")
         async with self._counting:
-            return _as_json(await asyncio.to_thread(self._editing.count, changes))
+            return json_answer(await asyncio.to_thread(self._editing.count, changes))
 
 
 @contextmanager
@@ -87,7 +86,3 @@ def serving(editing: FileEditing, address: str | None) -> Iterator[str]:
             yield link
     finally:
         listener.close()
-
-
-def _as_json(values: object) -> web.Response:
-    return web.Response(body=msgspec.json.encode(values), content_type="application/json")

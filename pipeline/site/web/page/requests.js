@@ -55,6 +55,8 @@ async function requestJson(path, options) {
   return body.size ? JSON.parse(await body.text()) : null;
 }
 
+const reasonOf = error => error.message.replace(/^The request: (.)/, (_, letter) => letter.toUpperCase());
+
 // Its error `isUncertain` if the change may have been made all the same.
 async function change(method, path, body, headers) {
   if (run.status === "away") throw new Error(`Nothing was changed. ${NO_ANSWER}`);
@@ -62,7 +64,7 @@ async function change(method, path, body, headers) {
     // The first line of a run compiles the tracker.
     return await requestJson(path, {method, headers, body: body && JSON.stringify(body), patience: 90000});
   } catch (error) {
-    const reason = error.message.replace(/^The request: (.)/, (_, letter) => letter.toUpperCase());
+    const reason = reasonOf(error);
     const isUncertain = !error.status || error.status >= 500;
     throw Object.assign(error, {isUncertain, reason, message: isUncertain ? `${reason} The change may have been made all the same.` : reason});
   }

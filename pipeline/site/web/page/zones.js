@@ -91,7 +91,7 @@ async function followCounts() {
     asked = key;
     const options = Object.keys(changes).length ? {method: "POST", body: JSON.stringify(changes)} : {};
     const state = await requestJson("counts", {...options, patience: 120000})
-      .catch(error => ({problem: error.status ? error.message.replace(/^The request: (.)/, (_, letter) => letter.toUpperCase()) : "No answer."}));
+      .catch(error => ({problem: error.status ? reasonOf(error) : "No answer."}));
     if (key === draftKey()) showCounts(state);
     // Some files do not say how long they are, and segments may give the time at which they end.
     const until = state.analysed_until;
