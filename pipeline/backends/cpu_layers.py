@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote, unquote
 
 import numpy as np
 import onnx
@@ -27,17 +28,31 @@ def time_layers(
     """`callers` is how many threads of a run infer at once, which decides each one's cores."""
     runs: list[defaultdict[str, float]] = [defaultdict(float)]
     details = {}
+    graph = graphs.copy_of(graph)
+    _escape_names(graph.graph)
     for event in _outermost(_record(graph, pictures, callers, seconds)):
         if event["name"] == "model_run":
             runs.append(defaultdict(float))
         elif event["name"].endswith(_SUFFIX):
-            name = event["name"].removesuffix(_SUFFIX)
+            name = unquote(event["name"].removesuffix(_SUFFIX))
             runs[-1][name] += event["dur"] / 1000
             details[name] = event["args"]
     return [
         Layer(name, ms, details[name]["op_name"], precision_of(_tensor_types(details[name])))
         for name, ms in median_ms([run for run in runs if run]).items()
     ]
+
+
+def _escape_names(graph: onnx.GraphProto) -> None:
+    """ONNX Runtime 1.30 puts names into its JSON as they are. Fused layers take a tensor's."""
+    for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
+        value.name = quote(value.name)
+    for node in graph.node:
+        node.name = quote(node.name)
+        node.input[:], node.output[:] = list(map(quote, node.input)), list(map(quote, node.output))
+        for attribute in node.attribute:
+            for inner in (attribute.g,) if attribute.HasField("g") else attribute.graphs:
+                _escape_names(inner)
 
 
 def _record(
@@ -55,8 +70,7 @@ def _record(
             )
             for _ in runs_within(seconds):
                 session.run(None, {graphs.real_inputs(graph.graph)[0].name: pictures})
-            text = Path(session.end_profiling()).read_text("utf-8", "replace")
-            events: list[Event] = json.loads(text, strict=False)
+            events: list[Event] = json.loads(Path(session.end_profiling()).read_bytes())
         except Exception as error:  # its exceptions share no base class
             raise RunError(f"ONNX Runtime cannot time the layers: {reason(error)}") from None
     return events

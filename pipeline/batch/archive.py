@@ -104,7 +104,7 @@ class Archive:
         model = load_model(settings, file)
         streams = {printable(video.name): NOTHING_STATED for video in self.videos}
         checked_parts(settings, model, further, outputs, streams)
-        return model.file.digest, {"conf": model.conf, "iou": model.family.thresholds[1]}
+        return model.file.digest, {"conf": model.conf, "iou": model.iou}
 
     def _groups(self, most: int, workers: int) -> list[Group]:
         """Of even sizes. Several workers get a few each, so that they end together."""

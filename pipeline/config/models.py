@@ -89,7 +89,7 @@ class ModelSettings(SharedSettings[Never], frozen=True, kw_only=True):
         int, Meta(ge=1, le=10_000), "Most boxes for one frame.", Option("N")
     ] = 300
     top_k: Annotated[Count, "Classes that a classifier reports.", Option("K")] = 5
-    depth_scale: Annotated[Positive, "Depth is this over the model's output.", Option("X")] = 1.0
+    depth_scale: Annotated[Positive, "Multiplies a depth model's distances.", Option("X")] = 1.0
 
 
 class Cropping(msgspec.Struct, frozen=True):

@@ -17,6 +17,7 @@ class BoxCoding(IntEnum):
     GRID = 2  # offset within a grid cell, and the logarithm of the size, both in cells
     TOP_LEFT = 3  # x1, y1, width, height
     Y_FIRST = 4  # y1, x1, y2, x2
+    DISTANCES = 5  # from a grid cell to the left, top, right and bottom side
 
 
 class Activation(IntEnum):
@@ -33,6 +34,15 @@ class Columns(NamedTuple):
     output: str
     start: int = 0
     transposed: bool = False  # the candidates are on the last axis
+
+
+class Grid(NamedTuple):
+    """The cells that a detector's rows belong to: one grid for each stride, read row by row."""
+
+    strides: tuple[int, ...]
+    anchors: int = 1  # consecutive rows for each cell
+    is_from_centre: bool = False  # of a cell, and not from its top left corner
+    is_in_pixels: bool = False  # and not in strides
 
 
 class Points(NamedTuple):
@@ -64,8 +74,10 @@ class BoxHead:
     class_ids: Columns | None = None
     activation: Activation = Activation.NONE
     normalised: bool = False  # boxes are fractions of the input, not pixels
-    strides: tuple[int, ...] = ()  # of the grids, for BoxCoding.GRID
+    grid: Grid | None = None  # for BoxCoding.GRID and DISTANCES
+    bins: int = 1  # above 1, a distance is the mean of a softmax over this many columns
     needs_nms: bool = True
+    is_class_agnostic: bool = False  # NMS also drops an overlapping box of another class
     # The first column of a softmax, counted from the first score, and how many it spans.
     softmax_span: tuple[int, int] | None = None  # None: the classes, and then "no object"
     has_unseen_units: bool = False  # no box has yet shown that they are pixels
@@ -104,7 +116,8 @@ class ClassHead:
 class DepthHead:
     """A depth model's output."""
 
-    output: str  # a map of inverse depth
+    output: str
+    is_inverse: bool = True  # larger values are nearer
 
 
 class Choice(IntEnum):

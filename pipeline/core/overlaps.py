@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-TWINS = "gives most objects several boxes, so it needs NMS. See pipeline inspect."
+TWINS = "gives most objects several boxes, so it needs NMS"
 _TWIN_IOU, _FEWEST, _MOST = 0.8, 6, 300
 
 

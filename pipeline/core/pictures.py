@@ -29,6 +29,10 @@ class Size(NamedTuple):
         sides = re.split("[xX×]", text)
         return cls(int(sides[0]), int(sides[-1]))
 
+    def in_cells(self, stride: int) -> "Size":
+        """The columns and rows of a grid that covers this size."""
+        return Size(-(-self.width // stride), -(-self.height // stride))
+
     def within(self, bounds: "Size") -> "Size":
         """The largest size of this shape that fits."""
         ratio = min(bounds.width / self.width, bounds.height / self.height)

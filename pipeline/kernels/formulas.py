@@ -17,7 +17,7 @@ ZERO, HALF, ONE, WHITE = float32(0), float32(0.5), float32(1), float32(255)
 REJECTED = float32(-1)  # the score of a candidate that is out
 _LOWEST = float32(-math.inf)  # it stays if no logit is finite, and is then noticed
 _LARGEST_LOG_SIZE = float32(20)
-_CENTRE, _GRID = int(BoxCoding.CENTRE), int(BoxCoding.GRID)
+_CENTRE, _GRID, _DISTANCES = int(BoxCoding.CENTRE), int(BoxCoding.GRID), int(BoxCoding.DISTANCES)
 _TOP_LEFT, _Y_FIRST = int(BoxCoding.TOP_LEFT), int(BoxCoding.Y_FIRST)
 _HIGHEST_SCORE, _A_PIXEL = float32(1.01), float32(1.5)
 _SOFTMAX, _SIGMOID = int(Activation.SOFTMAX), int(Activation.SIGMOID)
@@ -100,8 +100,20 @@ def read_candidate(
     start = steps[0] + frame * steps[1] + index * steps[2]
     a, b = boxes[start], boxes[start + steps[3]]
     c, d = boxes[start + 2 * steps[3]], boxes[start + 3 * steps[3]]
+    for side in range(4 if rule["bins"] > 1 else 0):
+        at = start + side * rule["bins"] * steps[3]
+        highest, shares, moment = boxes[at], ZERO, ZERO
+        for step in range(1, rule["bins"]):
+            highest = max(highest, boxes[at + step * steps[3]])
+        for step in range(rule["bins"]):
+            share = float32(math.exp(boxes[at + step * steps[3]] - highest))
+            shares, moment = shares + share, moment + float32(step) * share
+        a, b, c, d = b, c, d, moment / shares  # after four turns, each side is in its place
     poison += ZERO * a + ZERO * b + ZERO * c + ZERO * d + ZERO * score
-    if rule["coding"] == _GRID:
+    if rule["coding"] == _DISTANCES:
+        a, b = (cell[0] - a) * cell[2], (cell[1] - b) * cell[2]
+        c, d = (cell[0] + c) * cell[2], (cell[1] + d) * cell[2]
+    elif rule["coding"] == _GRID:
         a, b = (a + cell[0]) * cell[2], (b + cell[1]) * cell[2]
         c = float32(math.exp(min(c, _LARGEST_LOG_SIZE))) * cell[2]
         d = float32(math.exp(min(d, _LARGEST_LOG_SIZE))) * cell[2]
@@ -183,7 +195,7 @@ def turned_overlap(a: Any, b: Any) -> Any:
 
 def suppresses(kept: Any, other: Any, shared: Any, rule: Any, classes: Any) -> Any:
     """Whether two rows are reported as one class, and overlap by more than the rule's `iou`."""
-    if kept[5] == other[5]:
+    if kept[5] == other[5] or rule["is_class_agnostic"]:
         is_rival = rule["needs_nms"] != 0
     else:  # a model that needs no NMS still gives twins in classes that were merged
         is_rival = classes[int(kept[5]) + 1, 1] == classes[int(other[5]) + 1, 1]
@@ -236,7 +248,7 @@ def describe(
         else:
             first = start + (rule["points_at"] + point * (2 + rule["has_point_scores"])) * step
             x, y = details[first] * rule["unit"][0], details[first + step] * rule["unit"][1]
-            if rule["coding"] == _GRID:
+            if rule["coding"] == _GRID or rule["coding"] == _DISTANCES:
                 x, y = (x + cell[0]) * cell[2], (y + cell[1]) * cell[2]
             if rule["has_point_scores"]:
                 score = details[first + 2 * step]

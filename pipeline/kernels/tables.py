@@ -56,9 +56,11 @@ RULE = np.dtype(
         ("score_count", np.int32),
         ("class_count", np.int32),
         ("coding", np.int32),
+        ("bins", np.int32),
         ("activation", np.int32),
         ("unit", np.float32, (2,)),  # input pixels for one unit of a box's x and y
         ("needs_nms", np.int32),
+        ("is_class_agnostic", np.int32),
         ("iou", np.float32),
     ],
     align=True,
@@ -138,7 +140,7 @@ class BoxDecoding(NamedTuple):
 
     outputs: tuple[str, ...]  # those that hold boxes, scores, the extra column and details
     rule: NDArray[Any]
-    cells: NDArray[np.float32]  # for each candidate: column, row and stride of its grid cell
+    cells: NDArray[np.float32]  # for each candidate: x and y of its cell, and their unit in pixels
     classes: NDArray[np.float32]  # a `ClassRule`'s table, for frames that bring none
 
     @property
@@ -181,10 +183,10 @@ def plan_decoding(head: BoxHead, shapes: Shapes, size: Size, selection: Selectio
     rule["has_class_ids"] = head.class_ids is not None
     rule["score_count"] = 1 if head.class_ids else class_count
     rule["class_count"] = class_count
-    rule["coding"] = head.coding
+    rule["coding"], rule["bins"] = head.coding, head.bins
     rule["activation"] = head.activation
     rule["unit"] = size if head.normalised else (1, 1)
-    rule["needs_nms"] = head.needs_nms
+    rule["needs_nms"], rule["is_class_agnostic"] = head.needs_nms, head.is_class_agnostic
     rule["iou"] = selection.iou
     classes = np.array([(selection.conf, i) for i in range(-1, class_count)], np.float32)
     classes[1 + own_count :] = UNUSED
@@ -195,15 +197,19 @@ def plan_decoding(head: BoxHead, shapes: Shapes, size: Size, selection: Selectio
 
 
 def _grid_cells(head: BoxHead, size: Size) -> NDArray[np.float32]:
-    if not head.strides:
+    if not (grid := head.grid):
         return np.zeros((head.candidates, 3), np.float32)
-    cells = [
-        (column, row, stride)
-        for stride in head.strides
-        for row in range(size.height // stride)
-        for column in range(size.width // stride)
+    shift = 0.5 * grid.is_from_centre
+    places = [
+        (column + shift, row + shift, stride)
+        for stride in grid.strides
+        for row, column in np.ndindex(size.in_cells(stride)[::-1])
     ]
-    return np.array(cells, np.float32)
+    cells = np.array(places, np.float32).repeat(grid.anchors, axis=0)
+    if grid.is_in_pixels:
+        cells[:, :2] *= cells[:, 2:]
+        cells[:, 2] = 1
+    return cells
 
 
 def fill_classes(

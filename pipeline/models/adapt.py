@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 from pipeline.errors import InputError
 from pipeline.models import graphs
 from pipeline.models.families import describe
-from pipeline.models.families.base import ENDS_IN, HAS_CHANNELS_LAST, PICKS_ROWS
+from pipeline.models.families.base import ENDS_IN, HAS_CHANNELS_LAST, INPUT_NAME, PICKS_ROWS
 from pipeline.models.families.yunet import join_outputs
 from pipeline.models.tails import cut_off_nms_plugin
 
@@ -20,10 +20,13 @@ _LUMA = (0.299, 0.587, 0.114)
 MOVING = ("Identity", "Transpose", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
-def adapt(name: str, model: onnx.ModelProto) -> None:
+def adapt(name: str, model: onnx.ModelProto, *, adds_sigmoid: bool = False) -> None:
     cut_off_nms_plugin(model)
     join_outputs(model)
     graph = model.graph
+    if adds_sigmoid:
+        graphs.rename(graph, {(scores := graph.output[0].name): f"{scores}/logits"})
+        graph.node.append(helper.make_node("Sigmoid", [f"{scores}/logits"], [scores]))
     inputs = {value.name: value for value in graphs.real_inputs(graph)}
     shapes = {value.name: graphs.dimensions(value) for value in inputs.values()}
     mask, sizes = inputs.pop("pixel_mask", None), inputs.pop("orig_target_sizes", None)
@@ -39,7 +42,7 @@ def adapt(name: str, model: onnx.ModelProto) -> None:
         front += _full_mask(graph, picture.name, mask, height, width)
     if sizes:
         front += _input_sizes(graph, picture.name, sizes)
-    back = [node for output in graph.output for node in _as_float(output)]
+    back = [node for output in graph.output for node in _as_float(graph, output)]
     del graph.input[:]
     graph.input.append(picture)
     if back:
@@ -59,6 +62,7 @@ def _note_what_it_shows(model: onnx.ModelProto, picture: onnx.ValueInfoProto) ->
     facts = {
         ENDS_IN: last and last.op_type,
         HAS_CHANNELS_LAST: has_channels_last(picture),
+        INPUT_NAME: picture.name,
         PICKS_ROWS: picks_rows,
         TAKES_BYTES: picture.type.tensor_type.elem_type == TensorProto.UINT8
         or _divides_by_white(graph, picture.name),
@@ -184,8 +188,13 @@ def _repeated(
     ]
 
 
-def _as_float(output: onnx.ValueInfoProto) -> list[onnx.NodeProto]:
-    if output.type.tensor_type.elem_type == TensorProto.FLOAT:
+def _as_float(graph: onnx.GraphProto, output: onnx.ValueInfoProto) -> list[onnx.NodeProto]:
+    if (kind := output.type.tensor_type.elem_type) == TensorProto.FLOAT:
         return []
     output.type.tensor_type.elem_type = TensorProto.FLOAT
+    if kind == TensorProto.UINT8 and _is_only_cast(graph, output.name):
+        # TensorRT takes bytes only at a network's ends, and this is no end any more.
+        for node in graph.node:
+            if node.op_type == "Cast" and node.output[0] == output.name:
+                next(own for own in node.attribute if own.name == "to").i = TensorProto.INT32
     return [helper.make_node("Cast", [f"{output.name}/own"], [output.name], to=TensorProto.FLOAT)]

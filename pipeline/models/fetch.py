@@ -4,8 +4,8 @@ import http.client
 import json
 import re
 import urllib.request
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -16,7 +16,8 @@ from pipeline.runtime.cache import Entry
 from pipeline.runtime.terminal import activity
 
 _LARGEST_BYTES = 2 << 30  # an ONNX file's own limit
-_TIMEOUT_S, _GLANCE_S = 30, 2
+_TIMEOUT_S = 30
+REPOSITORY = r"(\w[\w.-]*/[\w.-]+)(?:@([^/]+))?"  # and its revision
 
 
 def is_remote(reference: str) -> bool:
@@ -26,23 +27,38 @@ def is_remote(reference: str) -> bool:
 def hub_file(repository: str, file: str, revision: str | None = None) -> Path:
     """The hub's client shows its own progress bar on a terminal."""
     from huggingface_hub import hf_hub_download
+
+    if is_downloaded(repository, revision, file):
+        return Path(hf_hub_download(repository, file, revision=revision, local_files_only=True))
+    with _asking_the_hub(repository, f"download {file} from {repository}"):
+        return Path(hf_hub_download(repository, file, revision=revision))
+
+
+def hub_listing(repository: str, revision: str | None) -> list[str]:
+    from huggingface_hub import list_repo_files
+
+    with _asking_the_hub(repository, f"look for {repository} on Hugging Face"):
+        return list_repo_files(repository, revision=revision)
+
+
+@contextmanager
+def _asking_the_hub(repository: str, task: str) -> Iterator[None]:
     from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
-    with suppress(Exception):
-        return Path(hf_hub_download(repository, file, revision=revision, local_files_only=True))
     try:
-        return Path(hf_hub_download(repository, file, revision=revision))
+        yield
     except GatedRepoError:
         raise InputError(
             f"{repository} is gated. Accept its terms on its page, and log in: hf auth login"
         ) from None
     except RepositoryNotFoundError:
         raise InputError(
-            f"There is no repository {repository}. If it is private, log in: hf auth login"
+            f"There is no repository {repository} on Hugging Face. "
+            "If it is private, log in: hf auth login"
         ) from None
     except Exception as error:  # of the hub, of its HTTP client, or of the disk
         raise InputError(
-            f"Cannot download {file} from {repository}: {reason(error)[:200]} "
+            f"Cannot {task}: {reason(error)[:200]} "
             "Check the name and the connection, or give a file with -m FILE.onnx."
         ) from None
 
@@ -63,32 +79,21 @@ def hub_weights(repository: str, revision: str) -> tuple[dict[str, Any], dict[st
         ) from None
 
 
-def is_downloaded(repository: str, revision: str) -> bool:
-    """Whether `hub_weights` needs no network."""
+def is_downloaded(repository: str, revision: str | None, file: str = "model.safetensors") -> bool:
     from huggingface_hub import try_to_load_from_cache
 
-    return isinstance(
-        try_to_load_from_cache(repository, "model.safetensors", revision=revision), str
-    )
-
-
-def hub_has(repository: str, file: str, revision: str | None) -> bool:
-    """For a file that is optional. A download would retry for long while the hub is down."""
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
-
-    with suppress(Exception):  # of the hub, or of its HTTP client
-        if (cached := try_to_load_from_cache(repository, file, revision=revision)) is not None:
-            return isinstance(cached, str)
-        url = hf_hub_url(repository, file, revision=revision)
-        return bool(get_hf_file_metadata(url, timeout=_GLANCE_S))
+    with suppress(OSError, ValueError):  # a cache that cannot be read, or a name that is not valid
+        return isinstance(try_to_load_from_cache(repository, file, revision=revision), str)
     return False
 
 
 def hub_parts(reference: str) -> tuple[str, str, str | None]:
-    """Repository, file and revision."""
-    if parts := re.fullmatch(r"hf://([\w.-]+/[\w.-]+)(?:@([^/]+))?/([^?]+)", reference):
-        return parts[1], parts[3], parts[2]
-    raise InputError(f"{quoted(reference)} names no file. Write hf://org/repo/file.onnx.")
+    """Repository, file and revision. The file is empty if none is named."""
+    if parts := re.fullmatch(f"(?:hf://)?{REPOSITORY}(?:/([^?]*))?", reference):
+        return parts[1], parts[3] or "", parts[2]
+    raise InputError(
+        f"{quoted(reference)} names no repository. Write hf://org/repo or hf://org/repo/file.onnx."
+    )
 
 
 def url_name(url: str) -> str:

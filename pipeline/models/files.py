@@ -2,9 +2,10 @@
 
 import hashlib
 import json
-import shlex
+import os
+import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -14,10 +15,12 @@ from onnx import external_data_helper
 
 from pipeline.config.urls import is_url, without_secrets
 from pipeline.errors import InputError, reason
-from pipeline.models import catalogue, default, fetch
+from pipeline.models import catalogue, default, exports, fetch
+from pipeline.models.hub_config import CONFIG, PREPROCESSOR, metadata_in
+from pipeline.runtime.cache import Entry
 
 PLAN_SUFFIXES = (".engine", ".plan", ".trt")
-_PYTORCH_SUFFIXES = (".pt", ".pth", ".torchscript", ".ckpt", ".safetensors")
+_HUB_INPUT = "pixel_values"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,13 @@ class ModelFile:
     def is_plan(self) -> bool:
         return isinstance(self.content, bytes)
 
+    @property
+    def key(self) -> list[object]:
+        """For caches. Settings change how a graph is rewritten, so its digest is not enough."""
+        outputs = () if isinstance(self.content, bytes) else self.content.graph.output
+        facts = {key: text for key, text in self.metadata.items() if key.startswith("pipeline/")}
+        return [self.digest, [output.name for output in outputs], sorted(facts.items())]
+
 
 def read_model(reference: str | None) -> ModelFile:
     if reference is None or reference == "default":
@@ -41,23 +51,86 @@ def read_model(reference: str | None) -> ModelFile:
         return ModelFile(default.REPOSITORY, default.DIGEST, graph, _metadata(graph))
     if catalogue.has(reference):
         return parse_model(reference, catalogue.fetch(reference, partial(parse_model, reference)))
-    if reference.startswith("hf://"):
+    if reference.startswith("hf://") or _is_repository(reference):
         return _from_hub(*fetch.hub_parts(reference))
     if fetch.is_remote(reference):
         parse = partial(parse_model, fetch.url_name(reference))
         return parse(fetch.download(reference, parse))
     if is_url(reference):
         raise InputError("A model is a file, or a URL with https://, http:// or hf://. Check it.")
-    return _from_disk(Path(reference))
+    return (_from_folder if os.path.isdir(reference) else _from_file)(Path(reference))  # noqa: PTH112
 
 
 def is_local(reference: str) -> bool:
-    return not (reference == "default" or fetch.is_remote(reference) or catalogue.has(reference))
+    is_named = reference == "default" or catalogue.has(reference) or _is_repository(reference)
+    return not (is_named or fetch.is_remote(reference))
 
 
-def _from_disk(path: Path) -> ModelFile:
+def _is_repository(reference: str) -> bool:
+    """A mistyped path is not sent to the hub: its folder exists, or it ends like a file."""
+    is_like_one = re.fullmatch(fetch.REPOSITORY, reference)
+    is_a_file = reference.lower().endswith((".onnx", *PLAN_SUFFIXES, *exports.PYTORCH_SUFFIXES))
+    return bool(is_like_one and not is_a_file and not os.path.lexists(reference.partition("/")[0]))
+
+
+def _from_file(path: Path) -> ModelFile:
+    """The JSON files beside it count only if it is an export of Hugging Face's."""
+    model = _read(path)
+    graph = model.content
+    if isinstance(graph, bytes) or all(own.name != _HUB_INPUT for own in graph.graph.input):
+        return model
+    return _configured(model, path.parent, *[path.parent.parent] * (path.parent.name == "onnx"))
+
+
+def _from_folder(folder: Path) -> ModelFile:
+    files = [
+        path.relative_to(folder).as_posix()
+        for pattern in ("*", "onnx/*", "weights/*")
+        for path in folder.glob(pattern)
+    ]
+    if not (file := exports.onnx_among(files, str(folder))):
+        raise exports.for_folder(folder, files)
+    model = replace(_read(folder / file), name=folder.resolve().name)
+    return _configured(model, (folder / file).parent, folder)
+
+
+def _from_hub(repository: str, file: str, revision: str | None) -> ModelFile:
+    wanted = _hub_files(repository, file, revision)
+    path, *_ = (fetch.hub_file(repository, name, revision) for name in wanted)
+    model = _configured(_read(path), path.parent, path.parents[wanted[0].count("/")])
+    return model if file else replace(model, name=repository)
+
+
+def _hub_files(repository: str, file: str, revision: str | None) -> list[str]:
+    """The model's file, and those that belong to it. The hub is asked for them only once."""
+
+    def ask() -> bytes:
+        listed = fetch.hub_listing(repository, revision)
+        place = f"hf://{repository}" + f"@{revision}" * bool(revision)
+        chosen = file or exports.onnx_among(listed, place)
+        if not chosen or chosen.lower().endswith(exports.PYTORCH_SUFFIXES):
+            raise exports.for_repository(repository, revision, listed)
+        folders = ("", chosen[: chosen.rfind("/") + 1])
+        configs = {folder + name for folder in folders for name in (CONFIG, PREPROCESSOR)}
+        weights = (f"{chosen}_data", f"{chosen}.data")
+        more = (name for name in listed if name in configs or name.startswith(weights))
+        return json.dumps([chosen, *more]).encode()
+
     try:
+        return list(json.loads(Entry("listing", repository, file, revision).read_or_make(ask)))
+    except InputError:
+        if file.lower().endswith(".onnx") and fetch.is_downloaded(repository, revision, file):
+            return [file]  # on a machine that is offline, with a copy of the hub's cache
+        raise
+
+
+def _read(path: Path) -> ModelFile:
+    try:
+        if path.name.lower().endswith(exports.PYTORCH_SUFFIXES) and path.stat():
+            raise exports.for_weights(path, f"{path.name} is a PyTorch file.")
         return parse_model(path.name, path.read_bytes(), path.parent)
+    except InputError:
+        raise
     except (OSError, ValueError) as error:
         advice = catalogue.advice_for(str(path)) or "Check the path."
         raise InputError(
@@ -65,12 +138,10 @@ def _from_disk(path: Path) -> ModelFile:
         ) from None
 
 
-def _from_hub(repository: str, file: str, revision: str | None) -> ModelFile:
-    model = _from_disk(fetch.hub_file(repository, file, revision))
-    if "names" not in model.metadata and fetch.hub_has(repository, "config.json", revision):
-        with suppress(InputError, ValueError, KeyError, TypeError):
-            config = json.loads(fetch.hub_file(repository, "config.json", revision).read_bytes())
-            model.metadata["names"] = repr(config["id2label"])
+def _configured(model: ModelFile, *folders: Path) -> ModelFile:
+    """The graph's own metadata comes first, and then that of the nearest folder."""
+    for folder in dict.fromkeys(folders):
+        model = replace(model, metadata=metadata_in(folder) | model.metadata)
     return model
 
 
@@ -80,11 +151,8 @@ def parse_model(name: str, data: bytes, folder: Path | None = None) -> ModelFile
         raise InputError(f"The model {name} is empty. Export or download it again.")
     if data.startswith(b"version https://git-lfs"):
         raise InputError(f"{name} is a Git LFS pointer, not the model. Run: git lfs pull")
-    if name.lower().endswith(_PYTORCH_SUFFIXES):
-        raise InputError(
-            f"{name} is a PyTorch file. Export it to ONNX first; for an Ultralytics model: "
-            f"yolo export {shlex.quote(f'model={name}')} format=onnx dynamic=True"
-        )
+    if name.lower().endswith(exports.PYTORCH_SUFFIXES):
+        raise InputError(f"{name} is a PyTorch file. Download it, and give its path to learn more.")
     digest = hashlib.sha256(data)
     if name.lower().endswith(PLAN_SUFFIXES):
         metadata, plan = split_header(data)

@@ -82,7 +82,7 @@ def choose_labels(
                 "Give one name for each, in the order of the class numbers."
             )
         return _as_unicode(names)
-    if (names := _from_metadata(metadata)) and count in (None, len(names)):
+    if (names := names_in(metadata)) and count in (None, len(names)):
         return _as_unicode(names)
     could_be_80 = count is None and (not seen or (0 in seen.found and seen.highest < len(COCO)))
     if count == len(COCO) or could_be_80:
@@ -120,7 +120,7 @@ def _as_unicode(names: Sequence[str]) -> tuple[str, ...]:
     return tuple(name.encode(errors="backslashreplace").decode() for name in names)
 
 
-def _from_metadata(metadata: Mapping[str, str]) -> tuple[str, ...]:
+def names_in(metadata: Mapping[str, str]) -> tuple[str, ...]:
     try:
         return _in_order(ast.literal_eval(metadata["names"]))
     except (KeyError, ValueError, TypeError, SyntaxError, RecursionError, MemoryError):

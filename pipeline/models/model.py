@@ -1,5 +1,6 @@
 """A user's model, with all that was inferred about it."""
 
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -13,16 +14,26 @@ from pipeline.core.vocabulary import Vocabulary
 from pipeline.errors import InputError
 from pipeline.models import families
 from pipeline.models.calibration import Calibration
-from pipeline.models.families.base import Family, Signature
+from pipeline.models.families.base import EDGES, Family, Signature
 from pipeline.models.files import ModelFile
 from pipeline.models.labels import Stated
 
 LONG_SIDE = 640
 _LONGEST_UNSCALED = 1920
 UNITS = "pipeline/units"  # among the metadata of an engine that was built here
+NMS = "pipeline/nms"
 _STRIDE, STRIDE_FOUND = 32, "pipeline/stride"
 
 Sides = tuple[int | None, int | None]  # width and height, where the model fixes them
+
+
+class Nms(NamedTuple):
+    """The limits of the NMS that was cut off a graph."""
+
+    conf: float
+    iou: float
+    most: int
+    is_class_agnostic: bool
 
 
 class ModelOptions(NamedTuple):
@@ -59,9 +70,19 @@ class Model:
     units: tuple[bool, bool] | None = None  # `normalised` and `has_unseen_units`, if it was tried
 
     @property
+    def nms(self) -> Nms | None:
+        stored = self.file.metadata.get(NMS)
+        return Nms(*json.loads(stored)) if stored else None
+
+    @property
     def conf(self) -> float:
-        """Unless one is stated."""
-        return self.family.thresholds[0]
+        """The lowest score that is reported, unless the user states one."""
+        return max(self.family.thresholds[0], self.nms.conf if self.nms else 0)
+
+    @property
+    def iou(self) -> float:
+        """The overlap for NMS, unless the user states one."""
+        return self.nms.iou if self.nms else self.family.thresholds[1]
 
     @property
     def vocabulary(self) -> Vocabulary | None:
@@ -99,6 +120,8 @@ class Model:
             case BoxHead():
                 is_normalised, is_unseen = self.units or (head.normalised, False)
                 head = replace(head, normalised=is_normalised, has_unseen_units=is_unseen)
+                if nms := self.nms:
+                    head = replace(head, needs_nms=True, is_class_agnostic=nms.is_class_agnostic)
                 return replace(head, class_count=len(self.labels))
             case SemanticHead():
                 return replace(head, class_count=len(self.labels))
@@ -123,7 +146,10 @@ def choose_input_size(
     text = metadata.get("stride") or metadata.get(STRIDE_FOUND, "")
     stride = int(text) if text.isdecimal() else 0
     stride, long_side = max(stride, _STRIDE), max(trained, default=0) or LONG_SIDE
-    if family and family.usual_size:
+    if EDGES in metadata:
+        shortest, longest = json.loads(metadata[EDGES])
+        long_side = min(longest, shortest * max(picture) // min(picture)) if picture else shortest
+    if family and family.usual_size and EDGES not in metadata:
         usual = Size(long_side, long_side) if trained else family.usual_size
     else:
         if family and family.takes.fit == "pad":  # it looks at pictures in their own size

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.core.heads import BoxCoding, BoxHead, Selection
+from pipeline.core.heads import BoxHead, Selection
 from pipeline.core.overlaps import TWINS, are_mostly_twins, iou
 from pipeline.core.pictures import InputFormat, Size
 from pipeline.models import probe
@@ -24,7 +24,7 @@ class Doubt(NamedTuple):
     """The text goes on from the model's name."""
 
     text: str
-    is_fatal: bool = False
+    is_fatal: bool = False  # even if the user has named the family
 
 
 class Finding(NamedTuple):
@@ -39,7 +39,7 @@ class Finding(NamedTuple):
 
 def with_units(head: BoxHead, sample: Sample) -> BoxHead:
     """Pixels or fractions, as the boxes show."""
-    if head.coding == BoxCoding.GRID or not sample:
+    if head.grid or not sample:
         return head
     reach = np.abs(read_columns(sample, head.boxes, head.candidates, 4)).max(axis=1)
     if not reach.any():
@@ -61,7 +61,7 @@ def examine(head: BoxHead, sample: Sample, size: Size, takes: InputFormat) -> Fi
     elif are_mostly_twins(rows[:, :4], rows[:, 5]):
         doubt = Doubt(TWINS)
     elif (rows[:, 4] > 0.5).sum() > _TOO_MANY:
-        doubt = Doubt("finds dozens of objects in a photograph of three. See pipeline inspect.")
+        doubt = Doubt("finds dozens of objects in a photograph of three")
     shown = in_picture(rows, takes.place(probe.SIZE, size), probe.SIZE)
     hits = (iou(probe.OBJECTS, shown[:, :4]) > _A_HIT) * shown[:, 4]
     return Finding(takes, rows, doubt, float(hits.max(axis=1, initial=0).sum()))

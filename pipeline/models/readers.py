@@ -24,7 +24,7 @@ from pipeline.core.stream_settings import ClassRule
 from pipeline.kernels.tables import BOX_COLUMNS
 from pipeline.models.graphs import Outputs
 
-_SMALLEST_INVERSE_DEPTH = 1e-6
+_SMALLEST_DEPTH = 1e-6  # inverse or not
 
 
 def read_tensors(
@@ -50,7 +50,8 @@ def read_tensors(
                 fields = {"classes": _best_classes(shares, selection, rules)}
             case DepthHead(output):
                 maps = zip(outputs[output], placements, strict=False)
-                fields = {"depth": [_depth(*pair, size, selection) for pair in maps]}
+                shown = (_shown(values.squeeze(), place, size) for values, place in maps)
+                fields = {"depth": [_depth(head, own, selection.depth_scale) for own in shown]}
             case SemanticHead(positions):
                 ids = outputs["ids"][:count].reshape(count, *positions.shape)
                 maps = zip(ids, placements, strict=True)
@@ -124,12 +125,9 @@ def _best_classes(
     return [best[index] for index in range(len(rules))]
 
 
-def _depth(
-    inverse: NDArray[np.float32], placement: NDArray[np.int32], size: Size, selection: Selection
-) -> NDArray[np.float32]:
-    shown = _shown(inverse.squeeze(), placement, size)
-    depth = selection.depth_scale / np.maximum(shown, _SMALLEST_INVERSE_DEPTH)
-    return np.asarray(depth, np.float32)
+def _depth(head: DepthHead, values: NDArray[np.float32], scale: float) -> NDArray[np.float32]:
+    positive = np.maximum(values, _SMALLEST_DEPTH)
+    return np.asarray(scale / positive if head.is_inverse else scale * positive, np.float32)
 
 
 def _shown(values: NDArray[Any], placement: NDArray[np.int32], size: Size) -> NDArray[Any]:

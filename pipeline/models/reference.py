@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.core.heads import Activation, BoxCoding, BoxHead, Columns, Selection
+from pipeline.core.heads import Activation, BoxCoding, BoxHead, Columns, Grid, Selection
 from pipeline.core.pictures import Placement, Size
 
 Rows = NDArray[np.float64]  # x1, y1, x2, y2, score, class, and the candidate's number
@@ -44,14 +44,14 @@ def decode_boxes(
         scores = (1 + np.tanh(scores / 2)) / 2
         objectness = (1 + np.tanh(objectness / 2)) / 2 if head.objectness else 1
     classes = read(head.class_ids, 1)[:, 0] if head.class_ids else scores.argmax(axis=1)
-    best, boxes = scores.max(axis=1) * objectness, _corners(head, read(head.boxes, 4), size)
+    best, boxes = scores.max(axis=1) * objectness, _corners(head, outputs, size)
     rows = np.column_stack([boxes, best, classes, np.arange(len(best))])[best >= selection.conf]
     if selection.class_ids:
         rows = rows[np.isin(rows[:, 5], selection.class_ids)]
     rows = rows[np.argsort(-rows[:, 4], kind="stable")][:most]
     angles = np.degrees(read(head.angle, 1)[rows[:, 6].astype(int), 0]) if head.angle else None
     if head.needs_nms and len(rows):
-        rows = rows[np.sort(np.array(_nms(rows, angles, selection.iou), int))]
+        rows = rows[np.sort(np.array(_nms(head, rows, angles, selection.iou), int))]
     if head.angle:
         corners = points_of(head, outputs, rows, size, boxes)[..., :2]
         rows[:, :4] = np.hstack([corners.min(axis=1), corners.max(axis=1)])
@@ -64,7 +64,7 @@ def points_of(
     """The keypoints or corners of these rows: x, y and score, in the model's input."""
     chosen, read = rows[:, 6].astype(int), partial(read_columns, outputs, rows=head.candidates)
     if head.angle:
-        boxes = _corners(head, read(head.boxes, count=4), size) if boxes is None else boxes
+        boxes = _corners(head, outputs, size) if boxes is None else boxes
         turns = np.exp(1j * read(head.angle, count=1)[chosen])
         x1, y1, x2, y2 = np.hsplit(boxes[chosen], 4)
         halves = ((x2 - x1) * (-1, 1, 1, -1) + 1j * (y2 - y1) * (-1, -1, 1, 1)) / 2
@@ -76,9 +76,9 @@ def points_of(
     points[..., :each] = read(head.points.columns, count=count * each)[chosen].reshape(
         -1, count, each
     )
-    if head.coding == BoxCoding.GRID:
-        cells, strides = _cells(head, size)
-        points[..., :2] = (points[..., :2] + cells[chosen, None]) * strides[chosen, None]
+    if head.grid:
+        origins, units = _cells(head.grid, size)
+        points[..., :2] = origins[chosen, None] + points[..., :2] * units[chosen, None]
     return points * (*size, 1) if head.normalised else points
 
 
@@ -106,11 +106,12 @@ def in_picture(rows: Rows, placement: Placement, picture: Size) -> Rows:
     return np.hstack([corners[visible], rows[visible, 4:]])
 
 
-def _nms(rows: Rows, angles: Rows | None, iou: float) -> Sequence[int]:
+def _nms(head: BoxHead, rows: Rows, angles: Rows | None, iou: float) -> Sequence[int]:
+    classes = rows[:, 5] * (not head.is_class_agnostic)
     boxes, scores = np.hstack([rows[:, :2], rows[:, 2:4] - rows[:, :2]]), rows[:, 4].tolist()
     if angles is None:
         # Moved apart, so that boxes of different classes never overlap.
-        boxes[:, 0] += rows[:, 5] * (np.ptp(rows[:, :4]) + 1)
+        boxes[:, 0] += classes * (np.ptp(rows[:, :4]) + 1)
         return cv2.dnn.NMSBoxes(boxes.tolist(), scores, 0, iou)
     turned = [
         ((x + w / 2, y + h / 2), (w, h), angle)
@@ -118,7 +119,7 @@ def _nms(rows: Rows, angles: Rows | None, iou: float) -> Sequence[int]:
     ]
     kept: list[int] = []
     for index, box in enumerate(turned):
-        rivals = (turned[other] for other in kept if rows[other, 5] == rows[index, 5])
+        rivals = (turned[other] for other in kept if classes[other] == classes[index])
         if all(_turned_iou(box, rival) <= iou for rival in rivals):
             kept.append(index)
     return kept
@@ -131,16 +132,27 @@ def _turned_iou(a: Any, b: Any) -> float:
     return float(shared / max(math.prod(a[1]) + math.prod(b[1]) - shared, 1e-9))
 
 
-def _cells(head: BoxHead, size: Size) -> tuple[NDArray[Any], NDArray[Any]]:
-    grids = [np.mgrid[: size.height // s, : size.width // s][::-1] for s in head.strides]
-    cells = np.concatenate([grid.reshape(2, -1).T for grid in grids])
-    return cells, np.repeat(head.strides, [grid[0].size for grid in grids])[:, None]
+def _cells(grid: Grid, size: Size) -> tuple[NDArray[Any], NDArray[Any]]:
+    """For each candidate, in pixels: the point that its values start from, and their unit."""
+    levels = [np.mgrid[: size.height : s, : size.width : s][::-1] for s in grid.strides]
+    corners = np.concatenate([level.reshape(2, -1).T for level in levels]).repeat(grid.anchors, 0)
+    strides = np.repeat(grid.strides, [grid.anchors * level[0].size for level in levels])[:, None]
+    units = np.ones_like(strides) if grid.is_in_pixels else strides
+    return corners + strides / 2 * grid.is_from_centre, units
 
 
-def _corners(head: BoxHead, boxes: Rows, size: Size) -> Rows:
-    if head.coding == BoxCoding.GRID:
-        cells, strides = _cells(head, size)
-        boxes = np.hstack([boxes[:, :2] + cells, np.exp(boxes[:, 2:].clip(max=20))]) * strides
+def _corners(head: BoxHead, outputs: Outputs, size: Size) -> Rows:
+    boxes = read_columns(outputs, head.boxes, head.candidates, 4 * head.bins)
+    if head.bins > 1:
+        logits = boxes.reshape(-1, 4, head.bins)
+        shares = np.exp(logits - logits.max(axis=2, keepdims=True))
+        boxes = shares @ np.arange(head.bins) / shares.sum(axis=2)
+    if head.grid:
+        origins, units = _cells(head.grid, size)
+        if head.coding == BoxCoding.DISTANCES:
+            return np.hstack([origins - boxes[:, :2] * units, origins + boxes[:, 2:] * units])
+        sizes = np.exp(boxes[:, 2:].clip(max=20))
+        boxes = np.hstack([origins + boxes[:, :2] * units, sizes * units])
     if head.coding in (BoxCoding.GRID, BoxCoding.CENTRE):
         boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
     elif head.coding == BoxCoding.TOP_LEFT:

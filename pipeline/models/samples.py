@@ -21,7 +21,7 @@ from pipeline.models.families.base import UNIT_STRETCHED, Sample
 from pipeline.models.probe import probe_inputs
 from pipeline.runtime.cache import Entry
 
-_VERSION = 1  # raise it when the graph that is tried changes
+_VERSION = 2  # raise it when the graph that is tried changes
 _ODD_MULTIPLES = {32: 352, 64: 320, 128: 384}
 
 
@@ -59,8 +59,9 @@ class Samples:
             np.savez(content := io.BytesIO(), *(values[0] for values in outputs.values()))
             return content.getvalue()
 
-        stored = Entry("sample", _VERSION, self._digest, size, takes).read_or_make(make)
-        names = (output.name for output in self._graph.graph.output)
+        names = [output.name for output in self._graph.graph.output]
+        key = self._digest, names, len(self._graph.graph.node)
+        stored = Entry("sample", _VERSION, key, size, takes).read_or_make(make)
         return dict(zip(names, np.load(io.BytesIO(stored)).values(), strict=True))
 
     def stride(self) -> int:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pipeline.backends.checks.trial import try_slot
 from pipeline.backends.tensorrt.library import install_advice, load_library
+from pipeline.config.options import OPTIONS
 from pipeline.config.settings import Settings
 from pipeline.core.arrays import ArrayPicture
 from pipeline.core.heads import Selection
@@ -73,9 +74,12 @@ def load_model(settings: Settings, file: ModelFile | None = None) -> Model:
         ) from None
 
 
-def most_boxes(settings: Settings) -> int:
+def most_boxes(model: Model, settings: Settings) -> int:
     """For one frame. What is blurred must not depend on how many are reported."""
-    return max(settings.max_detections, MOST_BOXES if settings.blur else 0)
+    most = settings.max_detections
+    if model.nms and most == OPTIONS["max_detections"].default:
+        most = min(most, model.nms.most)
+    return max(most, MOST_BOXES if settings.blur else 0)
 
 
 def selection_of(model: Model, settings: Settings) -> Selection:
@@ -85,8 +89,8 @@ def selection_of(model: Model, settings: Settings) -> Selection:
         classes = ClassMap(model.labels, labels, renamed, settings.classes)
     rule = classes.rule(settings.conf, model.conf, is_tracked=settings.is_tracking)
     wanted = tuple(rule.model_classes.tolist()) if settings.classes else ()
-    limits = (most_boxes(settings), settings.top_k, settings.depth_scale)
-    iou = model.family.thresholds[1] if settings.iou is None else settings.iou
+    limits = (most_boxes(model, settings), settings.top_k, settings.depth_scale)
+    iou = model.iou if settings.iou is None else settings.iou
     return Selection(float(rule.table[:, 0].min()), iou, wanted, *limits)
 
 

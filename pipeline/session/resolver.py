@@ -112,8 +112,8 @@ class Resolver:
         motion = settings.motion and not self.blurred
         max_fps, keyframes = settings.max_fps, settings.keyframes
         running = other.settings if other else settings
-        iou = model.family.thresholds[1] if running.iou is None else running.iou
-        tiling = self._tiling(settings.region, settings.tile, iou, most_boxes(running))
+        iou = model.iou if running.iou is None else running.iou
+        tiling = self._tiling(settings.region, settings.tile, iou, most_boxes(model, running))
         return StreamSettings(
             rule, ignore, shapes, is_tracked, max_fps, motion, keyframes, tiling, ground, alerts
         )

@@ -194,7 +194,7 @@ class ModelRunner(Generic[P]):
         sure = found[found.confidence >= 0.25]
         if are_mostly_twins(sure.xyxy, sure.class_id):
             self._batches_to_watch = 0
-            log.warning("The model %s", TWINS)
+            log.warning("The model %s. See pipeline inspect.", TWINS)
 
     def _warn_of_cap(self, results: Results, regions: Sequence[Region[P]]) -> None:
         cap = results.rows.shape[1]

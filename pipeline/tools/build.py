@@ -12,6 +12,7 @@ from pipeline.backends.tensorrt.library import load_library
 from pipeline.config.settings import Settings
 from pipeline.core.pictures import Size
 from pipeline.errors import GpuUnavailableError, InputError, RunError
+from pipeline.models.families.base import INPUT_FORMAT
 from pipeline.models.files import PLAN_SUFFIXES
 from pipeline.models.model import UNITS, Model
 from pipeline.models.prepare import EngineOptions
@@ -53,7 +54,7 @@ def build_engine(settings: Settings, output: str | None) -> Path:
         "family": model.family.name,
         "character": "\n".join(model.letters),
         UNITS: json.dumps(model.units),
-        "input_format": model.takes.to_text(),
+        INPUT_FORMAT: model.takes.to_text(),
         "names": dict(enumerate(model.labels)),
         "platform": f"{library.name} {library.version} on {platform}",
     }

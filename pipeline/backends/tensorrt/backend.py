@@ -163,7 +163,7 @@ class TensorRtBackend:
     def cache_entry(self, size: Size) -> Entry:
         scales = self._model.calibration if self.recipe.precision == "int8" else None
         platform = (self.gpu.name, self._library.name, self._library.version, BUILD_VERSION)
-        return Entry("engine", self._model.file.digest, size, self.recipe, scales, platform)
+        return Entry("engine", self._model.file.key, size, self.recipe, scales, platform)
 
     def all_fp16_mark(self, size: Size) -> Entry:
         """It exists if the engine has passed its check with attention and norms in FP16."""

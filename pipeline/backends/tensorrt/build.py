@@ -18,7 +18,7 @@ from pipeline.runtime.cache import Entry
 from pipeline.runtime.terminal import activity
 
 # Part of every engine's cache key: raise it when a rewrite, a builder setting or the check changes.
-BUILD_VERSION = 3
+BUILD_VERSION = 4
 
 
 class BuildConfig(NamedTuple):
@@ -108,7 +108,10 @@ def _parse(parser: Any, graph: onnx.ModelProto, name: str) -> None:
 def _advice_on(graph: onnx.ModelProto) -> str | None:
     operators = {node.op_type for node in graph.graph.node}
     if operators & {"NonMaxSuppression", "NonZero"}:
-        return "Export it without NMS, which is done on the GPU here anyway, or use --device cpu."
+        return (
+            "Its NMS could not be cut off. Export it without NMS, which is done on the GPU here "
+            "anyway, or use --device cpu."
+        )
     if any(operator.startswith("QLinear") for operator in operators):
         return "Give the model as it was before it was quantised, or use --device cpu."
     return None

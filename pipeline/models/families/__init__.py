@@ -6,6 +6,7 @@ from pipeline.models.families.base import Family, Signature
 from pipeline.models.families.classify import CLASSIFY, EMBED, YOLO_CLASSIFY
 from pipeline.models.families.depth import DEPTH
 from pipeline.models.families.detr import DETR
+from pipeline.models.families.distances import NANODET, SCRFD
 from pipeline.models.families.end2end import END2END
 from pipeline.models.families.raw import RAW
 from pipeline.models.families.rtdetr import RTDETR
@@ -25,6 +26,8 @@ _DETECTORS = (
     END2END,
     YOLOX,
     YUNET,
+    SCRFD,
+    NANODET,
     DETR,
     RTDETR,
     RFDETR,
@@ -34,6 +37,7 @@ _DETECTORS = (
 _OTHERS = (CLASSIFY, YOLO_CLASSIFY, EMBED, SEMANTIC, DEPTH, TEXT, RAW)
 FAMILIES = {family.name: family for family in (*_DETECTORS, *_OTHERS)}
 _ALIASES = {"yolov3": YOLOV4, "yolov6": YOLOV5, "yolov7": YOLOV5, "yolo11": YOLOV8, "dfine": RTDETR}
+BY_TASK = {"depth": DEPTH, "semantic": SEMANTIC}  # as Ultralytics' metadata names them
 _ADVICE = (
     "Describe a detector with head:, for which pipeline inspect prints a start. From Python, "
     "family='raw' gives any model's tensors to your own code."
@@ -48,6 +52,8 @@ def named(name: str) -> Family:
 
 
 def likely(model: Signature) -> list[Family]:
+    if family := BY_TASK.get(model.metadata.get("task", "")):
+        return [family] if family.head(model) else []
     fitting = [f for f in FAMILIES.values() if f.head(model) and f.is_likely(model)]
     if YOLOV5 in fitting and "stride" in model.metadata:  # YOLOX's exporter writes no metadata
         return [YOLOV5]

@@ -1,5 +1,6 @@
 """What a model family must say about itself, and what it is told of a model."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -18,7 +19,10 @@ UNIT_LETTERBOXED = InputFormat(scale=1 / 255, fit="letterbox")
 CENTRED = InputFormat(scale=1 / 255, mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
 # What the graph shows, kept among the metadata so that an engine file can carry it too.
 ENDS_IN, HAS_CHANNELS_LAST = "pipeline/ends_in", "pipeline/channels_last"
-PICKS_ROWS = "pipeline/picks_rows"
+PICKS_ROWS, INPUT_NAME = "pipeline/picks_rows", "pipeline/input_name"
+# What the files beside a model say. `EDGES` are the most that its shorter and longer side may be.
+INPUT_FORMAT, INPUT_SIZE, EDGES = "input_format", "pipeline/input_size", "pipeline/edges"
+IS_METRIC, HAS_LOGITS_FOR_EACH = "pipeline/metric_depth", "pipeline/multi_label"
 MOST_ROWS_AFTER_NMS = 1000
 YOLO_GRIDS = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (16, 32))  # the strides in use
 
@@ -46,7 +50,7 @@ class Signature:
         return 0.99 < step < 16.1 and abs(self.size.height / step - height) <= 1
 
     def cells(self, strides: tuple[int, ...]) -> int:
-        return sum((self.size.width // s) * (self.size.height // s) for s in strides)
+        return sum(math.prod(self.size.in_cells(stride)) for stride in strides)
 
     def shows(self, output: str, test: Callable[[NDArray[np.float32]], object]) -> bool | None:
         """Whether the sample passes a test. None if there is no sample."""
@@ -70,6 +74,8 @@ class Family:
     is_last_resort: bool = False  # it is chosen unasked only if no other fits
     has_one_input_format: bool = True  # or else `takes` is only a guess
     thresholds: tuple[float, float] = (USUAL_CONF, USUAL_IOU)
+    # The format for one export, where the family's members differ in it.
+    adjust: Callable[[Signature, InputFormat], InputFormat] = lambda _, takes: takes
 
 
 def are_shares(values: NDArray[np.float32]) -> bool:

@@ -1,15 +1,24 @@
-"""Depth in the MiDaS style: one map of inverse depth, in the shape of the input."""
+"""Depth: one map in the shape of the input. It is inverse, as MiDaS', unless the task says not."""
 
 from pipeline.core.heads import DepthHead
+from pipeline.core.pictures import InputFormat
 from pipeline.models.families import semantic
-from pipeline.models.families.base import IMAGENET, Family, Signature
+from pipeline.models.families.base import IMAGENET, IS_METRIC, UNIT_STRETCHED, Family, Signature
 
 
 def _head(model: Signature) -> DepthHead | None:
     match list(model.shapes.items()):
         case [(name, (_, _) | (1, _, _) | (_, _, 1))]:
-            return DepthHead(name)
+            return DepthHead(name, not (_is_yolo(model) or IS_METRIC in model.metadata))
     return None
+
+
+def _is_yolo(model: Signature) -> bool:
+    return model.metadata.get("task") == "depth"
+
+
+def _adjust(model: Signature, takes: InputFormat) -> InputFormat:
+    return UNIT_STRETCHED if _is_yolo(model) else takes
 
 
 def _is_likely(model: Signature) -> bool:
@@ -28,4 +37,5 @@ DEPTH = Family(
     _is_likely,
     layout="a smooth map of values from 0 up",
     has_one_input_format=False,
+    adjust=_adjust,
 )

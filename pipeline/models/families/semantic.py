@@ -3,7 +3,18 @@
 import numpy as np
 
 from pipeline.core.heads import Choice, Positions, SemanticHead
-from pipeline.models.families.base import IMAGENET, Family, Signature, are_shares, are_whole
+from pipeline.core.pictures import InputFormat
+from pipeline.models.families.base import (
+    CENTRED,
+    HAS_CHANNELS_LAST,
+    IMAGENET,
+    INPUT_NAME,
+    UNIT_LETTERBOXED,
+    Family,
+    Signature,
+    are_shares,
+    are_whole,
+)
 
 _UNCOUNTED_CLASSES = 256
 
@@ -41,8 +52,21 @@ def is_likely(model: Signature) -> bool:
         is_matte = are_shares(values) and (np.abs(values - 0.5) > 0.45).mean() > 0.8
         return choice == Choice.STATED or bool(is_matte)
     adds_up = np.allclose(values.sum(axis=-1 if is_last else 0), 1, atol=0.01)
+    # A detector's grid joins channels of different kinds: scores, and the numbers of a box.
+    is_mixed = model.ends_in("Concat") or any(map(are_shares, np.moveaxis(values, -is_last, 0)))
     # Neither a picture, nor heat maps of keypoints, nor features after a ReLU.
-    return adds_up or (depth != 3 and bool(values.min() < -1))
+    return adds_up or (depth != 3 and bool(values.min() < -1) and not is_mixed)
+
+
+def _adjust(model: Signature, takes: InputFormat) -> InputFormat:
+    if model.metadata.get("task") == "semantic":
+        return UNIT_LETTERBOXED
+    if HAS_CHANNELS_LAST not in model.metadata:
+        return takes
+    # It comes from TensorFlow. Intel's models that were converted to that keep Caffe's name for
+    # their input, and its order of colours.
+    is_caffes = model.metadata.get(INPUT_NAME) == "data"
+    return CENTRED._replace(channels="bgr" if is_caffes else "rgb")
 
 
 SEMANTIC = Family(
@@ -52,4 +76,5 @@ SEMANTIC = Family(
     is_likely,
     layout="a class for each pixel",
     has_one_input_format=False,
+    adjust=_adjust,
 )

@@ -10,6 +10,7 @@ from pipeline.models.families.base import (
     IMAGENET,
     MOST_ROWS_AFTER_NMS,
     UNIT_LETTERBOXED,
+    YOLO_GRIDS,
     Family,
     Signature,
     are_corners,
@@ -17,12 +18,13 @@ from pipeline.models.families.base import (
     are_whole,
 )
 from pipeline.models.families.columns import values_of
+from pipeline.models.families.distances import are_undecoded
 
 
 def _head(model: Signature) -> BoxHead | None:
     shapes = {n: s for n, s in model.shapes.items() if s and "raw_" not in n and "anchor" not in n}
     tables = [name for name, shape in shapes.items() if len(shape) == 2 and shape[1] in (4, 5)]
-    if not tables:
+    if len({shapes[name][0] for name in tables}) != 1:  # none, or one for each of several grids
         return None
     name = max(tables, key=lambda n: ("box" in n.lower() or n == "dets", shapes[n][1] == 4))
     rows, width = shapes.pop(name)
@@ -63,6 +65,13 @@ def _with_scores(model: Signature, head: BoxHead, scores: Columns, count: int) -
     return replace(head, activation=Activation.SIGMOID) if values.max(1).min() < 0 else None
 
 
+def _is_likely(model: Signature) -> bool:
+    head = _head(model)
+    assert head
+    is_a_grid = any(head.candidates % model.cells(strides) == 0 for strides in YOLO_GRIDS)
+    return not (is_a_grid and are_undecoded(model, head.boxes))
+
+
 def _tensorflow_head(model: Signature) -> BoxHead | None:
     head = _head(model)
     return head and replace(head, coding=BoxCoding.Y_FIRST, normalised=True)
@@ -81,6 +90,7 @@ SPLIT = Family(
     "split",
     UNIT_LETTERBOXED,
     _head,
+    _is_likely,
     layout="boxes, and apart from them scores or classes",
     is_last_resort=True,
     has_one_input_format=False,

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from pipeline.config.head import parse_columns
-from pipeline.core.heads import Activation, BoxCoding, BoxHead, Columns, Points
+from pipeline.core.heads import Activation, BoxCoding, BoxHead, Columns, Grid, Points
 from pipeline.errors import InputError, nearest
 from pipeline.models.families.base import UNIT_LETTERBOXED, Family, Signature
 
@@ -15,6 +15,7 @@ _CODINGS = {
     "cxcywh": BoxCoding.CENTRE,
     "xywh": BoxCoding.TOP_LEFT,
     "yxyx": BoxCoding.Y_FIRST,
+    "distances": BoxCoding.DISTANCES,
 }
 _WIDTHS = {"boxes": 4, "objectness": 1, "class_ids": 1, "corners": 8, "angle": 1}
 
@@ -30,8 +31,10 @@ def _head(stated: Mapping[str, Any], model: Signature) -> BoxHead:
     sides = _sides(model, name)
     is_whole = (start, end) == (None, None) and 4 in sides
     rows = sides[0] * sides[1] // 4 if is_whole else max(sides)
+    grid = _grid(stated, model, sides) if "strides" in stated else None
+    rows = grid.anchors * model.cells(grid.strides) if grid else rows
     found = {
-        key: _columns(model, key, stated[key], rows)
+        key: _columns(model, key, stated[key], rows, may_have_bins=key == "boxes" and bool(grid))
         for key in ("scores", "keypoints", *_WIDTHS)
         if key in stated
     }
@@ -60,11 +63,25 @@ def _head(stated: Mapping[str, Any], model: Signature) -> BoxHead:
         at.get("class_ids"),
         Activation[stated.get("activation", "none").upper()],
         stated.get("box_units") == "fractions",
+        grid=grid,
+        bins=found["boxes"][1] // 4,
         needs_nms=stated.get("nms", True),
         softmax_span=(0, count) if shares_output else whole,
         points=points,
         angle=at.get("angle"),
     )
+
+
+def _grid(stated: Mapping[str, Any], model: Signature, sides: tuple[int, int]) -> Grid:
+    strides = tuple(stated["strides"])
+    cells = model.cells(strides)
+    if not (rows := next((side for side in sides if side % cells == 0), None)):
+        raise InputError(
+            f"head: at {model.size}, the strides {stated['strides']} make {cells} cells, but there "
+            f"are {max(sides)} boxes. Check strides, and list an output for each."
+        )
+    is_from_centre, units = stated.get("cell_origin") == "centre", stated.get("box_units")
+    return Grid(strides, rows // cells, is_from_centre, units == "pixels")
 
 
 def _sides(model: Signature, name: str) -> tuple[int, int]:
@@ -77,16 +94,20 @@ def _sides(model: Signature, name: str) -> tuple[int, int]:
     return first, second
 
 
-def _columns(model: Signature, key: str, text: str, rows: int) -> tuple[Columns, int]:
-    """And how many there are."""
-    name, start, end = (text, None, None) if text in model.shapes else parse_columns(text)
+def _columns(
+    model: Signature, key: str, text: str | list[str], rows: int, *, may_have_bins: bool = False
+) -> tuple[Columns, int]:
+    """The columns that `text` names, and how many there are."""
+    is_a_name = isinstance(text, str) and text in model.shapes
+    name, start, end = (str(text), None, None) if is_a_name else parse_columns(text)
     sides = _sides(model, name)
     if rows not in sides:
         raise InputError(f"head: {name} has no row for each of the {rows} boxes. Name another.")
     is_transposed = sides[0] != rows
     width = sides[not is_transposed]
     chosen = range(width)[start:end]
-    if not chosen or (end or 0) > width or len(chosen) != _WIDTHS.get(key, len(chosen)):
-        wanted = f"{key} needs {_WIDTHS.get(key, 'some')}"
+    fits = len(chosen) % 4 == 0 if may_have_bins else len(chosen) == _WIDTHS.get(key, len(chosen))
+    if not chosen or (end or 0) > width or not fits:
+        wanted = f"{key} needs {'a multiple of ' * may_have_bins}{_WIDTHS.get(key, 'some')}"
         raise InputError(f"head: {text} takes {len(chosen)} of {width} columns, and {wanted}.")
     return Columns(name, chosen[0], is_transposed), len(chosen)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.core.heads import BoxCoding, BoxHead, Columns
+from pipeline.core.heads import BoxCoding, BoxHead, Columns, Grid
 from pipeline.core.pictures import InputFormat
 from pipeline.models.families.base import Family, Signature, are_shares
 from pipeline.models.families.columns import lacks_objectness
@@ -31,7 +31,7 @@ def _head(model: Signature) -> BoxHead | None:
                 objectness=Columns(name, 4),
                 scores=Columns(name, 5),
                 coding=BoxCoding.CENTRE if is_decoded(model, name) else BoxCoding.GRID,
-                strides=STRIDES,
+                grid=None if is_decoded(model, name) else Grid(STRIDES),
             )
     return None
 

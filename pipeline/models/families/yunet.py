@@ -3,7 +3,7 @@
 import onnx
 from onnx import helper
 
-from pipeline.core.heads import BoxCoding, BoxHead, Columns, Points
+from pipeline.core.heads import BoxCoding, BoxHead, Columns, Grid, Points
 from pipeline.core.pictures import InputFormat
 from pipeline.models import graphs
 from pipeline.models.families.base import Family, Signature
@@ -41,7 +41,7 @@ def _head(model: Signature) -> BoxHead | None:
         return None
     boxes, scores, points = (Columns(_TABLE, start) for start in (0, 4, 5))
     return BoxHead(
-        rows, 1, boxes, scores, BoxCoding.GRID, strides=_STRIDES, points=Points(points, 5)
+        rows, 1, boxes, scores, BoxCoding.GRID, grid=Grid(_STRIDES), points=Points(points, 5)
     )
 
 

@@ -1,0 +1,160 @@
+"""What the JSON files beside a model from Hugging Face say of it: labels and preprocessing."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from pipeline.core.pictures import LARGEST_SIDE, InputFormat, Size
+from pipeline.errors import InputError, reason
+from pipeline.models.families.base import (
+    EDGES,
+    HAS_LOGITS_FOR_EACH,
+    INPUT_FORMAT,
+    INPUT_SIZE,
+    IS_METRIC,
+)
+
+CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
+_PIL_BICUBIC, _WARPED_FROM = 3, 384  # ConvNeXt's processor crops only below that size
+_METRIC_DEPTH = ("glpn", "zoedepth", "prompt_depth_anything")
+
+Struct = TypeVar("Struct", bound=msgspec.Struct)
+_Side = Annotated[int, Meta(ge=1, le=LARGEST_SIDE)]
+_Positive = Annotated[float, Meta(gt=0)]
+_Share = Annotated[float, Meta(gt=0, le=2)]
+_Mean = tuple[float, float, float]
+_Std = tuple[_Positive, _Positive, _Positive]
+
+
+class _Timm(msgspec.Struct):
+    """timm's `pretrained_cfg`. An export has these keys at the top level."""
+
+    input_size: Any = None
+    mean: Any = None
+    std: Any = None
+    crop_pct: _Share | None = None
+    crop_mode: str | None = None
+    interpolation: str | None = None
+    label_names: list[str] | None = None
+
+
+class Config(_Timm):
+    """`config.json`, of transformers or of timm."""
+
+    architecture: str | None = None  # timm's
+    architectures: list[str] | None = None
+    model_type: str | None = None
+    id2label: dict[int, str] | None = None
+    problem_type: str | None = None
+    depth_estimation_type: str | None = None
+    pretrained_cfg: _Timm | None = None
+
+
+class _Sides(msgspec.Struct):
+    """A size, as an image processor of transformers states it."""
+
+    width: _Side | None = None
+    height: _Side | None = None
+    shortest_edge: _Side | None = None
+    longest_edge: _Side | None = None
+
+    @property
+    def exact(self) -> Size | None:
+        return Size(self.width, self.height) if self.width and self.height else None
+
+
+class _Preprocessor(msgspec.Struct):
+    """`preprocessor_config.json`. Older ones give a size as one number."""
+
+    size: _Sides | _Side | None = None
+    max_size: _Side | None = None
+    do_center_crop: bool | None = None
+    crop_size: _Sides | _Side | None = None
+    crop_pct: _Share | None = None
+    resample: int | None = None
+    do_rescale: bool = True
+    rescale_factor: _Positive = 1 / 255
+    rescale_offset: bool = False  # EfficientNet's, like `include_top`
+    do_normalize: bool = True
+    image_mean: Any = None
+    image_std: Any = None
+    include_top: bool = False
+    do_flip_channel_order: bool = False
+
+
+def read_config(folder: Path) -> Config | None:
+    return _read(folder / CONFIG, Config)
+
+
+def metadata_in(folder: Path) -> dict[str, str]:
+    """Returns what a folder's JSON files say, as a model's metadata. They may be missing."""
+    config, facts = read_config(folder) or Config(), dict[str, str]()
+    timm = config.pretrained_cfg or config
+    if names := config.id2label or config.label_names or timm.label_names:
+        facts["names"] = repr(names)
+    if config.depth_estimation_type == "metric" or config.model_type in _METRIC_DEPTH:
+        facts[IS_METRIC] = "True"
+    if config.problem_type == "multi_label_classification":
+        facts[HAS_LOGITS_FOR_EACH] = "True"
+    preprocessor = _read(folder / PREPROCESSOR, _Preprocessor)
+    try:
+        if config.architecture and timm.mean:
+            return facts | _of_timm(timm)
+        return facts | (_of_transformers(preprocessor) if preprocessor else {})
+    except msgspec.ValidationError as error:
+        raise InputError(f"The preprocessing in {folder} is not valid: {error}.") from None
+
+
+def _read(path: Path, kind: type[Struct]) -> Struct | None:
+    try:
+        return msgspec.convert(json.loads(path.read_bytes()), kind, strict=False, str_keys=True)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise InputError(f"Cannot read {path}: {reason(error)}. Download it again.") from None
+
+
+def _of_timm(timm: _Timm) -> dict[str, str]:
+    _, height, width = msgspec.convert(timm.input_size, tuple[int, _Side, _Side])
+    mean, std = _normalisation(timm.mean, timm.std)
+    takes = InputFormat("rgb", 1 / 255, mean, std, "crop", crop=min(timm.crop_pct or 0.875, 1))
+    if timm.crop_mode == "squash":
+        takes = takes._replace(fit="stretch", crop=1.0)
+    takes = takes._replace(resize="cubic" if timm.interpolation == "bicubic" else "linear")
+    return {INPUT_FORMAT: takes.to_text(), INPUT_SIZE: str(Size(width, height))}
+
+
+def _of_transformers(stated: _Preprocessor) -> dict[str, str]:
+    takes = InputFormat(
+        channels="bgr" if stated.do_flip_channel_order else "rgb",
+        scale=stated.rescale_factor if stated.do_rescale else 1.0,
+        resize="cubic" if stated.resample == _PIL_BICUBIC else "linear",
+    )
+    if stated.do_normalize and stated.image_mean is not None:
+        (r, g, b), std = _normalisation(stated.image_mean, stated.image_std)
+        shift, power = stated.rescale_offset, 1 + stated.include_top
+        std = std[0] ** power, std[1] ** power, std[2] ** power
+        takes = takes._replace(mean=(r + shift, g + shift, b + shift), std=std)
+    sides, crop = _sides(stated.size), _sides(stated.crop_size).exact
+    shortest = sides.shortest_edge or sides.height
+    size, facts = sides.exact or (Size(shortest, shortest) if shortest else None), {}
+    if stated.do_center_crop and crop:
+        size, takes = crop, takes._replace(fit="crop", crop=min(crop.height / (shortest or 1), 1))
+    elif stated.crop_pct and shortest and shortest < _WARPED_FROM:
+        takes = takes._replace(fit="crop", crop=min(stated.crop_pct, 1))
+    elif shortest and (longest := sides.longest_edge or stated.max_size):
+        size, facts = None, {EDGES: json.dumps([shortest, longest])}
+    return facts | {INPUT_FORMAT: takes.to_text()} | ({INPUT_SIZE: str(size)} if size else {})
+
+
+def _sides(size: _Sides | int | None) -> _Sides:
+    return size if isinstance(size, _Sides) else _Sides(size, size)
+
+
+def _normalisation(mean: Any, std: Any) -> tuple[_Mean, _Std]:
+    """One number stands for all three colours."""
+    lists = (own if isinstance(own, list) else [own] for own in (mean, std))
+    return msgspec.convert([own * (3 if len(own) == 1 else 1) for own in lists], tuple[_Mean, _Std])
