@@ -45,8 +45,10 @@ def time_layers(
 
 def _escape_names(graph: onnx.GraphProto) -> None:
     """ONNX Runtime 1.30 puts names into its JSON as they are. Fused layers take a tensor's."""
-    for value in (*graph.input, *graph.output, *graph.initializer, *graph.value_info):
+    for value in (*graph.input, *graph.output, *graph.value_info):
         value.name = quote(value.name)
+    for weights in graph.initializer:
+        weights.name = quote(weights.name)
     for node in graph.node:
         node.name = quote(node.name)
         node.input[:], node.output[:] = list(map(quote, node.input)), list(map(quote, node.output))

@@ -24,7 +24,7 @@ _COMMANDS = {
     "inspect": ("inspection", "inspect"),
     **{name: (name, name) for name in ("build", "calibrate", "verify")},
     "eval": ("evaluate", "evaluate"),
-    "doctor": ("doctor", "doctor"),
+    **{name: (name, name) for name in ("compare", "dataset", "doctor")},
 }
 
 

@@ -2,21 +2,30 @@
 
 import inspect
 from collections.abc import Callable
+from pathlib import PurePath
 from typing import Annotated, Any, TypeVar
 
 import typer
 
 from pipeline.config import options
-from pipeline.config.fields import Option
 from pipeline.config.loading import load_settings
 from pipeline.config.options import OPTIONS
 from pipeline.config.settings import Settings
+from pipeline.config.urls import without_secrets
+from pipeline.errors import InputError
+from pipeline.outputs.paths import numbered
 
 Command = TypeVar("Command", bound=Callable[..., None])
+
+
+class ForEachModel(str):
+    """The name of a setting whose flag is given once for all models, or once for each."""
+
 
 MODEL = ("family", "input_size", "labels")
 ENGINE = ("device", "precision", "calibration", "batch", "min_batch", "opt_batch", "workspace")
 SELECTION = ("conf", "iou", "classes", "max_detections")
+EACH_MODEL = tuple(map(ForEachModel, ("model", "precision", "calibration", *MODEL)))
 DRAWING, ENCODING, FUNCTIONS = options.DRAWING, options.ENCODING, options.FUNCTIONS
 READING, TRACKING = options.READING, options.TRACKING
 
@@ -60,7 +69,7 @@ def with_flags(*names: str, **about: str) -> Callable[[Command], Command]:
         keywords = [p for p in own if p.kind is p.KEYWORD_ONLY]
         parameters = [
             *arguments,
-            *(_parameter(OPTIONS[name], about.get(name)) for name in names),
+            *(_parameter(name, about.get(name)) for name in names),
             *keywords,
         ]
         command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
@@ -78,6 +87,28 @@ def settings_from(config: str | None, flags: dict[str, Any], **arguments: Any) -
     return load_settings(config, {name: value or None for name, value in arguments.items()} | given)
 
 
+def settings_for_each(
+    config: str | None, flags: dict[str, Any], **arguments: Any
+) -> dict[str, Settings]:
+    """Returns each model's settings, under a name that tells it from the others."""
+    lists = {str(name): flags[name] or [None] for name in EACH_MODEL}
+    lists["precision"] = [v for own in flags["precision"] or () for v in own.split(",")] or [None]
+    count = max(map(len, lists.values()))
+    if odd := next((name for name, own in lists.items() if len(own) not in (1, count)), None):
+        raise InputError(f"Give {_flag(odd)} once, or once for each of the {count} models.")
+    rows = [{name: own[n % len(own)] for name, own in lists.items()} for n in range(count)]
+    each = [settings_from(config, flags | row, **arguments) for row in rows]
+    whole = [without_secrets(settings.model or "default") for settings in each]
+    short = [PurePath(model).name for model in whole]
+    models = short if len(set(short)) == len(set(whole)) else whole  # all training leaves best.onnx
+    differing = [name for name, own in lists.items() if len(set(own)) > 1 and name != "model"]
+    named: dict[str, Settings] = {}
+    for model, row, settings in zip(models, rows, each, strict=True):
+        name = " ".join([model, *(row[key] for key in differing if models.count(model) > 1)])
+        named[next(own for own in numbered(name) if own not in named)] = settings
+    return named
+
+
 def model_and_sources(first: str | None, rest: list[str] | None, flags: dict[str, Any]) -> Any:
     """For commands whose first argument is the model, unless -m names it."""
     if flags["model"] is None and not flags.get("find"):
@@ -89,10 +120,13 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _parameter(option: Option, about: str | None) -> inspect.Parameter:
+def _parameter(name: str, about: str | None) -> inspect.Parameter:
+    option, is_for_each = OPTIONS[name], isinstance(name, ForEachModel)
     names = filter(None, (_flag(option.name), option.short_flag))
     default = f" Default: {option.default}." if option.default else ""
-    kind: Any = bool if option.default is False else list[str] if option.is_repeated else str
+    default += " Repeat it for each model." * is_for_each
+    is_repeated = option.is_repeated or is_for_each
+    kind: Any = bool if option.default is False else list[str] if is_repeated else str
     flag = typer.Option(
         *names,
         help=about or option.description + default,

@@ -12,11 +12,13 @@ from rich import progress
 from rich.text import Text
 
 from pipeline.api import Pipeline
+from pipeline.cli.messages import EXIT_DAMAGED, EXIT_INTERRUPTED
 from pipeline.config.settings import Settings
 from pipeline.core.results import Batch
 from pipeline.runtime.terminal import console
 
 if TYPE_CHECKING:
+    from pipeline.session.setup import Setup
     from pipeline.site.site import Site
 
 
@@ -61,6 +63,27 @@ def frame_progress(title: str, total: int | None) -> Iterator[Callable[..., None
         disable=not console.is_terminal,
     ) as bar:
         yield partial(bar.advance, bar.add_task("", total=total))
+
+
+def go_through(
+    title: str, setup: "Setup", run: Callable[[Callable[[int], None]], None]
+) -> tuple[list[str], int]:
+    """Runs with a bar. Returns warnings of what was not read, and the exit status for them."""
+    warnings, status = [], 0
+    try:
+        with frame_progress(title, setup.expected_frames()) as advance:
+            run(advance)
+    except KeyboardInterrupt:
+        warnings.append("It was interrupted, so this covers only the frames until then.")
+        status = EXIT_INTERRUPTED
+    if damaged := [name for name, own in setup.streams.statistics.items() if own.is_damaged]:
+        warnings.append(not_read_whole(damaged))
+    return warnings, status or EXIT_DAMAGED * bool(damaged)
+
+
+def not_read_whole(names: list[str]) -> str:
+    more = f" and {len(names) - 8:,} more" * (len(names) > 8)
+    return f"Could not be read whole: {', '.join(names[:8])}{more}."
 
 
 class CommandPipeline(Pipeline):

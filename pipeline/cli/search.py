@@ -17,7 +17,7 @@ from pipeline.cli.messages import (
     say,
     show,
 )
-from pipeline.cli.progress import frame_progress
+from pipeline.cli.progress import frame_progress, not_read_whole
 from pipeline.cli.signals import interrupt_on_sigterm
 from pipeline.config.phrases import check_find
 from pipeline.config.suffixes import check_format
@@ -87,9 +87,7 @@ def search(
         looked = f"in {counted(scan.frame_count, 'frame')} of {counted(scan.file_count, 'file')}"
         summary = f"Found {counted(moments.count, 'moment')} {looked}."
         if scan.damaged:
-            more = f" and {len(scan.damaged) - 8:,} more" * (len(scan.damaged) > 8)
-            names = ", ".join(scan.damaged[:8]) + more
-            warnings.append(f"Could not be read whole: {names}. Moments may be missing.")
+            warnings.append(f"{not_read_whole(scan.damaged)} Moments may be missing.")
         if moments.count > len(best):
             summary += f" These are the best {len(best):,}; --top gives more."
         elif not best:

@@ -45,6 +45,17 @@ def show_table(names: Sequence[str], rows: list[list[Any]], if_empty: str) -> No
     show("\n".join("  ".join(cells).rstrip() for cells in zip(*columns, strict=True)))
 
 
+def show_columns(*tables: Sequence[Sequence[str]]) -> None:
+    """Shows tables of figures. The first column of each names its rows."""
+    texts = []
+    for table in tables:
+        rows = [[harmless(cell).replace("\n", " ") for cell in row] for row in table]
+        first, *widths = (max(map(len, cells)) for cells in zip(*rows, strict=True))
+        lines = ([name.ljust(first), *map(str.rjust, cells, widths)] for name, *cells in rows)
+        texts.append("\n".join(map("  ".join, lines)))
+    show("\n\n".join(texts))
+
+
 def check_export(inputs: Sequence[str], jsonl: str | None, csv: str | None) -> None:
     if jsonl and csv:
         raise InputError("Give --jsonl or --csv, not both.")

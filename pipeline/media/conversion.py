@@ -24,6 +24,8 @@ _YUV = ("yuv", "yuyv", "nv", "p0", "p2", "p4", "uyvy", "yvyu", "y2")
 
 Timed = tuple[av.VideoFrame, float]
 _SMALLEST_SIDE = 16
+_SLIVER = 0.25  # of the range: as much as a sensor of 14 bits can fill
+_STUCK_SHARE = 0.001  # of the pixels, at each end
 
 
 def scaler_rgb(frame: av.VideoFrame, pixel_format: str) -> NDArray[Any]:
@@ -53,6 +55,8 @@ class Converter:
             return self._tone_mapped(frame)
         if name in CHANNELS or name == "cuda":
             return frame
+        if _has_measurements(frame.format):
+            return self._measured(frame)
         if frame.format.has_palette or any(part.is_alpha for part in frame.format.components):
             return _over_black(frame)
         if name.startswith(_YUV):
@@ -66,6 +70,11 @@ class Converter:
 
     def _as(self, frame: av.VideoFrame, pixel_format: str, **colour: Any) -> av.VideoFrame:
         return self._scaler.reformat(frame, format=pixel_format, threads=self._threads, **colour)
+
+    def _measured(self, frame: av.VideoFrame) -> av.VideoFrame:
+        is_grey = frame.format.name.startswith("gray")
+        values = self._as(frame, "gray16le" if is_grey else "rgb48le").to_ndarray()
+        return av.VideoFrame.from_ndarray(as_bytes(values), "gray" if is_grey else "rgb24")
 
     def _tone_mapped(self, frame: av.VideoFrame) -> av.VideoFrame:
         transfer, is_wide_gamut = HDR[frame.color_trc], frame.color_primaries != _BT709
@@ -83,6 +92,30 @@ class Converter:
         for band in [self._workers.submit(partial(kernel, rows)) for rows in pairwise(bounds)]:
             band.result()
         return sdr
+
+
+def as_bytes(pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    """Scales deeper values to 8 bits. Those that are no brightness are stretched to be seen.
+
+    A thermal or a raw sensor fills a sliver of 16 bits, and floats may be degrees or metres.
+    """
+    black, white = 0.0, 1.0 if pixels.dtype.kind == "f" else float(np.iinfo(pixels.dtype).max)
+    some = pixels[::2, ::2]
+    some = some[np.isfinite(some)]
+    if some.size and some.min() < some.max():
+        low, high = np.quantile(some, (_STUCK_SHARE, 1 - _STUCK_SHARE)).tolist()
+        low, high = (low, high) if low < high else (float(some.min()), float(some.max()))
+        if high - low < _SLIVER * white or high > 2 * white or low < -_SLIVER * white:
+            black, white = low, high
+    scaled = (np.nan_to_num(pixels.astype(np.float32), nan=black) - black).clip(0, white - black)
+    return np.asarray((scaled * (255 / (white - black))).round(), np.uint8)
+
+
+def _has_measurements(kind: av.VideoFormat) -> bool:
+    """Grey or RGB of over 8 bits, as sensors give. Video for people to watch is YUV."""
+    parts = kind.components
+    is_plain = kind.name.startswith(("gray", "rgb48", "bgr48")) and "f" not in kind.name
+    return is_plain and parts[0].bits > 8
 
 
 def _padded_planes(frame: av.VideoFrame, dtype: DTypeLike) -> tuple[NDArray[Any], ...]:

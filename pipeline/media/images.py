@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from pipeline.errors import SourceError, reason
 from pipeline.media.containers import check_size, open_video
+from pipeline.media.conversion import as_bytes
 
 _TIFF = re.compile(rb"II[*+]\0|MM\0[*+]")
 _HEAD_BYTES = 32
@@ -88,10 +89,10 @@ def _by_opencv(content: bytes, start: int, end: int) -> list[NDArray[Any]]:
 
 def _as_frame(path: str, pixels: NDArray[Any]) -> av.VideoFrame:
     check_size(path, pixels.shape[1], pixels.shape[0])
+    if pixels.ndim == 3 and pixels.shape[2] < 3:
+        pixels = pixels[..., 0]
     if pixels.dtype != np.uint8:
-        white = 1.0 if pixels.dtype.kind == "f" else np.iinfo(pixels.dtype).max
-        pixels = (np.nan_to_num(pixels) * (255 / white)).round().clip(0, 255).astype(np.uint8)
-    if pixels.ndim == 2 or pixels.shape[2] < 3:
-        grey = pixels if pixels.ndim == 2 else pixels[..., 0]
-        return av.VideoFrame.from_ndarray(np.ascontiguousarray(grey), "gray")
+        pixels = as_bytes(pixels)
+    if pixels.ndim == 2:
+        return av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "gray")
     return av.VideoFrame.from_ndarray(pixels, "bgr24" if pixels.shape[2] == 3 else "bgra")

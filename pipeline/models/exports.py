@@ -6,13 +6,17 @@ from pathlib import Path, PurePosixPath
 
 from pipeline.errors import InputError
 from pipeline.models import default
-from pipeline.models.hub_config import CONFIG, Config, read_config
+from pipeline.models.hub_config import CONFIG, read_config
 
 PYTORCH_SUFFIXES = (".pt", ".pth", ".torchscript", ".ckpt", ".safetensors", "pytorch_model.bin")
 _USUAL = ("model.onnx", "onnx/model.onnx")
 _MOST_LISTED = 8
 # The exporter would replace packages that the pipeline needs, so it gets its own environment.
 _INSTALL = "python3 -m venv exporter && exporter/bin/pip install 'optimum-onnx[onnxruntime]' timm"
+_WITH_TIMM = (
+    'import sys, timm; d = sys.argv[1]; m = timm.create_model("local-dir:" + d, pretrained=True); '
+    'timm.utils.onnx_export(m, d + "/model.onnx", batch_size=1)'
+)
 _TASKS = {
     "ForImageClassification": "image-classification",
     "ForObjectDetection": "object-detection",
@@ -65,9 +69,15 @@ def for_weights(path: Path, problem: str) -> InputError:
         command = _with_ultralytics(path)
         return InputError(f"{problem} If it is an Ultralytics model, export it:\n  {command}")
     config = read_config(path.parent)
-    if config and (config.architecture or config.model_type):
+    folder = str(path.parent)
+    if config and config.architecture:  # timm's, which Optimum takes only from the hub
+        return InputError(_advice(problem, folder, ["python", "-c", _WITH_TIMM, folder]))
+    if config and config.model_type:
+        # Optimum asks the hub for a repository's task, and must be told a folder's.
+        kind = (config.architectures or [""])[0]
+        task = next((task for end, task in _TASKS.items() if end in kind), "feature-extraction")
         target = f"{path.parent.resolve().name}-onnx"
-        return InputError(_with_optimum(problem, str(path.parent), target, *_options(config)))
+        return InputError(_with_optimum(problem, folder, target, "--task", task))
     return InputError(
         f"{problem} If it is from Hugging Face, give its repository, or its folder with {CONFIG}. "
         "Otherwise export it with torch.onnx.export, which needs the model's code."
@@ -79,16 +89,12 @@ def _with_ultralytics(weights: Path | PurePosixPath) -> str:
 
 
 def _with_optimum(problem: str, source: str, target: str, *options: str) -> str:
-    export = shlex.join(["export", "onnx", "--model", source, *options, target])
+    command = ["optimum-cli", "export", "onnx", "--model", source, *options, target]
+    return _advice(problem, target, command)
+
+
+def _advice(problem: str, target: str, command: list[str]) -> str:
     return (
         f"{problem} Export it, and then give -m {shlex.quote(target)}:\n"
-        f"  {_INSTALL}\n  exporter/bin/optimum-cli {export}"
+        f"  {_INSTALL}\n  exporter/bin/{shlex.join(command)}"
     )
-
-
-def _options(config: Config) -> list[str]:
-    """The exporter asks the hub for a repository's task, and must be told a folder's."""
-    if config.architecture:
-        return ["--library", "timm", "--task", "image-classification"]
-    kind = (config.architectures or [""])[0]
-    return ["--task", next((t for end, t in _TASKS.items() if end in kind), "feature-extraction")]

@@ -210,7 +210,7 @@ def _applied(model: Model, head: BoxHead, cut: _Cut) -> Model:
     def add(operator: str, *inputs: str | list[int], **attributes: Any) -> str:
         name = f"pipeline/uncut/{len(graph.node)}"
         names = [
-            own if isinstance(own, str) else graphs.add_constant(graph, f"{name}/n", np.int64(own))
+            own if isinstance(own, str) else graphs.add_constant(graph, f"{name}/n", np.array(own))
             for own in inputs
         ]
         graph.node.append(helper.make_node(operator, names, [name], **attributes))

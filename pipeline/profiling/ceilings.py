@@ -11,8 +11,7 @@ from functools import partial
 from itertools import cycle, islice
 from typing import Any, cast
 
-from pipeline.core.pictures import Size
-from pipeline.core.protocols import Backend, Picture, PictureWriter, Region, Slot, Source
+from pipeline.core.protocols import Backend, Picture, PictureWriter, Source
 from pipeline.core.results import Frame
 from pipeline.errors import InputError, SourceError
 from pipeline.media import native
@@ -21,7 +20,7 @@ from pipeline.profiling.bench import Bench
 from pipeline.profiling.stills import HostPicture, to_and_fro
 from pipeline.profiling.stopwatch import GPU_STAGES, Stopwatch
 from pipeline.runtime.statistics import StreamStatistics
-from pipeline.session.backend import LoadedBackend
+from pipeline.session.speed import engine_fps
 from pipeline.site.site import Site
 from pipeline.stages.flow import Flow
 from pipeline.stages.produce import ReadOptions
@@ -53,40 +52,6 @@ def ceilings(
     if not any(own.is_live for own in plan.streams):
         found["decode"] = decode_fps(bench, seconds) / every
     return found
-
-
-def engine_fps(
-    ready: LoadedBackend, size: Size, stills: Sequence[Picture], seconds: float
-) -> float:
-    """With full batches. On a GPU, that includes picking the boxes."""
-    slots = ready.slots[size][: None if ready.gpu else ready.backend.infer_threads]
-    with ready.backend.activate():
-        buffers = [ready.backend.make_buffer() for _ in stills[: slots[0].capacity]]
-        for buffer, still in zip(buffers, stills, strict=False):
-            buffer.fill(still)
-        for slot in slots:
-            slot.load([Region(buffer, None) for buffer in islice(cycle(buffers), slot.capacity)])
-            slot.run()
-            slot.wait()
-        for buffer in buffers:
-            buffer.clear()
-    if not ready.gpu:
-        with ThreadPoolExecutor(len(slots)) as threads:
-            return sum(threads.map(lambda slot: _keep_running([slot], seconds), slots))
-    with ready.backend.activate():
-        return _keep_running(slots, seconds)
-
-
-def _keep_running(slots: Sequence[Slot], seconds: float) -> float:
-    frames, start = 0, time.monotonic()
-    while not frames or time.monotonic() - start < seconds:
-        for slot in slots:
-            slot.wait()
-            slot.run()
-            frames += slot.capacity
-    for slot in slots:
-        slot.wait()
-    return frames / (time.monotonic() - start)
 
 
 def decode_fps(bench: Bench, seconds: float) -> float:

@@ -13,11 +13,11 @@ from pipeline.config.settings import Settings
 from pipeline.errors import InputError, PipelineError
 from pipeline.profiling import diagnosis
 from pipeline.profiling.bench import Bench
-from pipeline.profiling.ceilings import engine_fps
 from pipeline.profiling.diagnosis import Profile, name_of
 from pipeline.profiling.measure import measure
 from pipeline.profiling.stills import HostPicture
 from pipeline.runtime.terminal import activity
+from pipeline.session.speed import engine_fps
 
 _COMPARED_PICTURES = 8
 _LONGEST_PASS = 2  # for the slowest variant, in units of the profile's own time

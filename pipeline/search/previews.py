@@ -1,7 +1,6 @@
 """What the page shows of a moment: a thumbnail, and a clip where a browser cannot play the file."""
 
 import io
-from collections.abc import Generator
 from contextlib import closing, suppress
 from fractions import Fraction
 from pathlib import Path
@@ -12,16 +11,14 @@ import numpy as np
 
 from pipeline.core.detections import Detections
 from pipeline.core.pictures import RGB, Size
-from pipeline.core.protocols import TIME_SLACK_S, Picture
+from pipeline.core.protocols import Picture
 from pipeline.core.results import Frame
 from pipeline.errors import SourceError
 from pipeline.media.containers import open_video
 from pipeline.render.painter import Painter
 from pipeline.render.style import Style
 from pipeline.search.moments import Moment
-from pipeline.sources.discover import FileSource
-from pipeline.sources.file.video import VideoFile
-from pipeline.sources.images import Images
+from pipeline.sources.discover import pictures_from
 
 _THUMBNAIL, _CLIP = Size(480, 480), Size(640, 640)
 _CLIP_S, _SHORTEST_STEP_S = 6.0, 0.06
@@ -51,7 +48,7 @@ def start_in_a_browser(path: str) -> float | None:
 
 def thumbnail(moment: Moment, path: str, *, is_video: bool) -> bytes:
     """A JPEG of the best frame, with its box. Empty if the file can no longer be read."""
-    with closing(_pictures(path, moment.time, is_video=is_video)) as pictures:
+    with closing(pictures_from(path, moment.time, is_video=is_video)) as pictures:
         for picture in pictures:
             size = picture.layout.size
             small = _resized(picture, size.within(_THUMBNAIL))
@@ -66,7 +63,10 @@ def thumbnail(moment: Moment, path: str, *, is_video: bool) -> bytes:
 def clip(moment: Moment, path: str) -> bytes:
     """A small MP4 of some seconds from the best frame on, without sound."""
     file, last_s = io.BytesIO(), -_SHORTEST_STEP_S
-    with av.open(file, "w", "mp4") as container, closing(_pictures(path, moment.time)) as pictures:
+    with (
+        av.open(file, "w", "mp4") as container,
+        closing(pictures_from(path, moment.time)) as pictures,
+    ):
         options = {"preset": "veryfast", "crf": "28", "bf": "0"}
         video = container.add_stream("libx264", 15, options=options, time_base=_MILLISECOND)
         for index, picture in enumerate(pictures):
@@ -83,14 +83,6 @@ def clip(moment: Moment, path: str) -> bytes:
         if last_s >= 0:
             container.mux(video.encode(None))
     return file.getvalue()
-
-
-def _pictures(path: str, start: float, *, is_video: bool = True) -> Generator[Picture]:
-    """They end where the file can be read no further."""
-    with suppress(SourceError):
-        source: FileSource = VideoFile(path, path) if is_video else Images([path], path)
-        source.seek(max(0, start - TIME_SLACK_S))
-        yield from source.pictures(lambda _: None)
 
 
 def _resized(picture: Picture, size: Size) -> np.ndarray:

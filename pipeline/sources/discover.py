@@ -5,8 +5,9 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,6 +15,7 @@ from pipeline.config.cameras import CameraSettings
 from pipeline.config.suffixes import IMAGE_SUFFIXES, RESULTS_SUFFIX, VIDEO_SUFFIXES
 from pipeline.config.text import printable
 from pipeline.config.urls import without_secrets
+from pipeline.core.protocols import TIME_SLACK_S, Picture
 from pipeline.errors import InputError, SourceError, reason
 from pipeline.runtime.host import core_count
 from pipeline.sources.camera.address import Address, is_camera
@@ -103,6 +105,14 @@ def open_sources(
     if not may_all_fail and all(isinstance(source, SourceError) for source in sources):
         raise none_readable(list(map(str, sources)))
     return sources
+
+
+def pictures_from(path: str, start: float, *, is_video: bool = True) -> Generator[Picture]:
+    """Opens one file anew, at a time. Its pictures end where it can be read no further."""
+    with suppress(SourceError):
+        source: FileSource = VideoFile(path, path) if is_video else Images([path], path)
+        source.seek(max(0, start - TIME_SLACK_S))
+        yield from source.pictures(lambda _: None)
 
 
 def none_readable(faults: Sequence[str]) -> InputError:

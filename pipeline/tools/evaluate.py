@@ -24,7 +24,9 @@ _METRICS = ("AP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large")
 _DETAILS = (("mask", "mask", "segmentation", "segm"), ("keypoint", *["keypoints"] * 3))
 _COCO_KEYPOINTS = 17
 
-Figures = dict[str, float | None]
+BY_CLASS = "AP_by_class"
+
+Figures = dict[str, Any]  # a number or None for each, and under BY_CLASS a mapping of those
 
 
 class _Image(msgspec.Struct):
@@ -103,7 +105,8 @@ class Evaluation:
         if isinstance(head, SemanticHead):
             return self._overlaps(frames, labelled)
         found = [box for frame in frames for box in self._boxes(frame)]
-        figures = dict(zip(_METRICS, self._precisions(labelled, found, "bbox"), strict=False))
+        overall, by_class = self._precisions(labelled, found, "bbox")
+        figures: Figures = dict(zip(_METRICS, overall, strict=False))
         for name, detail, key, kind in _DETAILS:
             if detail not in head.details:
                 continue
@@ -113,20 +116,29 @@ class Evaluation:
                 log.warning("Only COCO's 17 keypoints can be scored, so the boxes alone are.")
             else:
                 own = [{k: v for k, v in box.items() if k != "bbox"} for box in found if key in box]
-                first, second, *_ = self._precisions(labelled, own, kind)
+                (first, second, *_), _ = self._precisions(labelled, own, kind)
                 figures |= {f"{name}_AP": first, f"{name}_AP50": second}
-        return figures
+        return figures | {BY_CLASS: by_class}
 
-    def _precisions(self, labelled: Any, found: list[Any], kind: str) -> list[float | None]:
+    def _precisions(
+        self, labelled: Any, found: list[Any], kind: str
+    ) -> tuple[list[float | None], dict[str, float]]:
+        """Returns COCO's figures, and the AP of each class that these images have labels of."""
         from faster_coco_eval import COCOeval_faster
 
+        names = {category.id: category.name for category in self._truth.categories}
         if not found:
-            return [0.0] * len(_METRICS)
+            images = set(self._image_ids.values())
+            ids = {box.category_id for box in self._truth.annotations if box.image_id in images}
+            return [0.0] * len(_METRICS), {name: 0.0 for i, name in names.items() if i in ids}
         evaluation = COCOeval_faster(labelled, labelled.loadRes(deepcopy(found)), kind)
         evaluation.params.imgIds = sorted(self._image_ids.values())
         evaluation.run()
-        # It gives -1 where there is no object of a size.
-        return [round(float(value), 4) if value >= 0 else None for value in evaluation.stats]
+        # It gives -1 where there is no object of a size or of a class.
+        overall = [round(float(value), 4) if value >= 0 else None for value in evaluation.stats]
+        means = evaluation.eval["precision"][..., 0, -1].mean(axis=(0, 1)).tolist()
+        pairs = zip(evaluation.params.catIds, means, strict=True)
+        return overall, {names[i]: round(mean, 4) for i, mean in pairs if mean >= 0}
 
     def _overlaps(self, frames: Iterable[Frame], labelled: Any) -> Figures:
         """For each class, its pixels' intersection over union in all the images together."""

@@ -15,7 +15,7 @@ from pipeline.core.heads import Shapes
 from pipeline.core.pictures import Bytes, Size
 from pipeline.core.results import Frame
 from pipeline.errors import InputError
-from pipeline.models import batching, graphs
+from pipeline.models import batching, graphs, grids
 from pipeline.models.files import ModelFile, read_model
 from pipeline.models.model import LONG_SIDE, Model
 from pipeline.models.probe import probe_photographs
@@ -117,6 +117,8 @@ def _head_to_start_from(file: ModelFile) -> list[str]:
         whole = Samples(graph, file.digest).shapes(size)
     except InputError:
         return []
+    if groups := grids.find_groups(whole, size):
+        return _head_of_grids(groups, whole, size)
     shapes: Shapes = {n: tuple(s for s in shape if s > 1) for n, shape in whole.items()}
     tables = {name: shape for name, shape in shapes.items() if len(shape) == 2 and min(shape) >= 4}
     if not tables:
@@ -133,4 +135,21 @@ def _head_to_start_from(file: ModelFile) -> list[str]:
         "  box_units: pixels  # or fractions",
         "  activation: none  # or sigmoid or softmax",
         "  nms: true",
+    ]
+
+
+def _head_of_grids(groups: list[list[str]], shapes: Shapes, size: Size) -> list[str]:
+    """A guess: the boxes have four columns, or else the number of bins that is most usual."""
+    widths = [grids.table_of(shapes[group[0]], size).columns for group in groups]
+    usual = next((widths.index(width) for width in (4, 64, 68, 32) if width in widths), 0)
+    scores = next((group for group in groups if group != groups[usual]), groups[usual])
+    return [
+        "head:",
+        f"  boxes: {json.dumps(groups[usual])}",
+        f"  scores: {json.dumps(scores)}",
+        "  box_format: distances",
+        f"  strides: {grids.strides_of(groups[usual], shapes, size)}",
+        "  cell_origin: centre  # or corner",
+        "  box_units: strides  # or pixels",
+        "  activation: none  # or sigmoid or softmax",
     ]

@@ -8,7 +8,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from pipeline.backends.checks.agreement import agreement, all_finite, box_agreement
-from pipeline.backends.checks.trial import ReferenceModel, Trial, try_slot
+from pipeline.backends.checks.trial import (
+    MOST_LEVELS,
+    ReferenceModel,
+    Trial,
+    input_levels,
+    try_slot,
+)
 from pipeline.config.settings import Settings
 from pipeline.core import masks
 from pipeline.core.heads import BoxHead, ClassHead, Head, Selection
@@ -24,7 +30,6 @@ from pipeline.session.backend import LoadedBackend, load_model, open_backend, se
 from pipeline.sources.discover import find_streams
 from pipeline.sources.sampling import Sampler
 
-_MOST_LEVELS = 3.0  # mean difference, of 255
 _CLEARLY_SURER = 1.02
 _MOST_OBJECTS = 10  # of a frame, whose details are compared
 
@@ -104,7 +109,7 @@ class _Comparison:
             for ours, truth in zip(self._converted, self._truths, strict=True)
         )
         finding = f"{levels:.1f} of 255 from FFmpeg's"
-        if levels > _MOST_LEVELS:
+        if levels > MOST_LEVELS:
             return Step(name, finding, False, "Please report this, with the file's format.")
         # The resize step would see swapped channels too, but they are this step's fault.
         swapped = takes._replace(channels="bgr" if takes.channels == "rgb" else "rgb")
@@ -122,7 +127,7 @@ class _Comparison:
     def _resize(self) -> Step:
         levels = self._input_levels(self._model.takes)
         finding = f"{levels:.1f} of 255 from OpenCV's"
-        return Step("resize", finding, levels <= _MOST_LEVELS, "Please report this.")
+        return Step("resize", finding, levels <= MOST_LEVELS, "Please report this.")
 
     def _batching(self) -> Step:
         if self._capacity == 1 or not all_finite(self._alone.outputs):
@@ -194,11 +199,7 @@ class _Comparison:
         return agreement(self._head, self._size, ours, theirs)
 
     def _input_levels(self, takes: InputFormat) -> float:
-        level = takes.scale / np.reshape(takes.std, (3, 1, 1))
-        return max(
-            float(np.abs((found - plain_input(rgb, self._size, takes)) / level).mean())
-            for found, rgb in zip(self._alone.inputs, self._converted, strict=True)
-        )
+        return input_levels(self._alone.inputs, self._converted, self._size, takes)
 
     def _confidence(self, run: Sequence[Outputs]) -> float:
         match head := self._head:

@@ -11,7 +11,7 @@ from pipeline.backends.checks.agreement import agreement, all_finite
 from pipeline.core.arrays import ArrayPicture
 from pipeline.core.detections import Column
 from pipeline.core.heads import Head, TextHead
-from pipeline.core.pictures import Size
+from pipeline.core.pictures import Bytes, InputFormat, Size
 from pipeline.core.protocols import Backend, FrameBuffer, Picture, Region, Slot
 from pipeline.errors import InputError, RunError
 from pipeline.kernels.tables import BOX_COLUMNS
@@ -23,6 +23,7 @@ from pipeline.models.probe import plain_input, probe_lines, probe_photographs
 log = logging.getLogger(__name__)
 
 CHECKED_PICTURES = 4
+MOST_LEVELS = 3.0  # mean difference, of 255
 _ADVICE = {"int8": "Calibrate on real pictures", "fp32": "Try another TensorRT or --device cpu"}
 
 
@@ -73,21 +74,33 @@ class ReferenceModel:
         return [{name: values[0] for name, values in outputs.items()} for outputs in runs]
 
 
+def input_levels(
+    inputs: Sequence[NDArray[np.float32]], pictures: Sequence[Bytes], size: Size, takes: InputFormat
+) -> float:
+    """The mean difference from OpenCV's preprocessing of these RGB pictures, of 255, at worst."""
+    level = takes.scale / np.reshape(takes.std, (3, 1, 1))
+    return max(
+        float(np.abs((found - plain_input(rgb, size, takes)) / level).mean())
+        for found, rgb in zip(inputs, pictures, strict=True)
+    )
+
+
 def check_slot(backend: Backend, slot: Slot, model: Model, head: Head, size: Size) -> float:
     """The short check against gross faults, which every new engine must pass: its agreement."""
     probes = probe_lines if isinstance(head, TextHead) else probe_photographs
     photographs = probes(CHECKED_PICTURES)
     pictures = [ArrayPicture(rgb[..., ::-1]) for rgb in photographs]
-    found = try_slot(slot, backend.make_buffer, pictures, slot.capacity).outputs
+    inputs, found, *_ = try_slot(slot, backend.make_buffer, pictures, slot.capacity)
+    if (levels := input_levels(inputs, photographs, size, model.takes)) > MOST_LEVELS:
+        raise RunError(f"The resized picture is {levels:.0f} of 255 off. Please report this.")
     quantised = backend.precision == "int8"
     advice = _ADVICE.get(backend.precision, "Try --precision fp32")
     failure = f"{model.name} fails its check in {backend.precision}"
     if not all_finite(found):
         raise RunError(f"{failure}: its output is not finite. {advice}, or run pipeline verify.")
     try:
-        expected = ReferenceModel(model).run(
-            [plain_input(rgb, size, model.takes) for rgb in photographs]
-        )
+        # The same input: OpenCV's rounding to bytes alone changes OWL-ViT's outputs by a fifth.
+        expected = ReferenceModel(model).run(inputs)
     except InputError as error:
         log.warning("The engine could not be checked: %s", error)
         return 0

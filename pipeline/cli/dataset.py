@@ -1,0 +1,61 @@
+"""`pipeline dataset`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pipeline.cli import flags as shared
+from pipeline.cli.flags import Config, Files, Verbose, settings_for_each, with_flags
+from pipeline.cli.messages import EXIT_DAMAGED, counted, reporting, say
+from pipeline.cli.progress import frame_progress, go_through
+from pipeline.cli.signals import interrupt_on_sigterm
+from pipeline.errors import InputError
+
+
+@with_flags(
+    *shared.EACH_MODEL,
+    *("find", "device", "batch", "decoder", *shared.SELECTION, "max_fps", "start", "end"),
+    model="The detector whose boxes are written. Give a second -m to find what it disputes.",
+)
+def dataset(
+    sources: Files = None,
+    *,
+    out: Annotated[str, typer.Option(help="A new folder for the data set.", metavar="DIR")],
+    layout: Annotated[str, typer.Option("--format", help="yolo or coco.", metavar="NAME")] = "yolo",
+    frames: Annotated[
+        int, typer.Option(min=1, max=10_000, help="How many to pick.", metavar="N")
+    ] = 100,
+    config: Config = None,
+    verbose: Verbose = False,
+    **flags: Any,
+) -> None:
+    """Pick the frames that are worth labelling, and write them with the model's boxes."""
+    with reporting(verbose):
+        interrupt_on_sigterm()
+        each = settings_for_each(config, flags, sources=sources)
+        if len(each) > 2:
+            raise InputError("Give one model, or two.")
+        if (layout := layout.lower()) not in ("yolo", "coco"):
+            raise InputError("--format is yolo or coco.")
+
+        from pipeline.tools.dataset.doubts import KINDS
+        from pipeline.tools.dataset.picker import Picker
+
+        picker = Picker(list(each.values()), Path(out), frames)
+        warnings, status = go_through("Looking", picker.footage.setup, picker.look)
+        with frame_progress("Writing", frames) as advance:
+            picked = picker.write(layout, advance)
+        kinds = Counter(kind for own in picked for kind in {doubt.kind for doubt in own.doubts})
+        why = ", ".join(f"{kinds[kind]:,} with {kind} boxes" for kind in KINDS if kinds[kind])
+        summary = f"Picked {len(picked):,} of {counted(picker.frame_count, 'frame')}"
+        say(f"{summary}: {why or 'the model doubts none, so they are evenly spaced'}.", "bold")
+        if picker.unread:
+            warnings.append(f"{counted(picker.unread, 'frame')} could not be read a second time.")
+        elif len(picked) < min(frames, picker.frame_count):
+            say("The others are too like these.")
+        for warning in warnings:
+            say(warning, "yellow")
+        say(f"Wrote {out}. Its boxes are model-labelled: correct them before you train.")
+        raise typer.Exit(status or EXIT_DAMAGED * bool(picker.unread))

@@ -1,0 +1,121 @@
+"""Runs a model over files, and perhaps a second one on the same decoded pictures."""
+
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pipeline.analytics.crops import infer
+from pipeline.config.settings import Settings
+from pipeline.core.detections import Detections, Labels
+from pipeline.core.overlaps import iou
+from pipeline.core.pictures import Size
+from pipeline.core.protocols import Region, Slot
+from pipeline.core.results import FRAME_KEYS, Batch, Frame, batch_of
+from pipeline.core.steps import Step
+from pipeline.core.stream_settings import ClassRule
+from pipeline.errors import InputError, RunError
+from pipeline.session.backend import load_model
+from pipeline.session.models import FurtherModel, FurtherModels
+from pipeline.session.outputs import Outputs
+from pipeline.session.resolver import Resolver
+from pipeline.session.setup import Setup
+from pipeline.session.streams import StreamSet
+from pipeline.session.worker import Worker
+
+SECOND = "second"  # a column: each frame as the second model sees it
+SAME_OBJECT_IOU = 0.5
+
+
+class Footage:
+    """Making one opens the files and reads the models. It writes nothing."""
+
+    def __init__(self, first: Settings, second: Settings | None = None) -> None:
+        self.streams = StreamSet.of(first)
+        if live := next((one for one in self.streams.found if one.pipe or one.camera), None):
+            raise InputError(f"{live.name} is no file. Record it first, with run --record.")
+        self.setup = Setup(first, self.streams, Outputs(first, []))
+        self.models, self.labels = [self.setup.model], [self.setup.names.labels]
+        self._worker, self._second = Worker(self.setup), None
+        if second:
+            model = load_model(second)
+            try:
+                resolver = Resolver(second, model, FurtherModels(second))
+            except InputError as error:
+                raise InputError(f"For {model.name}: {error}") from None
+            own = FurtherModel(SECOND, model, second)
+            self._second = _SecondModel(own, resolver.names.labels, resolver.top_level.rule)
+            self.setup.steps.append(self._second)
+            self.models.append(model)
+            self.labels.append(resolver.names.labels)
+
+    def shared_classes(self) -> set[str]:
+        """The names that both models know, without their case."""
+        first, second = ({name.casefold() for name in own} for own in self.labels)
+        if not first & second:
+            a, b = (", ".join(own[:3]) for own in self.labels)
+            raise InputError(
+                f"The models have no class in common: one has {a}, ..., and the other {b}, ... "
+                "Give each its names, with --labels twice."
+            )
+        return first & second
+
+    def run(self, take: Callable[[Batch], None]) -> None:
+        with closing(self._worker), closing(self._worker.batches()) as batches:
+            if step := self._second:
+                ready, further = self._worker.plan().ready, self.setup.resources.further
+                for name, source in self.streams.sources.items():
+                    step.sizes[name] = size = step.own.model.input_size(source.size)
+                    step.slots[size] = further.slots(step.own, size, ready)
+            for batch in batches:
+                take(batch)
+
+
+@dataclass(eq=False)
+class _SecondModel(Step):
+    """Runs a model on the whole pictures, while they are still in their buffers."""
+
+    own: FurtherModel
+    labels: Labels
+    rule: ClassRule | None
+    sizes: dict[str, Size] = field(default_factory=dict)  # of its input, by stream
+    slots: dict[Size, Sequence[Slot]] = field(default_factory=dict)
+
+    needs_pictures = True
+
+    def __call__(self, batch: Batch) -> Batch:
+        columns, frames = batch.columns, list[Frame]()
+        pairs = zip(columns["stream"], columns["buffer"], strict=True)
+        for size, group in groupby(pairs, lambda pair: self.sizes[pair[0]]):
+            regions = [Region(buffer, None, self.rule) for _, buffer in group]
+            for done in infer(self.slots[size], regions, self.labels):
+                for fault in done.faults.values():
+                    raise RunError(f"the output of {self.own.model.name} {fault}")
+                span = slice(len(frames), len(frames) + len(done.offsets) - 1)
+                places = {key: columns[key][span] for key in FRAME_KEYS}
+                frames += batch_of(places | done.fields, done.detections, done.offsets)
+        columns[SECOND] = frames
+        return batch
+
+
+def names_of(found: Detections) -> NDArray[Any]:
+    """Each box's class name, by which two models' boxes are compared."""
+    return np.array([found.labels[i].casefold() for i in found.class_id.tolist()], object)
+
+
+def unpaired(
+    first: Detections, second: Detections, shared: set[str]
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """For each model, which of its boxes of a `shared` class have no twin in the other's."""
+    names = names_of(first), names_of(second)
+    only_first, only_second = (np.array([n in shared for n in own], bool) for own in names)
+    overlaps = iou(first.xyxy, second.xyxy) * (names[0][:, None] == names[1])
+    rows, columns = np.nonzero(overlaps >= SAME_OBJECT_IOU)
+    for pair in np.argsort(-overlaps[rows, columns], kind="stable").tolist():
+        if only_first[rows[pair]] and only_second[columns[pair]]:
+            only_first[rows[pair]] = only_second[columns[pair]] = False
+    return only_first, only_second
