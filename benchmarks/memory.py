@@ -14,7 +14,11 @@ from benchmarks.clips import looped
 
 def peak_mib(clip: Path, model: str, flags: list[str]) -> float:
     outputs = ["--jsonl", clip.with_suffix(".jsonl"), "-o", clip.with_suffix(".out.mp4")]
-    command = [sys.executable, "-m", "pipeline", "run", clip, "-m", model, *outputs, *flags]
+    return command_peak_mib("run", clip, "-m", model, *outputs, *flags)
+
+
+def command_peak_mib(*arguments: str | Path) -> float:
+    command = [sys.executable, "-m", "pipeline", *arguments]
     process = subprocess.Popen(command, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -26,7 +26,7 @@ from pipeline.config.settings import Settings
 from pipeline.core.arrays import ArrayPicture
 from pipeline.core.pictures import Size
 from pipeline.models.probe import probe_photographs
-from pipeline.profiling.ceilings import engine_fps
+from pipeline.session.speed import engine_fps
 from pipeline.session.backend import load_model, open_backend
 
 _NVDEC_STREAMS = 14  # two for each engine of these cards

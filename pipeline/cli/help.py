@@ -23,6 +23,8 @@ EXAMPLES = {
     "calibrate": "model.onnx footage/ -o model.calibration.json",
     "verify": "model.onnx lobby.mp4",
     "eval": "images/ -a labels.json -m model.onnx",
+    "compare": "lobby.mp4 -m old.onnx -m new.onnx --html differences.html",
+    "dataset": "footage/ -m model.onnx --out to-label/ --frames 200",
     "doctor": "",
 }
 _OWN, _GENERAL = "Options", "General"

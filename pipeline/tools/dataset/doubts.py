@@ -17,7 +17,9 @@ from pipeline.tools.footage import SAME_OBJECT_IOU, unpaired
 UNSURE, FLICKERING, DISPUTED = KINDS = ("unsure", "flickering", "disputed")
 _LONGEST_GAP_S, _MOST_WAITING = 2.0, 500
 _UNSURE_WITHIN = 0.2  # of the threshold
-_UNSURE_WEIGHT = 0.5  # at the threshold. The others weigh as much as their object's score
+# A box that is missing weighs as much as its object's score. One that may be false weighs at most
+# this, as such boxes are many, and most of them are right.
+_WEAK_WEIGHT = 0.2
 _CELLS = 12  # across and down the picture
 
 
@@ -70,9 +72,7 @@ class DoubtFinder:
         candidate = Candidate(frame, last.page + 1 if last and is_next_page else 0)
         self._note_unsure(candidate, weak)
         if second:
-            pair = found, second.detections
-            for own, mask in zip(pair, unpaired(*pair, self._shared), strict=True):
-                _note(candidate, DISPUTED, own[mask], own.confidence[mask])
+            self._note_disputes(candidate, second.detections)
         if not frame.file:
             self._note_gaps(candidate)
         self._waiting.append(candidate)
@@ -91,8 +91,16 @@ class DoubtFinder:
     def _note_unsure(self, candidate: Candidate, weak: Detections) -> None:
         distances = np.abs(weak.confidence - self._rule.conf_of(weak.class_id))
         if (is_near := distances < _UNSURE_WITHIN).any():
-            weights = _UNSURE_WEIGHT * (1 - distances[is_near] / _UNSURE_WITHIN)
+            weights = _WEAK_WEIGHT * (1 - distances[is_near] / _UNSURE_WITHIN)
             _note(candidate, UNSURE, weak[is_near], weights)
+
+    def _note_disputes(self, candidate: Candidate, second: Detections) -> None:
+        """The second model may be the worse one, so only its sure boxes count for much."""
+        found = candidate.frame.detections
+        only_first, only_second = unpaired(found, second, self._shared)
+        extra, missing = found[only_first], second[only_second]
+        _note(candidate, DISPUTED, extra, _WEAK_WEIGHT * (1 - extra.confidence))
+        _note(candidate, DISPUTED, missing, missing.confidence**2)
 
     def _note_gaps(self, candidate: Candidate) -> None:
         """A track that is found again was missed, or taken for another class, in between."""

@@ -9,6 +9,7 @@ from pipeline.tools.dataset.doubts import Candidate
 _MOMENT_S = 0.5  # only the best frame of each counts
 _NEIGHBOURS = ((-1, 0.25), (1, 0.25), (-2, 0.6), (2, 0.6))  # moments away, and what a pick leaves
 _WITHOUT_DOUBTS = 1e-6
+_HALVED_AFTER = 4  # picks with a like doubt
 
 Moment = tuple[str, int]
 
@@ -58,5 +59,5 @@ class Shortlist:
 
 def _worth(candidate: Candidate, seen: Counter[Hashable]) -> float:
     """A doubt counts less each time that one like it is picked: a signpost is in every frame."""
-    stream = candidate.frame.stream
-    return sum(doubt.weight / (1 + seen[stream, doubt.place]) for doubt in candidate.doubts)
+    stream, doubts = candidate.frame.stream, candidate.doubts
+    return sum(own.weight / (1 + seen[stream, own.place] / _HALVED_AFTER) for own in doubts)
