@@ -26,8 +26,8 @@ from pipeline.config.settings import Settings
 from pipeline.core.arrays import ArrayPicture
 from pipeline.core.pictures import Size
 from pipeline.models.probe import probe_photographs
-from pipeline.session.speed import engine_fps
 from pipeline.session.backend import load_model, open_backend
+from pipeline.session.speed import engine_fps
 
 _NVDEC_STREAMS = 14  # two for each engine of these cards
 _ULTRALYTICS = """

@@ -55,7 +55,9 @@ class ModelSettings(SharedSettings[Never], frozen=True, kw_only=True):
     input_pad: Annotated[Annotated[float, Meta(ge=0, le=255)] | None, "The letterbox's grey."] = (
         None
     )
-    input_resize: Annotated[Literal["linear", "cubic"] | None, "The filter."] = None
+    input_resize: Annotated[
+        Literal["linear", "cubic", "linear_antialias", "cubic_antialias"] | None, "The filter."
+    ] = None
     input_crop: Annotated[
         Annotated[float, Meta(ge=0.1, le=1)] | None, "The share that a crop keeps."
     ] = None

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 
 LARGEST_SIDE = 16_384
+_SLACK = 1e-6  # so that a whole number is not rounded down
 
 
 class Size(NamedTuple):
@@ -143,6 +144,8 @@ class Placement(NamedTuple):
 
 
 Fit = Literal["stretch", "letterbox", "letterbox_top_left", "crop", "pad", "line"]
+# The first two are OpenCV's. The others are Pillow's, which widen their filter when they shrink.
+Resize = Literal["linear", "cubic", "linear_antialias", "cubic_antialias"]
 
 
 class InputFormat(NamedTuple):
@@ -154,7 +157,7 @@ class InputFormat(NamedTuple):
     std: tuple[float, float, float] = (1.0, 1.0, 1.0)
     fit: Fit = "stretch"
     pad: float = 114.0
-    resize: Literal["linear", "cubic"] = "linear"
+    resize: Resize = "linear"
     crop: float = 1.0  # with the fit "crop": the share of the shorter side that is kept
 
     def to_text(self) -> str:
@@ -170,21 +173,30 @@ class InputFormat(NamedTuple):
     def place(self, picture: Size, target: Size) -> Placement:
         if self.fit == "stretch":
             return Placement(0, 0, *target)
+        if self.fit == "crop":
+            return self._cropped(picture, target)
         ratios = (target.width / picture.width, target.height / picture.height)
-        ratio = max(ratios) / self.crop if self.fit == "crop" else min(ratios)
         if self.fit == "line":  # of text: it fills the height, and is squeezed if it is too long
             return Placement(
                 0, 0, min(math.ceil(picture.width * ratios[1]), target.width), target[1]
             )
-        ratio = min(ratio, 1) if self.fit == "pad" else ratio
+        ratio = min(*ratios, 1) if self.fit == "pad" else min(ratios)
         width, height = (max(1, round(side * ratio)) for side in picture)
         if self.fit in ("letterbox_top_left", "pad"):
             return Placement(0, 0, width, height)
         return Placement((target.width - width) // 2, (target.height - height) // 2, width, height)
 
+    def _cropped(self, picture: Size, target: Size) -> Placement:
+        """It rounds as torchvision does, since one pixel changes a classifier's scores."""
+        least = [int(side / self.crop + _SLACK) for side in target]
+        ratio = max(least[0] / picture.width, least[1] / picture.height)
+        width, height = (int(side * ratio + _SLACK) for side in picture)
+        left, top = round((target.width - width) / 2), round((target.height - height) / 2)
+        return Placement(left, top, width, height)
+
     def __str__(self) -> str:
         values = f"0 to {255 * self.scale:.4g}"
         if any(self.mean) or set(self.std) != {1}:
             values += f" with mean {self.mean} and std {self.std}"
-        fit = self.fit.replace("_", " ") + (", cubic" if self.resize == "cubic" else "")
-        return f"{self.channels.upper()}, {values}, {fit}"
+        fit = self.fit + f", {self.resize}" * (self.resize != "linear")
+        return f"{self.channels.upper()}, {values}, {fit.replace('_', ' ')}"

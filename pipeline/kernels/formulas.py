@@ -44,6 +44,37 @@ def cubic_tap(position: int, target_count: int, source_count: int, tap: int) -> 
     return min(max(sample, 0), source_count - 1), weight
 
 
+def is_antialiased(frame: Any) -> bool:
+    """A part that is turned or straightened is not."""
+    warp = frame["warp"]
+    return bool(frame["antialias"] and warp[1] == warp[3] == warp[6] == warp[7] == ZERO)
+
+
+def filter_span(frame: Any, plane: int, axis: int, position: int) -> tuple[int, int, Any, Any]:
+    """The samples under an antialiased pixel, across (axis 0) or down.
+
+    Returns the first and the end, and a and b so that sample i lies at a * i + b in the filter.
+    """
+    warp, count = frame["warp"], frame["planes"][plane, 3 + axis]
+    step = warp[4 * axis] * float32(count) / float32(frame["placement"][2 + axis])
+    centre = warp[2 + 3 * axis] * float32(count) + (float32(position) + HALF) * step
+    centre, width = min(max(centre, ZERO), float32(count)), max(abs(step), ONE)
+    reach = width * float32(1 + frame["cubic"])
+    first, end = max(int(centre - reach + HALF), 0), min(int(centre + reach + HALF), count)
+    return first, end, ONE / width, (HALF - centre) / width
+
+
+def filter_weight(place: Any, is_cubic: bool) -> Any:
+    """Pillow's triangle, or its cubic, which is less sharp than OpenCV's."""
+    d = abs(place)
+    if not is_cubic:
+        return max(ONE - d, ZERO)
+    if d <= ONE:
+        return (float32(1.5) * d - float32(2.5)) * d * d + ONE
+    d = min(d, float32(2))
+    return -HALF * (((d - float32(5)) * d + float32(8)) * d - float32(4))
+
+
 def warped(frame: Any, x: int, y: int) -> tuple[Any, Any]:
     """Where a pixel of a part's placement lies in the whole picture, as fractions of that."""
     warp, placement = frame["warp"], frame["placement"]

@@ -18,6 +18,9 @@ _taps = njit(inline="always")(formulas.taps)
 _warped = njit(inline="always")(formulas.warped)
 _taps_at = njit(inline="always")(formulas.taps_at)
 _cubic_tap = njit(inline="always")(formulas.cubic_tap)
+_is_antialiased = njit(inline="always")(formulas.is_antialiased)
+_filter_span = njit(inline="always")(formulas.filter_span)
+_filter_weight = njit(inline="always")(formulas.filter_weight)
 
 # A negative mean of half a level rounds, where the cast to bytes alone would truncate.
 _AS_BYTES = InputFormat(mean=(-0.5, -0.5, -0.5))
@@ -109,6 +112,46 @@ def _sample_part(memory: Bytes, frame: Any, skipped: int, y: int, line: Any) -> 
 
 
 @_kernel
+def _plan_filter(frame: Any, p: int, axis: int, skipped: int, count: int) -> tuple[Any, Any]:
+    """For each column or row: its first sample and their end, and weights that add up to 1."""
+    gain = _filter_span(frame, p, axis, 0)[2]
+    spans, weights = (
+        np.empty((count, 2), np.int64),
+        np.zeros((count, int(4 / gain) + 3), np.float32),
+    )
+    for i in range(count):
+        first, end, gain, bias = _filter_span(frame, p, axis, skipped + i)
+        spans[i, 0], spans[i, 1], total = first, end, ZERO
+        for sample in range(first, end):
+            weights[i, sample - first] = _filter_weight(sample * gain + bias, frame["cubic"])
+            total += weights[i, sample - first]
+        for tap in range(end - first):
+            weights[i, tap] /= total
+    return spans, weights
+
+
+@_kernel
+def _antialias(memory: Bytes, frame: Any, p: int, left: int, top: int, lines: Any) -> None:
+    """Resizes one plane into `lines[:, p]`: down first, as that runs on whole vectors."""
+    origin, x_step, y_step = frame["planes"][p, :3]
+    columns, across = _plan_filter(frame, p, 0, left, lines.shape[2])
+    rows, down = _plan_filter(frame, p, 1, top, lines.shape[0])
+    start = columns[:, 0].min()
+    sums = np.empty(columns[:, 1].max() - start, np.float32)
+    for y in range(lines.shape[0]):
+        sums[:] = ZERO
+        for row in range(rows[y, 0], rows[y, 1]):
+            at, weight = origin + row * y_step + start * x_step, down[y, row - rows[y, 0]]
+            for x in range(len(sums)):
+                sums[x] += memory[np.uint64(at + x * x_step)] * weight
+        for x in range(lines.shape[2]):
+            total, first = ZERO, columns[x, 0]
+            for tap in range(columns[x, 1] - first):
+                total += sums[np.uint64(first - start + tap)] * across[x, tap]
+            lines[y, p, x] = total
+
+
+@_kernel
 def preprocess(memory: Bytes, table: NDArray[Any], index: int, out: NDArray[Any]) -> None:
     """Resize, convert, pad, normalise and split frame `index` of the table into `out`."""
     frame = table[index]
@@ -125,6 +168,14 @@ def preprocess(memory: Bytes, table: NDArray[Any], index: int, out: NDArray[Any]
         out[channel, top + height :] = pad
         out[channel, top : top + height, :left] = pad
         out[channel, top : top + height, left + width :] = pad
+
+    if _is_antialiased(frame):
+        lines = np.empty((height, 3, width), np.float32)
+        for p in range(3):
+            _antialias(memory, frame, p, left - picture_left, top - picture_top, lines)
+        for y in range(height):
+            _write_row(frame, lines[y], out, top + y, left)
+        return
 
     line, pairs = np.empty((3, width), np.float32), np.empty(width + WINDOW, np.uint16)
     groups, starts, picks = _plan_windows(planes, columns)

@@ -14,6 +14,9 @@ _taps = _device_function(formulas.taps)
 _warped = _device_function(formulas.warped)
 _taps_at = _device_function(formulas.taps_at)
 _cubic_tap = _device_function(formulas.cubic_tap)
+_is_antialiased = _device_function(formulas.is_antialiased)
+_filter_span = _device_function(formulas.filter_span)
+_filter_weight = _device_function(formulas.filter_weight)
 
 
 @_device_function
@@ -26,6 +29,22 @@ def _blend(a: Any, b: Any, c: Any, d: Any, across: Any, down: Any) -> Any:
 
 # `memory` is a null pointer on a GPU, so that a frame may lie in any allocation.
 _MEMORY = types.CPointer(types.uint8)
+
+
+@_device_function
+def _antialiased(memory: Any, frame: Any, index: int, x: int, y: int) -> Any:
+    planes, is_cubic = frame["planes"], frame["cubic"]
+    left, right, x_gain, x_bias = _filter_span(frame, index, 0, x)
+    top, bottom, y_gain, y_bias = _filter_span(frame, index, 1, y)
+    origin, x_step, y_step = frame["address"] + planes[index, 0], planes[index, 1], planes[index, 2]
+    total = weights = ZERO
+    for row in range(top, bottom):
+        down = _filter_weight(float32(row) * y_gain + y_bias, is_cubic)
+        for column in range(left, right):
+            weight = down * _filter_weight(float32(column) * x_gain + x_bias, is_cubic)
+            total += float32(memory[origin + row * y_step + column * x_step]) * weight
+            weights += weight
+    return total / weights
 
 
 @_device_function
@@ -63,7 +82,11 @@ def preprocess_kernel(memory: Any, table: Any, out: Any) -> None:
     x, y = column - placement[0], row - placement[1]
     inside = 0 <= x < placement[2] and 0 <= y < placement[3]
     a = b = c = ZERO
-    if inside:
+    if inside and _is_antialiased(frame):
+        a = _antialiased(memory, frame, 0, x, y)
+        b = _antialiased(memory, frame, 1, x, y)
+        c = _antialiased(memory, frame, 2, x, y)
+    elif inside:
         a = _sample(memory, frame, 0, x, y)
         b = _sample(memory, frame, 1, x, y)
         c = _sample(memory, frame, 2, x, y)

@@ -25,7 +25,8 @@ FRAME = np.dtype(
         ("gain", np.float32, (3,)),
         ("bias", np.float32, (3,)),
         ("pad", np.float32),
-        ("cubic", np.int32),
+        ("cubic", np.int16),
+        ("antialias", np.int16),
         ("placement", np.int32, (4,)),  # pictures.Placement
         ("size", np.float32, (2,)),
         ("is_part", np.int32),
@@ -80,9 +81,10 @@ def frame_record(layout: Layout, model: InputFormat, size: Size, colour: Colour 
     record["gain"] = np.divide(model.scale, model.std)
     record["bias"] = -np.divide(model.mean, model.std)
     record["pad"] = model.pad
-    record["cubic"] = model.resize == "cubic"
+    record["cubic"], record["antialias"] = "cubic" in model.resize, "antialias" in model.resize
     record["placement"] = model.place(layout.size, size)
     record["size"] = layout.size
+    record["warp"] = np.eye(3).flat[:8]
     return record.tobytes()
 
 

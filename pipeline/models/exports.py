@@ -14,8 +14,9 @@ _MOST_LISTED = 8
 # The exporter would replace packages that the pipeline needs, so it gets its own environment.
 _INSTALL = "python3 -m venv exporter && exporter/bin/pip install 'optimum-onnx[onnxruntime]' timm"
 _WITH_TIMM = (
-    'import sys, timm; d = sys.argv[1]; m = timm.create_model("local-dir:" + d, pretrained=True); '
-    'timm.utils.onnx_export(m, d + "/model.onnx", batch_size=1)'
+    "import sys, timm.utils.onnx; d = sys.argv[1]; "
+    'm = timm.create_model("local-dir:" + d, pretrained=True); '
+    'timm.utils.onnx.onnx_export(m, d + "/model.onnx", batch_size=1)'
 )
 _TASKS = {
     "ForImageClassification": "image-classification",

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec import Meta
 
-from pipeline.core.pictures import LARGEST_SIDE, InputFormat, Size
+from pipeline.core.pictures import LARGEST_SIDE, InputFormat, Resize, Size
 from pipeline.errors import InputError, reason
 from pipeline.models.families.base import (
     EDGES,
@@ -71,6 +71,7 @@ class _Preprocessor(msgspec.Struct):
 
     size: _Sides | _Side | None = None
     max_size: _Side | None = None
+    size_divisor: Annotated[int, Meta(ge=0, le=1024)] | None = None
     do_center_crop: bool | None = None
     crop_size: _Sides | _Side | None = None
     crop_pct: _Share | None = None
@@ -123,7 +124,7 @@ def _of_timm(timm: _Timm) -> dict[str, str]:
     takes = InputFormat("rgb", 1 / 255, mean, std, "crop", crop=min(timm.crop_pct or 0.875, 1))
     if timm.crop_mode == "squash":
         takes = takes._replace(fit="stretch", crop=1.0)
-    takes = takes._replace(resize="cubic" if timm.interpolation == "bicubic" else "linear")
+    takes = takes._replace(resize=_resize(is_cubic=timm.interpolation == "bicubic"))
     return {INPUT_FORMAT: takes.to_text(), INPUT_SIZE: str(Size(width, height))}
 
 
@@ -131,7 +132,7 @@ def _of_transformers(stated: _Preprocessor) -> dict[str, str]:
     takes = InputFormat(
         channels="bgr" if stated.do_flip_channel_order else "rgb",
         scale=stated.rescale_factor if stated.do_rescale else 1.0,
-        resize="cubic" if stated.resample == _PIL_BICUBIC else "linear",
+        resize=_resize(is_cubic=stated.resample == _PIL_BICUBIC),
     )
     if stated.do_normalize and stated.image_mean is not None:
         (r, g, b), std = _normalisation(stated.image_mean, stated.image_std)
@@ -146,8 +147,13 @@ def _of_transformers(stated: _Preprocessor) -> dict[str, str]:
     elif stated.crop_pct and shortest and shortest < _WARPED_FROM:
         takes = takes._replace(fit="crop", crop=min(stated.crop_pct, 1))
     elif shortest and (longest := sides.longest_edge or stated.max_size):
-        size, facts = None, {EDGES: json.dumps([shortest, longest])}
+        size, facts = None, {EDGES: json.dumps([shortest, longest, stated.size_divisor or 1])}
     return facts | {INPUT_FORMAT: takes.to_text()} | ({INPUT_SIZE: str(size)} if size else {})
+
+
+def _resize(*, is_cubic: bool) -> Resize:
+    """Both libraries resize with Pillow. Without its antialiasing, a quarter of answers change."""
+    return "cubic_antialias" if is_cubic else "linear_antialias"
 
 
 def _sides(size: _Sides | int | None) -> _Sides:

@@ -147,9 +147,8 @@ def choose_input_size(
     stride = int(text) if text.isdecimal() else 0
     stride, long_side = max(stride, _STRIDE), max(trained, default=0) or LONG_SIDE
     if EDGES in metadata:
-        shortest, longest = json.loads(metadata[EDGES])
-        long_side = min(longest, shortest * max(picture) // min(picture)) if picture else shortest
-    if family and family.usual_size and EDGES not in metadata:
+        usual = _between_edges(picture or Size(1, 1), *json.loads(metadata[EDGES]))
+    elif family and family.usual_size:
         usual = Size(long_side, long_side) if trained else family.usual_size
     else:
         if family and family.takes.fit == "pad":  # it looks at pictures in their own size
@@ -157,3 +156,10 @@ def choose_input_size(
         picture = picture or Size(1, 1)
         usual = Size(*(math.ceil(n * long_side / max(picture) / stride) * stride for n in picture))
     return Size(sides[0] or usual.width, sides[1] or usual.height)
+
+
+def _between_edges(picture: Size, shortest: int, longest: int, multiple: int) -> Size:
+    """As in transformers, to the pixel: a few more already move DETR's boxes."""
+    size = Size(*(side * shortest // min(picture) for side in picture))
+    size = size if max(size) <= longest else picture.within(Size(longest, longest))
+    return Size(*(multiple * cells for cells in size.in_cells(multiple)))

@@ -5,12 +5,13 @@ probe.jpg is a frame of samples/clip.mp4, whose photographs are credited there.
 
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from pipeline.core.pictures import Bytes, InputFormat, Size
+from pipeline.core.pictures import Bytes, InputFormat, Resize, Size
 
 # The whole, the astronaut, the cat and the cup.
 _VIEWS = (np.s_[:, :], np.s_[20:300, 40:320], np.s_[10:190, 320:580], np.s_[180:350, 370:630])
@@ -42,13 +43,22 @@ def probe_inputs(count: int, size: Size, takes: InputFormat) -> NDArray[np.float
 
 
 def plain_input(rgb: Bytes, size: Size, takes: InputFormat) -> NDArray[np.float32]:
-    """Preprocessing step by step with OpenCV, which the fused kernels are checked against."""
+    """Preprocessing step by step with libraries, which the fused kernels are checked against."""
     left, top, width, height = takes.place(Size(rgb.shape[1], rgb.shape[0]), size)
-    method = cv2.INTER_CUBIC if takes.resize == "cubic" else cv2.INTER_LINEAR
-    resized = cv2.resize(rgb, (width, height), interpolation=method)
+    resized = _resized(rgb, Size(width, height), takes.resize)
     shown = resized[max(-top, 0) :, max(-left, 0) :][: size.height, : size.width]
     canvas = np.full((size.height, size.width, 3), takes.pad, np.float32)
     canvas[max(top, 0) :, max(left, 0) :][: shown.shape[0], : shown.shape[1]] = shown
     ordered = canvas[..., ::-1] if takes.channels == "bgr" else canvas
     normalised = (ordered * takes.scale - takes.mean) / np.asarray(takes.std)
     return np.ascontiguousarray(normalised.transpose(2, 0, 1), np.float32)
+
+
+def _resized(rgb: Bytes, size: Size, resize: Resize) -> NDArray[Any]:
+    if "antialias" not in resize:
+        method = cv2.INTER_CUBIC if resize == "cubic" else cv2.INTER_LINEAR
+        return cv2.resize(rgb, size, interpolation=method)
+    from PIL import Image
+
+    kind = Image.Resampling.BICUBIC if "cubic" in resize else Image.Resampling.BILINEAR
+    return np.asarray(Image.fromarray(rgb).resize(size, kind))

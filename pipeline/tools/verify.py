@@ -126,7 +126,7 @@ class _Comparison:
 
     def _resize(self) -> Step:
         levels = self._input_levels(self._model.takes)
-        finding = f"{levels:.1f} of 255 from OpenCV's"
+        finding = f"{levels:.1f} of 255 from a plain resize"
         return Step("resize", finding, levels <= MOST_LEVELS, "Please report this.")
 
     def _batching(self) -> Step:

@@ -1,10 +1,11 @@
-"""The fused kernels against OpenCV's resize and the standards' own colour equations."""
+"""The fused kernels against OpenCV's and Pillow's resize, and the standards' colour equations."""
 
 import itertools
 
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from pipeline.core.pictures import RGB, Colour, InputFormat, Size
 from pipeline.media.layouts import Orientation, layout_for
@@ -24,6 +25,12 @@ EQUATIONS = {
 }
 BT709 = Colour("bt709", full_range=False)
 IMAGENET = InputFormat("rgb", 1 / 255, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225), "letterbox")
+RESIZES = {
+    "linear": cv2.resize,
+    "cubic": lambda plane, size: cv2.resize(plane, size, interpolation=cv2.INTER_CUBIC),
+    "linear_antialias": lambda plane, size: np.array(Image.fromarray(plane).resize(size, 2)),
+    "cubic_antialias": lambda plane, size: np.array(Image.fromarray(plane).resize(size, 3)),
+}
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -57,11 +64,13 @@ def reference(channels, colour, takes):
     new = TARGET
     if takes.fit != "stretch":
         ratio = min(TARGET.width / width, TARGET.height / height)
-        if takes.fit == "crop":
-            ratio = max(TARGET.width / width, TARGET.height / height) / takes.crop
         new = Size(max(1, round(width * ratio)), max(1, round(height * ratio)))
-    method = cv2.INTER_CUBIC if takes.resize == "cubic" else cv2.INTER_LINEAR
-    a, b, c = (cv2.resize(np.float32(channel), new, interpolation=method) for channel in channels)
+    if takes.fit == "crop":
+        least = [int(side / takes.crop) for side in TARGET]
+        new = max(
+            Size(least[0], height * least[0] // width), Size(width * least[1] // height, least[1])
+        )
+    a, b, c = (RESIZES[takes.resize](np.float32(channel), new) for channel in channels)
     if colour.matrix != "rgb":
         y, u, v = a, b - 128, c - 128
         if not colour.full_range:
@@ -72,7 +81,8 @@ def reference(channels, colour, takes):
     spare = np.subtract(TARGET, new)[::-1]
     before = spare * 0 if takes.fit == "letterbox_top_left" else spare // 2
     if takes.fit == "crop":
-        picture = picture[-before[0] :, -before[1] :][: TARGET.height, : TARGET.width]
+        top, left = (round(-side / 2) for side in spare)
+        picture = picture[top:, left:][: TARGET.height, : TARGET.width]
         before = spare = spare * 0
     margins = [*zip(before, spare - before, strict=True), (0, 0)]
     picture = np.pad(picture, margins, constant_values=takes.pad)
@@ -90,6 +100,8 @@ def assert_close(found, expected, takes):
         InputFormat("bgr", fit="letterbox_top_left"),
         IMAGENET,
         InputFormat(fit="crop", crop=0.875, resize="cubic"),
+        IMAGENET._replace(resize="linear_antialias"),
+        InputFormat(fit="crop", crop=0.875, resize="cubic_antialias"),
     ],
     ids=str,
 )
@@ -108,14 +120,15 @@ def test_every_matrix_and_range(runner):
         assert_close(result, reference(channels, colour, InputFormat()), InputFormat())
 
 
-def test_every_orientation(runner):
+@pytest.mark.parametrize("takes", [IMAGENET, IMAGENET._replace(resize="linear_antialias")], ids=str)
+def test_every_orientation(runner, takes):
     turns = [Orientation(*flags) for flags in itertools.product((False, True), repeat=3)]
     cases = [noise("nv12", SIZES[0], orientation=turn) for turn in turns]
-    found = runner.preprocess([picture for _, picture in cases], IMAGENET, TARGET)
+    found = runner.preprocess([picture for _, picture in cases], takes, TARGET)
     for result, (channels, _), turn in zip(found, cases, turns, strict=True):
         steps = np.s_[:: -1 if turn.flip else 1, :: -1 if turn.mirror else 1]
         upright = [(channel.T if turn.transpose else channel)[steps] for channel in channels]
-        assert_close(result, reference(upright, BT709, IMAGENET), IMAGENET)
+        assert_close(result, reference(upright, BT709, takes), takes)
 
 
 def test_cuda_agrees_with_the_cpu():

@@ -77,7 +77,7 @@ class ReferenceModel:
 def input_levels(
     inputs: Sequence[NDArray[np.float32]], pictures: Sequence[Bytes], size: Size, takes: InputFormat
 ) -> float:
-    """The mean difference from OpenCV's preprocessing of these RGB pictures, of 255, at worst."""
+    """The mean difference from a plain preprocessing of these RGB pictures, of 255, at worst."""
     level = takes.scale / np.reshape(takes.std, (3, 1, 1))
     return max(
         float(np.abs((found - plain_input(rgb, size, takes)) / level).mean())

@@ -20,7 +20,8 @@ CENTRED = InputFormat(scale=1 / 255, mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
 # What the graph shows, kept among the metadata so that an engine file can carry it too.
 ENDS_IN, HAS_CHANNELS_LAST = "pipeline/ends_in", "pipeline/channels_last"
 PICKS_ROWS, INPUT_NAME = "pipeline/picks_rows", "pipeline/input_name"
-# What the files beside a model say. `EDGES` are the most that its shorter and longer side may be.
+# What the files beside a model say. `EDGES` are the most that its shorter and longer side may be,
+# and the number that both are a multiple of.
 INPUT_FORMAT, INPUT_SIZE, EDGES = "input_format", "pipeline/input_size", "pipeline/edges"
 IS_METRIC, HAS_LOGITS_FOR_EACH = "pipeline/metric_depth", "pipeline/multi_label"
 MOST_ROWS_AFTER_NMS = 1000

@@ -65,7 +65,7 @@ def _embed_head(model: Signature) -> EmbedHead | None:
 _SIZE, _SCORES = Size(224, 224), "a score for each class"
 CLASSIFY = Family(
     "classify",
-    IMAGENET._replace(fit="crop", crop=0.875),
+    IMAGENET._replace(fit="crop", crop=0.875, resize="linear_antialias"),
     _head,
     _is_classifier,
     _SIZE,
@@ -73,7 +73,12 @@ CLASSIFY = Family(
     has_one_input_format=False,
 )
 YOLO_CLASSIFY = Family(
-    "yolo-classify", InputFormat(scale=1 / 255, fit="crop"), _head, _is_yolo, _SIZE, _SCORES
+    "yolo-classify",
+    InputFormat(scale=1 / 255, fit="crop", resize="linear_antialias"),
+    _head,
+    _is_yolo,
+    _SIZE,
+    _SCORES,
 )
 EMBED = Family(
     "embed",
