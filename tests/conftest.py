@@ -41,26 +41,27 @@ def data() -> Path:
     return DATA
 
 
-@pytest.fixture(scope="session")
-def hard(data, tmp_path_factory):
-    """A folder of inputs that trip detector pipelines, from the script beside the test data."""
-    if ready := os.environ.get("PIPELINE_HARD_CASES"):  # for a machine without ffmpeg
+def cases(kind, data, tmp_path_factory):
+    """A folder of inputs, from the script beside the test data."""
+    if ready := os.environ.get(f"PIPELINE_{kind.upper()}_CASES"):  # for a machine without ffmpeg
         return Path(ready)
-    script, folder = data.parent / "make-hard-cases", tmp_path_factory.mktemp("hard")
+    script, folder = data.parent / f"make-{kind}-cases", tmp_path_factory.mktemp(kind)
     need("data", script.is_file(), f"{script} is missing")
     need_program("ffmpeg")
     subprocess.run([sys.executable, script, data, folder], check=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def hard(data, tmp_path_factory):
+    """Inputs that trip detector pipelines."""
+    return cases("hard", data, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")
 def field(data, tmp_path_factory):
-    """A folder of inputs that trip counts and alerts, from the script beside the test data."""
-    script, folder = data.parent / "make-field-cases", tmp_path_factory.mktemp("field")
-    need("data", script.is_file(), f"{script} is missing")
-    need_program("ffmpeg")
-    subprocess.run([sys.executable, script, data, folder], check=True)
-    return folder
+    """Inputs that trip counts and alerts."""
+    return cases("field", data, tmp_path_factory)
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from typing import Any
 import av
 import cv2
 import numpy as np
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 from numpy.typing import DTypeLike, NDArray
 
 from pipeline.kernels import tone_map
@@ -55,7 +55,7 @@ class Converter:
             return self._tone_mapped(frame)
         if name in CHANNELS or name == "cuda":
             return frame
-        if _has_measurements(frame.format):
+        if _has_measurements(frame):
             return self._measured(frame)
         if frame.format.has_palette or any(part.is_alpha for part in frame.format.components):
             return _over_black(frame)
@@ -111,11 +111,11 @@ def as_bytes(pixels: NDArray[Any]) -> NDArray[np.uint8]:
     return np.asarray((scaled * (255 / (white - black))).round(), np.uint8)
 
 
-def _has_measurements(kind: av.VideoFormat) -> bool:
-    """Grey or RGB of over 8 bits, as sensors give. Video for people to watch is YUV."""
-    parts = kind.components
+def _has_measurements(frame: av.VideoFrame) -> bool:
+    """Grey or RGB of over 8 bits, as sensors give. Video to watch is YUV or of limited range."""
+    kind = frame.format
     is_plain = kind.name.startswith(("gray", "rgb48", "bgr48")) and "f" not in kind.name
-    return is_plain and parts[0].bits > 8
+    return is_plain and kind.components[0].bits > 8 and frame.color_range != ColorRange.MPEG
 
 
 def _padded_planes(frame: av.VideoFrame, dtype: DTypeLike) -> tuple[NDArray[Any], ...]:

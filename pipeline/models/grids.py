@@ -45,7 +45,7 @@ def find_groups(shapes: Shapes, size: Size) -> list[list[str]]:
 
 
 def joined_shapes(shapes: Shapes, size: Size, groups: Sequence[Sequence[str]]) -> Shapes:
-    joined: Shapes = {}
+    found: Shapes = {}
     for group in groups:
         if unknown := next((name for name in group if name not in shapes), None):
             raise InputError(
@@ -57,8 +57,8 @@ def joined_shapes(shapes: Shapes, size: Size, groups: Sequence[Sequence[str]]) -
                 f"head: {', '.join(group)} differ in their columns. "
                 "List the same kind of output for each grid."
             )
-        joined[JOINED.join(group)] = sum(table.rows for table in tables), tables[0].columns
-    return joined
+        found[JOINED.join(group)] = sum(table.rows for table in tables), tables[0].columns
+    return found
 
 
 def strides_of(group: Sequence[str], shapes: Shapes, size: Size) -> list[int]:
@@ -68,10 +68,11 @@ def strides_of(group: Sequence[str], shapes: Shapes, size: Size) -> list[int]:
     return [next((s for s in _STRIDES if own % cells[s] == 0), 0) for own in rows]
 
 
-def join(
+def joined(
     model: onnx.ModelProto, shapes: Shapes, size: Size, groups: Sequence[Sequence[str]]
-) -> None:
-    """Makes each group one output. Those in no group stay."""
+) -> onnx.ModelProto:
+    """Returns a copy in which each group is one output. Those in no group stay."""
+    model = graphs.copy_of(model)
     graph, grouped = model.graph, {name for group in groups for name in group}
     tables = {name: table_of(shapes[name], size) for name in shapes if name in grouped}
     graph.node.extend(node for name in tables for node in _as_rows(graph, name, tables))
@@ -79,6 +80,7 @@ def join(
     for name, group in zip(names, groups, strict=True):
         graph.node.append(helper.make_node("Concat", [f"{n}/table" for n in group], [name], axis=1))
     graphs.set_outputs(graph, [*names, *(name for name in shapes if name not in grouped)])
+    return model
 
 
 def _as_rows(

@@ -88,8 +88,8 @@ def from_onnx(file: ModelFile, options: ModelOptions) -> Model:
     size = _trial_size(sides, file, options)
     samples.make_outputs_plain(size)
     if groups := _grids_to_join(shapes := samples.shapes(size), size, options):
-        grids.join(graph, shapes, size, groups)
-        samples = Samples(graph, file.digest)
+        graph = grids.joined(graph, shapes, size, groups)
+        file, samples = replace(file, content=graph), Samples(graph, file.digest)
     is_known = file.metadata.keys() & {"family", INPUT_FORMAT} or _has_a_task(file)
     spread = None if is_known else samples.first_layer_spread(size)
     model = without_nms(describe(file, sides, samples.shapes(size), samples.run, options, spread))

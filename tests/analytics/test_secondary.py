@@ -10,6 +10,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from PIL import Image
 
 from pipeline import Detections, InputError, Pipeline, Predictor, RunError
 from pipeline.analytics.answers import Votes
@@ -214,6 +215,19 @@ def test_a_crop_with_corners_is_straightened(toy, device, tmp_path):
     )
     expected = cv2.warpPerspective(picture[..., ::-1], warp, (64, 32))
     assert np.abs(seen["y"].transpose(1, 2, 0) - expected).max() < 1.5
+
+
+def test_a_crop_is_antialiased_as_pillow_would(toy, device, tmp_path):
+    rgb = media.scene(9)
+    rgb[..., 1:] = np.random.default_rng(1).integers(0, 40, (*rgb.shape[:2], 2))
+    graph = layouts.small_model([("Flatten", ["x"], "y", {})], ["n", 3, 5, 7], {})
+    look = {"model": toy_model.save(graph, tmp_path / "m.onnx"), "family": "embed"}
+    look |= {"input_resize": "cubic_antialias", "input_mean": [1, 0, 0], "input_std": [1, 1, 1]}
+    [frame] = Pipeline([rgb[..., ::-1].copy()], toy, secondary={"look": look}, device=device)
+    small = Image.fromarray(rgb).resize((7, 5), Image.Resampling.BICUBIC, media.box_in(9))
+    expected = (np.array(small) / 255 - [1, 0, 0]).transpose(2, 0, 1).ravel()
+    [found] = frame.detections.data["look"]
+    np.testing.assert_allclose(found, expected / np.linalg.norm(expected), atol=5e-3)
 
 
 def test_mistakes_are_refused_before_anything_is_written(toy, clip, colour, tmp_path):

@@ -24,7 +24,7 @@ PRINTED = {
     "hide-faces": r"(?s)Hid [1-9]\d* tracks.*Wrote anonymous.mp4",
     "make-it-faster": r"(?s)Analysed 1 of 1 file.*Wrote boxes.mp4",
     "own-code": r"2 \[ ?\d+\.",
-    "own-model": r"(?s)yolox.*person.*NMS",
+    "own-model": r"(?s)yolox.*person.*NMS.*Agreement.*Picked [1-9]",
     "read-plates": r"s: {plate}",
     "search-footage": r"(?s)0\.[3-9]\d  red car  cars.mp4.*detections: red car",
 }

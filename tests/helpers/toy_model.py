@@ -89,3 +89,11 @@ def overflowing():
         if factor:
             weights.raw_data = np.float32(numpy_helper.to_array(weights) * factor).tobytes()
     return model
+
+
+def blind_to_green(path, names=NAMES):
+    model = build()
+    [bias] = [own for own in model.graph.initializer if own.name == "sb16"]
+    bias.CopyFrom(numpy_helper.from_array(np.float32([-4, -2, -40, -2]), "sb16"))
+    helper.set_model_props(model, {"names": repr(dict(enumerate(names)))})
+    return save(model, path)

@@ -104,3 +104,27 @@ def test_the_default_model_finds_what_the_sample_shows(device):
     for name, (x1, y1, x2, y2) in photographs.items():
         centre_x, centre_y = boxes[name].reshape(2, 2).mean(0)
         assert x1 < centre_x < x2 and y1 < centre_y < y2
+
+
+@pytest.mark.slow
+def test_eval_scores_each_model_and_each_class(data, yolox, tmp_path):
+    truth = json.loads((data / "coco/instances.json").read_text())
+    truth["categories"] = [own for own in truth["categories"] if own["name"] == "person"]
+    truth["annotations"] = [own for own in truth["annotations"] if own["category_id"] == 1]
+    (tmp_path / "people.json").write_text(json.dumps(truth))
+
+    def evaluate(labels, *flags):
+        flags = *flags, "-a", labels, "--device", "cpu", "--json", tmp_path / "a.json"
+        run = pipeline("eval", data / "coco/images", *flags)
+        assert run.returncode == 0, run.stderr
+        return run.stdout, json.loads((tmp_path / "a.json").read_text())
+
+    other = data / "models/yolo11n.onnx"
+    table, both = evaluate(data / "coco/instances.json", "-m", other, "-m", yolox)
+    first, second = both["models"]
+    assert (first["model"], second["model"]) == (other.name, yolox.name)
+    assert (first["AP"], second["AP"]) == pytest.approx((0.324, 0.301), abs=0.005)
+    assert np.mean(list(first["AP_by_class"].values())) == pytest.approx(first["AP"], abs=1e-3)
+    people = [own["AP_by_class"]["person"] for own in (first, second)]
+    assert people[1] == evaluate(tmp_path / "people.json", "-m", yolox)[1]["AP"]
+    assert ["person", *(f"{ap:.3f}" for ap in people)] in map(str.split, table.splitlines())

@@ -32,11 +32,18 @@ def boxes(frames):
 def test_each_layout_gives_the_real_detections_inside_it(device, data, yolox, tmp_path, layout):
     family, fit, has_nms = LAYOUTS[layout]
     model, clip = save(layout(yolox), tmp_path / "m.onnx"), data / "clips/vtest.avi"
-    assert load(model).family.name == family
+    named = {} if has_nms else {"family": family}
+    if has_nms:
+        assert load(model).family.name == family
+    else:  # the model inside gives duplicates, which a real one of such a family does not
+        with pytest.raises(InputError, match=rf"needs NMS.* give --family {family}\."):
+            load(model)
     settings = {"input_fit": fit, "iou": 1, "max_frames": 6, "device": "cpu", "conf": 0.4}
     expected = boxes(Pipeline(clip, yolox, **settings))
     # A family without NMS must ignore `iou`.
-    alone, together = at_batch_1_and_4(clip, model, device, iou=1 if has_nms else 0.1, conf=0.4)
+    alone, together = at_batch_1_and_4(
+        clip, model, device, iou=1 if has_nms else 0.1, conf=0.4, **named
+    )
     iou, gap = differences(boxes(alone), boxes(together), above=0.5)
     assert len(iou) > 50 and iou.min() >= 0.99 and gap.max() <= 0.01
     iou, gap = differences(boxes(together), expected, above=0.5)
@@ -151,7 +158,9 @@ def colours(tmp_path_factory):
 def test_classes(device, colours, tmp_path):
     model = save(layouts.colour_classifier(), tmp_path / "m.onnx")
     outputs = {"jsonl": tmp_path / "o.jsonl", "output": tmp_path / "o.mp4"}
-    for frames in at_batch_1_and_4(colours, model, device, top_k=2, **outputs):
+    with pytest.raises(InputError, match="nothing but the shape of a classifier"):
+        load(model)
+    for frames in at_batch_1_and_4(colours, model, device, top_k=2, family="classify", **outputs):
         for index, frame in enumerate(frames):
             logits = (
                 np.roll([250 - 10 * index, 120, 0], index) / 255 - layouts.IMAGENET[0]

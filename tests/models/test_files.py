@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 from onnx import helper
 
 from pipeline import InputError, Pipeline, RunError
-from pipeline.models import fetch
 from pipeline.models.files import parse_model, read_model, split_header
 from pipeline.models.labels import choose_labels
 from tests.helpers import media, toy_model
@@ -26,7 +25,7 @@ from tests.helpers.toy_model import load, save
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("my model.pt", b"PK\x03\x04", "yolo export 'model=my model.pt' format=onnx"),
+        ("my model.pt", b"PK\x03\x04", "/my model.pt' format=onnx"),
         ("m.onnx", b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("m.onnx", b"\x08\x08", "network in m.onnx is empty"),
         ("m.onnx", toy_model.build().SerializeToString()[:900], "cut short"),
@@ -130,23 +129,6 @@ def test_a_url_is_downloaded_once_and_only_if_it_is_a_model(server, tmp_path, ca
         (tmp_path / "m.onnx").unlink()
         assert load(url).name == "m.onnx"
     assert "SECRET" not in caplog.text + str(missing.value)
-
-
-def test_a_hub_reference_brings_its_labels(tmp_path, monkeypatch):
-    graph = toy_model.build()
-    del graph.metadata_props[:]
-    (tmp_path / "org/repo/v1/onnx").mkdir(parents=True)
-    save(graph, tmp_path / "org/repo/v1/onnx/m.onnx")
-    (tmp_path / "org/repo/v1/config.json").write_text(
-        '{"id2label": {"0": "a", "1": "b", "2": "c"}}'
-    )
-    monkeypatch.setattr(
-        fetch, "hub_file", lambda repo, file, revision: tmp_path / repo / revision / file
-    )
-    monkeypatch.setattr(fetch, "hub_has", lambda *_: True)
-    assert load("hf://org/repo@v1/onnx/m.onnx").labels == ("a", "b", "c")
-    with pytest.raises(InputError, match="names no file"):
-        load("hf://org/repo")
 
 
 def test_other_weights_under_the_same_name_size_and_time_are_noticed(

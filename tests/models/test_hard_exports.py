@@ -12,14 +12,7 @@ from pipeline.core.overlaps import iou
 @pytest.fixture
 def find(hard, device):
     def find(model, **settings):
-        try:
-            [frame] = Pipeline(
-                hard / "street.png", hard / model, device=device, batch=1, **settings
-            )
-        except InputError as error:
-            if device == "cuda" and "Export it without NMS" in str(error):
-                pytest.skip(f"refused with its remedy: {error}")
-            raise
+        [frame] = Pipeline(hard / "street.png", hard / model, device=device, batch=1, **settings)
         return frame
 
     return find
@@ -146,7 +139,7 @@ def test_a_wrong_head_is_refused(hard, head, cause):
         Pipeline(hard / "street.png", hard / "boxes-scores.onnx", head=head)
 
 
-def test_heaps_of_duplicates_get_a_warning(hard, caplog):
+def test_heaps_of_duplicates_from_a_stated_head_get_a_warning(hard, caplog):
     head = {"boxes": "boxes", "scores": "scores", "nms": False}
     Pipeline(hard / "street.png", hard / "boxes-scores.onnx", head=head, device="cpu").run()
     assert caplog.text.count("so it needs NMS") == 2  # of the photograph, and of the first frame

@@ -44,6 +44,7 @@ def scores(data, model, annotations, device, **settings):
         ("yolo11n", "instances.json", {"AP": 0.324}),
         ("yolov5n_fp16", "instances.json", {"AP": 0.326}),
         ("deimv2_atto", "instances.json", {"AP": 0.283}),
+        ("nanodet_m_416", "instances.json", {"AP": 0.251}),
         ("yolov8n_seg", "instances_with_masks.json", {"AP": 0.339, "mask_AP": 0.262}),
         ("yolo26n_seg", "instances_with_masks.json", {"AP": 0.394, "mask_AP": 0.355}),
         ("yolo11n_pose", "person_keypoints.json", {"keypoint_AP": 0.487}),
@@ -63,15 +64,15 @@ def test_semantic_reaches_its_score(data, device):
     assert figures["IoU_person"] == pytest.approx(0.515, abs=0.01)
 
 
-def test_faces(data, device):
-    found = [
-        frame.detections
-        for frame in Pipeline(
-            data / "clips/faces.mp4", data / "models/yunet_n_dynamic.onnx", device=device
-        )
-    ]
-    assert sum(map(len, found)) == pytest.approx(491, abs=10)
-    assert sum(map(bool, found)) == pytest.approx(248, abs=3)
+@pytest.mark.parametrize(
+    ("model", "boxes", "frames"), [("yunet_n_dynamic", 491, 248), ("scrfd_500m_kps", 621, 275)]
+)
+def test_faces(data, device, model, boxes, frames):
+    video = Pipeline(data / "clips/faces.mp4", data / f"models/{model}.onnx", device=device)
+    found = [frame.detections for frame in video]
+    print(model, device, sum(map(len, found)), "boxes in", sum(map(bool, found)), "frames")
+    assert sum(map(len, found)) == pytest.approx(boxes, rel=0.02)
+    assert sum(map(bool, found)) == pytest.approx(frames, abs=3)
     faces = max(found, key=lambda own: own.area.max(initial=0))[0]
     eyes, nose, mouth = np.split(faces.keypoints[0, :, :2], [2, 3])
     assert faces.class_name == "face" and eyes[0, 0] < eyes[1, 0]
@@ -115,7 +116,7 @@ def test_an_embedding(data, device, street):
 
 def test_a_class_map(data, device, street):
     expected = plain_run(data / "models/road_seg_adas_0001.onnx", cv2.resize(street, (896, 512)))
-    frame = predicted(data, "road_seg_adas_0001", street, device, input_channels="bgr")
+    frame = predicted(data, "road_seg_adas_0001", street, device)
     assert (
         len(np.unique(frame.class_map)) > 1
         and np.mean(frame.class_map == expected.argmax(2)) > 0.99

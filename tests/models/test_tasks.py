@@ -110,6 +110,7 @@ def test_rotated_boxes_of_a_harbour(data, device, tmp_path, metadata):
     )
     model = constant_model(tmp_path / "m.onnx", side, metadata, a=table.T)
     settings = {"input_fit": "letterbox_top_left", "max_detections": 2000, "batch": 1}
+    settings["family"] = "yolov8"  # as it finds its ships in the built-in photograph too
     [frame] = Pipeline(data / "rotated/P0706.png", model, device=device, **settings)
     found = frame.detections
     assert len(found) == len(truth) > 500
@@ -135,6 +136,24 @@ def test_a_class_map_reaches_json_csv_and_video(device, clip, tmp_path):
     areas = media.read_lines(files["jsonl"])[1]["areas"]
     assert sum(areas.values()) == pytest.approx(1, abs=1e-4) and areas["green"] > 0.01
     assert ",2,green," in files["csv"].read_text()
+
+
+@pytest.mark.parametrize("task", ["depth", "semantic"])
+def test_the_task_of_an_ultralytics_export_is_heeded(device, tmp_path, task):
+    """Its depth in metres is ten times the red, and its classes are 0.6 and the red."""
+    weights = {"w": np.float32([[10, 0, 0]]), "b": np.float32([0])}
+    if task == "semantic":
+        weights = {"w": np.float32([[0, 0, 0], [1, 0, 0]]), "b": np.float32([0.6, 0])}
+    weights["w"] = weights["w"][..., None, None]
+    graph = layouts.small_model([("Conv", ["x", "w", "b"], "y", {})], [1, 3, 64, 64], weights)
+    onnx.helper.set_model_props(graph, {"task": task})
+    bgr = np.zeros((32, 64, 3), np.uint8)
+    bgr[:, :32, 2], bgr[:, 32:, 2] = 0.56 * 255, 0.64 * 255
+    [frame] = Pipeline([bgr], toy_model.save(graph, tmp_path / "m.onnx"), device=device, batch=1)
+    if task == "depth":
+        np.testing.assert_allclose(frame.depth[:, [0, -1]], [[5.6, 6.4]] * 64, atol=0.05)
+    else:
+        assert frame.class_map.tolist() == [[0] * 32 + [1] * 32] * 32
 
 
 def test_inspect_gives_a_head_that_reads_an_unknown_model(toy, clip, tmp_path):
