@@ -222,9 +222,9 @@ def test_a_crop_is_antialiased_as_pillow_would(toy, device, tmp_path):
     rgb[..., 1:] = np.random.default_rng(1).integers(0, 40, (*rgb.shape[:2], 2))
     graph = layouts.small_model([("Flatten", ["x"], "y", {})], ["n", 3, 5, 7], {})
     look = {"model": toy_model.save(graph, tmp_path / "m.onnx"), "family": "embed"}
-    look |= {"input_resize": "cubic_antialias", "input_mean": [1, 0, 0], "input_std": [1, 1, 1]}
+    look |= {"input_resize": "linear_antialias", "input_mean": [1, 0, 0], "input_std": [1, 1, 1]}
     [frame] = Pipeline([rgb[..., ::-1].copy()], toy, secondary={"look": look}, device=device)
-    small = Image.fromarray(rgb).resize((7, 5), Image.Resampling.BICUBIC, media.box_in(9))
+    small = Image.fromarray(rgb).resize((7, 5), Image.Resampling.BILINEAR, media.box_in(9))
     expected = (np.array(small) / 255 - [1, 0, 0]).transpose(2, 0, 1).ravel()
     [found] = frame.detections.data["look"]
     np.testing.assert_allclose(found, expected / np.linalg.norm(expected), atol=5e-3)
