@@ -253,7 +253,7 @@ def _applied(model: Model, head: BoxHead, cut: _Cut) -> Model:
     for name, columns in cut.columns.items():
         sides = list(shapes[name])
         sides[axis := sides.index(head.candidates)] = -1
-        rows = add("Slice", table(columns, like), [0], batch)
+        rows = add("Slice", table(columns, like), [0], batch, [0])
         outputs[name] = add("Reshape", rows, [0, *sides])
         new_shapes[name] = (*sides[:axis], cut.candidates, *sides[axis + 1 :])
     if head.masks:
