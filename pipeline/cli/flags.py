@@ -98,7 +98,7 @@ def settings_for_each(
         raise InputError(f"Give {_flag(odd)} once, or once for each of the {count} models.")
     rows = [{name: own[n % len(own)] for name, own in lists.items()} for n in range(count)]
     each = [settings_from(config, flags | row, **arguments) for row in rows]
-    whole = [without_secrets(settings.model or "default") for settings in each]
+    whole = [without_secrets(own.model or ("find" if own.find else "default")) for own in each]
     short = [PurePath(model).name for model in whole]
     models = short if len(set(short)) == len(set(whole)) else whole  # all training leaves best.onnx
     differing = [name for name, own in lists.items() if len(set(own)) > 1 and name != "model"]

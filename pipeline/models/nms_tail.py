@@ -210,8 +210,10 @@ def _applied(model: Model, head: BoxHead, cut: _Cut) -> Model:
     def add(operator: str, *inputs: str | list[int], **attributes: Any) -> str:
         name = f"pipeline/uncut/{len(graph.node)}"
         names = [
-            own if isinstance(own, str) else graphs.add_constant(graph, f"{name}/n", np.array(own))
-            for own in inputs
+            own
+            if isinstance(own, str)
+            else graphs.add_constant(graph, f"{name}/{n}", np.array(own))
+            for n, own in enumerate(inputs)
         ]
         graph.node.append(helper.make_node(operator, names, [name], **attributes))
         return name

@@ -26,6 +26,7 @@ from tests.helpers import toy_model
 from tests.helpers.command import pipeline
 from tests.helpers.needs import ROOT, need, need_download
 from tests.helpers.toy_model import load
+from tests.models.test_nms_inside import SEVEN
 
 
 @pytest.fixture
@@ -89,6 +90,12 @@ def test_the_kernels_pass_their_tests_in_the_simulator(numba_cuda):
         text=True,
     )
     assert run.returncode == 0 and "skipped" not in run.stdout, run.stdout
+
+
+@pytest.mark.parametrize("name", SEVEN)
+@pytest.mark.slow
+def test_an_export_with_nms_inside_builds(library, hard, name):
+    assert len(build(library, load(hard / f"{name}.onnx"), Size(416, 416), 4, "fp16")) > 1e6
 
 
 def test_fp16_shrinks_a_real_engine(library, yolox):
