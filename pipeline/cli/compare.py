@@ -45,6 +45,7 @@ def compare(
         comparison = Comparison(list(each.values()), list(each))
         models = [path for settings in each.values() for path in settings.input_files]
         check_writable([html, json_file], [*comparison.footage.streams.files, config, *models])
+        comparison.time_models()
         warnings, status = go_through("Comparing", comparison.footage.setup, comparison.run)
         summary = comparison.summary()
         for note in notes_on(summary):

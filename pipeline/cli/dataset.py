@@ -8,7 +8,7 @@ import typer
 
 from pipeline.cli import flags as shared
 from pipeline.cli.flags import Config, Files, Verbose, settings_for_each, with_flags
-from pipeline.cli.messages import EXIT_DAMAGED, counted, reporting, say
+from pipeline.cli.messages import EXIT_DAMAGED, EXIT_INTERRUPTED, counted, reporting, say
 from pipeline.cli.progress import frame_progress, go_through
 from pipeline.cli.signals import interrupt_on_sigterm
 from pipeline.errors import InputError
@@ -16,7 +16,7 @@ from pipeline.errors import InputError
 
 @with_flags(
     *shared.EACH_MODEL,
-    *("find", "device", "batch", "decoder", *shared.SELECTION, "max_fps", "start", "end"),
+    *("find", "device", "batch", "decoder", *shared.SELECTION, "tile", "max_fps", "start", "end"),
     model="The detector whose boxes are written. Give a second -m to find what it disputes.",
 )
 def dataset(
@@ -45,14 +45,20 @@ def dataset(
 
         picker = Picker(list(each.values()), Path(out), frames)
         warnings, status = go_through("Looking", picker.footage.setup, picker.look)
-        with frame_progress("Writing", frames) as advance:
-            picked = picker.write(layout, advance)
+        try:
+            with frame_progress("Reading the best again", None) as advance:
+                picker.write(layout, advance)
+        except KeyboardInterrupt:
+            status = EXIT_INTERRUPTED
+        picked = picker.picked.values()
         kinds = Counter(kind for own in picked for kind in {doubt.kind for doubt in own.doubts})
         why = ", ".join(f"{kinds[kind]:,} with {kind} boxes" for kind in KINDS if kinds[kind])
         summary = f"Picked {len(picked):,} of {counted(picker.frame_count, 'frame')}"
         say(f"{summary}: {why or 'the model doubts none, so they are evenly spaced'}.", "bold")
         if picker.unread:
-            warnings.append(f"{counted(picker.unread, 'frame')} could not be read a second time.")
+            warnings.append(
+                f"{counted(picker.unread, 'frame')} not read a second time, and so left out."
+            )
         elif len(picked) < min(frames, picker.frame_count):
             say("The others are too like these.")
         for warning in warnings:

@@ -11,7 +11,7 @@ from pipeline.config import options
 from pipeline.config.loading import load_settings
 from pipeline.config.options import OPTIONS
 from pipeline.config.settings import Settings
-from pipeline.config.urls import without_secrets
+from pipeline.config.urls import is_url, without_secrets
 from pipeline.errors import InputError
 from pipeline.outputs.paths import numbered
 
@@ -98,8 +98,9 @@ def settings_for_each(
         raise InputError(f"Give {_flag(odd)} once, or once for each of the {count} models.")
     rows = [{name: own[n % len(own)] for name, own in lists.items()} for n in range(count)]
     each = [settings_from(config, flags | row, **arguments) for row in rows]
-    whole = [without_secrets(own.model or ("find" if own.find else "default")) for own in each]
-    short = [PurePath(model).name for model in whole]
+    given = [own.model or ("find" if own.find else "default") for own in each]
+    short = [without_secrets(PurePath(model.partition("?")[0]).name) for model in given]
+    whole = [s if is_url(model) else model for model, s in zip(given, short, strict=True)]
     models = short if len(set(short)) == len(set(whole)) else whole  # all training leaves best.onnx
     differing = [name for name, own in lists.items() if len(set(own)) > 1 and name != "model"]
     named: dict[str, Settings] = {}

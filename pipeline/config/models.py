@@ -49,7 +49,8 @@ class ModelSettings(SharedSettings[Never], frozen=True, kw_only=True):
     input_mean: Annotated[tuple[Number, Number, Number] | None, "Subtracted."] = None
     input_std: Annotated[tuple[Positive, Positive, Positive] | None, "Divides."] = None
     input_fit: Annotated[
-        Literal["stretch", "letterbox", "letterbox_top_left", "crop", "pad", "line"] | None,
+        Literal["stretch", "letterbox", "letterbox_top_left", "crop", "squash", "pad", "line"]
+        | None,
         "How a picture of another shape is fitted.",
     ] = None
     input_pad: Annotated[Annotated[float, Meta(ge=0, le=255)] | None, "The letterbox's grey."] = (

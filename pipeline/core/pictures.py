@@ -143,7 +143,7 @@ class Placement(NamedTuple):
     height: int
 
 
-Fit = Literal["stretch", "letterbox", "letterbox_top_left", "crop", "pad", "line"]
+Fit = Literal["stretch", "letterbox", "letterbox_top_left", "crop", "squash", "pad", "line"]
 # The first two are OpenCV's. The others are Pillow's, which widen their filter when they shrink.
 Resize = Literal["linear", "cubic", "linear_antialias", "cubic_antialias"]
 
@@ -158,7 +158,9 @@ class InputFormat(NamedTuple):
     fit: Fit = "stretch"
     pad: float = 114.0
     resize: Resize = "linear"
-    crop: float = 1.0  # with the fit "crop": the share of the shorter side that is kept
+    crop: float = (
+        1.0  # the share that is kept: of the shorter side for "crop", of both for "squash"
+    )
 
     def to_text(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -173,7 +175,7 @@ class InputFormat(NamedTuple):
     def place(self, picture: Size, target: Size) -> Placement:
         if self.fit == "stretch":
             return Placement(0, 0, *target)
-        if self.fit == "crop":
+        if self.fit in ("crop", "squash"):
             return self._cropped(picture, target)
         ratios = (target.width / picture.width, target.height / picture.height)
         if self.fit == "line":  # of text: it fills the height, and is squeezed if it is too long
@@ -191,6 +193,7 @@ class InputFormat(NamedTuple):
         least = [int(side / self.crop + _SLACK) for side in target]
         ratio = max(least[0] / picture.width, least[1] / picture.height)
         width, height = (int(side * ratio + _SLACK) for side in picture)
+        width, height = least if self.fit == "squash" else (width, height)
         left, top = round((target.width - width) / 2), round((target.height - height) / 2)
         return Placement(left, top, width, height)
 

@@ -72,6 +72,9 @@ class Converter:
         return self._scaler.reformat(frame, format=pixel_format, threads=self._threads, **colour)
 
     def _measured(self, frame: av.VideoFrame) -> av.VideoFrame:
+        if any(part.is_alpha for part in frame.format.components):
+            rgba = as_bytes(self._as(frame, "rgba64le").to_ndarray())
+            return _over_black(av.VideoFrame.from_ndarray(rgba, "rgba"))
         is_grey = frame.format.name.startswith("gray")
         values = self._as(frame, "gray16le" if is_grey else "rgb48le").to_ndarray()
         return av.VideoFrame.from_ndarray(as_bytes(values), "gray" if is_grey else "rgb24")
@@ -99,23 +102,34 @@ def as_bytes(pixels: NDArray[Any]) -> NDArray[np.uint8]:
 
     A thermal or a raw sensor fills a sliver of 16 bits, and floats may be degrees or metres.
     """
-    black, white = 0.0, 1.0 if pixels.dtype.kind == "f" else float(np.iinfo(pixels.dtype).max)
-    some = pixels[::2, ::2]
-    some = some[np.isfinite(some)]
-    if some.size and some.min() < some.max():
-        low, high = np.quantile(some, (_STUCK_SHARE, 1 - _STUCK_SHARE)).tolist()
-        low, high = (low, high) if low < high else (float(some.min()), float(some.max()))
-        if high - low < _SLIVER * white or high > 2 * white or low < -_SLIVER * white:
-            black, white = low, high
-    scaled = (np.nan_to_num(pixels.astype(np.float32), nan=black) - black).clip(0, white - black)
-    return np.asarray((scaled * (255 / (white - black))).round(), np.uint8)
+    white = 1.0 if pixels.dtype.kind == "f" else float(np.iinfo(pixels.dtype).max)
+    colours, alpha = np.split(pixels, [3], axis=2) if pixels.ndim == 3 else (pixels, None)
+    low, high = _span(colours[::2, ::2])
+    is_seen = high - low >= _SLIVER * white and low >= -_SLIVER * white and high <= 2 * white
+    scaled = _scaled(colours, *((0, white) if is_seen or low == high else (low, high)))
+    return scaled if alpha is None else np.dstack([scaled, _scaled(alpha, 0, white)])
+
+
+def _span(values: NDArray[Any]) -> list[float]:
+    """Without stuck pixels, and without the one value at each end that may stand for no data."""
+    if not (values := values[np.isfinite(values)]).size:
+        return [0, 0]
+    inner = values[(values > values.min()) & (values < values.max())]
+    if len(inner) > len(values) / 2:
+        return list(np.quantile(inner, (_STUCK_SHARE, 1 - _STUCK_SHARE)).tolist())
+    return [float(values.min()), float(values.max())]
+
+
+def _scaled(values: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:
+    above = (np.nan_to_num(values.astype(np.float32), nan=black) - black).clip(0, white - black)
+    return np.asarray((above * (255 / (white - black))).round(), np.uint8)
 
 
 def _has_measurements(frame: av.VideoFrame) -> bool:
-    """Grey or RGB of over 8 bits, as sensors give. Video to watch is YUV or of limited range."""
-    kind = frame.format
-    is_plain = kind.name.startswith(("gray", "rgb48", "bgr48")) and "f" not in kind.name
-    return is_plain and kind.components[0].bits > 8 and frame.color_range != ColorRange.MPEG
+    """Grey of over 8 bits or RGB of 16, as sensors give. Video to watch is YUV, or is limited."""
+    name, bits = frame.format.name, frame.format.components[0].bits
+    is_deep = bits > 8 if name.startswith(("gray", "ya")) else bits == 16 and frame.format.is_rgb
+    return is_deep and "f" not in name and frame.color_range != ColorRange.MPEG
 
 
 def _padded_planes(frame: av.VideoFrame, dtype: DTypeLike) -> tuple[NDArray[Any], ...]:

@@ -19,6 +19,9 @@ from pipeline.models.families.base import (
 
 CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
 _PIL_BICUBIC, _WARPED_FROM = 3, 384  # ConvNeXt's processor crops only below that size
+# What some processors do whatever their file says.
+_NEVER_NORMALISED, _SQUASHING = ("mobilevit", "glpn"), ("deit", "beit")
+_LEVIT_SHARE, _YOLOS_PATCH = 224 / 256, 16
 _METRIC_DEPTH = ("glpn", "zoedepth", "prompt_depth_anything")
 
 Struct = TypeVar("Struct", bound=msgspec.Struct)
@@ -44,7 +47,7 @@ class _Timm(msgspec.Struct):
 class Config(_Timm):
     """`config.json`, of transformers or of timm."""
 
-    architecture: str | None = None  # timm's
+    architecture: Any = None  # timm's
     architectures: list[str] | None = None
     model_type: str | None = None
     id2label: dict[int, str] | None = None
@@ -60,20 +63,29 @@ class _Sides(msgspec.Struct):
     height: _Side | None = None
     shortest_edge: _Side | None = None
     longest_edge: _Side | None = None
+    max_height: _Side | None = None
 
     @property
     def exact(self) -> Size | None:
         return Size(self.width, self.height) if self.width and self.height else None
 
 
+# A list, as msgspec 0.23 crashes on a tuple in such a union.
+_StatedSize = _Sides | _Side | Annotated[list[_Side], Meta(min_length=2, max_length=2)] | None
+
+
 class _Preprocessor(msgspec.Struct):
     """`preprocessor_config.json`. Older ones give a size as one number."""
 
-    size: _Sides | _Side | None = None
+    image_processor_type: str | None = None
+    feature_extractor_type: str | None = None  # its former name
+    size: _StatedSize = None
+    keep_aspect_ratio: bool = False
+    ensure_multiple_of: _Side | None = None
     max_size: _Side | None = None
     size_divisor: Annotated[int, Meta(ge=0, le=1024)] | None = None
     do_center_crop: bool | None = None
-    crop_size: _Sides | _Side | None = None
+    crop_size: _StatedSize = None
     crop_pct: _Share | None = None
     resample: int | None = None
     do_rescale: bool = True
@@ -83,7 +95,8 @@ class _Preprocessor(msgspec.Struct):
     image_mean: Any = None
     image_std: Any = None
     include_top: bool = False
-    do_flip_channel_order: bool = False
+    do_flip_channel_order: bool | None = None
+    do_flip_channels: bool | None = None  # its former name
 
 
 def read_config(folder: Path) -> Config | None:
@@ -106,7 +119,7 @@ def metadata_in(folder: Path) -> dict[str, str]:
             return facts | _of_timm(timm)
         return facts | (_of_transformers(preprocessor) if preprocessor else {})
     except msgspec.ValidationError as error:
-        raise InputError(f"The preprocessing in {folder} is not valid: {error}.") from None
+        raise InputError(f"Correct the preprocessing's JSON in {folder}: {error}.") from None
 
 
 def _read(path: Path, kind: type[Struct]) -> Struct | None:
@@ -114,7 +127,11 @@ def _read(path: Path, kind: type[Struct]) -> Struct | None:
         return msgspec.convert(json.loads(path.read_bytes()), kind, strict=False, str_keys=True)
     except FileNotFoundError:
         return None
-    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+    except msgspec.ValidationError as error:
+        raise InputError(
+            f"{path} is not as Hugging Face writes it: {error}. Correct it, or move it away."
+        ) from None
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"Cannot read {path}: {reason(error)}. Download it again.") from None
 
 
@@ -123,32 +140,54 @@ def _of_timm(timm: _Timm) -> dict[str, str]:
     mean, std = _normalisation(timm.mean, timm.std)
     takes = InputFormat("rgb", 1 / 255, mean, std, "crop", crop=min(timm.crop_pct or 0.875, 1))
     if timm.crop_mode == "squash":
-        takes = takes._replace(fit="stretch", crop=1.0)
+        takes = takes._replace(fit="squash")
     takes = takes._replace(resize=_resize(is_cubic=timm.interpolation == "bicubic"))
     return {INPUT_FORMAT: takes.to_text(), INPUT_SIZE: str(Size(width, height))}
 
 
 def _of_transformers(stated: _Preprocessor) -> dict[str, str]:
+    kind = (stated.image_processor_type or stated.feature_extractor_type or "").lower()
+    flips = (stated.do_flip_channel_order, stated.do_flip_channels, kind.startswith("mobilevit"))
     takes = InputFormat(
-        channels="bgr" if stated.do_flip_channel_order else "rgb",
+        channels="bgr" if next(own for own in flips if own is not None) else "rgb",
         scale=stated.rescale_factor if stated.do_rescale else 1.0,
         resize=_resize(is_cubic=stated.resample == _PIL_BICUBIC),
     )
-    if stated.do_normalize and stated.image_mean is not None:
+    if stated.do_normalize and not kind.startswith(_NEVER_NORMALISED):
+        if stated.image_mean is None or stated.image_std is None:
+            raise msgspec.ValidationError(
+                "it needs image_mean and image_std, or do_normalize: false"
+            )
         (r, g, b), std = _normalisation(stated.image_mean, stated.image_std)
         shift, power = stated.rescale_offset, 1 + stated.include_top
         std = std[0] ** power, std[1] ** power, std[2] ** power
         takes = takes._replace(mean=(r + shift, g + shift, b + shift), std=std)
+    takes, facts = _fitted(stated, kind, takes)
+    return facts | {INPUT_FORMAT: takes.to_text()}
+
+
+def _fitted(
+    stated: _Preprocessor, kind: str, takes: InputFormat
+) -> tuple[InputFormat, dict[str, str]]:
+    """Returns the format with its fit, and the metadata that gives the input's size."""
     sides, crop = _sides(stated.size), _sides(stated.crop_size).exact
-    shortest = sides.shortest_edge or sides.height
-    size, facts = sides.exact or (Size(shortest, shortest) if shortest else None), {}
+    share = _LEVIT_SHARE if kind.startswith("levit") else min(stated.crop_pct or 1, 1)
+    longest = sides.longest_edge or stated.max_size
+    if not (shortest := sides.shortest_edge or sides.height):
+        is_padded = sides.longest_edge or sides.max_height  # as YOLO's are, with OpenCV
+        return takes._replace(fit="letterbox", resize="linear") if is_padded else takes, {}
+    size = sides.exact or Size(shortest, shortest)
     if stated.do_center_crop and crop:
-        size, takes = crop, takes._replace(fit="crop", crop=min(crop.height / (shortest or 1), 1))
-    elif stated.crop_pct and shortest and shortest < _WARPED_FROM:
-        takes = takes._replace(fit="crop", crop=min(stated.crop_pct, 1))
-    elif shortest and (longest := sides.longest_edge or stated.max_size):
-        size, facts = None, {EDGES: json.dumps([shortest, longest, stated.size_divisor or 1])}
-    return facts | {INPUT_FORMAT: takes.to_text()} | ({INPUT_SIZE: str(size)} if size else {})
+        is_squashed = sides.exact and (stated.size != shortest or kind.startswith(_SQUASHING))
+        share = min(share * crop.height / shortest, 1)
+        size, takes = crop, takes._replace(fit="squash" if is_squashed else "crop", crop=share)
+    elif stated.crop_pct and shortest < _WARPED_FROM:
+        takes = takes._replace(fit="crop", crop=share)
+    elif longest or stated.keep_aspect_ratio:
+        multiple = stated.ensure_multiple_of or stated.size_divisor or 1
+        multiple = _YOLOS_PATCH if kind.startswith("yolos") else multiple
+        return takes, {EDGES: json.dumps([shortest, longest or 4 * shortest, multiple])}
+    return takes, {INPUT_SIZE: str(size)}
 
 
 def _resize(*, is_cubic: bool) -> Resize:
@@ -156,7 +195,9 @@ def _resize(*, is_cubic: bool) -> Resize:
     return "cubic_antialias" if is_cubic else "linear_antialias"
 
 
-def _sides(size: _Sides | int | None) -> _Sides:
+def _sides(size: _StatedSize) -> _Sides:
+    if isinstance(size, list):
+        return _Sides(height=size[0], width=size[1])
     return size if isinstance(size, _Sides) else _Sides(size, size)
 
 

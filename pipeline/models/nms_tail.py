@@ -29,9 +29,10 @@ from pipeline.runtime.cache import Entry
 
 log = logging.getLogger(__name__)
 
-_VERSION = 1  # raise it when the way to a `_Cut` changes
+_VERSION = 2  # raise it when the way to a `_Cut` changes
 _OPERATOR = "NonMaxSuppression"
 _SELECTORS = (_OPERATOR, "NonZero")
+_COMPARISONS = ("Equal", "Greater", "Less")
 _BEST_SCORE, _BEST_CLASS = -1, -2  # in place of a column: of all the columns of a tensor
 _PROOF_PICTURES, _PROOF_CONF, _PROOF_SHARE = 4, 0.05, 0.9
 
@@ -87,6 +88,7 @@ def _plan(model: Model, head: BoxHead) -> _Cut:
     selected = _downstream(nodes, [node.output[0] for node in selectors])
     seen = _downstream(nodes, [graph.graph.input[0].name]) - selected
     entering = [n for node in nodes if node.output[0] in selected for n in node.input if n in seen]
+    _refuse_other_filters(graph.graph, selected, makers)
     chains = [_unmoved(name, makers) for name in dict.fromkeys(entering)]
     values = _run(graph, pictures, {name for chain in chains for name in chain})
 
@@ -108,6 +110,19 @@ def _plan(model: Model, head: BoxHead) -> _Cut:
         raise _CannotCut("no marked row comes out")
     nms = _thresholds(graph, pictures, makers, head.candidates)
     return _Cut(_traced(rows, markers, head), nms, candidates)
+
+
+def _refuse_other_filters(
+    graph: onnx.GraphProto, selected: set[str], makers: Mapping[str, onnx.NodeProto]
+) -> None:
+    """A test of a box's class might pass the markers and the photographs unnoticed."""
+    carriers = [node for node in graph.node if node.op_type not in (*_SELECTORS, "Shape", "Size")]
+    values = _downstream(carriers, [graph.input[0].name])
+    masks = {_unmoved(n.input[0], makers)[-1] for n in graph.node if n.op_type == "NonZero"}
+    for name in (selected | masks) & values:
+        is_a_floor = name in masks and makers[name].op_type.startswith("Greater")
+        if not is_a_floor and (name in masks or makers[name].op_type.startswith(_COMPARISONS)):
+            raise _CannotCut("it filters boxes by more than their score")
 
 
 def _downstream(nodes: Iterable[onnx.NodeProto], names: Iterable[str]) -> set[str]:

@@ -7,9 +7,12 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from pipeline.analytics.crops import infer
+from pipeline.analytics.ignore import Ignore
+from pipeline.config.options import DECODING, FILTERS, MODEL, only
 from pipeline.config.settings import Settings
 from pipeline.core.detections import Detections, Labels
 from pipeline.core.overlaps import iou
@@ -17,7 +20,7 @@ from pipeline.core.pictures import Size
 from pipeline.core.protocols import Region, Slot
 from pipeline.core.results import FRAME_KEYS, Batch, Frame, batch_of
 from pipeline.core.steps import Step
-from pipeline.core.stream_settings import ClassRule
+from pipeline.core.stream_settings import ClassRule, StreamSettings
 from pipeline.errors import InputError, RunError
 from pipeline.session.backend import load_model
 from pipeline.session.models import FurtherModel, FurtherModels
@@ -29,40 +32,57 @@ from pipeline.session.worker import Worker
 
 SECOND = "second"  # a column: each frame as the second model sees it
 SAME_OBJECT_IOU = 0.5
+_USED = ("sources", *DECODING, *MODEL, *FILTERS, "ignore", "region", "tile")
 
 
 class Footage:
     """Making one opens the files and reads the models. It writes nothing."""
 
-    def __init__(self, first: Settings, second: Settings | None = None) -> None:
+    def __init__(
+        self, each: Sequence[Settings], reading: Sequence[str], *, is_tracked: bool = False
+    ) -> None:
+        """`reading` names the settings by which the command lets users choose frames."""
+        self.settings = [only(settings, *_USED, *reading) for settings in each]
+        first = self.settings[0]
+        first = replace(first, sources=tuple(dict.fromkeys(first.sources)), track=is_tracked)
         self.streams = StreamSet.of(first)
         if live := next((one for one in self.streams.found if one.pipe or one.camera), None):
             raise InputError(f"{live.name} is no file. Record it first, with run --record.")
         self.setup = Setup(first, self.streams, Outputs(first, []))
         self.models, self.labels = [self.setup.model], [self.setup.names.labels]
-        self._worker, self._second = Worker(self.setup), None
-        if second:
-            model = load_model(second)
-            try:
-                resolver = Resolver(second, model, FurtherModels(second))
-            except InputError as error:
-                raise InputError(f"For {model.name}: {error}") from None
-            own = FurtherModel(SECOND, model, second)
-            self._second = _SecondModel(own, resolver.names.labels, resolver.top_level.rule)
-            self.setup.steps.append(self._second)
-            self.models.append(model)
-            self.labels.append(resolver.names.labels)
+        self._worker = Worker(self.setup)
+        self._second = self._add_second(self.settings[1]) if each[1:] else None
+
+    def _add_second(self, settings: Settings) -> "_SecondModel":
+        if settings.tile or settings.region:
+            raise InputError("Two models see only whole pictures. Leave out tile and region.")
+        model = load_model(settings)
+        by_class = settings.conf if isinstance(settings.conf, dict) else ()
+        named = map(str, (*(settings.classes or ()), *by_class, *(settings.rename or ())))
+        if model.labels != self.models[0].labels and any(map(str.isdecimal, named)):
+            raise InputError("The models number their classes differently. Give classes by name.")
+        try:
+            resolver = Resolver(settings, model, FurtherModels(settings))
+        except InputError as error:
+            raise InputError(f"For {model.name}: {error}") from None
+        own = FurtherModel(SECOND, model, settings)
+        step = _SecondModel(own, resolver.names.labels, resolver.top_level.rule)
+        self.setup.steps.append(step)
+        self.models.append(model)
+        self.labels.append(resolver.names.labels)
+        return step
 
     def shared_classes(self) -> set[str]:
         """The names that both models know, without their case."""
         first, second = ({name.casefold() for name in own} for own in self.labels)
-        if not first & second:
+        shared = first & second
+        if not shared or (first != second and all(map(str.isdecimal, shared))):
             a, b = (", ".join(own[:3]) for own in self.labels)
             raise InputError(
-                f"The models have no class in common: one has {a}, ..., and the other {b}, ... "
-                "Give each its names, with --labels twice."
+                f"The models have no class name in common: one has {a}, ..., and the other "
+                f"{b}, ... Give each its names, with --labels twice."
             )
-        return first & second
+        return shared
 
     def run(self, take: Callable[[Batch], None]) -> None:
         with closing(self._worker), closing(self._worker.batches()) as batches:
@@ -84,8 +104,12 @@ class _SecondModel(Step):
     rule: ClassRule | None
     sizes: dict[str, Size] = field(default_factory=dict)  # of its input, by stream
     slots: dict[Size, Sequence[Slot]] = field(default_factory=dict)
+    ignore: Ignore = field(default_factory=Ignore)
 
     needs_pictures = True
+
+    def prepare(self, settings: StreamSettings) -> None:
+        self.ignore.prepare(settings)
 
     def __call__(self, batch: Batch) -> Batch:
         columns, frames = batch.columns, list[Frame]()
@@ -96,8 +120,8 @@ class _SecondModel(Step):
                 for fault in done.faults.values():
                     raise RunError(f"the output of {self.own.model.name} {fault}")
                 span = slice(len(frames), len(frames) + len(done.offsets) - 1)
-                places = {key: columns[key][span] for key in FRAME_KEYS}
-                frames += batch_of(places | done.fields, done.detections, done.offsets)
+                places = {key: columns[key][span] for key in (*FRAME_KEYS, "settings")}
+                frames += self.ignore(batch_of(places | done.fields, done.detections, done.offsets))
         columns[SECOND] = frames
         return batch
 

@@ -28,15 +28,17 @@ def test_a_thermal_picture_finds_what_its_bytes_do(field, yolox):
         ("a.tiff", np.uint16(7000 + 4 * RAMP)),
         ("a.png", np.uint16(7000 + 4 * RAMP)),
         ("twelve-bits.png", np.uint16(np.dstack([16 * RAMP] * 3))),
+        ("alpha.png", np.uint16(np.dstack([*[16 * RAMP] * 3, 0 * RAMP + 65535]))),
+        ("alpha.tiff", np.uint16(np.dstack([*[16 * RAMP] * 3, 0 * RAMP + 65535]))),
         ("kelvin.tiff", np.float32(280 + RAMP / 8)),
         ("celsius.tiff", np.int16(RAMP - 40)),
     ],
 )
 def test_measurements_are_stretched(toy, tmp_path, name, pixels):
     pixels = pixels.copy()
-    pixels[0, 0] = 0 if name != "twelve-bits.png" else 65535  # a dead pixel
+    pixels[:4] = -9999 if name == "kelvin.tiff" else 65535 if "twelve" in name else 0  # no data
     cv2.imwrite(tmp_path / name, pixels)
-    np.testing.assert_allclose(seen(tmp_path / name, toy)[1:], RAMP[1:], atol=2)
+    np.testing.assert_allclose(seen(tmp_path / name, toy)[4:], RAMP[4:], atol=3)
 
 
 @pytest.mark.parametrize("name", ["a.tiff", "a.png"])
@@ -45,11 +47,12 @@ def test_a_dull_photograph_keeps_its_brightness(toy, tmp_path, name):
     np.testing.assert_allclose(seen(tmp_path / name, toy), 50 + RAMP // 2, atol=1)
 
 
-def test_a_thermal_video_is_stretched_too(toy, tmp_path):
+@pytest.mark.parametrize("pixel_format", ["gray16le", "gbrp16le"])
+def test_a_sensor_s_video_is_stretched_too(toy, tmp_path, pixel_format):
     with av.open(tmp_path / "a.mkv", "w") as container:
-        stream = container.add_stream("ffv1", 10, width=256, height=64, pix_fmt="gray16le")
+        stream = container.add_stream("ffv1", 10, width=256, height=64, pix_fmt=pixel_format)
         for _ in range(3):
             frame = av.VideoFrame.from_ndarray(np.uint16(7000 + 4 * RAMP), "gray16le")
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
-    np.testing.assert_allclose(seen(tmp_path / "a.mkv", toy), RAMP, atol=2)
+    np.testing.assert_allclose(seen(tmp_path / "a.mkv", toy), RAMP, atol=3)

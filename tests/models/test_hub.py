@@ -17,6 +17,7 @@ from tests.helpers.toy_model import load, save
 
 HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 IMAGENET = dict(zip(HALVES, layouts.IMAGENET, strict=True))
+CROP = {"do_center_crop": True, "crop_size": 224}
 TIMM = {"input_size": [3, 224, 224], "mean": layouts.IMAGENET[0], "std": layouts.IMAGENET[1]}
 
 
@@ -88,8 +89,22 @@ def test_a_repository_or_a_folder_runs_by_its_name(hub, reference):
             },
             *((417, 235), 3, (96, 6), IMAGENET),
         ),
+        *(
+            ({"preprocessor_config": HALVES | stated}, resized, 2, corner, HALVES)
+            for stated, resized, corner in (
+                ({"size": [256, 256], **CROP}, (256, 256), (16, 16)),
+                (
+                    {"size": {"shortest_edge": 224}, "image_processor_type": "Levit", **CROP},
+                    *((455, 256), (116, 16)),
+                ),
+                (
+                    {"size": 518, "keep_aspect_ratio": True, "ensure_multiple_of": 14},
+                    *((924, 518), (0, 0)),
+                ),
+            )
+        ),
     ],
-    ids=["vit", "dinov2", "detr", "timm"],
+    ids=["vit", "dinov2", "detr", "timm", "deit", "levit", "depth-anything"],
 )
 def test_the_model_gets_what_its_library_would_give_it(
     device, tmp_path, configs, resized, method, corner, numbers
@@ -103,6 +118,17 @@ def test_the_model_gets_what_its_library_would_give_it(
     assert Size(*found.shape[1::-1]) == (resized if corner == (0, 0) else (224, 224))
     expected = np.array(Image.fromarray(rgb).resize(resized, method))[corner[1] :, corner[0] :]
     assert np.abs(found * 255 - expected[: len(found), : found.shape[1]]).mean() < 0.5
+
+
+def test_what_a_processor_does_unasked(tmp_path):
+    def takes(**stated):
+        return load(folder_with(tmp_path, preprocessor_config=stated), family="raw").takes
+
+    assert takes(feature_extractor_type="MobileViTFeatureExtractor", size=256).channels == "bgr"
+    yolo = takes(size={"longest_edge": 640}, do_normalize=False, do_pad=True)
+    assert (yolo.fit, yolo.resize) == ("letterbox", "linear")
+    with pytest.raises(InputError, match="needs image_mean and image_std"):
+        takes(image_processor_type="ViTImageProcessor", size=224)
 
 
 def test_a_config_beside_another_library_s_export_is_not_its_own(tmp_path):

@@ -19,7 +19,7 @@ SEVEN = (
 )
 
 
-def with_nms(yolox, *, by_class, conf=0.4, overlap=0.3, most=50, last_step=None):
+def with_nms(yolox, *, by_class, conf=0.4, overlap=0.3, most=50, last_step=None, but_class=None):
     """As torchvision writes it, over each box's best score, or as YOLOv7, over each class's."""
     m = layouts.Wrapped(yolox)
     scores = m.scores if by_class else m.op("ReduceMax", m.scores, axes=[2])
@@ -35,6 +35,8 @@ def with_nms(yolox, *, by_class, conf=0.4, overlap=0.3, most=50, last_step=None)
     boxes = m.op("Gather", m.corners, kept, axis=1)
     boxes = m.op(last_step, boxes, np.float32(0.9)) if last_step else boxes
     rows = m.join(boxes, score, m.op("Cast", class_id, to=onnx.TensorProto.FLOAT))
+    if but_class:
+        rows = m.op("Where", m.op("Equal", class_id, np.int64(but_class)), np.float32(0), rows)
     return m.finish(output0=rows)
 
 
@@ -90,6 +92,12 @@ def test_a_tail_that_changes_its_boxes_is_left_in(device, yolox, square, tmp_pat
     else:
         expected = of_the_whole_graph(path, square)[:, :4].clip(0, 416)
         assert iou(frame.detections.xyxy, expected).max(axis=0).min() > 0.9
+
+
+def test_a_filter_by_class_after_nms_is_left_in(yolox, square, tmp_path):
+    path = save(with_nms(yolox, by_class=False, but_class=7), tmp_path / "m.onnx")
+    [frame] = Pipeline([square], path, device="cpu")
+    assert load(path).nms is None and set(frame.detections.class_name) == {"person", "car"}
 
 
 @pytest.mark.parametrize("name", SEVEN)

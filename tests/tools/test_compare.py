@@ -23,6 +23,7 @@ def _brief_timing(monkeypatch):
 def compared(source, *models, **settings):
     each = [Settings(sources=(str(source),), model=str(m), **settings) for m in models]
     comparison = Comparison(each, ["a", "b"])
+    comparison.time_models()
     comparison.run(lambda _: None)
     return comparison
 
@@ -49,6 +50,12 @@ def test_classes_are_matched_by_name(toy, clip, tmp_path):
     summary = compared(clip, toy, other).summary()
     assert counts(summary) == {"red": (0, 7, 6, 0), "blue": (0, 6, 7, 0)}
     assert [model["own_classes"] for model in summary["models"]] == [["green"], ["pink"]]
+
+
+def test_ignored_areas_hide_the_boxes_of_both(toy, clip):
+    top_row = (((0, 0), (1, 0), (1, 0.16), (0, 0.16)),)
+    total = compared(clip, toy, toy, ignore=top_row).summary()["all"]
+    assert total == {"both": 12, "only_first": 0, "only_second": 0, "agreement": 1}
 
 
 @pytest.mark.slow
@@ -114,10 +121,18 @@ def test_two_precisions(device, toy, clip):
 def test_what_cannot_be_compared_is_refused(toy, clip, tmp_path):
     depth = save(layouts.red_is_near(), tmp_path / "depth.onnx")
     strange = blind_to_green(tmp_path / "b.onnx", "xyz")
+    numbered, renumbered, turned = (
+        blind_to_green(tmp_path / f"{n}.onnx", names)
+        for n, names in enumerate(["012", "015", toy_model.NAMES[::-1]])
+    )
+    (tmp_path / "tiles.yaml").write_text("tile: 128")
     for arguments, cause in (
         ([clip, "-m", toy], "Give two models"),
         ([clip, "-m", toy, "-m", depth], "two detectors"),
-        ([clip, "-m", toy, "-m", strange], "no class in common"),
+        ([clip, "-m", toy, "-m", strange], "no class name in common"),
+        ([clip, "-m", numbered, "-m", renumbered], "no class name in common"),
+        ([clip, "-m", toy, "-m", turned, "--classes", 0], "Give classes by name"),
+        ([clip, "-m", toy, "-m", toy, "-c", tmp_path / "tiles.yaml"], "Leave out tile"),
         ([clip, "-m", toy, "-m", toy, "--html", clip], "is also the input"),
     ):
         run = pipeline("compare", *arguments)

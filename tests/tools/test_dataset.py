@@ -98,6 +98,49 @@ def test_pictures_of_one_name_stay_apart(toy, tmp_path):
         assert inside[..., 3 - box["category_id"]].mean() > 230
 
 
+def test_tiles_and_ignored_areas_apply_as_in_a_run(data, yolox, tmp_path):
+    picture = data / "aerial/0000002_00005_d_0000014.jpg"
+    (config := tmp_path / "a.yaml").write_text("tile: 320\nignore: [[[0, 0], [0.5, 0], [0.5, 1]]]")
+    run = pipeline("dataset", picture, picture, "-m", yolox, "-c", config, "--out", tmp_path / "a")
+    assert run.returncode == 0, run.stderr
+    [frame], [labels] = Pipeline(picture, yolox, config=config), (tmp_path / "a/labels").iterdir()
+    assert len(labels.read_text().splitlines()) == len(frame.detections) > 10
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.h264"])
+def test_each_picture_is_that_of_its_boxes(device, toy, tmp_path, name):
+    path = tmp_path / name
+    media.write_video(path, map(media.scene, range(48)), options={"g": "10"})
+    rows = picked(
+        path, out := tmp_path / "set", 8, blind_to_green(tmp_path / "a.onnx"), toy, device=device
+    )
+    assert len(rows) >= 4
+    for row in rows:
+        rgb = cv2.imread(out / "images" / row["file"], cv2.IMREAD_COLOR_RGB)
+        assert int(row["frame"]) % 3 == 1
+        assert np.abs(np.int16(rgb) - media.scene(int(row["frame"]))).mean() < 1
+
+
+def test_an_interruption_leaves_a_whole_data_set(toy, clip, tmp_path):
+    picker = Picker([Settings(sources=(str(clip),), model=str(toy))], tmp_path, 4)
+    picker.look(lambda _: None)
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        picker.write("yolo", interrupt)
+    assert {path.name for path in tmp_path.iterdir()} == {
+        "images",
+        "labels",
+        "data.yaml",
+        "frames.csv",
+    }
+    assert [len(boxes) for *_, boxes in in_supervision(tmp_path, "yolo")] == [1] * len(
+        picker.picked
+    )
+
+
 def test_a_folder_with_anything_in_it_is_left_alone(toy, clip, tmp_path):
     (tmp_path / "corrected.txt").touch()
     with pytest.raises(InputError, match="is not empty"):

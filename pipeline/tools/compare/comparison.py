@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import cv2
 
-from pipeline.config.options import FILTERS, MODEL, only
 from pipeline.config.settings import Settings
 from pipeline.core.arrays import ArrayPicture
 from pipeline.core.heads import BoxHead, ClassHead, SemanticHead
@@ -24,7 +23,6 @@ from pipeline.tools.compare.differences import SIDES, Difference, difference
 from pipeline.tools.footage import SECOND, Footage
 
 READING = ("every", "max_fps", "keyframes", "max_frames", "start", "end")
-_USED = ("sources", "decoder", *MODEL, *FILTERS, *READING)
 _UNITS = {BoxHead: "boxes", ClassHead: "frames", SemanticHead: "pixels"}
 _MOST_EXAMPLES, _APART_S, _SHOWN = 24, 2.0, Size(960, 960)
 _TIMED_S, _TINT_BGR = 2.0, (40, 140, 255)
@@ -44,8 +42,8 @@ class Comparison:
     """Making one opens the files and reads both models."""
 
     def __init__(self, each: Sequence[Settings], names: Sequence[str]) -> None:
-        self._each, self._names = [only(settings, *_USED) for settings in each], names
-        self.footage = Footage(*self._each)
+        self.footage, self._names = Footage(each, READING), names
+        self._speeds: list[dict[str, Any]] = []
         units = [_UNITS.get(type(model.head())) for model in self.footage.models]
         if None in units or units[0] != units[1]:
             a, b = (model.kind for model in self.footage.models)
@@ -56,6 +54,10 @@ class Comparison:
         self._unit, self._tally = units[0], _Tally(self.footage.shared_classes())
         self.footage.setup.steps.append(self._tally)
 
+    def time_models(self) -> None:
+        """Times each alone, for some seconds."""
+        self._speeds = list(map(self._speed, self.footage.models, self.footage.settings))
+
     def run(self, advance: Callable[[int], None]) -> None:
         self.footage.run(lambda batch: advance(len(batch)))
 
@@ -65,7 +67,6 @@ class Comparison:
         return sorted(self._tally.examples, key=lambda own: -own.difference.size)
 
     def summary(self) -> Summary:
-        """It takes some seconds, as each model is timed alone."""
         counts, labels = self._tally.counts, self.footage.labels
         spelling = {name.casefold(): name for own in labels[::-1] for name in own}
         seen = Counter[str]()
@@ -75,13 +76,13 @@ class Comparison:
             spelling[name]: _row([counts[name, side] for side in SIDES])
             for name, _ in seen.most_common()
         }
-        pairs = zip(self._names, self.footage.models, self._each, labels, strict=True)
+        pairs = zip(self._names, self._speeds, labels, strict=True)
         return {
             "frames": self._tally.frames,
             "unit": self._unit,
             "models": [
-                {"model": name, **self._speed(model, settings), "own_classes": self._own(own)}
-                for name, model, settings, own in pairs
+                {"model": name, **speed, "own_classes": self._own(own)}
+                for name, speed, own in pairs
             ],
             "all": _row([sum(row[side] for row in classes.values()) for side in SIDES]),
             "classes": classes,

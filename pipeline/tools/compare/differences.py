@@ -37,7 +37,7 @@ def difference(first: Frame, second: Frame, shared: set[str]) -> Difference:
     """Classes that only one of the models knows are left out."""
     if first.class_map is not None:
         return _of_maps(first, second, shared)
-    return _of_classes(first, second) if first.classes else _of_boxes(first, second, shared)
+    return (_of_classes if first.classes else _of_boxes)(first, second, shared)
 
 
 def _of_boxes(first: Frame, second: Frame, shared: set[str]) -> Difference:
@@ -52,13 +52,15 @@ def _of_boxes(first: Frame, second: Frame, shared: set[str]) -> Difference:
     return _of_marks(marks)
 
 
-def _of_classes(first: Frame, second: Frame) -> Difference:
+def _of_classes(first: Frame, second: Frame, shared: set[str]) -> Difference:
     """Of each classifier's best class."""
     marks = []
     for frame, side in zip((first, second), SIDES[1:], strict=True):
         assert frame.classes
         name = frame.detections.labels[frame.classes.class_id[0]].casefold()
         marks.append(Mark(side, name, float(frame.classes.confidence[0])))
+    if any(mark.label not in shared for mark in marks):
+        return _of_marks([])
     return _of_marks([marks[0]._replace(side=BOTH)] if marks[0].label == name else marks)
 
 

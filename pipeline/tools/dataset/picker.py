@@ -1,61 +1,54 @@
 """Goes through files for the frames worth labelling, and then reads only those again."""
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from itertools import islice
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import cv2
 import numpy as np
-from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from pipeline.config.options import FILTERS, MODEL, only
+from pipeline.analytics.tracking import Tracking
 from pipeline.config.settings import Settings
 from pipeline.core.heads import BoxHead
-from pipeline.core.pictures import Bytes
-from pipeline.core.protocols import TIME_SLACK_S
 from pipeline.core.results import Batch, batch_of, column
 from pipeline.core.steps import Step
 from pipeline.errors import InputError, reason
 from pipeline.outputs.files import write_whole
 from pipeline.outputs.paths import FileStems
-from pipeline.runtime.host import core_count
-from pipeline.sources.discover import pictures_from
 from pipeline.tools.dataset.doubts import Candidate, DoubtFinder
 from pipeline.tools.dataset.layouts import IMAGES, label_files
+from pipeline.tools.dataset.pictures import save_pictures
 from pipeline.tools.dataset.shortlist import Shortlist
 from pipeline.tools.footage import SECOND, Footage
 
-log = logging.getLogger(__name__)
-
 READING = ("max_fps", "start", "end")
-_USED = ("sources", "decoder", *MODEL, *FILTERS, *READING)
 _WEAK = "weak"  # a column: each frame's boxes before the tracker leaves the weak ones out
 _IN_RESERVE = 4  # frames for each that is wanted, as some turn out to look alike
 _THUMBNAIL, _UNLIKE_LEVELS = (64, 64), 12  # in one cell at least
-_MOST_READERS = 8
 
 
 class Picker:
     """Making one opens the files, reads the models and makes the folder."""
 
     def __init__(self, each: Sequence[Settings], folder: Path, count: int) -> None:
-        first, *second = (only(settings, *_USED) for settings in each)
-        self.footage = footage = Footage(replace(first, track=True), *second)
+        self.footage = footage = Footage(each, READING, is_tracked=True)
         for model in footage.models:
             if not isinstance(model.head(), BoxHead):
                 raise InputError(f"{model.name} finds no boxes. Give a detector.")
         has_images = any(source.paths for source in footage.streams.sources.values())
-        if has_images and any(getattr(first, name) for name in READING):
+        if has_images and any(getattr(each[0], name) for name in READING):
             raise InputError("--max-fps, --start and --end are for videos. Leave them out.")
-        shared = footage.shared_classes() if second else set()
-        footage.setup.steps.insert(0, _KeepWeakBoxes())
+        shared = footage.shared_classes() if each[1:] else set()
+        steps = footage.setup.steps
+        steps.insert(list(map(type, steps)).index(Tracking), _KeepWeakBoxes())
         rule = footage.setup.resolver.top_level.rule
         assert rule
         self._finders = {name: DoubtFinder(rule, shared) for name in footage.streams.sources}
         self._folder, self._count, self._shortlist = folder, count, Shortlist(_IN_RESERVE * count)
+        self._stems, self._thumbnails = FileStems(), list[NDArray[Any]]()
+        self.picked: dict[str, Candidate] = {}  # by the name of the picture's file
         self.frame_count = self.unread = 0
         _make_empty(folder)
 
@@ -70,54 +63,48 @@ class Picker:
 
         self.footage.run(take)
 
-    def write(self, layout: str, advance: Callable[[], None]) -> list[Candidate]:
-        """Returns those that it wrote. They are fewer than wanted if the others look alike."""
+    def write(self, layout: str, advance: Callable[[], None]) -> None:
+        """Fills `picked`, with fewer than are wanted if the others look alike.
+
+        If it is interrupted, the frames that it has read so far still make a whole data set.
+        """
         for finder in self._finders.values():
             for candidate in finder.finish():
                 self._shortlist.add(candidate)
-        picked, stems = dict[str, Candidate](), FileStems()
-        thumbnails = np.empty((self._count, *_THUMBNAIL, 3), np.uint8)
-        for candidate, bgr in self._with_pictures(self._shortlist.ranked()):
-            small = cv2.resize(bgr, _THUMBNAIL, interpolation=cv2.INTER_AREA)
-            earlier = thumbnails[: len(picked)]
-            if any(cv2.norm(small, other, cv2.NORM_INF) < _UNLIKE_LEVELS for other in earlier):
-                continue
-            thumbnails[len(picked)], frame = small, candidate.frame
-            number = candidate.page if frame.file else frame.index
-            picked[name := f"{stems.of(frame.file or frame.stream)}_{number:06}.jpg"] = candidate
-            jpeg = cv2.imencode(".jpg", bgr, (cv2.IMWRITE_JPEG_QUALITY, 95))[1]
-            write_whole(str(self._folder / IMAGES / name), jpeg.tobytes())
-            advance()
-            if len(picked) == self._count:
-                break
-        model = self.footage.models[0].name
-        for path, content in label_files(layout, picked, self.footage.labels[0], model):
-            write_whole(str(self._folder / path), content)
-        return list(picked.values())
+        ranked, enough = self._shortlist.ranked(), self._count + self._count // 4
+        try:
+            for some in (ranked[:enough], ranked[enough:]):
+                if len(self.picked) < self._count:
+                    self._pick_among(some, advance)
+        finally:
+            model, labels = self.footage.models[0].name, self.footage.labels[0]
+            for path, content in label_files(layout, self.picked, labels, model):
+                write_whole(str(self._folder / path), content)
 
-    def _with_pictures(self, ranked: list[Candidate]) -> Iterator[tuple[Candidate, Bytes]]:
-        readers = min(core_count(), _MOST_READERS)
-        with ThreadPoolExecutor(readers) as pool:
-            for start in range(0, len(ranked), readers):
-                some = ranked[start : start + readers]
-                for candidate, bgr in zip(some, pool.map(self._read, some), strict=True):
-                    if bgr is not None:
-                        yield candidate, bgr
+    def _pick_among(self, ranked: Sequence[Candidate], advance: Callable[[], None]) -> None:
+        with TemporaryDirectory(dir=self._folder) as scratch:
+            paths = {own: Path(scratch, f"{rank}.jpg") for rank, own in enumerate(ranked)}
+            try:
+                save_pictures(paths, self.footage.streams.sources, advance)
+            finally:
+                for candidate, path in paths.items():
+                    if len(self.picked) == self._count:
+                        break
+                    if path.exists():
+                        self._pick_if_new(candidate, path.read_bytes())
                     else:
                         self.unread += 1
 
-    def _read(self, candidate: Candidate) -> Bytes | None:
-        """None unless it is surely the picture that the boxes belong to."""
-        frame = candidate.frame
-        path = frame.file or self.footage.streams.sources[frame.stream].path
-        assert path
-        with closing(pictures_from(path, frame.time, is_video=not frame.file)) as pictures:
-            for picture in islice(pictures, candidate.page, None):
-                if frame.file or picture.time >= frame.time - TIME_SLACK_S:
-                    is_on_time = frame.file or picture.time <= frame.time + TIME_SLACK_S
-                    is_same = is_on_time and picture.layout.size == (frame.width, frame.height)
-                    return picture.snapshot()() if is_same else None
-        return None
+    def _pick_if_new(self, candidate: Candidate, jpeg: bytes) -> None:
+        bgr = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)
+        small = cv2.resize(np.asarray(bgr), _THUMBNAIL, interpolation=cv2.INTER_AREA)
+        if all(cv2.norm(small, own, cv2.NORM_INF) >= _UNLIKE_LEVELS for own in self._thumbnails):
+            frame = candidate.frame
+            number = candidate.page if frame.file else frame.index
+            name = f"{self._stems.of(frame.file or frame.stream)}_{number:06}.jpg"
+            write_whole(str(self._folder / IMAGES / name), jpeg)
+            self.picked[name] = candidate
+            self._thumbnails.append(small)
 
 
 class _KeepWeakBoxes(Step):

@@ -23,6 +23,7 @@ from pipeline.core.events import Event
 from pipeline.core.results import FRAME_KEYS, Batch, Counts, batch_of, events_of
 from pipeline.core.stream_settings import StreamSettings
 from pipeline.errors import PipelineError, reason, writing
+from pipeline.session.backend import most_boxes
 from pipeline.session.outputs import Outputs
 from pipeline.session.setup import Setup
 from pipeline.session.streams import StreamSet
@@ -112,6 +113,7 @@ class _Analysis:
         self.expected_frames = setup.expected_frames() or 0
         if not self.marks:
             setup.steps.clear()
+        most = most_boxes(setup.model, self.settings)
         waiting, due_at = list[Batch](), 0.0
         with closing(worker.batches()) as batches:
             for batch in batches:
@@ -123,20 +125,20 @@ class _Analysis:
                 else:
                     waiting.append(batch)
                     if sum(map(len, waiting)) >= _FRAMES_IN_A_CHUNK or time.monotonic() > due_at:
-                        self._keep(waiting)
+                        self._keep(waiting, most)
                         waiting, due_at = [], time.monotonic() + _CHUNK_EVERY_S
                 self.frame_count += len(batch)
                 self.time = batch.columns["time"][-1]
         if waiting:
-            self._keep(waiting)
+            self._keep(waiting, most)
         self.counts = worker.summary(name).get("counts", {})
         if setup.streams.is_damaged:
             self.problem = f"{name} is damaged, so only what can be read of it is counted."
 
-    def _keep(self, batches: list[Batch]) -> None:
+    def _keep(self, batches: list[Batch], most: int) -> None:
         columns = {key: [own for b in batches for own in b.columns[key]] for key in FRAME_KEYS}
         sizes = np.concatenate([np.diff(batch.offsets) for batch in batches])
-        self.has_a_full_frame |= bool(sizes.max() >= self.settings.max_detections)
+        self.has_a_full_frame |= bool(sizes.max() >= most)
         found = joined([batch.detections for batch in batches], batches[0].detections.labels)
         arrays = found.xyxy, found.confidence, found.class_id
         offsets = np.concatenate([[0], sizes.cumsum()], dtype=np.int64)
