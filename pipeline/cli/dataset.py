@@ -49,6 +49,7 @@ def dataset(
             with frame_progress("Reading the best again", None) as advance:
                 picker.write(layout, advance)
         except KeyboardInterrupt:
+            warnings.append("It was interrupted before it had read all of the best frames again.")
             status = EXIT_INTERRUPTED
         picked = picker.picked.values()
         kinds = Counter(kind for own in picked for kind in {doubt.kind for doubt in own.doubts})
@@ -59,7 +60,7 @@ def dataset(
             warnings.append(
                 f"{counted(picker.unread, 'frame')} not read a second time, and so left out."
             )
-        elif len(picked) < min(frames, picker.frame_count):
+        elif len(picked) < min(frames, picker.frame_count) and status != EXIT_INTERRUPTED:
             say("The others are too like these.")
         for warning in warnings:
             say(warning, "yellow")

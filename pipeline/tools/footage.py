@@ -76,13 +76,14 @@ class Footage:
         """The names that both models know, without their case."""
         first, second = ({name.casefold() for name in own} for own in self.labels)
         shared = first & second
-        if not shared or (first != second and all(map(str.isdecimal, shared))):
+        if not shared:
             a, b = (", ".join(own[:3]) for own in self.labels)
-            raise InputError(
-                f"The models have no class name in common: one has {a}, ..., and the other "
-                f"{b}, ... Give each its names, with --labels twice."
-            )
-        return shared
+            cause = f"have no class name in common: one has {a}, ..., and the other {b}, ..."
+        elif first != second and all(map(str.isdecimal, shared)):
+            cause = f"have {len(first)} and {len(second)} classes, with numbers for names."
+        else:
+            return shared
+        raise InputError(f"The models {cause} Give each its names, with --labels twice.")
 
     def run(self, take: Callable[[Batch], None]) -> None:
         with closing(self._worker), closing(self._worker.batches()) as batches:

@@ -130,7 +130,7 @@ def test_what_cannot_be_compared_is_refused(toy, clip, tmp_path):
         ([clip, "-m", toy], "Give two models"),
         ([clip, "-m", toy, "-m", depth], "two detectors"),
         ([clip, "-m", toy, "-m", strange], "no class name in common"),
-        ([clip, "-m", numbered, "-m", renumbered], "no class name in common"),
+        ([clip, "-m", numbered, "-m", renumbered], "with numbers for names"),
         ([clip, "-m", toy, "-m", turned, "--classes", 0], "Give classes by name"),
         ([clip, "-m", toy, "-m", toy, "-c", tmp_path / "tiles.yaml"], "Leave out tile"),
         ([clip, "-m", toy, "-m", toy, "--html", clip], "is also the input"),
