@@ -16,7 +16,7 @@ from pipeline.runtime.cache import Entry
 from pipeline.runtime.terminal import activity
 
 _LARGEST_BYTES = 2 << 30  # an ONNX file's own limit
-_TIMEOUT_S = 30
+_TIMEOUT_S, _GLANCE_S = 30, 2
 REPOSITORY = r"(\w[\w.-]*/[\w.-]+)(?:@([^/]+))?"  # and its revision
 
 
@@ -34,11 +34,14 @@ def hub_file(repository: str, file: str, revision: str | None = None) -> Path:
         return Path(hf_hub_download(repository, file, revision=revision))
 
 
-def hub_listing(repository: str, revision: str | None) -> list[str]:
-    from huggingface_hub import list_repo_files
+def hub_listing(repository: str, revision: str | None, in_a_hurry: bool = False) -> list[str]:
+    # Not list_repo_files, which retries and has no time limit.
+    from huggingface_hub import model_info
 
+    timeout = _GLANCE_S if in_a_hurry else _TIMEOUT_S
     with _asking_the_hub(repository, f"look for {repository} on Hugging Face"):
-        return list_repo_files(repository, revision=revision)
+        info = model_info(repository, revision=revision, timeout=timeout)
+    return [file.rfilename for file in info.siblings or ()]
 
 
 @contextmanager

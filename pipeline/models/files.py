@@ -103,9 +103,10 @@ def _from_hub(repository: str, file: str, revision: str | None) -> ModelFile:
 
 def _hub_files(repository: str, file: str, revision: str | None) -> list[str]:
     """The model's file, and those that belong to it. The hub is asked for them only once."""
+    is_cached = file.lower().endswith(".onnx") and fetch.is_downloaded(repository, revision, file)
 
     def ask() -> bytes:
-        listed = fetch.hub_listing(repository, revision)
+        listed = fetch.hub_listing(repository, revision, is_cached)
         place = f"hf://{repository}" + f"@{revision}" * bool(revision)
         chosen = file or exports.onnx_among(listed, place)
         if not chosen or chosen.lower().endswith(exports.PYTORCH_SUFFIXES):
@@ -119,7 +120,7 @@ def _hub_files(repository: str, file: str, revision: str | None) -> list[str]:
     try:
         return list(json.loads(Entry("listing", repository, file, revision).read_or_make(ask)))
     except InputError:
-        if file.lower().endswith(".onnx") and fetch.is_downloaded(repository, revision, file):
+        if is_cached:
             return [file]  # on a machine that is offline, with a copy of the hub's cache
         raise
 

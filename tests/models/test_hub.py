@@ -39,7 +39,7 @@ def hub(tmp_path, monkeypatch):
     """A stand-in, in which a repository is the folder OWNER/NAME/REVISION."""
     root = tmp_path / "hub"
 
-    def listing(repository, revision):
+    def listing(repository, revision, _):
         folder = root / repository / (revision or "main")
         return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()]
 

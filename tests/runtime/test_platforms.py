@@ -228,6 +228,9 @@ def hub(status, headers, asked):
     class Hub(BaseHTTPRequestHandler):
         def do_HEAD(self):
             asked.append(self.path)
+            if status is None:
+                self.rfile.read()  # no answer, until the client hangs up
+                return
             self.send_response(status)
             for name, value in (headers | {"Content-Length": "0"}).items():
                 self.send_header(name, value)
@@ -247,7 +250,8 @@ def from_hub(address, cache, clip):
     return pipeline("run", clip, "-m", "hf://org/repo/a.onnx", "--device", "cpu", env=environment)
 
 
-def test_a_cached_model_does_not_wait_for_a_hub_that_is_down(toy, clip, tmp_path):
+@pytest.mark.parametrize("status", [503, None])
+def test_a_cached_model_does_not_wait_for_a_hub_that_is_down(toy, clip, tmp_path, status):
     import onnx
 
     model, repository, asked = onnx.load(toy), tmp_path / "models--org--repo", []
@@ -256,9 +260,9 @@ def test_a_cached_model_does_not_wait_for_a_hub_that_is_down(toy, clip, tmp_path
     (repository / "refs").mkdir()
     (repository / "refs/main").write_text("a" * 40)
     onnx.save(model, repository / "snapshots" / ("a" * 40) / "a.onnx")
-    with hub(503, {}, asked) as address:
+    with hub(status, {}, asked) as address:
         assert from_hub(address, tmp_path, clip).returncode == 0
-    assert sum("config.json" in path for path in asked) == 1
+    assert sum("org/repo" in path for path in asked) == 1
 
 
 def test_a_gated_model_says_to_log_in(clip, tmp_path):
