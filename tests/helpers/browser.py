@@ -17,6 +17,10 @@ _KEYS = {"Tab": 9, "Enter": 13, "Escape": 27, " ": 32, "Delete": 46}
 _KEYS |= {f"Arrow{way}": code for code, way in enumerate(("Left", "Up", "Right", "Down"), 37)}
 
 
+class ChromiumError(Exception):
+    """Chromium's answer to a call that it did not carry out."""
+
+
 def _visible(selector):
     found = f"[...document.querySelectorAll({json.dumps(selector)})]"
     return f"{found}.filter(one => one.checkVisibility())"
@@ -120,9 +124,19 @@ class Page:
             self._call("Input.dispatchMouseEvent", type=kind, button="left", clickCount=1, **point)
 
     def ask(self, expression):
-        answer = self._call(
-            "Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True
-        )
+        """The value of a script. If a redirect replaces the document, the new one is asked."""
+
+        def evaluate():
+            try:
+                return self._call(
+                    "Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True
+                )
+            except ChromiumError as error:
+                if "Inspected target navigated" not in str(error):
+                    raise
+                return None
+
+        answer = eventually(evaluate)
         assert "exceptionDetails" not in answer, answer
         return answer["result"].get("value")
 
@@ -140,6 +154,8 @@ class Page:
             text, _, self._unread = self._unread.partition(b"\0")
             message = json.loads(text)
             if message.get("id") == request["id"]:
+                if "error" in message:
+                    raise ChromiumError(f"{method}: {message['error']['message']}")
                 return message["result"]
             if message.get("method") in ("Runtime.exceptionThrown", "Log.entryAdded"):
                 self.problems.append(json.dumps(message["params"]))
