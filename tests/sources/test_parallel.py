@@ -378,6 +378,8 @@ def test_results_ids_and_sound_are_those_of_a_serial_run(
     with monkeypatch.context() as patch, closing(stand_ins()) as decoders:
         if device == "cpu":
             patch.setattr(Resources, "decoders", lambda *_, **__: decoders)
+            # Two from the start: on a busy host the model is so slow that one would do.
+            patch.setattr(decoders, "spare_count", lambda _: 2)
         _, in_segments = outputs(path, toy, tmp_path, device=device, **settings)
     assert len(made) > 1 and '"track_id"' in in_segments[0]
     monkeypatch.setattr(Resources, "decoders", lambda *_, **__: None)
