@@ -16,6 +16,19 @@ _QUIET = ("gpu", "quic", "background-networking", "component-update", "sync")
 _KEYS = {"Tab": 9, "Enter": 13, "Escape": 27, " ": 32, "Delete": 46}
 _KEYS |= {f"Arrow{way}": code for code, way in enumerate(("Left", "Up", "Right", "Down"), 37)}
 
+# Swallows a click that misses `aimed` because the page has moved it since.
+_GUARD = """{
+  const place = JSON.stringify(aimed.box), {signal} = aimed.guard = new AbortController();
+  const check = event => {
+    const hasMoved = JSON.stringify(aimed.one.getBoundingClientRect()) !== place;
+    aimed.isMissed ||= hasMoved && !event.composedPath().includes(aimed.one);
+    if (aimed.isMissed) event.preventDefault(), event.stopImmediatePropagation();
+    else if (event.type === "click") aimed.guard.abort();
+  };
+  for (const type of ["pointerdown", "mousedown", "pointerup", "click"])
+    addEventListener(type, check, {capture: true, signal});
+}"""
+
 
 class ChromiumError(Exception):
     """Chromium's answer to a call that it did not carry out."""
@@ -67,14 +80,21 @@ class Page:
         script = f"""{{
           const one = {_visible(selector)}.find(e => e.textContent.includes({json.dumps(text)}));
           one?.scrollIntoView({{block: "center"}});
-          one?.getBoundingClientRect().toJSON();
+          (window.aimed = {{one, box: one?.getBoundingClientRect().toJSON()}}).box;
         }}"""
         box = eventually(lambda: self.ask(script))
         return {"x": box["x"] + at[0] * box["width"], "y": box["y"] + at[1] * box["height"]}
 
     def click(self, selector, at=(0.5, 0.5), text=""):
-        """By mouse, or on a phone by touch."""
-        self._stroke([self.place_of(selector, at, text)])
+        """By mouse, or on a phone by touch. It aims again if the element has moved away."""
+
+        def hits():
+            place = self.place_of(selector, at, text)
+            self.ask(_GUARD)
+            self._stroke([place])
+            return not self.ask("window.aimed?.guard.abort(), window.aimed?.isMissed")
+
+        eventually(hits)
 
     def drag(self, selector, start, end):
         start, end = self.place_of(selector, start), self.place_of(selector, end)

@@ -104,6 +104,12 @@ def test_a_new_config_and_a_change_by_somebody_else(toy, walk, tmp_path, page):
         for corner in ((0.6, 0.05), (0.95, 0.05), (0.95, 0.5), (0.6, 0.5), (0.6, 0.05)):
             page.click(".drawing", corner)
         page.wait_for("entered", "#tally")
+        page.wait_for("that the model sees", ".effect")
+        tops = page.ask("""["2 objects reported.", find(".effect").textContent].map(text => {
+          find(".effect").textContent = text;
+          return find("#save").getBoundingClientRect().top;
+        })""")
+        assert tops[0] == tops[1]  # the model's answer does not move the button
         assert not config.exists()
         page.click("#save")
         page.wait_for("Saved.")
