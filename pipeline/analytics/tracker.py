@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pipeline.analytics.kernels.limits import MOST_SLOTS
 from pipeline.errors import InputError
 
-_FIRST_SLOTS, MOST_SLOTS = 32, 4096
+_FIRST_SLOTS = 32
 _BREAK_S = 10.0  # ends all tracklets, unless steps are that long anyway
 _USUAL_STRANGER_LIKENESS = 0.5
 

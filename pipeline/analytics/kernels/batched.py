@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from pipeline.analytics.kernels import appearance, counting, identity, motion, objects, tracklets
 from pipeline.analytics.kernels.appearance import Vectors
 from pipeline.analytics.kernels.assignment import Floats, Indices
+from pipeline.analytics.kernels.limits import MOST_SLOTS
 from pipeline.analytics.kernels.tracklets import Sightings
-from pipeline.analytics.tracker import MOST_SLOTS
 from pipeline.kernels.jit import cached_njit
 
 _TRACK, _OBJECT, _SCENE = motion.TRACK, objects.OBJECT, objects.SCENE
