@@ -81,7 +81,12 @@ class Engine:
             self._stored = len(new)
 
     def bind(
-        self, batch: int, addresses: dict[str, int], scratch: int, stream: int
+        self,
+        batch: int,
+        addresses: dict[str, int],
+        scratch: int,
+        stream: int,
+        create_stream: Callable[[], int],
     ) -> Callable[[], None]:
         """A function that queues one batch of exactly this size.
 
@@ -93,7 +98,13 @@ class Engine:
             if not self._contexts[index].set_tensor_address(name, address):
                 raise self._refusal(f"bind {name} of")
 
+        # TensorRT's own side streams are blocking ones. While they are being captured, every use
+        # of the default stream fails, and FFmpeg's decoders copy their pictures on it.
+        side_streams = [create_stream() for _ in range(self._engine.num_aux_streams)]
+
         def enqueue() -> None:
+            if side_streams:
+                self._contexts[index].set_aux_streams(side_streams)
             if not self._contexts[index].execute_async_v3(stream):
                 raise RunError(f"TensorRT cannot run the engine: {self._library.reason()}")
 

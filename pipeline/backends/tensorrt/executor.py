@@ -73,7 +73,9 @@ class Executor:
         addresses = {name: array.address for name, array in self.outputs.items()}
         addresses[engine.input] = self.input.address
         began, compiles = time.monotonic(), engine.compiles_kernels
-        graph = self._gpu.capture(self.stream, engine.bind(frames, addresses, scratch, self.stream))
+        create_stream = self._gpu.driver.create_stream
+        enqueue = engine.bind(frames, addresses, scratch, self.stream, create_stream)
+        graph = self._gpu.capture(self.stream, enqueue)
         if compiles or time.monotonic() - began > _COMPILING_S:
             engine.save_kernels()
         return graph

@@ -40,7 +40,7 @@ def library_on(driver):
 
 
 class Engine:
-    device_memory_size_v2 = 0
+    device_memory_size_v2 = num_aux_streams = 0
 
     def __init__(self, driver, graph, profile, precision):
         self.driver, self.profile, self.precision = driver, profile, precision
