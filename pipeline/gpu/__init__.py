@@ -1,1 +1,1 @@
-"""CUDA contexts, memory, streams, events and graphs. The modules here load GPU libraries."""
+"""CUDA contexts, memory, streams, events and graphs. Most modules here load GPU libraries."""

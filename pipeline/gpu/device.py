@@ -17,16 +17,14 @@ from cuda.bindings import driver as cu
 from numpy.typing import DTypeLike, NDArray
 
 from pipeline.errors import GpuUnavailableError, InputError, RunError, nearest, reason
-from pipeline.gpu import queueing
+from pipeline.gpu import captures, queueing
 from pipeline.gpu.context import open_context
 from pipeline.gpu.driver import DEFAULT_STREAM, Driver, check
 from pipeline.gpu.with_bindings import BindingsDriver
 
 log = logging.getLogger(__name__)
 
-# Backends share a context, and CUDA forbids waiting for it while one of its streams captures.
-_CAPTURING = threading.RLock()
-# The driver waits for the context whenever it makes or frees a decoder, which voids a capture.
+# A capture can still be voided, by a stream that changes its size or by a user's own CUDA code.
 # Without a graph kernels may start early, so it is tried again, for about 3 s.
 _CAPTURE_PAUSES_S = tuple(0.015 * tries for tries in range(20))
 
@@ -194,10 +192,10 @@ class Gpu:
 
     def close(self, after: Iterable[Callable[[], None]] = ()) -> None:
         """Waits until the GPU is idle, and frees its resources. `after` frees what others own."""
-        with self.activate():
+        captures.free_unused_decoders()
+        with self.activate(), captures.held_off():
             # A CUDA error is sticky, and was raised where it first showed. Nothing can be freed.
-            with _CAPTURING:
-                is_sound = cu.cuCtxSynchronize()[0] == cu.CUresult.CUDA_SUCCESS
+            is_sound = cu.cuCtxSynchronize()[0] == cu.CUresult.CUDA_SUCCESS
             while self._graphs:
                 cu.cuGraphExecDestroy(self._graphs.pop())
             while self._modules:
@@ -220,7 +218,7 @@ def device_count() -> int:
 def _captured(stream: int, enqueue: Callable[[], None]) -> Any:
     """Returns the graph of all that `enqueue` queues, or None if the capture was void."""
     mode = cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-    with _CAPTURING:
+    with captures.capturing():
         check(cu.cuStreamBeginCapture(stream, mode))
         # Garbage that frees GPU memory in this thread would void the capture.
         was_collecting = gc.isenabled()

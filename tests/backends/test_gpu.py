@@ -5,7 +5,11 @@ import json
 import logging
 import os
 import shutil
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
 from importlib.util import find_spec
 from itertools import cycle
 
@@ -102,6 +106,62 @@ def test_a_capture_that_another_thread_voids_is_made_again(gpu, toy, clip, monke
     assert voids and all(voids) and "cannot be a CUDA graph" not in caplog.text
     boxes = [frame.detections.xyxy[0] for frame in frames]
     np.testing.assert_allclose(boxes, list(map(media.box_in, range(20))), atol=1)
+
+
+@pytest.mark.parametrize("model", ["toy", "yolox"])
+def test_the_decoders_stream_can_be_used_during_a_capture(gpu, clip, model, request, monkeypatch):
+    from pipeline.gpu import device
+
+    captured, uses = device._captured, []
+
+    def use_the_default_stream():
+        with gpu.activate():
+            gpu.wait_for_pictures(gpu.upload_stream)
+
+    def disturbed(stream, enqueue):
+        def beside_a_decoder():
+            enqueue()
+            with ThreadPoolExecutor(1) as other:
+                uses.append(other.submit(use_the_default_stream).exception())
+
+        return captured(stream, beside_a_decoder)
+
+    monkeypatch.setattr(device, "_captured", disturbed)
+    assert len(list(Pipeline(clip, request.getfixturevalue(model), device="cuda"))) == 20
+    assert uses and not any(uses)
+
+
+@pytest.mark.parametrize("kind", ["segments", "whole file", "seek", "camera", "camera's keyframes"])
+def test_decoders_void_no_capture_and_are_freed_with_their_run(
+    gpu, toy, clip, tmp_path, kind, request
+):
+    from pipeline.gpu import captures, device
+
+    if kind.startswith("camera"):
+        url = request.getfixturevalue("mediamtx").publish(
+            "a", request.getfixturevalue("camera_clip")
+        )
+        settings = {"cameras": {"a": url}, "max_frames": 3, "keyframes": kind != "camera"}
+    elif kind == "segments":
+        settings = {"sources": clip}
+    else:
+        vp9 = media.write_video(tmp_path / "a.webm", map(media.scene, range(20)), "libvpx-vp9")
+        settings = {"sources": vp9, "start": 0.5 * (kind == "seek")}
+    kept, voids, has_ended = set(captures._decoders), [], threading.Event()
+
+    def capture_without_a_pause():
+        with gpu.activate():
+            while not has_ended.wait(0.001):
+                graph = device._captured(gpu.upload_stream, partial(time.sleep, 0.02))
+                voids.append(graph is None)
+
+    with ThreadPoolExecutor(1) as other, ExitStack() as cleanup:
+        cleanup.callback(has_ended.set)
+        other.submit(capture_without_a_pause)
+        with Pipeline(model=toy, device="cuda", decoder="nvdec", **settings) as video:
+            in_use = [set(captures._decoders) - kept for _ in video]
+    assert voids and not any(voids)
+    assert any(in_use) and not set(captures._decoders) - kept
 
 
 def test_two_engines_at_once_give_the_same_bytes_in_every_run(gpu, data, yolox, tmp_path):

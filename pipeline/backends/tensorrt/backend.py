@@ -28,6 +28,7 @@ from pipeline.core.heads import Selection
 from pipeline.core.pictures import Size
 from pipeline.core.protocols import Picture, Slot
 from pipeline.errors import GpuUnavailableError, InputError, RunError
+from pipeline.gpu import captures
 from pipeline.gpu.device import Gpu
 from pipeline.models.batching import announce_fixed_batch
 from pipeline.models.half import has_risky_layers
@@ -220,7 +221,8 @@ class TensorRtBackend:
         compiling = activity("Compiling the engine's kernels for this GPU (once).")
         with compiling if engine.compiles_kernels else nullcontext(), executor.turn:
             executor.graph_for(batch_sizes[0])
-        slots = [GpuSlot(self.gpu, self._kernels, executor, io) for _ in range(slot_count)]
+        with captures.capturing():  # once, or each of their captures would wait for a new decoder
+            slots = [GpuSlot(self.gpu, self._kernels, executor, io) for _ in range(slot_count)]
         for slot in slots if self._small_batches is _SMALL_BATCHES_OF_CROPS else ():
             slot.take_crops()
         return slots

@@ -5,11 +5,12 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Sized
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 import av
 
+from pipeline.gpu import captures
 from pipeline.gpu.load import decoder_load
 from pipeline.media import nvdec
 from pipeline.runtime.host import core_count
@@ -112,12 +113,12 @@ class Balancer:
                 fitting = (key for key, (own, _) in reversed(self._idle.items()) if own == kind)
                 idle = self._idle.pop(next(fitting, 0), None)
             decoder = idle[1] if idle else make()
-            yield decoder
+            with nullcontext() if idle else captures.held_off():
+                yield decoder
             with self._lock:
                 self._idle[id(decoder)] = kind, decoder
-                is_crowded = len(self._idle) > len(self._streams) + _KEYFRAME_DECODERS
-                oldest = self._idle.popitem(last=False) if is_crowded else None
-            del oldest  # outside the lock, as that waits for the driver
+                if len(self._idle) > len(self._streams) + _KEYFRAME_DECODERS:
+                    self._idle.popitem(last=False)
 
     @property
     def _free_cores(self) -> float:

@@ -11,6 +11,7 @@ from functools import partial
 
 import av
 
+from pipeline.gpu import captures
 from pipeline.media import nal, native, nvdec
 from pipeline.media.layouts import Orientation, orientation_of
 from pipeline.media.packet_queues import Arrival
@@ -214,7 +215,8 @@ class CameraDecoder:
                     return None
             with suppress(av.FFmpegError):
                 decoder = self._new_decoder(on_nvdec=True)
-                frames = [frame for packet in packets for frame in decoder.decode(packet)]
+                with captures.held_off():
+                    frames = [frame for packet in packets for frame in decoder.decode(packet)]
                 if all(frame.format.name == "cuda" for frame in frames):
                     self._use(decoder)
                     return frames
@@ -247,6 +249,8 @@ class CameraDecoder:
         decoder = av.CodecContext.create(self.decoder.name, "r", accelerator)
         assert isinstance(decoder, av.VideoCodecContext)
         decoder.extradata, decoder.thread_count = self.video.extradata, 1
+        if accelerator:
+            captures.keep_decoder(decoder)
         return decoder
 
     def _use(self, decoder: av.VideoCodecContext) -> None:

@@ -4,7 +4,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from copy import copy
 from fractions import Fraction
 from functools import partial
@@ -16,6 +16,7 @@ from av.container import InputContainer
 
 from pipeline.core.sampling import Sampling
 from pipeline.errors import SourceError, reason
+from pipeline.gpu import captures
 from pipeline.media import nal, native, recorders
 from pipeline.media.containers import Unseekable, fraction, is_bare
 from pipeline.media.packets import Packet
@@ -132,6 +133,8 @@ class FileDecoder:
         self._left_out = 0
         self.left_out: deque[int] = deque()  # frames skipped before each one, and after the last
         self.decoder: av.VideoCodecContext | ParallelDecoder = stream.codec_context
+        if stream.codec_context.is_hwaccel:
+            captures.keep_decoder(self.decoder)
         self._avi_start: int | None = None
         self.avi_delay = seek_point.avi_delay if seek_point else None
         self._rate = rate
@@ -332,10 +335,12 @@ class FileDecoder:
     def _send_packet(self, packet: Packet | None) -> native.Outcome:
         if isinstance(self.decoder, ParallelDecoder):
             return self.decoder.decode(packet)
-        if packet and self._is_keyframes_only:
-            decode = partial(native.decode_each, self.decoder)
-            return native.decode_alone(self.decoder, decode, packet)
-        return native.decode_one(self.decoder, packet)
+        is_starting = not self.frame_count and self.decoder.is_hwaccel
+        with captures.held_off() if is_starting else nullcontext():
+            if packet and self._is_keyframes_only:
+                decode = partial(native.decode_each, self.decoder)
+                return native.decode_alone(self.decoder, decode, packet)
+            return native.decode_one(self.decoder, packet)
 
     def _pass_filled(self, *, at_end: bool) -> None:
         if self._filler and self.passthrough:

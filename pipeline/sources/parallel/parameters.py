@@ -7,6 +7,7 @@ from typing import Any, Self
 import av
 from av.codec.hwaccel import HWAccel
 
+from pipeline.gpu import captures
 from pipeline.media.containers import fraction, is_bare
 from pipeline.media.nal import CODECS, UnitReader, length_prefixed, type_of
 from pipeline.media.parameter_sets import (
@@ -68,6 +69,8 @@ class CodecParameters:
             setattr(codec, name, value)
         codec.options = {"extra_hw_frames": str(self.spare_surfaces)}
         codec.thread_count, codec.thread_type = threads, "FRAME"
+        if nvdec:
+            captures.keep_decoder(codec)
         return codec
 
 

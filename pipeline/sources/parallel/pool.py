@@ -7,7 +7,7 @@ import weakref
 from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from av.codec.hwaccel import HWAccel
 from av.video.plane import VideoPlane
 
 from pipeline.errors import SourceError, reason
+from pipeline.gpu import captures
 from pipeline.media import native
 from pipeline.media.nvdec import STARTING
 from pipeline.media.packets import Packet, with_prefix
@@ -79,9 +80,7 @@ class PooledDecoder:
         self._run = (
             native.BulkDecoder(codec).decode if is_direct else partial(native.decode_each, codec)
         )
-        self._starting: AbstractContextManager[object] = (
-            nullcontext() if cores or spare else STARTING
-        )
+        self.is_starting = not (cores or spare)  # NVDEC's decoder is made for the first packet
         self._is_skipping = False
         self._start = SegmentStart()
         self._primed_until: int | None = None  # the timestamp of the last picture not to give
@@ -102,10 +101,6 @@ class PooledDecoder:
             return True  # it is about to start
         return (decoded := self._latest()) is not None and not decoded.done()
 
-    @property
-    def is_starting(self) -> bool:
-        return self._starting is STARTING
-
     def abandon_segment(self) -> None:
         """Give up the segment that is in flight."""
         self._is_skipping = True  # the chunks that are queued before the flush see this
@@ -115,13 +110,15 @@ class PooledDecoder:
     def close(self) -> None:
         self._worker.close()
         del self._run, self._codec
+        captures.free_unused_decoders()
 
     def _decode(self, packets: Sequence[Packet], is_last: bool) -> Decoded:
-        with self._starting:
+        with STARTING if self.is_starting else nullcontext():
             if self._is_skipping:
                 return Decoded([], ([], 0), None, {})
-            outcomes = self._outcomes(packets, is_last)
-        self._starting = nullcontext()
+            with captures.held_off() if self.is_starting else nullcontext():
+                outcomes = self._outcomes(packets, is_last)
+        self.is_starting = False
         flushed, aspect = outcomes.pop() if is_last else ([], 0), self._codec.sample_aspect_ratio
         if is_last:
             self._codec.flush_buffers()

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
+from pipeline.gpu import captures
 from pipeline.gpu.context import primary_context
 
 if TYPE_CHECKING:
@@ -85,7 +86,8 @@ class SpareDecoders:
                 if self._stopping.is_set():
                     return
                 decoder = parameters.new_decoder(nvdec.accelerator(self._index), 1)
-                [frame] = decoder.decode(with_prefix(prefix, keyframe)) + decoder.decode(None)
+                with captures.held_off():
+                    [frame] = decoder.decode(with_prefix(prefix, keyframe)) + decoder.decode(None)
                 if frame.format.name != "cuda" or nvdec.why_unsuited(codec.name, frame):
                     return
                 decoder.flush_buffers()
