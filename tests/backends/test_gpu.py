@@ -141,7 +141,7 @@ def test_decoders_void_no_capture_and_are_freed_with_their_run(
         url = request.getfixturevalue("mediamtx").publish(
             "a", request.getfixturevalue("camera_clip")
         )
-        settings = {"cameras": {"a": url}, "max_frames": 3, "keyframes": kind != "camera"}
+        settings = {"cameras": {"a": url}, "max_frames": 16, "keyframes": kind != "camera"}
     elif kind == "segments":
         settings = {"sources": clip}
     else:
